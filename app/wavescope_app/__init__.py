@@ -1,0 +1,1 @@
+"""The Wavescope dashboard. Not a public API."""

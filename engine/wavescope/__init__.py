@@ -1,0 +1,1 @@
+"""Wavescope: where an accelerator workload's time goes, and what to change."""
