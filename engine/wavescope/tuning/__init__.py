@@ -1,0 +1,1 @@
+"""Kernel tuning: which tile config is fastest for this shape, and why."""

@@ -1,0 +1,7 @@
+"""The tuning engine's expected failure."""
+
+from wavescope.errors import WavescopeError
+
+
+class TuningError(WavescopeError):
+    """Timings, a shape or a mapping that the user must correct."""
