@@ -1,0 +1,1 @@
+"""Multi-threaded fp32 tile kernels, generated as LLVM vector code. Cores play the SMs."""

@@ -1,0 +1,54 @@
+"""Run a kernel's worker on every core, on the threads that torch already keeps spinning.
+
+A second pool would fight torch's for the cores. Workers draw tiles from a shared counter, as a
+GPU hands blocks to free SMs, so any number of them gives the same result.
+"""
+
+import ctypes
+import functools
+from array import array
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+def launch(worker: int, arguments: tuple[int, ...], threads: int) -> None:
+    """Call `worker([0, *arguments])` on `threads` threads and wait. The leading 0 is the tile counter.
+
+    `worker` is the address of a C function that takes a pointer to 64-bit integers.
+    Pass 1 or `torch.get_num_threads()`: OpenMP ends the threads that a smaller team leaves idle.
+    """
+    block = array("q", (0, *arguments))
+    address = block.buffer_info()[0]
+    if threads == 1:
+        _SIGNATURE(worker)(address)
+    elif parallel := _openmp():
+        parallel(worker, address, threads, 0)
+    else:
+        call = _SIGNATURE(worker)
+        others = [_pool().submit(call, address) for _ in range(threads - 1)]
+        try:
+            call(address)
+        finally:
+            for other in others:
+                other.result()
+
+
+@functools.cache
+def _openmp() -> Callable[[int, int, int, int], None] | None:
+    """`GOMP_parallel` of the runtime that torch links to; GNU, LLVM and Intel OpenMP all export it."""
+    for path in (Path(torch.__file__).parent / "lib").glob("libtorch_cpu.*"):
+        if parallel := getattr(ctypes.CDLL(str(path)), "GOMP_parallel", None):
+            parallel.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+            parallel.restype = None
+            return parallel  # type: ignore[no-any-return]
+    return None
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_name_prefix="wavescope-kernel")
