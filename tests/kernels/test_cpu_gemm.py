@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 
 from wavescope.kernels.cpu import gemm_code, jit, threads
-from wavescope.kernels.cpu.gemm import OperandError, Tile, gemm, grouped_gemm, pack, panel_width
+from wavescope.kernels.cpu.gemm import Tile, gemm, grouped_gemm, pack, panel_width
+from wavescope.kernels.operands import OperandError
 
 ACTIVATIONS = {
     None: lambda x: x,

@@ -10,18 +10,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from wavescope.errors import WavescopeError
 from wavescope.kernels.cpu import gemm_code, jit
 from wavescope.kernels.cpu.register_tile import ROWS
 from wavescope.kernels.cpu.threads import launch
 from wavescope.kernels.cpu.vector_math import ACTIVATIONS
+from wavescope.kernels.operands import OperandError, describe
 
 ACTIVATION_NUMBERS = {name: number for number, name in enumerate([None, *ACTIVATIONS])}
 _WORTH_THREADS = 1 << 18  # multiply-adds; below this, waking a second core costs more than it saves
-
-
-class OperandError(WavescopeError):
-    """A tensor or tile does not suit a CPU kernel."""
 
 
 class Tile(NamedTuple):
@@ -146,10 +142,6 @@ def dense(tensor: Tensor) -> Tensor:
     if tensor.dtype != torch.float32 or not tensor.is_cpu:
         raise OperandError(f"CPU kernels take fp32 tensors on the CPU; got {describe(tensor)}.")
     return tensor.contiguous()
-
-
-def describe(tensor: Tensor) -> str:
-    return f"{list(tensor.shape)} {tensor.dtype} on {tensor.device}"
 
 
 def _run(

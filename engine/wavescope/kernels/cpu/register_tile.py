@@ -16,7 +16,7 @@ def multiply(
     steps: tuple[Operand, Operand],
     each_step: Callable[[Value], None] | None = None,
 ) -> list[list[Value]]:
-    """sums[r][c] = sum over k < depth of rows[r][k * steps[0]] * (the vector at columns[c] + k * steps[1])."""
+    """sums[r][c] = sum over k of rows[r][k * steps[0]] * (the vector at columns[c] + k * steps[1])."""
     sums = [[code.variable(code.spread(0.0)) for _ in columns] for _ in rows]
 
     def step(k: Value) -> None:
