@@ -1,0 +1,80 @@
+"""From trials to a model."""
+
+import numpy as np
+import pandas as pd
+
+from wavescope.tuning.errors import TuningError
+from wavescope.tuning.geometry import Floats, Ints, macro_values
+from wavescope.tuning.mapping import KernelMapping, Shape, key
+from wavescope.tuning.model import Coverage, Model, family_of, places_of
+from wavescope.tuning.observations import Observations
+from wavescope.tuning.residuals import MAX_CENTRES, fit_residuals, shape_likeness
+from wavescope.tuning.wave_fit import Samples, fit_waves
+
+MIN_SIZES = 3
+MAX_CONFIGS = 2500
+MAX_ROWS = 100_000
+
+
+class TooThinError(TuningError):
+    """The timings can be browsed, but not fitted."""
+
+
+def fit(trials: pd.DataFrame, mapping: KernelMapping, sm_count: int) -> Model:
+    """Fit trials with the columns `shape`, `config`, `latency_us` and `status`. No database is needed."""
+    return fit_observations(Observations.of(trials, mapping), sm_count)
+
+
+def fit_observations(observed: Observations, sm_count: int, max_centres: int = MAX_CENTRES) -> Model:
+    observed = observed.take(~np.isnan(observed.latency_us).all(axis=1))
+    variants, variant = _variants(observed)
+    family = pd.factorize(np.array([key(family_of(v)) for v in variants], dtype=object))[0]
+    _check(observed, sm_count, len(set(family)))
+    shapes, configs = observed.shapes, observed.configs
+    grid, loops = shapes.launches(configs)
+    macros = macro_values(shapes.mapping, configs)
+    samples = Samples(grid, loops, shapes.elements, observed.latency_us, family[variant], macros, sm_count)
+    waves = fit_waves(samples, family.max() + 1)
+    log_error = np.log(observed.latency_us / waves.latency_us(shapes, configs, family[variant], sm_count))
+    places = places_of(shapes, family[variant], variant)
+    residuals = fit_residuals(places, configs, log_error, observed.failed, max_centres)
+    log_error -= shape_likeness(places, residuals.centres) @ residuals.weights
+    coverage = _coverage(observed, variant, family, np.ceil(grid / sm_count))
+    error = float(np.nanmedian(np.abs(np.expm1(log_error))))
+    return Model(shapes.mapping, sm_count, configs, variants, waves, residuals, coverage, error)
+
+
+def _check(observed: Observations, sm_count: int, families: int) -> None:
+    sizes = len(set(observed.size_ids[np.isfinite(observed.usable_us).any(axis=1)]))
+    if sizes < MIN_SIZES:
+        raise TooThinError(f"A fit needs timings at {MIN_SIZES} sizes or more; these cover {sizes}.")
+    if sm_count < 1:
+        raise TuningError(f"A fit needs the device's SM count, which cannot be {sm_count}.")
+    if len(observed.configs) > MAX_CONFIGS or len(observed.configs) * families > MAX_ROWS:
+        raise TooThinError(
+            f"A fit takes {MAX_CONFIGS:,} configs, and {MAX_ROWS:,} for configs times variants. These timings "
+            f"have {len(observed.configs):,} and {families:,}: import the part that you need."
+        )
+
+
+def _variants(observed: Observations) -> tuple[list[Shape], Ints]:
+    """The variants that were timed, most timed first, and each shape's index among them."""
+    shapes = observed.shapes
+    counts = np.bincount(shapes.variant, minlength=len(shapes.variants))
+    order = np.argsort(-counts, kind="stable")
+    return [shapes.variants[i] for i in order if counts[i]], np.argsort(order)[shapes.variant]
+
+
+def _coverage(observed: Observations, variant: Ints, family: Ints, waves: Floats) -> Coverage:
+    sizes, ran = observed.shapes.sizes, np.isfinite(observed.usable_us)
+    rows = []
+    for index, own_family in enumerate(family):
+        own, kin = variant == index, family[variant] == own_family
+        successes, failures = ran[own].sum(axis=0), observed.failed[own].sum(axis=0)
+        # A sibling's config is offered only where this variant has too few shapes to have met them all.
+        borrowed = (ran[kin].sum(axis=0) > observed.failed[kin].sum(axis=0)) & (failures == 0)
+        runs = (successes > 0) | (borrowed & (not successes.any()))
+        middle = np.quantile(sizes[own], 0.5, axis=0, method="lower")
+        last_wave = (waves[kin] * ran[kin]).max(axis=0)
+        rows.append((own_family, own.sum(), sizes[own].min(axis=0), sizes[own].max(axis=0), middle, runs, last_wave))
+    return Coverage(*(np.array(column, dtype=float) for column in zip(*rows, strict=True)))

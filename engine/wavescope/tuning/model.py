@@ -1,0 +1,178 @@
+"""A fitted model: the latency of any config on any shape, and the best config."""
+
+import base64
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from wavescope.tuning.errors import TuningError
+from wavescope.tuning.geometry import Flags, Floats, Ints, Shapes, macro_values
+from wavescope.tuning.mapping import VENDOR, Config, KernelMapping, Shape, key
+from wavescope.tuning.residuals import Residuals, shape_likeness
+from wavescope.tuning.waves import WaveModel
+
+FORMAT = 1
+CHUNK_CELLS = 100_000
+UNTRIED_PENALTY = 0.25
+"""How much faster a config must look to be picked where it was never timed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """What was timed. Arrays are [variant, ...]."""
+
+    family: Floats
+    shapes: Floats
+    smallest: Floats
+    largest: Floats
+    typical: Floats
+    """With `smallest` and `largest`, sizes of each dim."""
+    runs: Floats
+    """[variant, config]: 1 where the config may be picked."""
+    last_wave: Floats
+    """[variant, config]: the highest wave timed in the variant's family."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Model:
+    mapping: KernelMapping
+    sm_count: int
+    configs: Sequence[Config]
+    variants: Sequence[Shape]
+    """Most timed first."""
+    waves: WaveModel
+    residuals: Residuals
+    coverage: Coverage
+    error: float
+    """Median relative error of a prediction."""
+    error_is_held_out: bool = False
+
+    def predict(self, shapes: Sequence[Shape] | Shapes, configs: Sequence[Config] | None = None) -> Floats:
+        """Microseconds, [shape, config], for the fitted configs or for any others."""
+        batch = shapes if isinstance(shapes, Shapes) else self.batch(shapes)
+        configs = self.configs if configs is None else configs
+        index = {key(config): i for i, config in enumerate(self.configs)}
+        rows = np.array([index.get(key(config), -1) for config in configs], dtype=np.intp)
+        table = self.waves.select(rows, macro_values(self.mapping, configs))
+        weights = self.residuals.select(rows, configs, self.configs)
+        result = np.empty((len(batch), len(configs)))
+        step = max(CHUNK_CELLS // max(len(configs), 25), 1)
+        for start in range(0, len(batch), step):
+            part = batch.take(slice(start, start + step))
+            places = self.places(part)
+            base = table.latency_us(part, configs, places[:, -3].astype(np.intp), self.sm_count)
+            result[start : start + step] = base * np.exp(shape_likeness(places, self.residuals.centres) @ weights)
+        return result
+
+    def rank(self, batch: Shapes, vendor: bool = True) -> tuple[Floats, Floats]:
+        """Predicted latency and the cost that a pick minimises, each [shape, config].
+
+        The cost is the latency, raised for a config that nothing near the shape vouches for. Both are
+        infinite for a config that may not be picked.
+        """
+        allowed: Flags = self.coverage.runs[self.variant_rows(batch)] > 0
+        if not vendor:
+            allowed &= [VENDOR not in config for config in self.configs]
+        used = np.flatnonzero(allowed.any(axis=0))
+        if not len(used) or not allowed.any(axis=1).all():
+            raise TuningError("No config ran correctly for this variant, so there is nothing to pick.")
+        predicted = np.full(allowed.shape, np.inf)
+        predicted[:, used] = self.predict(batch, [self.configs[i] for i in used])
+        predicted[~allowed] = np.inf
+        near = shape_likeness(self.places(batch), self.residuals.centres)
+        support = (near / (near.max(axis=1, keepdims=True) + 1e-30)) ** 8 @ self.residuals.support
+        support = support / np.maximum(support.max(axis=1, keepdims=True), 1e-30)
+        doubt = UNTRIED_PENALTY * np.clip(1 - 5 * support, 0, 1) + 10 * np.clip(-support, 0, 1)
+        return predicted, predicted * (1 + doubt)
+
+    def best(self, shape: Shape, vendor: bool = True) -> dict[str, Any]:
+        return dict(self.configs[int(self.rank(self.batch([shape]), vendor)[1].argmin())])
+
+    def batch(self, shapes: Sequence[Shape]) -> Shapes:
+        """Shapes as columns, with variant keys that they leave out taken from the nearest fitted variant."""
+        nearest: dict[str, Shape] = {}
+        filled = []
+        for shape in shapes:
+            asked = self.mapping.variant(shape)
+            if (name := key(asked)) not in nearest:
+                nearest[name] = self.variants[self.nearest_variant(asked)]
+            filled.append({**nearest[name], **shape})
+        return Shapes.of(self.mapping, filled)
+
+    def nearest_variant(self, asked: Shape) -> int:
+        """The fitted variant most like `asked`; among equals, the most timed."""
+        family = family_of(asked)
+
+        def distance(index: int) -> tuple[float, int]:
+            variant = self.variants[index]
+            own = family_of(variant)
+            return (
+                sum(_apart(value, own.get(name)) for name, value in family.items()),
+                sum(variant.get(name) != value for name, value in asked.items()),
+            )
+
+        exact = [index for index, variant in enumerate(self.variants) if asked and variant == asked]
+        return exact[0] if exact else min(range(len(self.variants)), key=distance)
+
+    def variant_rows(self, batch: Shapes) -> Ints:
+        return np.array([self.nearest_variant(v) for v in batch.variants], dtype=np.intp)[batch.variant]
+
+    def places(self, batch: Shapes) -> Floats:
+        variant = self.variant_rows(batch)
+        return places_of(batch, self.coverage.family[variant], variant)
+
+    def to_json(self) -> str:
+        parts = {name: getattr(self, name) for name in _PARTS}
+        return json.dumps(
+            {
+                "format": FORMAT,
+                "mapping": self.mapping.to_json(),
+                **{name: getattr(self, name) for name in _PLAIN},
+                **{n: {f.name: _pack(getattr(p, f.name)) for f in fields(p)} for n, p in parts.items()},
+            }
+        )
+
+    @classmethod
+    def from_json(cls, text: str) -> "Model":
+        try:
+            saved = json.loads(text)
+            if saved["format"] > FORMAT:
+                raise TuningError("This model was saved by a newer Wavescope. Upgrade to read it.")
+            parts = {n: kind(**{k: _unpack(v) for k, v in saved[n].items()}) for n, kind in _PARTS.items()}
+            model = cls(KernelMapping.from_json(saved["mapping"]), **{n: saved[n] for n in _PLAIN}, **parts)
+            # Arrays that disagree with one another fail here, and not later inside a page.
+            model.predict([dict.fromkeys(model.mapping.dims, 1)])
+        except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+            raise TuningError("The stored model is damaged. Rerun the run to fit it again.") from error
+        return model
+
+
+_PLAIN = ("sm_count", "configs", "variants", "error", "error_is_held_out")
+_PARTS: dict[str, Any] = {"waves": WaveModel, "residuals": Residuals, "coverage": Coverage}
+_MILD_KEYS = ("layout", "score", "activation")
+
+
+def family_of(variant: Shape) -> dict[str, Any]:
+    """Variants that differ only in layout, score function, activation or 16-bit format share a backbone."""
+    return {k: "float16" if v == "bfloat16" else v for k, v in variant.items() if k not in _MILD_KEYS}
+
+
+def places_of(batch: Shapes, family: Floats | Ints, variant: Ints) -> Floats:
+    return np.column_stack([np.log2(batch.sizes), family, variant, batch.ragged])
+
+
+def _apart(a: Any, b: Any) -> float:
+    if isinstance(a, int | float) and isinstance(b, int | float) and a > 0 and b > 0:
+        return 1 - min(a, b) / max(a, b)
+    return float(a != b)
+
+
+def _pack(array: Floats) -> dict[str, Any]:
+    return {"shape": array.shape, "float32": base64.b64encode(array.astype("<f4").tobytes()).decode()}
+
+
+def _unpack(saved: dict[str, Any]) -> Floats:
+    return np.frombuffer(base64.b64decode(saved["float32"]), dtype="<f4").reshape(saved["shape"])
