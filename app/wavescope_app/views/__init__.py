@@ -1,0 +1,1 @@
+"""One page a file, served at that URL."""

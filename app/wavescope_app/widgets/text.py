@@ -1,0 +1,27 @@
+"""Users' text stays text. Streamlit reads Markdown in labels, captions, alerts and metrics."""
+
+import re
+from typing import Literal
+
+import streamlit as st
+
+_NOTICES: dict[str, tuple[str, Literal["red", "orange", "blue"]]] = {
+    "error": ("Error", "red"),
+    "warning": ("Warning", "orange"),
+    "info": ("Note", "blue"),
+}
+
+
+def plain(text: object) -> str:
+    """Text for a place that reads Markdown. Prefer `st.text`, which needs none of this."""
+    escaped = re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(str(text).split()))
+    # Emoji, icons, arrows and bare links are found after unescaping; a word joiner breaks them up unseen.
+    return re.sub(r"(\\:(?=\S)|\\@|www(?=\\\.)|\\[-<>~](?=\\[->=]))", "\\1\N{WORD JOINER}", escaped)
+
+
+def notice(level: Literal["error", "warning", "info"], text: str) -> None:
+    """An alert whose text is shown as it is."""
+    title, colour = _NOTICES[level]
+    with st.container(border=True, horizontal=True, wrap=False):
+        st.badge(title, color=colour)
+        st.text(text, width="stretch")

@@ -1,0 +1,74 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wavescope.cli.common import Db, Json, open_store
+from wavescope.cli.output import print_json, print_table, say
+from wavescope.errors import WavescopeError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROWS_SHOWN = 15
+
+
+def command(
+    baseline: Annotated[str, typer.Argument(help="The run to compare against.")],
+    candidate: Annotated[str, typer.Argument(help="The run that may be better or worse.")],
+    fail_above: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="PERCENT", help="Exit with 1 on a regression past this and past noise."),
+    ] = None,
+    html: Annotated[Path | None, typer.Option(help="Also write an offline report here.")] = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Show how two runs differ in settings and in results."""
+    from wavescope.comparison import compare_results, compare_settings
+    from wavescope.exporting import export_html
+    from wavescope.jobs.control import current_run
+
+    store = open_store(db)
+    old, new = current_run(store, baseline), current_run(store, candidate)
+    results = compare_results(store, old, new)
+    settings, metrics = compare_settings(store, old, new), results.metric_table()
+    worse = [] if fail_above is None else results.regressions(fail_above / 100)
+    if html:
+        export_html(store, [old, new], html)
+    if as_json:
+        print_json(
+            {
+                "baseline": old.id,
+                "candidate": new.id,
+                "settings": settings.to_dict("records"),
+                "metrics": metrics.to_dict("records"),
+                "tables": {title: table.to_dict("records") for title, table in results.tables.items()},
+                "notes": list(results.notes),
+                "regressions": [metric.name for metric in worse],
+            }
+        )
+    else:
+        say(f"Baseline  {old.id} ({old.name})\nCandidate {new.id} ({new.name})")
+        _print("Settings that differ", settings, len(settings))
+        _print("Results", metrics, len(metrics))
+        for title, table in results.tables.items():
+            _print(title, table, _ROWS_SHOWN)
+        for note in results.notes:
+            say(f"\n{note}")
+    if fail_above is None:
+        return
+    # A gate that cannot see must not pass.
+    if new.status != "done" or not any(m.gates and m.verdict != "unknown" for m in results.metrics):
+        raise WavescopeError(f"Nothing to check: run {new.id} ({new.status}) shares no figure with {old.id}.")
+    if worse:
+        changes = "; ".join(f"{metric.name} {metric.change:+.1%}" for metric in worse)
+        raise WavescopeError(f"Regression past {fail_above:g}%: {changes}.")
+
+
+def _print(title: str, table: "pd.DataFrame", limit: int) -> None:
+    say(f"\n{title}{': none' if table.empty else ''}")
+    if not table.empty:
+        print_table(list(table.columns), table.head(limit).itertuples(index=False))
+    if len(table) > limit:
+        say(f"... and {len(table) - limit} more rows; --json has them all.")

@@ -1,0 +1,68 @@
+import ipaddress
+import os
+import socket
+import sys
+import tomllib
+from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wavescope.cli.common import Db, open_store
+from wavescope.cli.output import say
+from wavescope.errors import WavescopeError
+from wavescope.resources import STREAMLIT_CONFIG
+
+
+def command(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to serve on.")] = 8501,
+    host: Annotated[str, typer.Option(help="The address to listen on. There is no login.")] = "127.0.0.1",
+    allow_source: Annotated[
+        bool, typer.Option("--allow-source", help="Run Calyx source and read paths even off loopback.")
+    ] = False,
+    db: Db = None,
+) -> None:
+    """Serve the dashboard."""
+    from wavescope.store.samples import load_samples_once
+
+    loopback = _check_address(host, port)
+    store = open_store(db)
+    try:
+        load_samples_once(store)
+    except WavescopeError:
+        store.runs()  # a database that can only be read is still worth browsing
+    os.environ["WAVESCOPE_DB"] = str(store.path)
+    os.environ["WAVESCOPE_ALLOW_SOURCE"] = "1" if allow_source else ""
+    # Given as flags, so that they hold in any folder and over the user's own Streamlit settings.
+    settings = tomllib.loads(STREAMLIT_CONFIG.read_text(encoding="utf-8"))
+    settings["server"] |= {"address": host, "port": port}
+    settings["server"]["allowedHosts"] += [host] if loopback else ["*"]
+    app = find_spec("wavescope_app")
+    assert app and app.origin
+    say(f"Serving {store.path}. Ctrl-C stops the dashboard; jobs go on.", err=True)
+    script = str(Path(app.origin).with_name("main.py"))
+    from streamlit.web.cli import main as streamlit
+
+    sys.exit(streamlit(["run", script, *_flags(settings)], prog_name="streamlit"))
+
+
+def _check_address(host: str, port: int) -> bool:
+    """Refuse an address that cannot be served, and say whether it is loopback."""
+    try:
+        with socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        ) as s:
+            return ipaddress.ip_address(s.getsockname()[0]).is_loopback
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise WavescopeError(f"Cannot listen on {host}:{port}: {reason}. Try another --port.") from error
+
+
+def _flags(settings: Mapping[str, object], prefix: str = "--") -> Iterator[str]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _flags(value, f"{prefix}{key}.")
+        else:
+            yield from (f"{prefix}{key}={item}" for item in (value if isinstance(value, list) else [value]))

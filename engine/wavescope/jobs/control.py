@@ -1,0 +1,186 @@
+"""Start, watch, cancel and resume jobs. The CLI and the dashboard both come through here."""
+
+import shlex
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from wavescope.jobs.liveness import JobFiles, Progress
+from wavescope.jobs.processes import kill_tree
+from wavescope.store.connection import StoreError, unusable
+from wavescope.store.runs import Run, RunRequest, Status, new_run_id, utc_now
+from wavescope.store.session import Session
+from wavescope.store.store import RunError, Store
+
+_MAX_SEED = 2**63 - 1
+_LOG_TAIL_BYTES = 200_000
+_INTERRUPTED = "The job's process was killed or crashed. What it had measured is kept."
+
+
+def submit(store: Store, request: RunRequest) -> Run:
+    """Queue a run in a process of its own, which outlives the caller."""
+    run_id = new_run_id()
+    with _worker(store, run_id):
+        return enqueue(store, run_id, request)
+
+
+def enqueue(store: Store, run_id: str, request: RunRequest) -> Run:
+    """Store a request. Whoever will do it must already hold the job's lock."""
+    if not 0 <= request.seed <= _MAX_SEED:
+        raise RunError(f"The seed must be between 0 and {_MAX_SEED}, not {request.seed}.")
+    files = [store.keep("input", name, path) for name, path in request.inputs.items()]
+    with store.write() as db:
+        now = utc_now()
+        run = Run(
+            id=run_id,
+            kind=request.kind,
+            task=request.task,
+            name=request.name,
+            notes="",
+            params=dict(request.params),
+            seed=request.seed,
+            status="queued",
+            parent_id=request.parent_id,
+            origin="local",
+            executes=request.executes,
+            command=shlex.join(["wavescope", *request.command]) if request.command else "",
+            environment={},
+            headline="",
+            summary={},
+            error=None,
+            created_at=now,
+            queued_at=now,
+            started_at=None,
+            finished_at=None,
+            revision=0,
+        )
+        db.add_run(run)
+        for file in files:
+            db.add_file(run_id, file)
+        return db.runs("id = ?", run_id)[0]
+
+
+def resume(store: Store, run_id: str) -> Run:
+    """Queue a run that stopped early again. Its task goes on from what is stored."""
+    run = current_run(store, run_id)
+    if not run.resumable:
+        state = run.status if run.origin == "local" else "from another machine"
+        raise RunError(f"Run {run.id} is {state}, so it cannot be resumed. Use `wavescope rerun {run.id}`.")
+    with _worker(store, run.id), store.write() as db:
+        if db.runs("id = ?", run.id)[0].resumable:
+            db.update_run(run.id, status="queued", queued_at=utc_now(), finished_at=None, error=None)
+    return store.run(run.id)
+
+
+def cancel(store: Store, run_id: str) -> Run:
+    """Stop a job now. Batches are atomic, so a kill is safe and needs no help from the task."""
+    files = JobFiles(store.folder, run_id)
+    with store.write() as db:
+        # While the database is held, the job cannot be in the middle of a write.
+        pid = files.pid() if end_run(db, run_id, "cancelled") else None
+        if pid:
+            kill_tree(pid)
+    if pid:
+        with files.lock():
+            files.clean()
+    return store.run(run_id)
+
+
+def end_run(db: Session, run_id: str, status: Status, **changes: object) -> bool:
+    """End a run unless it has ended already, and say whether it had not."""
+    active = any(run.active for run in db.runs("id = ?", run_id))
+    if active:
+        db.update_run(run_id, status=status, finished_at=utc_now(), **changes)
+    return active
+
+
+def current_runs(store: Store, kind: str | None = None) -> list[Run]:
+    """The stored runs, newest first, with those whose process has died marked as interrupted."""
+    runs = store.runs(kind)
+    return store.runs(kind) if _reap(store, runs) else runs
+
+
+def current_run(store: Store, reference: str) -> Run:
+    run = store.run(reference)
+    return store.run(run.id) if _reap(store, [run]) else run
+
+
+def progress_of(store: Store, run: Run) -> Progress:
+    return JobFiles(store.folder, run.id).progress()
+
+
+def read_log(store: Store, run_id: str) -> str:
+    """The end of what the job has printed."""
+    path = store.log_path(run_id)
+    if not path.exists():
+        return ""
+    with path.open("rb") as log:
+        log.seek(max(0, path.stat().st_size - _LOG_TAIL_BYTES))
+        return log.read().decode(errors="replace")
+
+
+def wait(store: Store, run_id: str, on_progress: Callable[[Progress], None] = lambda _: None) -> Run:
+    """Block until the job ends. It polls small files and not the database, to leave timings alone."""
+    files = JobFiles(store.folder, run_id)
+    while True:
+        while files.alive():
+            on_progress(files.progress())
+            time.sleep(0.1)
+        run = current_run(store, run_id)
+        if not run.active:
+            return run
+
+
+def complete(store: Store, request: RunRequest) -> Run:
+    """Submit, wait, and raise unless the run succeeds."""
+    return succeeded(wait(store, submit(store, request).id))
+
+
+def succeeded(run: Run) -> Run:
+    if run.status == "failed":
+        raise RunError(run.error)
+    if run.status != "done":
+        raise RunError(f"Run {run.id} was {run.status}. `wavescope resume {run.id}` goes on with it.")
+    return run
+
+
+def _reap(store: Store, runs: list[Run]) -> bool:
+    jobs = {run.id: JobFiles(store.folder, run.id) for run in runs if run.active}
+    if all(files.alive() for files in jobs.values()):
+        return False
+    with store.write() as db:
+        for run_id, files in jobs.items():
+            # Asked again with the database held: the run may have been resumed since.
+            if not files.alive() and end_run(db, run_id, "interrupted", error=_INTERRUPTED):
+                files.clean()
+    return True
+
+
+@contextmanager
+def _worker(store: Store, run_id: str) -> Iterator[None]:
+    """Start a worker that holds the job's lock during the block, and looks for its run afterwards.
+
+    So a queued run never lacks a live process, even if the caller is killed half way.
+    """
+    store.runs()  # an unusable database is reported before anything is written beside it
+    log_path = store.log_path(run_id)
+    command = [sys.executable, "-P", "-u", "-m", "wavescope.jobs.worker", str(store.path), run_id]
+    try:
+        log_path.parent.mkdir(parents=True, exist_ok=True)
+        with log_path.open("ab") as log:
+            pipe = subprocess.PIPE
+            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, start_new_session=True)
+    except OSError as error:
+        raise unusable(store.folder, error) from error
+    threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie in the dashboard
+    assert process.stdin and process.stdout
+    with process.stdin, process.stdout:
+        if not process.stdout.readline():
+            last_words = read_log(store, run_id).strip().rpartition("\n")[2]
+            raise StoreError(
+                f"The job could not start in {store.folder}: {last_words or 'is the disk full?'}"
+            )
+        yield

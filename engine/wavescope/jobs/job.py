@@ -1,0 +1,108 @@
+"""What a task is given, and what it hands back."""
+
+import shutil
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from wavescope.jobs.liveness import JobFiles, Progress
+from wavescope.store.runs import Code, Run
+from wavescope.store.session import Rows
+from wavescope.store.store import RunError, Store
+
+_REPORT_EVERY_S = 0.1
+_LOG_EVERY_S = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """`headline` is the main result in a few words; `summary` is what `--json` prints beside `run`."""
+
+    headline: str
+    summary: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Job:
+    """A task's view of its run. The process can be killed at any moment, and each call is all or nothing."""
+
+    def __init__(self, store: Store, run: Run) -> None:
+        self.store = store
+        self.run = run
+        self.params = run.params
+        self.seed = run.seed
+        self._files = JobFiles(store.folder, run.id)
+        self.scratch = self._files.scratch
+        self._last = Progress()
+        self._stage = (0.0, time.monotonic())
+        self._reported_at = self._logged_at = 0.0
+
+    def inputs(self) -> dict[str, Path]:
+        """Every input under its own name, in the order given, in one folder. Read them only."""
+        found = {}
+        for file in self.store.files(self.run.id):
+            if file.role == "input":
+                found[file.name] = path = self.scratch / "inputs" / file.name
+                if not path.exists():
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    _link(self.store.file(self.run.id, file.name), path)
+        return found
+
+    def input(self, name: str) -> Path:
+        inputs = self.inputs()
+        if name not in inputs:
+            raise RunError(f"Run {self.run.id} was not given the file {name!r}.")
+        return inputs[name]
+
+    def permit(self, code: Code) -> None:
+        """Call before executing a user's code. Parameters can come from a stranger's bundle; leave cannot."""
+        if self.run.executes != code:
+            raise RunError(f"This run was not given leave to execute {code} code. Start it by its command.")
+
+    def progress(self, done: float, total: float, message: str = "") -> None:
+        """Cheap enough for an inner loop. Time left is estimated anew whenever `done` goes back."""
+        now = time.monotonic()
+        if done < self._last.done or not self._last.total:
+            self._stage = (done, now)
+        first_done, since = self._stage
+        left_s = (total - done) * (now - since) / (done - first_done) if first_done < done <= total else None
+        news = message != self._last.message
+        self._last = Progress(float(done), float(total), message, None if left_s is None else float(left_s))
+        if news or now - self._reported_at > _REPORT_EVERY_S:
+            self._files.report(self._last)
+            self._reported_at = now
+        if news and now - self._logged_at > _LOG_EVERY_S:
+            print(f"{time.strftime('%H:%M:%S')} {self._last.fraction:4.0%} {message}")
+            self._logged_at = now
+
+    def append(self, **tables: Rows) -> None:
+        """Add a batch to each named table, in one transaction."""
+        with self.store.write() as db:
+            for table, rows in tables.items():
+                db.append(self.run.id, table, rows)
+
+    def replace(self, **tables: Rows) -> None:
+        """Like `append`, after dropping the run's earlier rows of those tables."""
+        with self.store.write() as db:
+            for table, rows in tables.items():
+                db.clear(self.run.id, table)
+                db.append(self.run.id, table, rows)
+
+    def describe(self, **facts: object) -> None:
+        """Record facts such as `device` or `threads` in the run's environment."""
+        with self.store.write() as db:
+            db.describe(self.run.id, facts)
+
+    def attach(self, name: str, path: Path) -> None:
+        """Keep an output file with the run."""
+        file = self.store.keep("output", name, path)
+        with self.store.write() as db:
+            db.add_file(self.run.id, file)
+
+
+def _link(kept: Path, path: Path) -> None:
+    try:
+        path.hardlink_to(kept)  # traces run to gigabytes
+    except OSError:
+        shutil.copyfile(kept, path)

@@ -1,0 +1,77 @@
+"""A job's files: the lock that shows it is alive, its progress, and its scratch folder.
+
+The system releases a lock however its holder dies, so there are no heartbeats to time out.
+"""
+
+import json
+import shutil
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    done: float = 0
+    total: float = 0
+    message: str = ""
+    left_s: float | None = None
+
+    @property
+    def fraction(self) -> float:
+        return min(max(self.done / self.total, 0.0), 1.0) if self.total else 0.0
+
+    def describe(self) -> str:
+        if self.left_s is None:
+            return self.message
+        minutes, seconds = divmod(round(self.left_s), 60)
+        return f"{self.message} ({minutes}:{seconds:02} left)".lstrip()
+
+
+class JobFiles:
+    def __init__(self, store_folder: Path, run_id: str) -> None:
+        self._folder = store_folder / "jobs" / run_id
+        self._lock = store_folder / "jobs" / f"{run_id}.lock"
+        self.scratch = self._folder / "scratch"
+
+    def lock(self) -> FileLock:
+        self._lock.parent.mkdir(parents=True, exist_ok=True)
+        return FileLock(self._lock)
+
+    def alive(self) -> bool:
+        if not self._lock.exists():
+            return False
+        try:
+            with FileLock(self._lock, timeout=0):
+                return False
+        except Timeout:
+            return True
+
+    def begin(self, pid: int) -> None:
+        self.clean()
+        self.scratch.mkdir(parents=True)
+        (self._folder / "pid").write_text(str(pid))
+
+    def pid(self) -> int | None:
+        """The job's process, while it holds the lock; afterwards the number may be anyone's."""
+        with suppress(FileNotFoundError):
+            pid = int((self._folder / "pid").read_text())
+            return pid if self.alive() else None
+        return None
+
+    def report(self, progress: Progress) -> None:
+        draft = self._folder / "progress.new"
+        with suppress(OSError):  # a lost progress report is no reason to stop measuring
+            draft.write_text(json.dumps(asdict(progress)))
+            draft.replace(self._folder / "progress.json")
+
+    def progress(self) -> Progress:
+        try:
+            return Progress(**json.loads((self._folder / "progress.json").read_text()))
+        except FileNotFoundError:
+            return Progress()
+
+    def clean(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)

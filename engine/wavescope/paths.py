@@ -1,0 +1,26 @@
+"""File names that come from users, archives and bundles."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+
+from wavescope.errors import WavescopeError
+
+
+def relative_name(name: str) -> str:
+    """The name with forward slashes, refused unless it stays inside whatever folder it is joined to."""
+    path = PureWindowsPath(name)  # knows both separators, and drives
+    if not path.parts or path.anchor or ".." in path.parts or "\0" in name:
+        raise WavescopeError(f"The file name {name!r} points outside its folder. Rename the file.")
+    return path.as_posix()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft that replaces `path` only once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
+        draft = Path(drafts) / path.name
+        yield draft
+        draft.replace(path)

@@ -1,0 +1,145 @@
+"""A run as one file: a zip of a manifest, Parquet tables and kept files. Importing runs no code."""
+
+import json
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+import duckdb
+import pyarrow.parquet as pq
+
+from wavescope.archives import open_zip
+from wavescope.engines import KINDS
+from wavescope.errors import LimitError, WavescopeError
+from wavescope.paths import relative_name, replacing
+from wavescope.store import migrations
+from wavescope.store.connection import CONFIG
+from wavescope.store.runs import JSON_COLUMNS, Origin, Run, Status, new_run_id
+from wavescope.store.session import Session
+from wavescope.store.store import RunError, Store
+
+SUFFIX = ".wavescope"
+MAX_ROWS = 200_000_000
+MAX_TABLE_MEMORY = "4GiB"
+_MANIFEST = "wavescope-bundle.json"
+_MAX_MANIFEST_BYTES = 1 << 16
+_LOG = "log.txt"
+
+
+class BundleError(WavescopeError):
+    """A file is not a whole run bundle."""
+
+
+def is_bundle(path: Path) -> bool:
+    if path.suffix.lower() == SUFFIX:
+        return True
+    if not zipfile.is_zipfile(path):
+        return False
+    with open_zip(path) as archive:
+        return _MANIFEST in archive.namelist()
+
+
+def export_bundle(store: Store, run: Run, path: Path, *, inputs: bool = True, log: bool = True) -> None:
+    with store.read() as db:
+        if any(stored.active for stored in db.runs("id = ?", run.id)):
+            raise RunError(f"Run {run.id} has not ended. Wait for it, or cancel it, then export.")
+        tables = {name: db.rows(run.id, name) for name in db.tables()}
+        tables["runs"] = db.arrow("SELECT * FROM runs WHERE id = ?", run.id)
+    kept = [inputs or role != "input" for role in tables["run_files"]["role"].to_pylist()]
+    if kept:
+        tables["run_files"] = tables["run_files"].filter(kept)
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(_MANIFEST, json.dumps({"format_version": migrations.current_version()}))
+        for name, rows in tables.items():
+            if len(rows):
+                with archive.open(f"tables/{name}.parquet", "w", force_zip64=True) as member:
+                    pq.write_table(rows, member, compression="zstd")
+        for sha256 in sorted(set(tables["run_files"]["sha256"].to_pylist())):
+            archive.write(store.keeper.path(sha256), f"files/{sha256}")
+        if log and store.log_path(run.id).exists():
+            archive.write(store.log_path(run.id), _LOG)
+
+
+def import_bundle(store: Store, path: Path, origin: Origin = "bundle") -> Run:
+    """Add the bundle's run. Importing it again changes nothing; another state of it gets a new id."""
+    with open_zip(path) as archive, _staged(archive, path.name) as (run, staging):
+        tables = {name: staging.rows(run.id, name) for name in staging.tables()}
+        for file in staging.files(run.id):
+            relative_name(file.name)
+            with archive.open(f"files/{file.sha256}") as member:
+                if store.keeper.keep(member)[0] != file.sha256:
+                    raise ValueError(f"{file.name!r} does not match its hash")
+        with store.write() as db:
+            twins = db.runs("created_at = ? AND finished_at IS NOT DISTINCT FROM ?", *_moments(run))
+            if twins:
+                return twins[0]
+            run_id = new_run_id() if db.runs("id = ?", run.id) else run.id
+            db.add_run(replace(run, id=run_id, origin=origin))
+            for name, rows in tables.items():
+                db.append(run_id, name, rows)
+        if _LOG in archive.namelist():
+            with replacing(store.log_path(run_id)) as draft, draft.open("wb") as log:
+                shutil.copyfileobj(archive.open(_LOG), log)
+    return store.run(run_id)
+
+
+def _moments(run: Run) -> tuple[object, object]:
+    return run.created_at, run.finished_at
+
+
+@contextmanager
+def _staged(archive: zipfile.ZipFile, name: str) -> Iterator[tuple[Run, Session]]:
+    """Load into a scratch database of the bundle's own version, so that the store's migrations serve."""
+    config = CONFIG | {"memory_limit": MAX_TABLE_MEMORY, "temp_directory": ""}
+    try:
+        with archive.open(_MANIFEST) as manifest:
+            version = int(json.loads(manifest.read(_MAX_MANIFEST_BYTES))["format_version"])
+        migrations.refuse_newer(version, name)
+        with duckdb.connect(config=config) as connection:
+            migrations.migrate(connection, 0, version)
+            staging = Session(connection)
+            _load_tables(archive, staging, name)
+            migrations.migrate(connection, version, migrations.current_version())
+            yield _checked_run(staging), staging
+    except duckdb.OutOfMemoryException as error:
+        raise LimitError(f"{name}: its tables need more than the limit of {MAX_TABLE_MEMORY}.") from error
+    except (KeyError, ValueError, TypeError, OverflowError, RecursionError, duckdb.Error) as error:
+        raise BundleError(f"{name} is not a whole run bundle: {error}. Export it again.") from error
+
+
+def _load_tables(archive: zipfile.ZipFile, staging: Session, name: str) -> None:
+    members = {member for member in archive.namelist() if member.startswith("tables/")}
+    with tempfile.TemporaryDirectory() as folder:
+        for table in ("runs", *staging.tables()):
+            member = f"tables/{table}.parquet"
+            if member not in members:
+                continue
+            members.remove(member)
+            file = archive.extract(member, folder)
+            [(count,)] = staging.execute("SELECT num_rows FROM parquet_file_metadata(?)", file)
+            if count > MAX_ROWS:
+                raise LimitError(f"{name}: {table} has {count:,} rows; the limit is {MAX_ROWS:,}.")
+            owner = "" if table == "runs" else "(SELECT min(id) FROM runs) AS run_id, "
+            staging.execute(f"INSERT INTO {table} BY NAME SELECT {owner}* FROM read_parquet(?)", file)
+    if unknown := members - {"tables/"}:
+        raise ValueError(f"it has unknown tables: {', '.join(sorted(unknown))}")
+
+
+def _checked_run(staging: Session) -> Run:
+    [run] = staging.runs()
+    valid = (
+        re.fullmatch(r"[a-z0-9]{1,32}", run.id)  # the id names files
+        and run.kind in KINDS
+        and run.status in get_args(Status)
+        and not run.active
+        and all(isinstance(getattr(run, column), dict) for column in JSON_COLUMNS)
+    )
+    if not valid:
+        raise ValueError("its run record is not valid")
+    return run

@@ -1,0 +1,121 @@
+"""Take turns at the database file: lock, open, one transaction, close.
+
+DuckDB lets one process hold a file and fails the others at once, so every access waits on a side-car lock.
+"""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
+
+import duckdb
+from filelock import FileLock, Timeout
+
+from wavescope.errors import WavescopeError
+from wavescope.store import migrations
+
+_LOCK_WAIT_S = 600
+_POLL_S = 0.005
+CONFIG: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "storage_compatibility_version": "v1.4.0",  # so that a user's DuckDB 1.x opens the file
+}
+
+
+class StoreError(WavescopeError):
+    """The database or its folder cannot be used."""
+
+
+@contextmanager
+def connect(
+    path: Path, locks: Path, *, write: bool, patience_s: float
+) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Yield a connection at the current format version, creating or migrating the file first."""
+    # Nobody can be writing in a folder that is read-only, and no lock could be made there.
+    frozen = not write and path.exists() and not os.access(locks if locks.exists() else path.parent, os.W_OK)
+    try:
+        with nullcontext() if frozen else _turn(locks):
+            if not path.exists():
+                _create(path)
+            with closing(_open_current(path, write, patience_s)) as connection:
+                yield connection
+    except Timeout as error:
+        raise StoreError(f"Another Wavescope process has held {path} for {_LOCK_WAIT_S} s.") from error
+    except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException, OSError) as error:
+        raise unusable(path, error) from error
+
+
+def unusable(path: Path, error: Exception) -> StoreError:
+    return StoreError(
+        f"Cannot use {path}: {error}. What was stored is unchanged. "
+        "Check that its folder is writable and has free space, or choose another database with --db."
+    )
+
+
+@contextmanager
+def _turn(locks: Path) -> Iterator[None]:
+    locks.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(locks / "database.lock", timeout=_LOCK_WAIT_S)
+    # A polled lock favours its last holder; the turnstile makes that holder line up again.
+    with FileLock(locks / "turnstile.lock").acquire(_LOCK_WAIT_S, poll_interval=_POLL_S):
+        lock.acquire(poll_interval=_POLL_S)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _create(path: Path) -> None:
+    # Built under another name, so that a kill cannot leave half a database.
+    draft = path.with_name(f"{path.name}.new")
+    for leftover in (draft, draft.with_name(f"{draft.name}.wal")):
+        leftover.unlink(missing_ok=True)
+    with duckdb.connect(draft, config=CONFIG) as connection:
+        migrations.migrate(connection, 0, migrations.current_version())
+        connection.execute("CHECKPOINT")
+    draft.replace(path)
+
+
+def _open_current(path: Path, write: bool, patience_s: float) -> duckdb.DuckDBPyConnection:
+    connection = _open(path, write, patience_s)
+    try:
+        version = _version(connection, path)
+        migrations.refuse_newer(version, str(path))
+    except BaseException:
+        connection.close()
+        raise
+    if version == migrations.current_version():
+        return connection
+    connection.close()
+    with closing(_open(path, True, patience_s)) as writer:
+        migrations.migrate(writer, version, migrations.current_version())
+    return _open(path, write, patience_s)
+
+
+def _open(path: Path, write: bool, patience_s: float) -> duckdb.DuckDBPyConnection:
+    deadline = time.monotonic() + patience_s
+    while True:
+        try:
+            # The prefix stops DuckDB from reading another kind of file as a table.
+            return duckdb.connect(f"duckdb:{path}", read_only=not write, config=CONFIG)
+        except (duckdb.IOException, duckdb.ConnectionException) as error:
+            held = isinstance(error, duckdb.ConnectionException) or any(
+                sign in str(error) for sign in ("Conflicting lock", "already open")
+            )
+            if not held:
+                raise
+            if time.monotonic() > deadline:
+                raise StoreError(
+                    f"Another program, such as a notebook, has {path} open. "
+                    f"Close its connection and try again. DuckDB says: {error}"
+                ) from error
+            time.sleep(0.2)
+
+
+def _version(connection: duckdb.DuckDBPyConnection, path: Path) -> int:
+    try:
+        [(version,)] = connection.execute("SELECT format_version FROM meta").fetchall()
+    except (duckdb.CatalogException, duckdb.BinderException, ValueError) as error:
+        raise StoreError(f"{path} is not a Wavescope database. Choose another file with --db.") from error
+    return int(version)

@@ -1,0 +1,96 @@
+"""What a run is, before and after it is stored."""
+
+import json
+import secrets
+import string
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, Self
+
+Status = Literal["queued", "running", "done", "failed", "cancelled", "interrupted"]
+Origin = Literal["local", "bundle", "sample"]
+Code = Literal["python", "calyx"]
+
+ACTIVE: tuple[Status, ...] = ("queued", "running")
+JSON_COLUMNS = ("params", "environment", "summary")
+
+
+@dataclass(frozen=True, slots=True)
+class RunRequest:
+    """Work to be done. `inputs` are copied into the store under their keys when it is submitted.
+
+    `command` is the argument list after `wavescope`. `executes` permits the task to run that kind of
+    user code; see `Job.permit`.
+    """
+
+    kind: str
+    task: str
+    name: str
+    params: Mapping[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    inputs: Mapping[str, Path] = field(default_factory=dict)
+    command: Sequence[str] = ()
+    executes: Code | None = None
+    parent_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One row of the `runs` table."""
+
+    id: str
+    kind: str
+    task: str
+    name: str
+    notes: str
+    params: dict[str, Any]
+    seed: int
+    status: Status
+    parent_id: str | None
+    origin: Origin
+    executes: Code | None
+    command: str
+    environment: dict[str, Any]
+    headline: str
+    summary: dict[str, Any]
+    error: str | None
+    created_at: datetime
+    queued_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    revision: int
+
+    @classmethod
+    def from_row(cls, row: Sequence[Any]) -> Self:
+        values = dict(zip(RUN_COLUMNS, row, strict=True))
+        return cls(**values | {column: json.loads(values[column]) for column in JSON_COLUMNS})
+
+    @property
+    def active(self) -> bool:
+        return self.status in ACTIVE
+
+    @property
+    def resumable(self) -> bool:
+        return self.status in ("interrupted", "cancelled", "failed") and self.origin == "local"
+
+
+RUN_COLUMNS = tuple(column.name for column in fields(Run))
+
+
+@dataclass(frozen=True, slots=True)
+class RunFile:
+    role: Literal["input", "output"]
+    name: str
+    sha256: str
+    size_bytes: int
+
+
+def new_run_id() -> str:
+    # A leading letter keeps spreadsheets from reading an id as a number.
+    return secrets.choice(string.ascii_lowercase[6:]) + secrets.token_hex(4)
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)

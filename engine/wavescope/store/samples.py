@@ -1,0 +1,20 @@
+"""The sample runs that ship with Wavescope: real measurements, as run bundles."""
+
+from wavescope.resources import DATA
+from wavescope.store.bundles import SUFFIX, import_bundle
+from wavescope.store.runs import Run
+from wavescope.store.store import Store
+
+
+def load_samples(store: Store) -> list[Run]:
+    runs = [import_bundle(store, path, "sample") for path in sorted((DATA / "samples").glob(f"*{SUFFIX}"))]
+    with store.write() as db:
+        db.execute("UPDATE meta SET samples_loaded = true")
+    return runs
+
+
+def load_samples_once(store: Store) -> None:
+    with store.read() as db:
+        [(loaded,)] = db.execute("SELECT samples_loaded FROM meta")
+    if not loaded:
+        load_samples(store)

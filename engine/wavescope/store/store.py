@@ -1,0 +1,116 @@
+"""The store: one DuckDB file, and a folder beside it for kept files, logs and locks."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+import platformdirs
+
+from wavescope.errors import WavescopeError
+from wavescope.paths import relative_name
+from wavescope.store.connection import connect
+from wavescope.store.files import FileKeeper
+from wavescope.store.runs import Run, RunFile
+from wavescope.store.session import Session
+
+
+class RunError(WavescopeError):
+    """A run cannot be found, or cannot do what was asked."""
+
+
+class Store:
+    """Holds no connection between calls, so any number of processes and threads can share the file.
+
+    `patience_s` is how long to wait for a foreign program, such as a notebook, to let go of it.
+    """
+
+    def __init__(self, path: str | Path | None = None, *, patience_s: float = 3) -> None:
+        chosen = path or os.environ.get("WAVESCOPE_DB")
+        default = platformdirs.user_data_path("wavescope") / "wavescope.duckdb"
+        self.path = Path(chosen or default).expanduser().resolve()
+        self.folder = self.path.with_name(f"{self.path.name}.files")
+        self.keeper = FileKeeper(self.folder / "content")
+        self._patience_s = patience_s
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        with connect(self.path, self.folder, write=False, patience_s=self._patience_s) as connection:
+            yield Session(connection)
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """One transaction: all of it is stored, or none."""
+        with connect(self.path, self.folder, write=True, patience_s=self._patience_s) as connection:
+            connection.begin()
+            yield Session(connection)
+            connection.commit()
+
+    def query(self, sql: str, *params: object) -> pd.DataFrame:
+        with self.read() as db:
+            return db.query(sql, *params)
+
+    def runs(self, kind: str | None = None) -> list[Run]:
+        """Newest first, as stored. `jobs.control.current_runs` also notices jobs that have died."""
+        with self.read() as db:
+            return db.runs("kind = ?", kind) if kind else db.runs()
+
+    def run(self, reference: str) -> Run:
+        """Find a run by id, by `latest`, by name (the newest that has it) or by the start of its id."""
+        with self.read() as db:
+            exact = (
+                db.runs("id = ?", reference)
+                or (db.runs("origin <> 'sample'") if reference == "latest" else [])
+                or db.runs("name = ?", reference)
+            )
+            found = exact[:1] or db.runs("starts_with(id, ?) AND ? <> ''", reference.lower(), reference)
+        if not found:
+            raise RunError(f"No run {reference!r} in {self.path}. `wavescope runs` lists them.")
+        if len(found) > 1:
+            ids = ", ".join(run.id for run in found[:5])
+            raise RunError(f"{reference!r} starts {len(found)} run ids ({ids}). Give more of the id.")
+        return found[0]
+
+    def files(self, run_id: str) -> list[RunFile]:
+        with self.read() as db:
+            return db.files(run_id)
+
+    def file(self, run_id: str, name: str) -> Path:
+        """Where a run's input or output is kept. Read it only; its file name is its hash."""
+        for file in self.files(run_id):
+            if file.name == name and self.keeper.path(file.sha256).exists():
+                return self.keeper.path(file.sha256)
+        raise RunError(f"Run {run_id} has no file {name!r} in {self.keeper.folder}.")
+
+    def keep(self, role: Literal["input", "output"], name: str, path: Path) -> RunFile:
+        name = relative_name(name)
+        try:
+            source = path.open("rb")
+        except OSError as error:
+            raise RunError(f"Cannot read {path}: {error.strerror}.") from error
+        with source:
+            return RunFile(role, name, *self.keeper.keep(source))
+
+    def log_path(self, run_id: str) -> Path:
+        return self.folder / "logs" / f"{run_id}.log"
+
+    def annotate(self, run_id: str, *, name: str, notes: str) -> None:
+        if not name.strip():
+            raise RunError("A run's name cannot be empty.")
+        with self.write() as db:
+            db.update_run(run_id, name=name.strip(), notes=notes)
+
+    def delete(self, run_id: str) -> None:
+        """Remove a run that has ended, with its rows, its log, and the files that no other run uses."""
+        with self.write() as db:
+            if any(run.active for run in db.runs("id = ?", run_id)):
+                raise RunError(f"Run {run_id} has not ended. Cancel it first.")
+            hashes = {file.sha256 for file in db.files(run_id)}
+            for table in db.tables():
+                db.clear(run_id, table)
+            db.execute("DELETE FROM runs WHERE id = ?", run_id)
+            hashes -= {sha256 for (sha256,) in db.execute("SELECT sha256 FROM run_files")}
+        for path in (*map(self.keeper.path, hashes), self.log_path(run_id)):
+            path.unlink(missing_ok=True)

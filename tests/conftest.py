@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from wavescope.store.store import Store
+
+SHARED = Path(os.environ.get("WAVESCOPE_SHARED", Path(__file__).parents[2] / "shared"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public timings, waveforms and Petal runs, which is not part of the project."""
+    if not SHARED.is_dir():
+        reason = f"the public test data is not at {SHARED}; set WAVESCOPE_SHARED"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return SHARED
+
+
+@pytest.fixture(autouse=True)
+def _own_database(tmp_path, monkeypatch):
+    """No test may reach the user's own database."""
+    monkeypatch.setenv("WAVESCOPE_DB", str(tmp_path / "test.duckdb"))
+
+
+@pytest.fixture
+def store(_own_database):
+    """The database that the CLI and the pages use during this test."""
+    return Store()

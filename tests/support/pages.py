@@ -1,0 +1,29 @@
+"""Render a page of the real app without a browser."""
+
+import json
+from pathlib import Path
+
+from streamlit.testing.v1 import AppTest
+
+import wavescope_app
+
+MAIN = Path(wavescope_app.__file__).with_name("main.py")
+
+
+def open_page(name, **query):
+    app = AppTest.from_file(str(MAIN), default_timeout=120).switch_page(f"views/{name}.py")
+    app.query_params.update(query)
+    app.run()
+    assert not app.exception, app.exception[0].value
+    return app
+
+
+def charts(app):
+    """The JSON of each Plotly figure on the page."""
+    return [json.loads(chart.proto.spec) for chart in app.get("plotly_chart")]
+
+
+def texts(app):
+    """All the page's prose, as one string."""
+    kinds = ("text", "markdown", "caption", "info", "warning", "error", "code")
+    return "\n".join(element.value for kind in kinds for element in getattr(app, kind))
