@@ -1,0 +1,1 @@
+"""A stored profile in the formats of other tools."""

@@ -1,0 +1,153 @@
+"""From a trace to its profile."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from wavescope.cycles.activity import Activity
+from wavescope.cycles.clocks import NO_CLOCK, Clock, Timing, choose_clock, named_clock
+from wavescope.cycles.design import Instance, find_design, watched_nets
+from wavescope.cycles.errors import TraceError
+from wavescope.cycles.inputs import find_inputs, unpacked
+from wavescope.cycles.listing import enable_lines
+from wavescope.cycles.model import Design, Profile
+from wavescope.cycles.probes import probed_frames
+from wavescope.cycles.protocols import find_channels, find_state_registers, read_channel, state_frames
+from wavescope.cycles.records import Frame, Mode
+from wavescope.cycles.sidecars import Sidecars, read_sidecars
+from wavescope.cycles.spans import Ints
+from wavescope.cycles.toggles import MAX_SIGNAL_SPANS, Toggles
+from wavescope.cycles.unprobed import unprobed_frames
+from wavescope.cycles.waves.formats import open_waveform
+from wavescope.cycles.waves.sampling import Recorder, Sampler, Ticks
+from wavescope.cycles.waves.signals import Progress, Waveform
+
+_CONTROL_FILES = ("fsm.json", "path-descriptors.json", "ctrl-pos.json")
+
+
+def profile_trace(
+    path: str | Path,
+    *,
+    clock: str | None = None,
+    extras: Sequence[str | Path] = (),
+    progress: Progress | None = None,
+) -> Profile:
+    """Profile a VCD, FST or GHW file, gzipped or not, or a Petal build folder, zipped or not.
+
+    `clock` is a signal's path, or `none` for even steps of time. `extras` are side-cars, source files and
+    a utilisation report. `progress` is called with the amount read and the whole.
+    """
+    with tempfile.TemporaryDirectory(prefix="wavescope-") as folder:
+        scratch = Path(folder)
+        inputs = unpacked(find_inputs(Path(path), [Path(extra) for extra in extras]), scratch / "zip")
+        cars = read_sidecars(inputs.companions)
+        return profile_waveform(open_waveform(inputs.trace, scratch), cars, clock, progress)
+
+
+def profile_waveform(
+    waveform: Waveform, cars: Sidecars, clock: str | None = None, progress: Progress | None = None
+) -> Profile:
+    clock = (clock or "").strip() or None
+    entry = None if clock and clock.lower() == NO_CLOCK else find_design(waveform.variables, cars)
+    if entry is None:
+        return _generic_profile(waveform, choose_clock(waveform, clock, progress), progress)
+    if cars.program and "enable-pos.json" not in cars.present:
+        cars.enable_lines = enable_lines(cars.sources[cars.program], cars.descriptors)
+    if clock:
+        variable = named_clock(waveform, clock)
+        return _calyx_profile(waveform, entry, Clock(variable.net, variable.path), cars, progress)
+    return _calyx_profile(waveform, entry, Clock(entry.ports["clk"], f"{entry.path}.clk"), cars, progress)
+
+
+def _calyx_profile(
+    waveform: Waveform, entry: Instance, clock: Clock, cars: Sidecars, progress: Progress | None
+) -> Profile:
+    nets = sorted(watched_nets(entry))
+    sampler, recorder = Sampler(waveform, clock.source, nets), Recorder(nets)
+    for changes in sampler.changes(progress):
+        recorder.add(changes)
+    edges = _edges(sampler, waveform, clock)
+    # If the file ends under the last edge's own time stamp, some of that edge's changes may be missing.
+    activity = Activity(entry, recorder.series(), len(edges) + (sampler.last_time > int(edges[-1])))
+    if not activity.cycles:
+        raise TraceError(
+            f"In {waveform.name}, {entry.path} never runs: in {len(edges):,} clock cycles there is none with go "
+            "high and done and reset low. Simulate for longer, or see the signals alone with --clock none."
+        )
+    probed = any(instance.probed for instance in entry.walk())
+    calls = (probed_frames if probed else unprobed_frames)(entry, activity, cars)
+    samples = np.flatnonzero(activity.running)
+    edges = np.append(edges, max(sampler.last_time, 2 * int(edges[-1]) - int(edges[-2:][0])))
+    timing = Timing.of(edges[samples - 1], edges[samples])
+    notes = [*waveform.notes, *_run_notes(entry, activity), *_coverage_notes(entry, activity, calls, cars, probed)]
+    mode: Mode = "probes" if probed else "calyx"
+    return Profile(mode, activity.cycles, clock, waveform.timescale, timing, calls, notes, cars, Design(entry, activity))
+
+
+def _generic_profile(waveform: Waveform, clock: Clock, progress: Progress | None) -> Profile:
+    variables = [variable for variable in waveform.variables if variable.net != clock.source]
+    if not variables:
+        raise TraceError(f"{waveform.name} holds a clock and nothing else. Dump more signals.")
+    registers, channels = find_state_registers(variables), find_channels(variables)
+    kept = [net for register in registers for net, _ in register.parts]
+    recorder = Recorder(kept + [end.net for channel in channels for end in (channel.offer, channel.answer)])
+    sampler = Sampler(waveform, clock.source, [variable.net for variable in variables])
+    toggles = Toggles(variables, Path(waveform.name).stem)
+    for changes in sampler.changes(progress, tail=isinstance(clock.source, Ticks)):
+        recorder.add(changes)
+        toggles.add(changes)
+    if isinstance(clock.source, Ticks):
+        bounds = clock.source.start + clock.source.period * np.arange(len(sampler.edge_times) + 2)
+    else:
+        bounds = np.append(0, _edges(sampler, waveform, clock))
+    cycles, series = len(bounds) - 1, recorder.series()
+    marks = [f for register in registers for f in state_frames(register, series, waveform.codes.labels, cycles)]
+    read = [read_channel(channel, series, cycles) for channel in channels]
+    marks += [frame for _, frames in read for frame in frames]
+    notes = [*waveform.notes, *filter(None, [clock.note])]
+    if not toggles.has_signal_spans:
+        notes.append(f"With over {MAX_SIGNAL_SPANS:,} bursts of change, signals are counted but have no lanes.")
+    timing, handshakes = Timing.of(bounds[:-1], bounds[1:]), [handshake for handshake, _ in read]
+    found = toggles.frames(), notes, Sidecars(), None, marks, toggles.signals(cycles), handshakes
+    return Profile("generic", cycles, clock, waveform.timescale, timing, *found)
+
+
+def _edges(sampler: Sampler, waveform: Waveform, clock: Clock) -> Ints:
+    edges = sampler.edge_times
+    if not len(edges):
+        raise TraceError(
+            f"In {waveform.name}, {clock.path} never goes from 0 to 1. Name another clock, or use --clock none."
+        )
+    return edges
+
+
+def _run_notes(entry: Instance, activity: Activity) -> Iterator[str]:
+    if len(activity.executions) > 1:
+        yield f"{entry.path} runs {len(activity.executions):,} times. All are counted, one after another."
+    last = activity.executions[-1]
+    if not last.finished:
+        yield (
+            f"{entry.path} had not finished after {last.end_cycle - last.start_cycle:,} cycles, where the trace is "
+            "cut off or go falls. It is profiled up to there."
+        )
+
+
+def _coverage_notes(
+    entry: Instance, activity: Activity, calls: Sequence[Frame], cars: Sidecars, probed: bool
+) -> Iterator[str]:
+    if not probed:
+        yield (
+            "This Calyx trace has no probes. Totals are exact, but groups have their compiled names, a static "
+            "region is one frame, and nesting is inferred from timing. Probes would add every source group and "
+            "its line, combinational primitives and padding: profile the .futil program itself to get them."
+        )
+        return
+    if missing := [name for name in _CONTROL_FILES if name not in cars.present]:
+        yield f"Control frames and their source lines need {', '.join(missing)}, from Petal's build folder."
+    reached = {frame.instance for frame in calls}
+    if lost := [each.path for each in entry.walk() if each.path not in reached and activity.busy(each)]:
+        yield f"No probe says what starts {', '.join(lost[:5])}: it is in the statistics, but not in the stacks."
+    if any(instance.hidden_probes for instance in entry.walk()):
+        yield "Some groups' probes are missing. Verilator drops names that start with _ without --trace-underscore."

@@ -1,0 +1,1 @@
+"""Read VCD, FST and GHW waveforms, and sample them on a clock."""

@@ -1,0 +1,38 @@
+"""Open a waveform by what it holds, whatever its name."""
+
+from pathlib import Path
+
+from wavescope.archives import gunzip
+from wavescope.cycles.errors import TraceError
+from wavescope.cycles.waves.signals import Waveform
+from wavescope.cycles.waves.vcd import VcdFile
+from wavescope.cycles.waves.wellen import WellenFile
+
+_GZIP = b"\x1f\x8b"
+_WELLEN = (b"\0" * 7 + b"\x01\x49", b"\xfe\0\0", b"GHDLwave")  # FST, packed FST, GHW
+
+
+def open_waveform(path: Path, scratch: Path) -> Waveform:
+    """A gzipped file is unpacked into `scratch`, which must outlive the waveform."""
+    notes = []
+    if _start(path).startswith(_GZIP):
+        plain = scratch / (path.stem if path.suffix.lower() == ".gz" else path.name)
+        if not gunzip(path, plain):
+            notes.append(f"{path.name} is cut off. It is profiled up to the cut.")
+        path = plain
+    start = _start(path)
+    if not start:
+        raise TraceError(f"{path.name} is empty. Did the simulation run with tracing on?")
+    waveform: Waveform = WellenFile(path) if start.startswith(_WELLEN) else VcdFile(path)
+    if not waveform.variables:
+        raise TraceError(f"{path.name} declares no signals. Check the simulation's $dumpvars call.")
+    waveform.notes.extend(notes)
+    return waveform
+
+
+def _start(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(16)
+    except OSError as error:
+        raise TraceError(f"Cannot read {path}: {error.strerror}.") from error

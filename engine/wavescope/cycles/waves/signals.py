@@ -1,0 +1,89 @@
+"""What every waveform format becomes: variables, and blocks of changes to their nets."""
+
+import hashlib
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, Self
+
+import numpy as np
+
+from wavescope.cycles.spans import Ints
+
+UNKNOWN = -1
+_MAX_LABELS = 1 << 16
+_WEAK_LEVELS = str.maketrans("hHlL", "1100")
+
+Scope = tuple[str, ...]
+Progress = Callable[[int, int], None]
+Value = int | float | str
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    """A name for a net. Simulators give one net many names."""
+
+    scope: Scope
+    name: str
+    net: int
+    width_bits: int
+    kind: Literal["bits", "real", "text", "event"] = "bits"
+    enum: tuple[tuple[int, str], ...] = ()
+
+    @property
+    def path(self) -> str:
+        return ".".join((*self.scope, self.name))
+
+    @property
+    def is_bit(self) -> bool:
+        return self.kind == "bits" and self.width_bits == 1
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """A stretch of a waveform. Change `i` gives `net[i]` the `value[i]` at `times[step[i]]`.
+
+    Each net's changes are in order, but may repeat a value.
+    """
+
+    times: Ints
+    step: Ints
+    net: Ints
+    value: Ints
+
+    @classmethod
+    def timed(cls, time: Ints, net: Ints, value: Ints, last_time: int = 0) -> Self:
+        times, step = np.unique(np.append(time, max(last_time, time.max(initial=0))), return_inverse=True)
+        return cls(times, step[:-1], net, value)
+
+
+@dataclass(slots=True)
+class Codes:
+    """Gives each value a 63-bit code: a number is its own, and text, reals and wider numbers are hashed."""
+
+    labels: dict[int, str] = field(default_factory=dict)
+
+    def encode(self, value: Value, kind: str) -> int:
+        if isinstance(value, str) and kind == "bits":
+            digits = value.translate(_WEAK_LEVELS)
+            if not digits or digits.strip("01"):
+                return UNKNOWN
+            value = int(digits, 2)
+        if isinstance(value, int) and 0 <= value < 1 << 63:
+            return value
+        text = hex(value) if isinstance(value, int) else str(value)
+        data = text.encode(errors="replace")
+        code = 1 << 62 | int.from_bytes(hashlib.blake2b(data, digest_size=7).digest())
+        if isinstance(value, str) and len(self.labels) < _MAX_LABELS:
+            self.labels[code] = text
+        return code
+
+
+class Waveform(Protocol):
+    name: str
+    variables: Sequence[Variable]
+    timescale: str
+    codes: Codes
+    notes: list[str]
+
+    def blocks(self, nets: Sequence[int], progress: Progress | None = None) -> Generator[Block, None, None]:
+        """The changes of those nets in order of time, in bounded memory. Can be called again."""
