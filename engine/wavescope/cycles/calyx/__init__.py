@@ -1,0 +1,1 @@
+"""From Calyx source to a profile, advice and a faster program."""

@@ -1,0 +1,45 @@
+"""A choice of compiler passes, as a departure from the default pipeline."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from dataclasses import dataclass
+
+_DIRECTIVE = "// compile with:"
+
+
+@dataclass(frozen=True, slots=True)
+class Passes:
+    disable: tuple[str, ...] = ()
+    enable: tuple[str, ...] = ()  # passes that are off by default; they run after validation
+    options: tuple[str, ...] = ()  # as for `calyx -x`
+
+    def __or__(self, other: Passes) -> Passes:
+        return Passes(
+            tuple(dict.fromkeys(self.disable + other.disable)),
+            tuple(dict.fromkeys(self.enable + other.enable)),
+            tuple(dict.fromkeys(self.options + other.options)),
+        )
+
+    def flags(self) -> list[str]:
+        """The `calyx` arguments that make this choice."""
+        order = ["validate", *self.enable, "pre-opt", "compile", "post-opt", "lower"] if self.enable else []
+        chosen = (("-p", order), ("-d", self.disable), ("-x", self.options))
+        return [word for flag, names in chosen for name in names for word in (flag, name)]
+
+    def directive(self) -> str:
+        """A first line for a program that is meant to be compiled this way; empty for the default."""
+        return f"{_DIRECTIVE} {shlex.join(self.flags())}\n" if self.flags() else ""
+
+    @staticmethod
+    def from_directive(source: str) -> Passes:
+        line = source.partition("\n")[0] if source.startswith(_DIRECTIVE) else ""
+        stages = {"validate", "pre-opt", "compile", "post-opt", "lower"}
+        found = [re.findall(rf"\s-{flag} ([\w:=.-]+)", line) for flag in "dpx"]
+        return Passes(tuple(found[0]), tuple(p for p in found[1] if p not in stages), tuple(found[2]))
+
+
+def strip_directive(source: str) -> str:
+    """The source with its directive blanked, so that line numbers stay."""
+    return "\n" + source.partition("\n")[2] if source.startswith(_DIRECTIVE) else source

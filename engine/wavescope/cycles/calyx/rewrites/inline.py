@@ -1,0 +1,156 @@
+"""Put a component's control in the place of its `invoke`, which saves the handshake and lets steps overlap."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from wavescope.cycles.calyx import syntax as s
+from wavescope.cycles.calyx.rewrites import draft as drafts
+from wavescope.cycles.calyx.rewrites.conditions import hoistable, wire_up
+from wavescope.cycles.calyx.rewrites.draft import Draft, cell_of, control_atoms
+from wavescope.cycles.calyx.rewrites.effects import transform
+
+MAX_GROUPS = 3000  # in a component after inlining
+
+
+def inline_calls(draft: Draft, pinned: Collection[str]) -> None:
+    draft.control = transform(draft, draft.control, lambda node: _skip_relay(draft, node))
+    own = {component.name for component in draft.design.program.components}
+    for cell in list(draft.cells.values()):
+        if cell.prototype in own and cell.prototype not in pinned and not cell.reference:
+            instance = _Instance(draft, cell.name)
+            if instance.can_inline():
+                instance.inline()
+
+
+def _skip_relay(draft: Draft, node: s.Control) -> s.Control:
+    """A group that only starts another and waits for it is that other group."""
+    if not isinstance(node, s.Enable):
+        return node
+    wires = {(a.target, a.value, a.guard) for a in draft.groups[node.group].assignments}
+    for other in (target.group for target, _, _ in wires if isinstance(target, s.Hole)):
+        relay = {
+            (s.Hole(other, "go"), s.ONE, None),
+            (s.Hole(node.group, "done"), s.Hole(other, "done"), None),
+        }
+        if wires == relay:
+            draft.note("inline", node.line, f"Ran `{other}` directly, not through `{node.group}`.")
+            return replace(node, group=other)
+    return node
+
+
+class _Instance:
+    def __init__(self, draft: Draft, name: str) -> None:
+        definition = draft.definition(name)
+        assert isinstance(definition, s.Component)
+        self._draft, self._name = draft, name
+        self._callee = Draft(draft.design, definition)
+        self._calls = [n for n in s.walk(draft.control) if isinstance(n, s.Invoke) and n.cell == name]
+        self._outputs = {a.target.name: a for a in self._callee.continuous.get("", ())}
+        # Logic that follows the callee's inputs or references belongs to one call; all else to the instance.
+        self._per_call = {cell for cell in self._callee.continuous if cell and self._follows_caller(cell)}
+        self._shared: dict[str, str] = {}
+        self._bodies: dict[tuple[object, ...], s.Control] = {}
+
+    def _follows_caller(self, cell: str) -> bool:
+        atoms = [atom for a in self._callee.continuous[cell] for atom in a.reads()]
+        atoms += [atom for a in self._callee.cone(atoms) for atom in a.reads()]
+        return any(map(self._is_callers, atoms))
+
+    def _is_callers(self, atom: s.Atom) -> bool:
+        return isinstance(atom, s.Port) and (not atom.cell or self._callee.cells[atom.cell].reference)
+
+    def can_inline(self) -> bool:
+        draft, callee = self._draft, self._callee
+        wires = [*draft.all_continuous(), *(a for group in draft.used_groups() for a in group.assignments)]
+        named = [atom for node in s.walk(draft.control) for atom in control_atoms(node)]
+        read = {
+            x.name
+            for x in (*named, *(x for a in wires for x in a.reads()))
+            if isinstance(x, s.Port) and x.cell == self._name
+        }
+        tested = [node.port for node in s.walk(callee.control) if isinstance(node, s.If | s.While)]
+        return (
+            0 < len(self._calls) == named.count(s.Port(self._name, ""))
+            and len(draft.groups) + len(self._calls) * len(callee.groups) <= MAX_GROUPS
+            and not any(cell_of(a.target) == self._name for a in wires)
+            and all(map(self._is_kept_output, read - {""}))
+            and all(callee.is_comb(cell) for cell in self._per_call)
+            and not any(callee.cells[cell].reference for cell in callee.continuous if cell)
+            and all(self._is_plain_call(call, tested) for call in self._calls)
+        )
+
+    def _is_kept_output(self, name: str) -> bool:
+        """Whether the output is a plain view of the instance's own state, and so valid between calls."""
+        drivers = [a for a in self._callee.continuous.get("", ()) if a.target.name == name]
+        if len(drivers) != 1 or drivers[0].guard or not isinstance(value := drivers[0].value, s.Port):
+            return False
+        return not self._is_callers(value) and value.cell not in self._per_call
+
+    def _is_plain_call(self, call: s.Invoke, tested: list[s.Port]) -> bool:
+        draft, bound = self._draft, dict(call.inputs)
+        return (
+            all(isinstance(bound.get(port.name), s.Port) for port in tested if not port.cell)
+            # Without a write enable, an output bound to a register's input changes nothing.
+            and all(cell_of(a) and draft.library_type(cell_of(a)) == "std_reg" for _, a in call.outputs)
+            and all(
+                hoistable(draft, a, call.comb_group) is not None for a in bound.values() if call.comb_group
+            )
+        )
+
+    def inline(self) -> None:
+        draft, callee = self._draft, self._callee
+        for cell in callee.cells.values():
+            if not cell.reference and cell.name not in self._per_call:
+                self._shared[cell.name] = draft.add_cell(replace(cell, name=f"{self._name}_{cell.name}"))
+        change = drafts.renamer(self._shared)
+        wires = (a for cell in self._shared for a in callee.continuous.get(cell, ()))
+        draft.connect(drafts.rename_assignment(a, change) for a in wires)
+        draft.control = self._expand(draft.control)
+
+        def view(atom: s.Atom) -> s.Atom:
+            return (
+                change(self._outputs[atom.name].value)
+                if isinstance(atom, s.Port) and atom.cell == self._name
+                else atom
+            )
+
+        used = {group.name for group in draft.used_groups()}
+        draft.groups = {
+            n: drafts.rename_group(g, {}, view) if n in used else g for n, g in draft.groups.items()
+        }
+        for assignments in draft.continuous.values():
+            assignments[:] = [assignment.substitute(view) for assignment in assignments]
+        draft.control = drafts.rename_control(draft.control, {}, view)
+
+    def _expand(self, node: s.Control) -> s.Control:
+        if not (isinstance(node, s.Invoke) and node.cell == self._name):
+            return s.map_children(node, self._expand)
+        key = (node.references, node.inputs, node.comb_group)
+        if key not in self._bodies:
+            self._bodies[key] = self._body(node)
+        self._draft.note("inline", node.line, f"Inlined `{self._name}` ({self._callee.component.name}).")
+        return self._bodies[key]
+
+    def _body(self, call: s.Invoke) -> s.Control:
+        draft, callee = self._draft, self._callee
+        names = self._shared | dict(call.references)
+        for cell in (cell for cell in callee.cells.values() if cell.name in self._per_call):
+            names[cell.name] = draft.add_cell(replace(cell, name=f"{self._name}_{cell.name}"))
+        names |= {group: draft.fresh(f"{self._name}_{group}") for group in callee.groups}
+        change = self._binder(call, drafts.renamer(names))
+        for group in callee.groups.values():
+            draft.groups[names[group.name]] = drafts.rename_group(group, names, change)
+        wires = (a for a in callee.all_continuous() if cell_of(a.target) in self._per_call)
+        draft.connect(drafts.rename_assignment(a, change) for a in wires)
+        return drafts.rename_control(callee.control, names, change)
+
+    def _binder(self, call: s.Invoke, rename: Callable[[s.Atom], s.Atom]) -> Callable[[s.Atom], s.Atom]:
+        bound: dict[str, s.Atom] = {
+            p.name: s.Constant(int(p.width), 0) for p in self._callee.component.inputs
+        }
+        for name, atom in call.inputs:
+            logic = hoistable(self._draft, atom, call.comb_group) if call.comb_group else None
+            bound[name] = wire_up(self._draft, atom, logic) if logic else atom
+        return lambda atom: bound[atom.name] if isinstance(atom, s.Port) and not atom.cell else rename(atom)

@@ -1,0 +1,100 @@
+"""Which rewrites to apply, and applying them in the order in which each opens the way for the next."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+from wavescope.cycles.calyx import syntax as s
+from wavescope.cycles.calyx.design import Design
+from wavescope.cycles.calyx.rewrites.conditions import lower_conditions
+from wavescope.cycles.calyx.rewrites.draft import Change, Draft
+from wavescope.cycles.calyx.rewrites.exclusive import nest_exclusive_ifs
+from wavescope.cycles.calyx.rewrites.forwarding import forward_copies
+from wavescope.cycles.calyx.rewrites.inline import inline_calls
+from wavescope.cycles.calyx.rewrites.pinning import has_fixed_interface, pinned_components
+from wavescope.cycles.calyx.rewrites.quirks import avoid_compiler_faults
+from wavescope.cycles.calyx.rewrites.schedule import schedule
+from wavescope.cycles.calyx.rewrites.static_groups import make_groups_static
+from wavescope.cycles.calyx.rewrites.trips import bound_loops
+
+RULES = {
+    "exclusive": "Chain exclusive ifs",
+    "inline": "Inline calls",
+    "static": "Make groups static",
+    "conditions": "Take `with` off conditions",
+    "trips": "Fix trip counts",
+    "forward": "Skip register copies",
+    "schedule": "Overlap independent steps",
+    "pipeline": "Overlap loop iterations",
+    "sink": "Move steps into branches",
+    "parallel": "Run independent loops together",
+    "balance": "Fill short par arms",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    rules: frozenset[str] = frozenset(RULES)
+    slack: int = 3  # the idle cycles that a static `if` may add to its shorter branch
+    # What follows rests on one simulation, not on reasoning about the program.
+    trust_data: bool = False
+    observed_latencies: tuple[tuple[int, int], ...] = ()  # a group's line, and its cycles
+
+    def without(self, *rules: str) -> Plan:
+        return replace(self, rules=self.rules - set(rules))
+
+
+@dataclass(frozen=True, slots=True)
+class Rewritten:
+    design: Design
+    changes: tuple[Change, ...]
+
+
+def rewrite(design: Design, plan: Plan) -> Rewritten:
+    pinned: Collection[str] = pinned_components(design, nesting="exclusive" in plan.rules)
+    if plan.trust_data:
+        pinned = {component.name for component in design.bottom_up() if has_fixed_interface(component)}
+    passes: dict[str, Callable[[Draft], None]] = {
+        "exclusive": lambda draft: nest_exclusive_ifs(draft, trust_data=plan.trust_data),
+        "inline": lambda draft: inline_calls(draft, pinned),
+        "static": lambda draft: make_groups_static(draft, dict(plan.observed_latencies)),
+        "conditions": lower_conditions,
+        "trips": bound_loops,
+        "forward": forward_copies,
+        "schedule": lambda draft: schedule(draft, plan.rules, plan.slack),
+    }
+    before = {component.name for component in design.bottom_up()}
+    changes: list[Change] = []
+    touched: set[str] = set()
+    for apply in (apply for rule, apply in passes.items() if rule in plan.rules):
+        design, made = _each_component(design, apply, set(before) - set(pinned))
+        changes += [change for found in made.values() for change in found]
+        touched |= made.keys()
+    design, _ = _each_component(design, avoid_compiler_faults, touched)
+    gone = before - {component.name for component in design.bottom_up()}
+    return Rewritten(_without(design, gone), tuple(dict.fromkeys(changes)))
+
+
+def _each_component(
+    design: Design, apply: Callable[[Draft], None], names: set[str]
+) -> tuple[Design, dict[str, list[Change]]]:
+    made = {}
+    for component in design.bottom_up():
+        if component.name in names:
+            draft = Draft(design, component)
+            apply(draft)
+            if draft.control != component.control:
+                design = design.with_program(design.program.with_component(draft.finish()))
+                made[component.name] = draft.changes
+    return design, made
+
+
+def _without(design: Design, inlined: set[str]) -> Design:
+    """Drop components that were inlined away, unless one that the entry never reached still needs them."""
+    while needed := inlined & {
+        c.prototype for d in design.program.components if d.name not in inlined for c in d.cells
+    }:
+        inlined = inlined - needed
+    kept = (d for d in design.program.definitions if not (isinstance(d, s.Component) and d.name in inlined))
+    return design.with_program(replace(design.program, definitions=tuple(kept)))
