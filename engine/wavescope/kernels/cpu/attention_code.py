@@ -152,7 +152,7 @@ def _finish(
 
 
 def _product_function(module: Any, vectors: Vectors, update: bool) -> Function:
-    """result = left @ right, or with `update`, result * decay + left @ right. The last three are a panel wide."""
+    """result = left @ right, or with `update`, result * decay + left @ right. Only `left` has strides."""
     lanes = range(0, vectors.panel, vectors.lanes)
     with Function(module, "weigh" if update else "score", [POINTER] * 4 + [INT] * 5, vectors.lanes) as code:
         left, right, result, decay, row_stride, depth_stride, rows, depth, most = code.arguments
@@ -175,7 +175,7 @@ def _product_function(module: Any, vectors: Vectors, update: bool) -> Function:
 
 
 def _softmax_function(module: Any, vectors: Vectors) -> Function:
-    """Turns a block of scores into weights. The panel's first query sees `visible` keys, each next one more."""
+    """Turns scores into weights. The panel's first query sees `visible` keys, and each next one more."""
     width = vectors.panel
     lanes = range(0, width, vectors.lanes)
     with Function(module, "softmax", [POINTER] * 4 + [INT] * 2, vectors.lanes) as code:

@@ -1,0 +1,1 @@
+"""Triton tile kernels, and what a compiled kernel takes from an SM."""

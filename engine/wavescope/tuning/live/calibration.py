@@ -1,0 +1,136 @@
+"""The tuning loop for one variant: screen micros, sweep the waves, then let the favourites meet.
+
+Each stage depends only on the seed and on earlier stages' timings. With those replayed from the
+store, a resumed run asks for exactly what the first attempt would have.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from wavescope.tuning.fitting import TooThinError, fit
+from wavescope.tuning.live.effort import Effort
+from wavescope.tuning.live.orders import Probe, Subject
+from wavescope.tuning.live.sampling import STAIRS, Plan, staircase
+from wavescope.tuning.mapping import VENDOR, Config, Shape, key
+from wavescope.tuning.trials import Trial, trials_table
+
+Measure = Callable[[str, Sequence[Probe]], list[Trial]]
+"""Takes a stage's name and its probes."""
+
+HOPELESS = 1.3
+"""A micro this much slower than its macro's best on every probe so far meets no further probe."""
+WORTH_KEEPING = 1.04
+"""A second micro stays if it beats the first by this much on some probe."""
+CONTEST_ROUNDS = 3
+
+
+def calibrate(
+    subject: Subject, plan: Plan, effort: Effort, measure: Measure, rng: np.random.Generator
+) -> list[Trial]:
+    trials = _screen(subject, plan, measure)
+    kept = surviving_micros(subject, trials, effort.micros)
+    if not kept:
+        return trials
+    favourite = min((config for configs in kept.values() for config in configs), key=_first_latency(trials))
+    stairs = [Probe(shape, [favourite]) for shape in staircase(subject, plan.contests, favourite, rng)]
+    trials += measure("Sweeping the waves", [*_sweep(plan, kept), *stairs])
+    for turn in range(CONTEST_ROUNDS):
+        shapes = plan.contests[turn::CONTEST_ROUNDS]
+        trials += measure("Timing the favourites", _contests(subject, shapes, trials, effort.contenders))
+    return trials
+
+
+def planned_timings(subject: Subject, plan: Plan, effort: Effort) -> list[tuple[Shape, int]]:
+    """Each shape with the most configs that it can meet. The staircase is counted on a probe's shape."""
+    vendors = len(subject.vendors)
+    return [
+        *((shape, len(subject.configs) + vendors) for shape in plan.probes),
+        *((shape, len(macros)) for shape, macros in plan.sweep),
+        (plan.probes[-1], 2 * STAIRS),
+        *((shape, min(effort.contenders, len(subject.configs)) + vendors) for shape in plan.contests),
+    ]
+
+
+def surviving_micros(subject: Subject, trials: Sequence[Trial], most: int) -> dict[str, list[Config]]:
+    """Each macro's best config over the probes, then those that clearly beat it on one."""
+    kept = {}
+    for macro, rivals in _by_macro(subject, trials).items():
+        shapes = {shape for _, times in rivals for shape in times}
+        rivals.sort(key=lambda rival: (-len(rival[1]), sum(map(math.log, rival[1].values()))))
+        chosen = rivals[:1]
+        for shape in sorted(shapes):
+            winner = min(rivals, key=lambda rival: rival[1].get(shape, math.inf))
+            if all(times.get(shape, math.inf) > WORTH_KEEPING * winner[1][shape] for _, times in chosen):
+                chosen.append(winner)
+        kept[macro] = [config for config, _ in chosen[:most]]
+    return kept
+
+
+def _screen(subject: Subject, plan: Plan, measure: Measure) -> list[Trial]:
+    trials: list[Trial] = []
+    for shape in plan.probes:
+        dropped = _wrong(trials)
+        for rivals in _by_macro(subject, trials).values():
+            best = {s: min(times.get(s, math.inf) for _, times in rivals) for _, own in rivals for s in own}
+            dropped |= {key(c) for c, times in rivals if all(times[s] > HOPELESS * best[s] for s in times)}
+        racing = [config for config in subject.configs if key(config) not in dropped]
+        trials += measure("Screening micro configs", [Probe(shape, [*racing, *subject.vendors])])
+    return trials
+
+
+def _sweep(plan: Plan, kept: dict[str, list[Config]]) -> list[Probe]:
+    """A macro's micros take its cells in turn: the fit pools what they share."""
+    turns: Counter[int] = Counter()
+    probes = []
+    for shape, macros in plan.sweep:
+        turns.update(macros)
+        choices = {macro: kept.get(key(plan.macros[macro])) for macro in macros}
+        probes.append(Probe(shape, [own[turns[macro] % len(own)] for macro, own in choices.items() if own]))
+    return probes
+
+
+def _contests(
+    subject: Subject, shapes: Sequence[Shape], trials: Sequence[Trial], contenders: int
+) -> list[Probe]:
+    """Timings go where a pick could go wrong: to the few configs that the fit so far ranks first."""
+    if not shapes:
+        return []
+    try:
+        model = fit(trials_table(trials).to_pandas(), subject.mapping, subject.device.sm_count)
+    except TooThinError:
+        return []
+    wrong = _wrong(trials)
+    cost = model.rank(model.batch(shapes))[0]
+    probes = []
+    for shape, row in zip(shapes, cost, strict=True):
+        ranked = [model.configs[i] for i in np.argsort(row, kind="stable") if np.isfinite(row[i])]
+        ours = [config for config in ranked if VENDOR not in config and key(config) not in wrong]
+        probes.append(Probe(shape, [*ours[:contenders], *subject.vendors]))
+    return probes
+
+
+def _by_macro(subject: Subject, trials: Sequence[Trial]) -> dict[str, list[tuple[Config, dict[str, float]]]]:
+    """Each macro's configs that ran and were never wrong, with their latency by shape."""
+    times: dict[str, dict[str, float]] = defaultdict(dict)
+    for trial in trials:
+        if trial.latency_us:
+            times[key(trial.config)][key(trial.shape)] = trial.latency_us
+    sound = times.keys() - _wrong(trials)
+    rivals = defaultdict(list)
+    for config in subject.configs:
+        if key(config) in sound:
+            rivals[key(subject.mapping.macro(config))].append((config, times[key(config)]))
+    return rivals
+
+
+def _wrong(trials: Sequence[Trial]) -> set[str]:
+    return {key(trial.config) for trial in trials if trial.status == "wrong"}
+
+
+def _first_latency(trials: Sequence[Trial]) -> Callable[[Config], float]:
+    """A config's latency on the first shape that was timed, the probe with many waves."""
+    first = {key(t.config): t.latency_us for t in trials if t.shape == trials[0].shape}
+    return lambda config: first.get(key(config)) or math.inf

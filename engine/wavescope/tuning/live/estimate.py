@@ -1,0 +1,76 @@
+"""How long a calibration will take, from its plan and a few pilot timings that are not kept."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wavescope.jobs.executors.protocol import Executor, Lost
+from wavescope.tuning.live.calibration import planned_timings
+from wavescope.tuning.live.effort import Effort
+from wavescope.tuning.live.orders import Probe, Subject
+from wavescope.tuning.live.sampling import Plan, work_of
+
+_PILOT_CONFIGS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    device: str
+    configs: int
+    shapes: int
+    timings: int
+    """At most: losing micros and failed configs drop out."""
+    exhaustive_timings: int
+    """Every config on the same shapes."""
+    seconds: float | None
+    """On one worker, with compilation. None if a pilot config took its worker down."""
+
+    def describe(self) -> str:
+        return (
+            f"Up to {self.timings:,} timings of {self.configs:,} configs on {self.shapes:,} shapes "
+            f"(all on all: {self.exhaustive_timings:,}), on {self.device}: {_duration(self.seconds)}"
+        )
+
+
+def estimate(
+    subject: Subject, plans: Sequence[Plan], effort: Effort, executor: Executor[Any, Any]
+) -> Estimate:
+    shapes, counts = zip(
+        *(row for plan in plans for row in planned_timings(subject, plan, effort)), strict=True
+    )
+    work = work_of(subject, shapes)
+    # The costly shapes decide the total, so the second pilot sits where half the work has been done.
+    order = np.argsort(work)
+    done = np.cumsum((work * counts)[order])
+    light, heavy = order[len(order) // 4], order[np.searchsorted(done, done[-1] / 2)]
+    spread = np.linspace(0, len(subject.configs) - 1, _PILOT_CONFIGS + 2).astype(int)
+    first, *pilots, _ = (subject.configs[i] for i in spread)
+    runs = [Probe(shapes[light], [first]), *[Probe(shapes[light], pilots)] * 2, Probe(shapes[heavy], pilots)]
+    seconds = None
+    if elapsed := _elapsed(executor, runs):
+        _, cold_s, light_s, heavy_s = (s / len(pilots) for s in elapsed)
+        slope = max(heavy_s - light_s, 0) / max(work[heavy] - work[light], 1)
+        timing_s = (light_s + slope * np.maximum(work - work[light], 0)) @ counts
+        seconds = float(timing_s + max(cold_s - light_s, 0) * len(subject.configs) * len(plans))
+    distinct = len(shapes) - len(plans)
+    configs = len(subject.configs)
+    return Estimate(subject.device.name, configs, distinct, sum(counts), configs * distinct, seconds)
+
+
+def _elapsed(executor: Executor[Any, Any], probes: Sequence[Probe]) -> list[float] | None:
+    elapsed = []
+    for probe in probes:
+        start = time.perf_counter()
+        if any(isinstance(answer, Lost) for _, answer in list(executor.map([probe]))):
+            return None
+        elapsed.append(time.perf_counter() - start)
+    return elapsed
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "time unknown"
+    return f"about {max(seconds, 1):.0f} s" if seconds < 120 else f"about {seconds / 60:.0f} min"

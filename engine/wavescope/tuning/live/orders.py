@@ -1,0 +1,75 @@
+"""What passes between a tuning job and its workers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from wavescope.tuning.gpus import Gpu
+from wavescope.tuning.live.devices import Device
+from wavescope.tuning.live.effort import Effort
+from wavescope.tuning.live.space import Space
+from wavescope.tuning.live.user_kernel import UserFile
+from wavescope.tuning.mapping import VENDOR, Config, KernelMapping, Shape
+
+if TYPE_CHECKING:
+    from wavescope.tuning.live.worker import KernelWorker
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """What a worker should load. Calling it makes the worker, so only that process imports PyTorch."""
+
+    kernel: str
+    device: str
+    effort: Effort
+    settings: Mapping[str, str] = field(default_factory=dict)
+    file: UserFile | None = None
+    threads: int | None = None
+    gpu: Gpu | None = None
+    """Compile for this GPU, and run nothing."""
+    scratch: str | None = None
+
+    def __call__(self) -> "KernelWorker":
+        from wavescope.tuning.live.worker import KernelWorker
+
+        return KernelWorker(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """What the worker loaded."""
+
+    device: Device
+    mapping: KernelMapping
+    space: Space
+    configs: Sequence[Config]
+    vendors: Sequence[Config] = ()
+    kernel_hash: str = ""
+
+    @classmethod
+    def of(cls, facts: Mapping[str, Any]) -> "Subject":
+        gpu = facts["device"]["gpu"]
+        return cls(
+            Device(**facts["device"] | {"gpu": Gpu(**gpu) if gpu else None}),
+            KernelMapping.from_json(facts["mapping"]),
+            Space(**facts["space"]),
+            facts["configs"],
+            [{VENDOR: name} for name in facts["vendors"]],
+            facts["kernel_hash"],
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """Check and time these configs on this shape. The answer is one `Trial` for each."""
+
+    shape: Shape
+    configs: Sequence[Config]
+
+
+@dataclass(frozen=True, slots=True)
+class Inspection:
+    """Compile this config as it would be for this shape. The answer is its `Resources`."""
+
+    shape: Shape
+    config: Config

@@ -1,0 +1,152 @@
+"""Wave-structured sparse sampling: which shapes to time each macro on.
+
+A macro's latency jumps between waves and is nearly bilinear inside one. So each macro needs a few
+*cells*: both ends of each wave bucket, at geometric anchors of L. One shape lands in a different cell
+for each macro, so a greedy cover fills all cells with few shapes. Shared shapes also make timings
+comparable, and need their inputs and reference only once.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wavescope.errors import LimitError
+from wavescope.tuning.fitting import MIN_SIZES
+from wavescope.tuning.geometry import Floats, Ints, Shapes
+from wavescope.tuning.live.effort import Effort
+from wavescope.tuning.live.orders import Subject
+from wavescope.tuning.live.shapes import draw_shapes, fault_of, step_of, with_routing
+from wavescope.tuning.mapping import COUNTS, Config, Shape, key
+
+POOL = 3000
+STAIRS = 6
+_POSITIONS = 5  # in a wave: its start, its end, its middle, and two more in the first
+_INTERPRETER_WORK = 12  # G times L; each step takes it milliseconds
+_END = 0.12  # of a wave
+_BYTES_PER_ELEMENT = 48  # operands, their copies, the fp32 reference and the comparison's temporaries
+# (rank of G, rank of L): many waves; a decode step, where the loop is all; short loops, where start-up is.
+_PROBE_PLACES = ((0.8, 0.65), (0.25, 0.85), (0.7, 0.2))
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """The shapes for one variant. Only which configs meet them depends on timings."""
+
+    macros: Sequence[Config]
+    probes: Sequence[Shape]
+    sweep: Sequence[tuple[Shape, Sequence[int]]]
+    """Each shape, with the macros that need it."""
+    contests: Sequence[Shape]
+
+
+def plans_for(subject: Subject, effort: Effort, seed: int) -> tuple[Effort, list[Plan]]:
+    """One plan for each variant, and the effort as it applies to the device."""
+    if subject.device.backend == "interpreter":
+        effort = replace(effort, wave_edges=(1, 2, 3, 5), contests=3, contenders=2)
+    rng = np.random.default_rng(seed)
+    return effort, [make_plan(subject, variant, effort, rng) for variant in subject.space.each_variant()]
+
+
+def make_plan(subject: Subject, variant: Shape, effort: Effort, rng: np.random.Generator) -> Plan:
+    mapping = subject.mapping
+    macros = list({key(macro): macro for macro in map(mapping.macro, subject.configs)}.values())
+    pool = _affordable(subject, draw_shapes(mapping, subject.space, variant, POOL, rng))
+    grid, loops = Shapes.of(mapping, pool).launches(macros)
+    probes = _probes(grid, loops, effort.probes)
+    sweep = cover(cells(grid, loops, subject.device.sm_count, effort))
+    unused = np.setdiff1d(np.arange(len(pool)), [*probes, *sweep])
+    contests = rng.permutation(unused if len(unused) >= effort.contests else len(pool))[: effort.contests]
+    return Plan(
+        macros,
+        [pool[i] for i in probes],
+        [(pool[i], needing) for i, needing in sweep.items()],
+        [pool[i] for i in contests],
+    )
+
+
+def work_of(subject: Subject, shapes: Sequence[Shape]) -> Floats:
+    """A shape's G times L, averaged over configs: roughly proportional to the time that it takes."""
+    grid, loops = Shapes.of(subject.mapping, shapes).launches(subject.configs)
+    return np.asarray(np.exp(np.log(grid * loops).mean(axis=1)))
+
+
+def cells(grid: Floats, loops: Floats, sm_count: int, effort: Effort) -> Ints:
+    """[shape, macro]: the cell of that macro that the shape would fill, or -1."""
+    bucket = np.searchsorted(effort.wave_edges, np.ceil(grid / sm_count), side="right") - 1
+    along = (grid - 1) % sm_count / max(sm_count - 1, 1)
+    # The first wave holds every decode shape and is the least linear, so it gets all five positions.
+    first_wave = np.select([along < 0.03, along >= 1 - _END, along > 0.35, along > 0.12], [0, 1, 2, 3], 4)
+    middle = effort.wide & (np.abs(along - 0.5) <= _END)
+    position = np.where(
+        grid <= sm_count, first_wave, np.select([along <= _END, along >= 1 - _END, middle], [0, 1, 2], -1)
+    )
+    point = bucket * _POSITIONS + position
+    anchors = 4 if effort.wide else 3
+    log_loops = np.log(loops / loops.min(axis=0))
+    anchor = (log_loops / (log_loops.max(axis=0) + 1e-9) * anchors).astype(np.intp)
+    wanted = position >= 0
+    if not effort.wide:
+        for macro in range(grid.shape[1]):
+            for turn, each in enumerate(np.unique(point[wanted[:, macro], macro])):
+                here = wanted[:, macro] & (point[:, macro] == each)
+                reachable = np.unique(anchor[here, macro])
+                wanted[here, macro] = anchor[here, macro] == reachable[turn % len(reachable)]
+    return np.where(wanted, point * anchors + anchor, -1).astype(np.intp)
+
+
+def cover(cell: Ints) -> dict[int, list[int]]:
+    """Few shapes that fill every cell of every macro: shape to the macros whose cells it fills."""
+    needed = cell >= 0
+    chosen = {}
+    while needed.any():
+        shape = int(needed.sum(axis=1).argmax())
+        chosen[shape] = np.flatnonzero(needed[shape]).tolist()
+        needed &= cell != cell[shape]
+    return chosen
+
+
+def staircase(
+    subject: Subject, bases: Sequence[Shape], config: Config, rng: np.random.Generator
+) -> list[Shape]:
+    """Shapes on both sides of a config's wave edges along the first dimension, with the others fixed."""
+    mapping, sm_count = subject.mapping, subject.device.sm_count
+    dim, size = next(iter(subject.space.sizes.items()))
+    if not isinstance(size, tuple) or not bases or subject.device.backend == "interpreter":
+        return []
+    step = step_of(size)
+    sizes = np.arange(size[0], min(size[1], size[0] + 8192 * step) + 1, step, dtype=float)
+    lines = []
+    for shape in bases[:12]:
+        base = {name: value for name, value in shape.items() if name != COUNTS}
+        waves = np.ceil(Shapes.sweep(mapping, base, {dim: sizes}).launches([config])[0][:, 0] / sm_count)
+        edges = [
+            i for i in np.flatnonzero(np.diff(waves)) if not fault_of(mapping, base | {dim: sizes[i + 1]})
+        ]
+        lines.append((base, edges))
+    base, edges = min(lines, key=lambda line: abs(len(line[1]) - STAIRS))
+    sides = sorted({int(sizes[edge + side]) for edge in edges[:STAIRS] for side in (0, 1)})
+    return [with_routing(mapping, base | {dim: side}, rng) for side in sides]
+
+
+def _affordable(subject: Subject, pool: Sequence[Shape]) -> list[Shape]:
+    """Without what memory cannot hold, and the costliest corner, which the fit reaches by extrapolation."""
+    elements = Shapes.of(subject.mapping, pool).elements
+    fits = elements * _BYTES_PER_ELEMENT <= subject.device.memory_gib * 2**30
+    if not fits.any():
+        raise LimitError(
+            f"The smallest of these shapes has {elements.min():,.0f} elements, too many to check in "
+            f"{subject.device.memory_gib} GiB. Tune smaller sizes: the fit extrapolates."
+        )
+    work = work_of(subject, pool)
+    limit = np.quantile(work[fits], 0.98 if fits.sum() > 200 else 1)
+    if subject.device.backend == "interpreter":
+        limit = max(_INTERPRETER_WORK, np.sort(work[fits])[:MIN_SIZES].max())
+    kept = fits & (work <= limit)
+    return [shape for shape, keep in zip(pool, kept, strict=True) if keep]
+
+
+def _probes(grid: Floats, loops: Floats, count: int) -> list[int]:
+    grid_rank, loops_rank = (np.log(x).mean(axis=1).argsort().argsort() / len(x) for x in (grid, loops))
+    nearest = [int(np.hypot(grid_rank - g, loops_rank - l_).argmin()) for g, l_ in _PROBE_PLACES[:count]]
+    return list(dict.fromkeys(nearest))
