@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from support.jobs import COUNTING, add_counting_tables
+from wavescope.jobs import control
 from wavescope.store.store import Store
 
 SHARED = Path(os.environ.get("WAVESCOPE_SHARED", Path(__file__).parents[2] / "shared"))
@@ -27,3 +29,13 @@ def _own_database(tmp_path, monkeypatch):
 def store(_own_database):
     """The database that the CLI and the pages use during this test."""
     return Store()
+
+
+@pytest.fixture
+def jobs(store, monkeypatch):
+    """The store, ready for `support.jobs.counting` requests. No job outlives the test."""
+    monkeypatch.setenv("PYTHONPATH", str(COUNTING))
+    add_counting_tables(store)
+    yield store
+    for run in store.runs():
+        control.cancel(store, run.id)

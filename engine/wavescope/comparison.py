@@ -32,11 +32,10 @@ class Metric:
     @property
     def change(self) -> float:
         """The candidate's change, as a share of the baseline."""
-        if self.candidate == self.baseline:
+        difference = self.candidate - self.baseline
+        if difference == 0:
             return 0.0
-        if self.baseline == 0:
-            return math.copysign(math.inf, self.candidate)
-        return (self.candidate - self.baseline) / abs(self.baseline)
+        return difference / abs(self.baseline) if self.baseline else difference * math.inf
 
     @property
     def verdict(self) -> Literal["same", "within noise", "better", "worse", "unknown"]:

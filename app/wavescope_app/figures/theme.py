@@ -23,7 +23,7 @@ DIVERGING = [[0.0, BETTER], [0.5, "#E8E8E8"], [1.0, WORSE]]  # centre it on "no 
 
 
 def colours(keys: Iterable[Key]) -> dict[Key, str]:
-    """A colour per key, in order. Make it once per run, most important keys first, and give it to each chart."""
+    """A colour per key. Make it once per run, most important keys first, and give it to each chart."""
     return dict(zip(dict.fromkeys(keys), cycle(PALETTE)))
 
 

@@ -1,0 +1,90 @@
+"""Two runs of one kind: what differs in their settings, then in their results."""
+
+import streamlit as st
+
+from wavescope.store.runs import Run
+from wavescope.store.store import Store
+from wavescope_app.reports.html import render_report
+from wavescope_app.reports.sections import Section, comparison_report
+from wavescope_app.widgets import url
+from wavescope_app.widgets.data import all_runs, cached, store
+from wavescope_app.widgets.display import sections
+from wavescope_app.widgets.jobs import PAGE_OF_KIND
+from wavescope_app.widgets.landscape_workload import workload
+from wavescope_app.widgets.runs import run_label
+from wavescope_app.widgets.text import notice
+
+
+def render() -> None:
+    pair = _pick_pair(all_runs())
+    if pair is None:
+        st.info("A comparison needs two runs of one kind. Open a run and press **Rerun**, or start another.")
+        return
+    baseline, candidate = pair
+    _actions(baseline, candidate)
+    for run in pair:
+        if run.status != "done":
+            notice("warning", f"{run_label(run)} is {run.status}, so only what it has stored is compared.")
+    views = ["Differences", "Workload"]
+    if (
+        baseline.kind == "tuning"
+        and url.choice("View", views, "view", style="buttons", hide_label=True) != views[0]
+    ):
+        workload([baseline, candidate])
+    else:
+        sections(cached(_report, candidate, baseline.id, baseline.revision))
+
+
+def _pick_pair(runs: list[Run]) -> tuple[Run, Run] | None:
+    by_id = {run.id: run for run in runs}
+    for key in "ab":
+        if (wanted := st.query_params.get(key)) and wanted not in by_id:
+            notice("warning", f"This database has no run {wanted}. It may have been deleted.")
+    kinds = [run.kind for run in runs]
+    candidates = [run.id for run in runs if kinds.count(run.kind) > 1]
+    if not candidates:
+        return None
+
+    def show(run_id: str) -> str:
+        return f"{by_id[run_id].kind}:  {run_label(by_id[run_id])}"
+
+    left, right = st.columns(2)
+    with right:
+        default = next((key for key in candidates if by_id[key].parent_id in by_id), None)
+        candidate = by_id[url.choice("Candidate", candidates, "b", default=default, show=show)]
+    others = [run for run in runs if run.kind == candidate.kind and run.id != candidate.id]
+    with left:
+        likeliest = max(others, key=lambda run: (run.pinned, run.id == candidate.parent_id))
+        baseline = by_id[url.choice("Baseline", [r.id for r in others], "a", default=likeliest.id, show=show)]
+    for column, key, run in ((left, "a", baseline), (right, "b", candidate)):
+        url.set_param(key, run.id)
+        column.text(run.headline or run.status)
+    return baseline, candidate
+
+
+def _actions(baseline: Run, candidate: Run) -> None:
+    here = store()
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if st.button("Swap", icon=":material/swap_horiz:"):
+            st.query_params.update(a=candidate.id, b=baseline.id)
+            st.rerun()
+        if st.button("Unpin baseline" if baseline.pinned else "Pin baseline", icon=":material/keep:"):
+            here.pin(baseline, not baseline.pinned)
+            st.rerun()
+        st.download_button(
+            "HTML report",
+            lambda: render_report(here, [baseline, candidate]),
+            f"{baseline.id}-against-{candidate.id}.html",
+            on_click="ignore",
+            icon=":material/download:",
+        )
+        for role, run in (("baseline", baseline), ("candidate", candidate)):
+            st.page_link(PAGE_OF_KIND[run.kind], label=f"Open the {role}", query_params={"run": run.id})
+        st.code(f"wavescope compare {baseline.id} {candidate.id}", language="bash", width="content")
+
+
+def _report(store: Store, candidate_id: str, baseline_id: str, _baseline_revision: int) -> list[Section]:
+    return comparison_report(store, store.run(baseline_id), store.run(candidate_id))
+
+
+render()

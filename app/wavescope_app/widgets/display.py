@@ -37,7 +37,7 @@ def chart(
 
 def table(frame: pd.DataFrame, name: str, **options: Any) -> Any:
     """A sortable table with a download. `name` is its file name and key; `options` go to `st.dataframe`."""
-    event = st.dataframe(frame, key=f"table_{name}", hide_index=True, **options)
+    event = st.dataframe(frame, key=options.pop("key", f"table_{name}"), hide_index=True, **options)
     st.download_button(
         "CSV",
         lambda: to_csv(frame),

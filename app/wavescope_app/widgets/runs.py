@@ -113,7 +113,7 @@ def _byline(run: Run, runs: dict[str, Run]) -> None:
     where = f" on {machine}" if machine else ""
     baselines = {
         "Compare with the original": run.parent_id,
-        "Compare with the pinned baseline": st.session_state.get(f"baseline_{run.kind}"),
+        "Compare with the pinned baseline": next((key for key, other in runs.items() if other.pinned), None),
     }
     with st.container(horizontal=True, vertical_alignment="center"):
         st.caption(plain(f"{_ORIGINS[run.origin]}{where}, {run.created_at:%Y-%m-%d %H:%M} UTC. {run.notes}"))

@@ -44,7 +44,7 @@ def choice(
     by_text = {str(option): option for option in options}
     wanted = (st.query_params.get(key), None if default is None else str(default), next(iter(by_text)))
     st.session_state[_widget(key)] = next(text for text in wanted if text in by_text)
-    draw = st.selectbox if style == "select" else st.segmented_control
+    draw: Callable[..., str | None] = st.selectbox if style == "select" else st.segmented_control
     escape = str if style == "select" else plain
     text = draw(
         label,

@@ -1,12 +1,14 @@
 """Start, watch, cancel and resume jobs. The CLI and the dashboard both come through here."""
 
 import shlex
+import shutil
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from wavescope.jobs.liveness import JobFiles, Progress
 from wavescope.jobs.processes import kill_tree
@@ -17,7 +19,7 @@ from wavescope.store.store import RunError, Store
 
 _MAX_SEED = 2**63 - 1
 _LOG_TAIL_BYTES = 200_000
-_INTERRUPTED = "The job's process was killed or crashed. What it had measured is kept."
+_FULL_BELOW_BYTES = 4 << 20
 
 
 def submit(store: Store, request: RunRequest) -> Run:
@@ -99,13 +101,11 @@ def end_run(db: Session, run_id: str, status: Status, **changes: object) -> bool
 
 def current_runs(store: Store, kind: str | None = None) -> list[Run]:
     """The stored runs, newest first, with those whose process has died marked as interrupted."""
-    runs = store.runs(kind)
-    return store.runs(kind) if _reap(store, runs) else runs
+    return [_checked(store, run) for run in store.runs(kind)]
 
 
 def current_run(store: Store, reference: str) -> Run:
-    run = store.run(reference)
-    return store.run(run.id) if _reap(store, [run]) else run
+    return _checked(store, store.run(reference))
 
 
 def progress_of(store: Store, run: Run) -> Progress:
@@ -143,20 +143,28 @@ def succeeded(run: Run) -> Run:
     if run.status == "failed":
         raise RunError(run.error)
     if run.status != "done":
-        raise RunError(f"Run {run.id} was {run.status}. `wavescope resume {run.id}` goes on with it.")
+        cause = f" {run.error}" if run.error else ""
+        raise RunError(f"Run {run.id} was {run.status}.{cause} `wavescope resume {run.id}` goes on with it.")
     return run
 
 
-def _reap(store: Store, runs: list[Run]) -> bool:
-    jobs = {run.id: JobFiles(store.folder, run.id) for run in runs if run.active}
-    if all(files.alive() for files in jobs.values()):
-        return False
-    with store.write() as db:
-        for run_id, files in jobs.items():
+def _checked(store: Store, run: Run) -> Run:
+    files = JobFiles(store.folder, run.id)
+    if not run.active or files.alive():
+        return run
+    # A job that runs out of disk cannot record why it stopped.
+    full = shutil.disk_usage(store.path).free < _FULL_BELOW_BYTES
+    cause = "No space left on device." if full else "The job's process was killed or crashed."
+    error = f"{cause} What it had measured is kept."
+    try:
+        with store.write() as db:
             # Asked again with the database held: the run may have been resumed since.
-            if not files.alive() and end_run(db, run_id, "interrupted", error=_INTERRUPTED):
+            if not files.alive() and end_run(db, run.id, "interrupted", error=error):
                 files.clean()
-    return True
+    except StoreError:  # full, read-only or held: still tell the truth, and record it another time
+        stored = store.run(run.id)
+        return replace(stored, status="interrupted", error=error) if stored.active else stored
+    return store.run(run.id)
 
 
 @contextmanager

@@ -48,6 +48,8 @@ class JobFiles:
                 return False
         except Timeout:
             return True
+        except OSError:  # a read-only folder, where no job can be running
+            return False
 
     def begin(self, pid: int) -> None:
         self.clean()

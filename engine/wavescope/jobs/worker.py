@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from pathlib import Path
 
 from wavescope.errors import WavescopeError
@@ -27,7 +28,7 @@ def main(database: str, run_id: str) -> None:
         except WavescopeError as error:
             print(f"Failed: {error}")
         except Exception:
-            sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+            traceback.print_exc()
         finally:
             files.clean()
 

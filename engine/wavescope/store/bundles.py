@@ -80,7 +80,7 @@ def import_bundle(store: Store, path: Path, origin: Origin = "bundle") -> Run:
             if twins:
                 return twins[0]
             run_id = new_run_id() if db.runs("id = ?", run.id) else run.id
-            db.add_run(replace(run, id=run_id, origin=origin))
+            db.add_run(replace(run, id=run_id, origin=origin, pinned=False))
             for name, rows in tables.items():
                 db.append(run_id, name, rows)
         if _LOG in archive.namelist():

@@ -6,7 +6,7 @@ DuckDB lets one process hold a file and fails the others at once, so every acces
 import os
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import duckdb
@@ -27,23 +27,43 @@ class StoreError(WavescopeError):
     """The database or its folder cannot be used."""
 
 
+class _HeldError(StoreError):
+    """A program that does not take turns has the file open."""
+
+
 @contextmanager
 def connect(
     path: Path, locks: Path, *, write: bool, patience_s: float
 ) -> Iterator[duckdb.DuckDBPyConnection]:
     """Yield a connection at the current format version, creating or migrating the file first."""
-    # Nobody can be writing in a folder that is read-only, and no lock could be made there.
-    frozen = not write and path.exists() and not os.access(locks if locks.exists() else path.parent, os.W_OK)
+    deadline = time.monotonic() + patience_s
     try:
-        with nullcontext() if frozen else _turn(locks):
-            if not path.exists():
-                _create(path)
-            with closing(_open_current(path, write, patience_s)) as connection:
-                yield connection
+        while True:
+            try:
+                held, connection = _take(path, locks, write)
+                break
+            except _HeldError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.2)  # with the turn given back, so that others can still read
+        with held:
+            yield connection
     except Timeout as error:
         raise StoreError(f"Another Wavescope process has held {path} for {_LOCK_WAIT_S} s.") from error
     except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException, OSError) as error:
         raise unusable(path, error) from error
+
+
+def _take(path: Path, locks: Path, write: bool) -> tuple[ExitStack, duckdb.DuckDBPyConnection]:
+    # Nobody can be writing in a folder that is read-only, and no lock could be made there.
+    frozen = not write and path.exists() and not os.access(locks if locks.exists() else path.parent, os.W_OK)
+    with ExitStack() as held:
+        if not frozen:
+            held.enter_context(_turn(locks))
+        if not path.exists():
+            _create(path)
+        connection = held.enter_context(closing(_open_current(path, write)))
+        return held.pop_all(), connection
 
 
 def unusable(path: Path, error: Exception) -> StoreError:
@@ -77,8 +97,8 @@ def _create(path: Path) -> None:
     draft.replace(path)
 
 
-def _open_current(path: Path, write: bool, patience_s: float) -> duckdb.DuckDBPyConnection:
-    connection = _open(path, write, patience_s)
+def _open_current(path: Path, write: bool) -> duckdb.DuckDBPyConnection:
+    connection = _open(path, write)
     try:
         version = _version(connection, path)
         migrations.refuse_newer(version, str(path))
@@ -88,29 +108,23 @@ def _open_current(path: Path, write: bool, patience_s: float) -> duckdb.DuckDBPy
     if version == migrations.current_version():
         return connection
     connection.close()
-    with closing(_open(path, True, patience_s)) as writer:
+    with closing(_open(path, True)) as writer:
         migrations.migrate(writer, version, migrations.current_version())
-    return _open(path, write, patience_s)
+    return _open(path, write)
 
 
-def _open(path: Path, write: bool, patience_s: float) -> duckdb.DuckDBPyConnection:
-    deadline = time.monotonic() + patience_s
-    while True:
-        try:
-            # The prefix stops DuckDB from reading another kind of file as a table.
-            return duckdb.connect(f"duckdb:{path}", read_only=not write, config=CONFIG)
-        except (duckdb.IOException, duckdb.ConnectionException) as error:
-            held = isinstance(error, duckdb.ConnectionException) or any(
-                sign in str(error) for sign in ("Conflicting lock", "already open")
-            )
-            if not held:
-                raise
-            if time.monotonic() > deadline:
-                raise StoreError(
-                    f"Another program, such as a notebook, has {path} open. "
-                    f"Close its connection and try again. DuckDB says: {error}"
-                ) from error
-            time.sleep(0.2)
+def _open(path: Path, write: bool) -> duckdb.DuckDBPyConnection:
+    try:
+        # The prefix stops DuckDB from reading another kind of file as a table.
+        return duckdb.connect(f"duckdb:{path}", read_only=not write, config=CONFIG)
+    except (duckdb.IOException, duckdb.ResourceInUseException) as error:
+        locked = any(sign in str(error) for sign in ("Conflicting lock", "already open"))
+        if not (locked or isinstance(error, duckdb.ResourceInUseException)):
+            raise
+        raise _HeldError(
+            f"Another program, such as a notebook, has {path} open. "
+            f"Close its connection and try again. DuckDB says: {error}"
+        ) from error
 
 
 def _version(connection: duckdb.DuckDBPyConnection, path: Path) -> int:

@@ -1,4 +1,4 @@
-"""Format versions. `schema/N/*.sql` takes a database from version N - 1 to N and never changes once released."""
+"""Format versions. `schema/N/*.sql` takes a database from version N - 1 to N, and is never edited."""
 
 from pathlib import Path
 

@@ -61,6 +61,7 @@ class Run:
     started_at: datetime | None
     finished_at: datetime | None
     revision: int
+    pinned: bool = False
 
     @classmethod
     def from_row(cls, row: Sequence[Any]) -> Self:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import duckdb
 import pandas as pd
@@ -11,7 +11,7 @@ import pyarrow as pa
 from wavescope.jsontext import to_json
 from wavescope.store.runs import JSON_COLUMNS, RUN_COLUMNS, Run, RunFile
 
-Rows = pa.Table | pd.DataFrame
+Rows: TypeAlias = pa.Table | pd.DataFrame
 
 
 def _quoted(identifier: str) -> str:
@@ -31,7 +31,8 @@ class Session:
         return self._connection.sql(sql, params=params).to_arrow_table()
 
     def query(self, sql: str, *params: object) -> pd.DataFrame:
-        return self._connection.sql(sql, params=params).df()
+        frame: pd.DataFrame = self._connection.sql(sql, params=params).df()
+        return frame
 
     def runs(self, where: str = "true", *params: object) -> list[Run]:
         """The runs that match an SQL condition, newest first."""

@@ -102,6 +102,13 @@ class Store:
         with self.write() as db:
             db.update_run(run_id, name=name.strip(), notes=notes)
 
+    def pin(self, run: Run, pinned: bool) -> None:
+        """Make a run the baseline of its kind, or stop it being so."""
+        with self.write() as db:
+            for other in db.runs("pinned AND kind = ?", run.kind):
+                db.update_run(other.id, pinned=False)
+            db.update_run(run.id, pinned=pinned)
+
     def delete(self, run_id: str) -> None:
         """Remove a run that has ended, with its rows, its log, and the files that no other run uses."""
         with self.write() as db:

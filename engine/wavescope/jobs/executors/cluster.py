@@ -1,11 +1,13 @@
 """Workers on a Ray cluster: one long-lived actor to a whole device, so that compile caches last."""
 
 import os
+import socket
 import time
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic
+from urllib.parse import urlsplit
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -64,11 +66,7 @@ class RayExecutor(Generic[Item, Result]):
     ) -> None:
         self._make_worker = make_worker
         self._timeout_s = timeout_s
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        try:
-            ray.init(address=address, log_to_driver=False, logging_level="error")
-        except (ConnectionError, ValueError, RuntimeError) as error:
-            raise ExecutorError(f"Cannot join the Ray cluster at {address}: {error}") from error
+        _join(address)
         self._seats = _seats(gpu)
         try:
             self.facts = self._start_alike()
@@ -141,7 +139,7 @@ class RayExecutor(Generic[Item, Result]):
                 seat.call = seat.actor.work.remote(pieces[seat.index])
 
     def _collect(self) -> tuple[int | None, Any]:
-        """Wait for one seat to answer or run out of time. Returns its piece, if it had one, and the answer."""
+        """Wait for one seat to answer or run out of time. Returns its piece, if any, and the answer."""
         busy = {seat.call: seat for seat in self._seats if seat.call is not None}
         if not busy:
             raise ExecutorError("Every Ray worker was lost. Resume the run when the cluster is back.")
@@ -168,6 +166,17 @@ def _answer(seat: _Seat, allowed_s: float = START_TIMEOUT_S) -> Any:
         return ray.get(seat.call)
     except RayError as error:
         return error
+
+
+def _join(address: str) -> None:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        head = urlsplit(address if "//" in address else f"//{address}")
+        if head.port:  # Ray itself retries a dead address for minutes
+            socket.create_connection((head.hostname, head.port), timeout=10).close()
+        ray.init(address=address, log_to_driver=False, logging_level="error")
+    except (OSError, ValueError, RuntimeError, RayError) as error:
+        raise ExecutorError(f"Cannot join the Ray cluster at {address}: {error}") from error
 
 
 def _seats(gpu: bool) -> list[_Seat]:

@@ -42,10 +42,10 @@ class Worker(Protocol[_In, _Out]):
 MakeWorker = Callable[[], Worker[Item, Result]]
 
 
-class Executor(Protocol[Item, Result]):
+class Executor(Protocol[Item, _Out]):
     facts: Mapping[str, Any]
 
-    def map(self, items: Iterable[Item]) -> Iterator[tuple[Item, Result | Lost]]:
+    def map(self, items: Iterable[Item]) -> Iterator[tuple[Item, _Out | Lost]]:
         """Each item with its result, in the order given. A worker's exception is raised here."""
 
     def close(self) -> None: ...

@@ -25,6 +25,7 @@ CREATE TABLE runs (
     queued_at TIMESTAMP NOT NULL,  -- later than created_at after a resume
     started_at TIMESTAMP,
     finished_at TIMESTAMP,
+    pinned BOOLEAN DEFAULT false,  -- the baseline that other runs of its kind are compared with
     revision BIGINT NOT NULL       -- grows with every change to the run or its rows
 );
 

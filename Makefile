@@ -1,0 +1,36 @@
+PYTHON ?= python3
+PORT ?= 8501
+BIN := .venv/bin
+
+.PHONY: run test lint tools benchmark-tools screenshots
+
+run: .venv/.has-run
+	$(BIN)/wavescope dashboard --port $(PORT)
+
+test: lint tools
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/.has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+tools: .venv/.has-test
+	scripts/system-packages.sh
+	$(BIN)/wavescope setup
+
+benchmark-tools: .venv/.has-benchmarks tools
+
+screenshots: tools
+	$(BIN)/python scripts/screenshots.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.has-run: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e .
+	@touch $@
+
+.venv/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e '.[$*]'
+	@touch $@

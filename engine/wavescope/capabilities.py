@@ -1,0 +1,42 @@
+"""What this machine can do, and how to get the rest. It imports none of what it looks for."""
+
+import shutil
+import subprocess
+from collections import Counter
+
+from wavescope.cycles.calyx.toolchain import Tool, survey
+from wavescope.environment import core_count, cpu_name, version_of
+
+_GPU_LISTERS = (
+    ("nvidia-smi", "--query-gpu=name", "--format=csv,noheader"),
+    ("rocm_agent_enumerator", "-t", "GPU"),
+)
+
+
+def capabilities() -> list[Tool]:
+    no_gpu = "Tune on a GPU machine, and bring the run here as a bundle. Everything else works without one."
+    return [
+        Tool("CPU", f"{cpu_name()}, {core_count()} cores", ""),
+        Tool("GPU", _gpus(), no_gpu),
+        Tool("PyTorch", version_of("torch"), "Install Wavescope again; it depends on torch."),
+        Tool("Triton", version_of("triton"), "Only for Linux. GPU kernels need it; CPU kernels do not."),
+        Tool("transformers", version_of("transformers"), _extra("transformers", "`hf:` models")),
+        Tool("Ray", version_of("ray"), _extra("ray", "--ray")),
+        *survey(),
+    ]
+
+
+def _extra(name: str, purpose: str) -> str:
+    return f"For {purpose}, run `pip install '.[{name}]'` in the checkout."
+
+
+def _gpus() -> str | None:
+    names: Counter[str] = Counter()
+    for command in _GPU_LISTERS:
+        if shutil.which(command[0]):
+            try:
+                listed = subprocess.run(command, capture_output=True, text=True, timeout=20, check=True)
+            except subprocess.SubprocessError:
+                continue  # installed, but with no working driver
+            names.update(listed.stdout.splitlines())
+    return ", ".join(f"{count} × {name}" for name, count in names.items()) or None

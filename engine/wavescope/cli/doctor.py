@@ -1,0 +1,22 @@
+from dataclasses import asdict
+
+from wavescope.cli.common import Db, Json, open_store
+from wavescope.cli.output import print_json, print_table
+from wavescope.errors import WavescopeError
+
+
+def command(db: Db = None, as_json: Json = False) -> None:
+    """Say what is installed, and how to get the rest."""
+    from wavescope.capabilities import Tool, capabilities
+
+    store = open_store(db)
+    try:
+        database = Tool("Database", f"{store.path}, {len(store.runs())} runs", "")
+    except WavescopeError as error:
+        database = Tool("Database", None, str(error))
+    tools = [database, *capabilities()]
+    if as_json:
+        print_json({"tools": [asdict(tool) for tool in tools]})
+    else:
+        rows = [(tool.name, "ok" if tool.found else "missing", tool.found or tool.remedy) for tool in tools]
+        print_table(["part", "state", "detail"], rows)

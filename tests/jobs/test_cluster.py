@@ -1,0 +1,61 @@
+import socket
+from functools import partial
+
+import pytest
+
+from support.ray_cluster import ENVIRONMENT, two_nodes
+from support.workers import Obedient
+from wavescope.errors import WavescopeError
+from wavescope.jobs.executors.choose import open_executor
+from wavescope.jobs.executors.protocol import ExecutorError, Lost
+
+
+@pytest.fixture(scope="module")
+def address():
+    with pytest.MonkeyPatch.context() as patch, two_nodes() as address:
+        for name, value in ENVIRONMENT.items():
+            patch.setenv(name, value)
+        yield address
+
+
+def test_both_nodes_work_and_a_lost_workers_share_is_retried(address, tmp_path):
+    with open_executor(Obedient, timeout_s=60, ray=address) as executor:
+        assert {node for _, node in executor.map(["node"] * 4)} == {"head", "second"}
+        results = [result for _, result in executor.map([1, 2, tmp_path / "dies-once", 3, 4])]
+        assert results == [1, 4, "survived", 9, 16]
+        with pytest.raises(WavescopeError, match=r"^No such kernel\.$"):
+            list(executor.map(["refuse"]))
+
+
+def test_a_piece_that_always_crashes_or_hangs_is_given_up(address):
+    with open_executor(Obedient, timeout_s=4, ray=address) as executor:
+        assert [result for _, result in executor.map(["crash", "hang", "spoil", 5])] == [
+            Lost("crashed its process 3 times"),
+            Lost("hung for 4 s"),
+            Lost("illegal memory access"),
+            25,
+        ]
+
+
+def test_unlike_devices_never_work_together(address):
+    with open_executor(partial(Obedient, "NODE"), timeout_s=60, ray=address) as executor:
+        assert {node for _, node in executor.map(["node"] * 4)} == {executor.facts["device"]}
+
+
+def test_a_cluster_with_no_gpu_says_so(address):
+    with (
+        pytest.raises(ExecutorError, match="no node with a GPU"),
+        open_executor(Obedient, timeout_s=1, ray=address, gpu=True),
+    ):
+        pass
+
+
+def test_an_address_where_nothing_listens_is_refused_at_once():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        nowhere = f"127.0.0.1:{unheard.getsockname()[1]}"
+        with (
+            pytest.raises(ExecutorError, match="Cannot join"),
+            open_executor(Obedient, timeout_s=1, ray=nowhere),
+        ):
+            pass

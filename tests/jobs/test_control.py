@@ -1,0 +1,103 @@
+import os
+import signal
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from support.jobs import acknowledged, counting, pid_of, until, whole_batches
+from support.runs import ended_run, run_here
+from wavescope.jobs import control
+from wavescope.jobs.job import Outcome
+from wavescope.jobs.liveness import Progress
+from wavescope.jobs.rerun import rerun_request, same_request
+from wavescope.store.runs import RunRequest
+from wavescope.store.store import RunError
+
+
+def test_a_rerun_has_a_parent_and_works_after_its_input_has_gone(jobs, tmp_path):
+    source = tmp_path / "in.txt"
+    source.write_text("kept")
+    first = control.complete(jobs, counting(inputs={"deep/in.txt": source}))
+    source.unlink()
+    second = control.complete(jobs, same_request(jobs, first))
+    assert (second.parent_id, second.summary) == (first.id, {"inputs": {"deep/in.txt": "kept"}})
+    assert jobs.run(first.id) == first
+    assert "cores" in second.environment["machine"]
+    assert second.created_at <= second.started_at <= second.finished_at
+
+
+def test_jobs_run_one_at_a_time_in_order_and_a_queued_one_can_be_cancelled(jobs, tmp_path):
+    gate = tmp_path / "gate"
+    first, second, third = (
+        control.submit(jobs, request) for request in (counting(gate=gate), *[counting()] * 2)
+    )
+    until(lambda: control.progress_of(jobs, third).message == f"Queued behind {second.id}")
+    until(lambda: control.progress_of(jobs, first).fraction > 0)
+    assert [jobs.run(run.id).status for run in (first, second, third)] == ["running", "queued", "queued"]
+    assert control.cancel(jobs, second.id).status == "cancelled"
+    gate.touch()
+    assert control.wait(jobs, third.id).started_at >= jobs.run(first.id).finished_at
+    assert [whole_batches(jobs, run) for run in (first, second, third)] == [2, 0, 2]
+
+
+@pytest.mark.parametrize("ending", ["interrupted", "cancelled"])
+def test_a_stopped_job_keeps_what_it_measured_and_resumes(jobs, tmp_path, ending):
+    gate = tmp_path / "gate"
+    run = control.submit(jobs, counting(3, gate=gate))
+    until(lambda: len(acknowledged(jobs, run)) == 3)
+    pid = pid_of(jobs, run)
+    if ending == "cancelled":
+        control.cancel(jobs, run.id)
+    else:
+        os.kill(pid, signal.SIGKILL)
+    assert control.wait(jobs, run.id).status == ending
+    until(lambda: not psutil.pid_exists(pid))
+    assert whole_batches(jobs, run) == 3
+    gate.touch()
+    assert control.wait(jobs, control.resume(jobs, run.id).id).status == "done"
+    assert acknowledged(jobs, run) == [0, 1, 2]
+    with pytest.raises(RunError, match="is done, so it cannot be resumed"):
+        control.resume(jobs, run.id)
+
+
+@pytest.mark.parametrize(
+    ("ending", "message", "traceback"),
+    [("refuse", "^The input is odd. Use an even one.$", False), ("bug", "Unexpected KeyError", True)],
+)
+def test_only_a_bug_leaves_a_traceback_in_the_log(jobs, ending, message, traceback):
+    with pytest.raises(RunError, match=message):
+        control.complete(jobs, counting(ending=ending))
+    [run] = jobs.runs()
+    assert run.status == "failed"
+    assert ("Traceback" in control.read_log(jobs, run.id)) == traceback
+
+
+def test_a_missing_input_is_refused_and_leaves_no_run(store, tmp_path):
+    with pytest.raises(RunError, match=r"Cannot read .*absent\.vcd: No such file"):
+        control.submit(store, counting(inputs={"a": tmp_path / "absent.vcd"}))
+    assert store.runs() == []
+
+
+def test_progress_tells_the_time_left():
+    assert Progress(1, 4, "Timing", left_s=75).describe() == "Timing (1:15 left)"
+
+
+def test_a_task_cannot_execute_code_without_leave(store):
+    def task(job):
+        job.permit("python")
+        return Outcome("ran")
+
+    request = RunRequest("tuning", "tune", "x")
+    assert run_here(store, replace(request, executes="python"), task).headline == "ran"
+    with pytest.raises(RunError, match="not given leave to execute python"):
+        run_here(store, request, task)
+
+
+def test_python_from_a_bundle_reruns_only_on_trust_and_never_on_its_cluster(store):
+    run = ended_run(
+        store, "variants", task="search", executes="python", origin="bundle", params={"ray": "x:1"}
+    )
+    with pytest.raises(RunError, match="--trust"):
+        rerun_request(store, run)
+    assert rerun_request(store, run, trust=True).params == {"ray": None}

@@ -1,0 +1,115 @@
+import io
+import random
+import zipfile
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from support.runs import HOSTILE, run_here, running_run
+from wavescope.errors import LimitError, WavescopeError
+from wavescope.jobs.job import Outcome
+from wavescope.store import bundles
+from wavescope.store.bundles import export_bundle, import_bundle, is_bundle
+from wavescope.store.runs import RunRequest
+from wavescope.store.store import RunError, Store
+
+
+@pytest.fixture
+def bundle(store, tmp_path):
+    script = tmp_path / "kernel.py"
+    script.write_text(f"open({str(tmp_path / 'executed')!r}, 'w')")
+    request = RunRequest("tuning", "tune", HOSTILE, {"m": 1}, 7, {"kernel.py": script}, ["tune"], "python")
+    run = run_here(store, request, lambda job: Outcome("fast", {"us": 1.5}))
+    export_bundle(store, run, tmp_path / "run.wavescope")
+    return tmp_path / "run.wavescope"
+
+
+@pytest.fixture
+def laptop(tmp_path):
+    return Store(tmp_path / "laptop.duckdb")
+
+
+def rewrite(path, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    change(members)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
+def set_cell(table, column, value):
+    def change(members):
+        rows = pq.read_table(io.BytesIO(members[f"tables/{table}.parquet"])).to_pylist()
+        pq.write_table(pa.Table.from_pylist([rows[0] | {column: value}]), changed := io.BytesIO())
+        members[f"tables/{table}.parquet"] = changed.getvalue()
+
+    return change
+
+
+def test_a_run_arrives_whole_once_and_without_running_its_code(store, laptop, bundle, tmp_path):
+    original = store.run("latest")
+    arrived = import_bundle(laptop, bundle)
+    assert replace(arrived, revision=0) == replace(original, revision=0, origin="bundle")
+    assert laptop.file(arrived.id, "kernel.py").read_bytes() == (tmp_path / "kernel.py").read_bytes()
+    assert import_bundle(laptop, bundle) == arrived
+    assert len(laptop.runs()) == 1
+    assert not (tmp_path / "executed").exists()
+    assert is_bundle(bundle.rename(tmp_path / "renamed.zip"))
+
+
+def test_a_later_state_of_a_run_overwrites_nothing(store, laptop, bundle):
+    first = import_bundle(laptop, bundle)
+    with store.write() as db:
+        db.update_run(first.id, finished_at="2030-01-01", headline="faster")
+    export_bundle(store, store.run(first.id), bundle)
+    assert import_bundle(laptop, bundle).id != first.id
+    assert sorted(run.headline for run in laptop.runs()) == ["fast", "faster"]
+
+
+def test_a_running_job_is_not_exported(store, tmp_path):
+    with running_run(store, "tuning") as run, pytest.raises(RunError, match="has not ended"):
+        export_bundle(store, run, tmp_path / "run.wavescope")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (set_cell("runs", "id", "../../escape"), "run record is not valid"),
+        (set_cell("runs", "kind", "os"), "run record is not valid"),
+        (set_cell("runs", "status", "queued"), "run record is not valid"),
+        (set_cell("runs", "params", "[]"), "run record is not valid"),
+        (set_cell("runs", "params", "[" * 100_000), "not a whole run bundle"),
+        (set_cell("run_files", "name", "../../escape.py"), "points outside its folder"),
+        (lambda m: m.update({next(n for n in m if n.startswith("files/")): b"x"}), "does not match its hash"),
+        (lambda m: m.update({"tables/extra.parquet": b""}), "unknown tables"),
+        (lambda m: m.pop("wavescope-bundle.json"), "not a whole run bundle"),
+        (lambda m: m.pop("tables/runs.parquet"), "not a whole run bundle"),
+    ],
+)
+def test_a_forged_bundle_is_refused(laptop, bundle, change, message):
+    rewrite(bundle, change)
+    with pytest.raises(WavescopeError, match=message):
+        import_bundle(laptop, bundle)
+    assert laptop.runs() == []
+
+
+def test_too_many_rows_are_refused_unread(laptop, bundle, monkeypatch):
+    monkeypatch.setattr(bundles, "MAX_ROWS", 0)
+    with pytest.raises(LimitError, match="has 1 rows; the limit is 0"):
+        import_bundle(laptop, bundle)
+
+
+def test_a_damaged_bundle_imports_or_gets_a_message(laptop, bundle):
+    rng, whole, refused = random.Random(0), bundle.read_bytes(), 0
+    for _ in range(30):
+        damaged = bytearray(whole)
+        damaged[rng.randrange(len(whole))] ^= 1 << rng.randrange(8)
+        bundle.write_bytes(damaged[: rng.choice([None, None, rng.randrange(len(whole))])])
+        try:
+            assert import_bundle(laptop, bundle).headline == "fast"
+        except WavescopeError:
+            refused += 1
+    assert refused > 15

@@ -1,0 +1,143 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import duckdb
+import pyarrow as pa
+import pytest
+
+from support.jobs import add_counting_tables
+from support.runs import HOSTILE, ended_run, run_here, running_run
+from wavescope.jobs.job import Outcome
+from wavescope.store import migrations
+from wavescope.store.bundles import export_bundle, import_bundle
+from wavescope.store.connection import StoreError
+from wavescope.store.runs import RunRequest
+from wavescope.store.store import RunError, Store
+
+
+def test_a_run_is_found_by_id_prefix_name_or_latest(store):
+    first, second = (ended_run(store, "cycles", name=name) for name in (HOSTILE, "second"))
+    assert [store.run(ref).id for ref in (first.id, first.id[:7].upper(), HOSTILE)] == [first.id] * 3
+    assert store.run("latest") == second
+    for unknown in ("", "%", "' OR true --"):
+        with pytest.raises(RunError, match="`wavescope runs` lists them"):
+            store.run(unknown)
+
+
+def test_a_failed_transaction_stores_nothing(store):
+    add_counting_tables(store)
+    run = ended_run(store, "cycles")
+
+    def half_a_write():
+        with store.write() as db:
+            db.append(run.id, "counted_rows", pa.table({"batch": [1]}))
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        half_a_write()
+    assert store.query("SELECT * FROM counted_rows").empty
+    assert store.run(run.id).revision == run.revision
+
+
+def test_threads_lose_no_write(store):
+    add_counting_tables(store)
+    run = ended_run(store, "cycles")
+
+    def write(batch):
+        with Store().write() as db:
+            db.append(run.id, "counted_rows", pa.table({"batch": [batch]}))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(12)))
+    assert sorted(store.query("SELECT batch FROM counted_rows")["batch"]) == list(range(12))
+    assert store.run(run.id).revision == run.revision + 12
+
+
+def test_deleting_a_run_keeps_the_files_that_another_uses(store, tmp_path):
+    source = tmp_path / "trace.vcd"
+    source.write_text("shared")
+    request = RunRequest("cycles", "x", "x", inputs={"trace.vcd": source})
+    first, second = (run_here(store, request, lambda job: Outcome("")) for _ in range(2))
+    store.delete(first.id)
+    kept = store.file(second.id, "trace.vcd")
+    assert kept.read_text() == "shared"
+    store.delete(second.id)
+    assert (store.runs(), kept.exists()) == ([], False)
+
+
+def test_a_running_job_cannot_be_deleted(store):
+    with running_run(store, "cycles") as run, pytest.raises(RunError, match="Cancel it first"):
+        store.delete(run.id)
+
+
+def test_each_kind_has_one_pinned_baseline(store):
+    runs = [ended_run(store, kind) for kind in ("cycles", "tuning", "cycles")]
+    for run in runs:
+        store.pin(run, True)
+    assert [store.run(run.id).pinned for run in runs] == [False, True, True]
+
+
+def test_the_file_is_in_a_format_that_duckdb_1_reads(store):
+    [[tags]] = store.query("SELECT tags FROM duckdb_databases() WHERE path IS NOT NULL").values
+    assert tags["storage_version"].startswith("v1.4")
+
+
+@pytest.mark.parametrize("name", ["runs.csv", "runs.duckdb"])
+def test_a_file_that_is_no_database_is_left_alone(tmp_path, name):
+    path = tmp_path / name
+    path.write_text("m,n\n1,2\n" * 1000)
+    with pytest.raises(StoreError, match="not a valid DuckDB database"):
+        Store(path).runs()
+    assert path.read_text() == "m,n\n1,2\n" * 1000
+
+
+def test_someone_elses_database_is_left_alone(store):
+    with duckdb.connect(store.path) as theirs:
+        theirs.execute("CREATE TABLE sales (amount INTEGER)")
+    with pytest.raises(StoreError, match="is not a Wavescope database"):
+        ended_run(store, "cycles")
+
+
+@pytest.fixture
+def next_version(tmp_path, monkeypatch):
+    """Makes this process a later release, whose one new migration is the given SQL."""
+
+    def release(sql):
+        schema = shutil.copytree(migrations.SCHEMA, tmp_path / "schema")
+        step = schema / str(migrations.current_version() + 1)
+        step.mkdir()
+        (step / "step.sql").write_text(sql)
+        monkeypatch.setattr(migrations, "SCHEMA", schema)
+
+    return release
+
+
+def test_a_migration_reaches_databases_and_bundles_alike(store, tmp_path, next_version):
+    run = ended_run(store, "cycles", name="old")
+    export_bundle(store, run, tmp_path / "old.wavescope")
+    next_version("ALTER TABLE run_files ADD COLUMN note VARCHAR; UPDATE runs SET name = upper(name);")
+    assert store.run(run.id).name == "OLD"
+    assert import_bundle(Store(tmp_path / "new.duckdb"), tmp_path / "old.wavescope").name == "OLD"
+
+
+def test_a_migration_that_fails_changes_nothing(store, next_version, monkeypatch):
+    run, schema = ended_run(store, "cycles"), migrations.SCHEMA
+    next_version("DELETE FROM runs; SELECT no_such_column;")
+    with pytest.raises(duckdb.BinderException):
+        store.runs()
+    monkeypatch.setattr(migrations, "SCHEMA", schema)
+    assert store.runs() == [run]
+
+
+def test_a_newer_database_or_bundle_is_refused_and_unchanged(store, tmp_path, next_version, monkeypatch):
+    schema, bundle = migrations.SCHEMA, tmp_path / "new.wavescope"
+    next_version("CREATE TABLE later (run_id VARCHAR NOT NULL, x INTEGER);")
+    export_bundle(store, ended_run(store, "cycles"), bundle)
+    monkeypatch.setattr(migrations, "SCHEMA", schema)
+    before = store.path.read_bytes()
+    older = Store(tmp_path / "older.duckdb")
+    for action in (store.runs, lambda: ended_run(store, "cycles"), lambda: import_bundle(older, bundle)):
+        with pytest.raises(migrations.FormatError, match="Upgrade Wavescope"):
+            action()
+    assert store.path.read_bytes() == before
+    assert older.runs() == []
