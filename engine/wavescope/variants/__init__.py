@@ -1,0 +1,1 @@
+"""Graph variants, after DyPARS: search rewrites of a model once, and switch between them by shape."""

@@ -1,0 +1,65 @@
+"""The Python entry points: search a model, or load the plan of an earlier search."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from wavescope.variants import stand_ins
+from wavescope.variants.assembly import apply, find
+from wavescope.variants.plan import Plan
+from wavescope.variants.runtime import Optimized
+from wavescope.variants.samples import capture
+from wavescope.variants.search import Observer
+from wavescope.variants.settings import Settings
+
+__all__ = ["Optimized", "load_plan", "optimize"]
+
+
+def optimize(
+    model: nn.Module,
+    examples: Sequence[Any],
+    *,
+    budget_s: float | None = None,
+    seed: int = 0,
+    max_weight_mb: float | None = None,
+    pin: str | Sequence[str] = (),
+    db: str | os.PathLike[str] | None = None,
+) -> Optimized:
+    """A faster module with the same call signature, for inference. The model itself is not changed.
+
+    `examples` are calls at different shapes, each a tuple of arguments or a dict of keyword arguments.
+    `budget_s` bounds the search after the capture. `max_weight_mb` caps the model's weights together with
+    those derived from them. `pin` is "fixed" (one variant for all shapes), "smallest" or "original".
+    With `db`, the search is also stored there as a run, for the dashboard.
+    """
+    settings = Settings(budget_s, seed, max_weight_mb, (pin,) if isinstance(pin, str) else tuple(pin))
+    if db is not None:
+        from wavescope.variants.tasks import search_live  # the store is not needed otherwise
+
+        return search_live(Path(db), model, examples, settings)
+    return find(capture(model, examples), settings, Observer()).module
+
+
+def load_plan(
+    path: str | os.PathLike[str],
+    model: nn.Module,
+    examples: Sequence[Any] | None = None,
+    *,
+    max_weight_mb: float | None = None,
+    pin: str | Sequence[str] | None = None,
+) -> Optimized:
+    """The module of a saved plan. The model is captured and the result checked again, but nothing is searched.
+
+    Without `examples`, made-up tensors of the saved shapes stand in. `pin` may also name variants by their
+    ids in `Optimized.front()`. It and `max_weight_mb` default to the saved ones.
+    """
+    plan = Plan.load(Path(path))
+    if pin is not None:
+        plan = replace(plan, pin=(pin,) if isinstance(pin, str) else tuple(pin))
+    if max_weight_mb is not None:
+        plan = replace(plan, max_weight_mb=max_weight_mb)
+    return apply(capture(model, stand_ins.rebuild(plan, model) if examples is None else examples), plan)

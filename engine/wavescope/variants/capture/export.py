@@ -1,0 +1,137 @@
+"""Trace a model once, with symbolic sizes."""
+
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.utils import _pytree as pytree
+
+from wavescope.variants.capture.calls import Convention
+from wavescope.variants.capture.nodes import value
+from wavescope.variants.capture.sizes import Fit, SizeSpace
+from wavescope.variants.capture.tidy import tidy
+from wavescope.variants.errors import CaptureError
+
+_PLAIN = (Tensor, torch.SymInt, int, float, bool, str, type(None))
+
+
+@dataclass(frozen=True)
+class Trace:
+    graph: fx.Graph
+    inputs: list[fx.Node]
+    weights: dict[fx.Node, Any]  # parameters, buffers, constants, and the bodies of control flow
+    sizes: SizeSpace
+    results: pytree.TreeSpec
+
+
+class _Flat(nn.Module):
+    """The model as a function from a list of tensors to a list of values."""
+
+    def __init__(self, model: nn.Module, convention: Convention, specs: list[pytree.TreeSpec]) -> None:
+        super().__init__()
+        self.model = model
+        # Closures, since export undoes changes to a module's attributes.
+        self.rebuild, self.report = convention.call, specs.append
+
+    def forward(self, tensors: list[Tensor]) -> list[Any]:
+        args, kwargs = self.rebuild(tensors)
+        leaves, spec = pytree.tree_flatten(self.model(*args, **kwargs))
+        for leaf in leaves:
+            if not isinstance(leaf, _PLAIN):
+                kind = type(leaf).__name__
+                hint = (
+                    "Pass use_cache=False in the examples."
+                    if "Cache" in kind
+                    else "Return tensors, tuples or dicts."
+                )
+                raise CaptureError(f"The model's result holds a {kind}, which a graph cannot return. {hint}")
+        self.report(spec)
+        return leaves
+
+
+def trace(model: nn.Module, convention: Convention, examples: Sequence[Sequence[Tensor]]) -> Trace:
+    failure: Exception | None = None
+    for tensors in _candidates(examples):
+        try:
+            traced = _export(model, convention, tensors)
+        except CaptureError:
+            raise
+        except Exception as error:  # tracing runs the user's code, which can raise anything
+            failure = error
+            continue
+        if any(traced.sizes.bind(example)[0] is not Fit.NONE for example in examples):
+            tidy(traced.graph)
+            return traced
+    if failure is None:
+        raise CaptureError(
+            "The captured graph serves none of the examples. Are their tensors empty or sparse?"
+        )
+    raise CaptureError(_explain(failure)) from failure
+
+
+def _candidates(examples: Sequence[Sequence[Tensor]]) -> Iterator[list[Tensor]]:
+    """Inputs to trace with, the most general first: a size of 1 would be traced as a constant."""
+    by_size = sorted(examples, key=lambda tensors: sum(tensor.numel() for tensor in tensors))
+    middle_first = by_size[len(by_size) // 2 :] + by_size[: len(by_size) // 2]
+    chosen = min(middle_first, key=lambda tensors: sum(tensor.shape.count(1) for tensor in tensors))
+    tried = []
+    for widen_batch, widen_varying in ((True, True), (False, True), (False, False)):
+        tensors = []
+        for index, tensor in enumerate(chosen):
+            peers = [other[index].shape for other in examples if other[index].dim() == tensor.dim()]
+            varies = [widen_varying and len(set(sizes)) > 1 for sizes in zip(*peers, strict=True)]
+            repeats = [
+                2 if size == 1 and (varies[dim] or (widen_batch and dim == 0)) else 1
+                for dim, size in enumerate(tensor.shape)
+            ]
+            tensors.append(tensor.detach().repeat(repeats))
+        if (shapes := [tensor.shape for tensor in tensors]) not in tried:
+            tried.append(shapes)
+            yield tensors
+
+
+def _export(model: nn.Module, convention: Convention, tensors: list[Tensor]) -> Trace:
+    specs: list[pytree.TreeSpec] = []
+    free = [
+        {dim: torch.export.Dim.AUTO for dim, size in enumerate(tensor.shape) if size > 1}
+        for tensor in tensors
+    ]
+    with torch.no_grad():
+        program = torch.export.export(
+            _Flat(model, convention, specs), (tensors,), dynamic_shapes=(free,), strict=False
+        )
+    stored = {**program.state_dict, **program.constants}
+    graph = program.graph
+    inputs, weights = [], {}
+    for node, spec in zip(
+        graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True
+    ):
+        if spec.target is None:
+            inputs.append(node)
+        else:
+            weights[node] = stored[spec.target]
+    for node in graph.find_nodes(op="get_attr"):
+        weights[node] = getattr(program.graph_module, node.target)
+    return Trace(graph, inputs, weights, SizeSpace.of([value(node) for node in inputs]), specs[-1])
+
+
+def _explain(error: Exception) -> str:
+    """Name the innermost line that belongs to the model."""
+    foreign = (Path(torch.__file__).parent, Path(__file__).parent)
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith("<") and not any(map(Path(frame.filename).is_relative_to, foreign))
+    ]
+    where = f" at {frames[-1].filename}, line {frames[-1].lineno} (`{frames[-1].line}`)" if frames else ""
+    reason = (str(error).strip().splitlines() or [""])[0][:300]
+    if "DataDependent" in type(error).__name__:
+        reason = "the code branches on the values in a tensor. Use torch.where or torch.cond there"
+    return (
+        f"The model cannot be captured{where}: {reason.rstrip('.')}. You can also optimise the parts around "
+        'that line, or use torch.compile(model, backend="wavescope"), which splits the model there.'
+    )

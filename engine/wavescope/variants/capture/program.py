@@ -1,0 +1,155 @@
+"""A captured model as three stages: once for the weights, once for each shape, and at each call."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.fx.experimental.symbolic_shapes import optimization_hint
+
+from wavescope.variants.capture import effects
+from wavescope.variants.capture.cut import Site, cut
+from wavescope.variants.capture.effects import Stage
+from wavescope.variants.capture.export import Trace
+from wavescope.variants.capture.lift import lift
+from wavescope.variants.capture.nodes import aten, dims, expression, is_tensor, name, value
+from wavescope.variants.capture.sizes import Binding, evaluate
+from wavescope.variants.graph import Graph
+
+Runner = Callable[..., Tensor]
+
+
+@dataclass(frozen=True)
+class SiteClass:
+    """Subgraphs that differ only in the values of their weights."""
+
+    graph: Graph
+    sites: list[int]
+    input_dims: list[tuple[Any, ...]]
+    dtype: torch.dtype
+    device: torch.device
+
+
+class Program:
+    """`run(tensors, held, runners)` is the model, given `hold(binding)` and one runner for each site."""
+
+    def __init__(self, traced: Trace) -> None:
+        lift(traced)
+        self.sizes, self.results = traced.sizes, traced.results
+        self.sources = [weight for weight in traced.weights.values() if isinstance(weight, Tensor)]
+        self._traced = traced
+        self._stages = effects.stages(traced.graph, set(traced.weights), set(traced.sizes.places))
+        self.sites = cut(traced.graph, self._stages)
+        self.classes = _classes(self.sites)
+        self._held: list[fx.Node] = []
+        self.run: Callable[[Sequence[Tensor], Sequence[Any], Sequence[Runner]], list[Any]] = (
+            self._call_stage()
+        )
+        self.read_weights()
+
+    def read_weights(self) -> None:
+        self._constants = {
+            node: weight.detach() if isinstance(weight, Tensor) else weight
+            for node, weight in self._traced.weights.items()
+        }
+        self._compute(Stage.WEIGHTS, self._constants, {})
+
+    def weights(self, site: int) -> list[Tensor]:
+        return [self._constants[node] for node in self.sites[site].weights]
+
+    def hold(self, binding: Binding) -> tuple[list[Any], int]:
+        """What every call at these sizes needs, such as masks and positions, and the bytes that it takes."""
+        values = dict(self._constants)
+        self._compute(Stage.SHAPE, values, binding)
+        own = [values[node] for node in self._held if self._stages[effects.base(node)] is Stage.SHAPE]
+        size_bytes = sum(x.untyped_storage().nbytes() for x in own if isinstance(x, Tensor))
+        return [values[node] for node in self._held], size_bytes
+
+    def _compute(self, stage: Stage, values: dict[fx.Node, Any], binding: Binding) -> None:
+        symbols = set(self.sizes.places)
+        with torch.no_grad():
+            for node in self._traced.graph.nodes:
+                if self._stages[node] is not stage or node in values:
+                    continue
+                if effects.is_size(node, symbols):
+                    values[node] = evaluate(expression(value(node)), binding)
+                else:
+                    args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+                    values[node] = _tolerant(node, False)(*args, **kwargs)
+
+    def _call_stage(self) -> Any:
+        graph = fx.Graph()
+        tensors, held, runners = (graph.placeholder(text) for text in ("tensors", "held", "runners"))
+        made = {
+            node: graph.call_function(operator.getitem, (tensors, i))
+            for i, node in enumerate(self._traced.inputs)
+        }
+        volatile = effects.volatile(self._traced.graph)
+
+        def fetch(node: fx.Node) -> fx.Node:
+            if node not in made:
+                made[node] = graph.call_function(operator.getitem, (held, len(self._held)))
+                self._held.append(node)
+            return made[node]
+
+        def fetch_as_traced(node: fx.Node) -> fx.Node:
+            # A variant may hand back another memory layout, which these readers would notice.
+            restore = node not in volatile and _was_contiguous(node)
+            return graph.call_method("contiguous", (fetch(node),)) if restore else fetch(node)
+
+        def fetch_result(node: fx.Node) -> fx.Node:
+            kept = is_tensor(node) and self._stages[effects.base(node)] is not Stage.CALL
+            return graph.call_method("clone", (fetch_as_traced(node),)) if kept else fetch_as_traced(node)
+
+        roots = {site.root: (index, site) for index, site in enumerate(self.sites)}
+        inside = frozenset[fx.Node]().union(*(site.members for site in self.sites))
+        for node in self._traced.graph.nodes:
+            if node in roots:
+                runner = graph.call_function(operator.getitem, (runners, roots[node][0]))
+                made[node] = graph.call_method("__call__", (runner, *map(fetch, roots[node][1].inputs)))
+            elif node.op == "output":
+                graph.output(fx.map_arg(node.args[0], fetch_result))
+            elif node.op == "call_function" and node not in inside and self._stages[node] is Stage.CALL:
+                strict = (
+                    node in volatile
+                    or "strid" in name(node)
+                    or not effects.pure(node)
+                    or name(node).startswith("view_as_")
+                )
+                args, kwargs = fx.map_arg((node.args, node.kwargs), fetch_as_traced if strict else fetch)
+                made[node] = graph.call_function(_tolerant(node, node in volatile), args, kwargs)
+        return fx.GraphModule(torch.nn.Module(), graph).forward
+
+
+def _tolerant(node: fx.Node, is_volatile: bool) -> Any:
+    """The node's function, with views swapped for reshapes, which take any memory layout."""
+    swaps = {
+        aten.view.default: aten.reshape.default,
+        aten._unsafe_view.default: aten.reshape.default,
+        aten.view_as.default: aten.reshape_as.default,
+    }
+    return node.target if is_volatile else swaps.get(node.target, node.target)
+
+
+def _was_contiguous(node: fx.Node) -> bool:
+    if not is_tensor(node) or value(node).layout != torch.strided:
+        return False
+    hints = [
+        optimization_hint(stride)
+        for stride, size in zip(value(node).stride(), dims(node), strict=True)
+        if size != 1
+    ]
+    return hints == sorted(hints, reverse=True) and 0 not in hints
+
+
+def _classes(sites: list[Site]) -> list[SiteClass]:
+    classes: dict[Any, SiteClass] = {}
+    for index, site in enumerate(sites):
+        fake = value(site.root)
+        key = (site.graph.root, tuple(site.input_dims), fake.dtype, fake.device)
+        classes.setdefault(
+            key, SiteClass(site.graph, [], site.input_dims, fake.dtype, fake.device)
+        ).sites.append(index)
+    return list(classes.values())

@@ -1,0 +1,96 @@
+"""Which input sizes a captured graph can serve."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch import Tensor
+
+from wavescope.variants.capture.nodes import expression
+
+Binding = dict[Any, Any]
+
+
+class Fit(enum.Enum):
+    PROVEN = enum.auto()
+    # Tracing assumes that no size is 1. The graph is nearly always right there too, but must be checked.
+    UNPROVEN = enum.auto()
+    NONE = enum.auto()
+
+
+@dataclass(frozen=True)
+class SizeSpace:
+    """The inputs' symbolic sizes, and what tracing assumed about them."""
+
+    inputs: list[tuple[Any, ...]]
+    kinds: list[tuple[torch.dtype, torch.device]]
+    places: dict[Any, tuple[int, int]]  # symbol -> (input, dimension)
+    guards: list[Any]
+
+    @staticmethod
+    def of(fakes: Sequence[Any]) -> "SizeSpace":
+        places: dict[Any, tuple[int, int]] = {}
+        environment = None
+        for index, fake in enumerate(fakes):
+            for dim, size in enumerate(fake.shape):
+                if isinstance(size, torch.SymInt):
+                    environment = size.node.shape_env
+                    # `_expr` is the size's own symbol, from before tracing tied it to others.
+                    for symbol in (size.node._expr, size.node.expr):
+                        if symbol.is_Symbol:
+                            places.setdefault(symbol, (index, dim))
+        inputs = [tuple(map(expression, fake.shape)) for fake in fakes]
+        guards = _guards(environment, places) if environment else []
+        return SizeSpace(inputs, [(fake.dtype, fake.device) for fake in fakes], places, guards)
+
+    def bind(self, tensors: Sequence[Tensor]) -> tuple[Fit, Binding]:
+        for tensor, sizes, kind in zip(tensors, self.inputs, self.kinds, strict=True):
+            plain = tensor.layout == torch.strided and not tensor.is_nested and tensor.numel() > 0
+            if not plain or tensor.dim() != len(sizes) or (tensor.dtype, tensor.device) != kind:
+                return Fit.NONE, {}
+        binding = {symbol: sympy.Integer(tensors[i].shape[dim]) for symbol, (i, dim) in self.places.items()}
+        for tensor, sizes in zip(tensors, self.inputs, strict=True):
+            if [evaluate(size, binding) for size in sizes] != list(tensor.shape):
+                return Fit.NONE, {}
+        broken = [guard for guard in self.guards if not _holds(guard, binding)]
+        lifted = {symbol: max(size, sympy.Integer(2)) for symbol, size in binding.items()}
+        if not all(_excludes_one(guard) or _holds(guard, lifted) for guard in broken):
+            return Fit.NONE, {}
+        return (Fit.UNPROVEN if broken or lifted != binding else Fit.PROVEN), binding
+
+    def free_dims(self, index: int) -> list[int]:
+        return [dim for dim, size in enumerate(self.inputs[index]) if not isinstance(size, int)]
+
+
+def evaluate(size: Any, binding: Binding) -> int | None:
+    """The size as a number; None if it depends on the data."""
+    if isinstance(size, int):
+        return size
+    number = size.xreplace(binding)
+    return int(number) if number.is_Integer else None
+
+
+def _guards(environment: Any, places: dict[Any, tuple[int, int]]) -> list[Any]:
+    guards = [guard.expr for guard in environment.guards]
+    guards += [check.expr for check in environment.deferred_runtime_asserts.get(None, ())]
+    guards = [
+        guard if guard.free_symbols <= places.keys() else environment.replace(guard) for guard in guards
+    ]
+    for symbol in places:
+        bounds = environment.var_to_range[symbol]
+        guards += [symbol >= bounds.lower] + ([symbol <= bounds.upper] if bounds.upper.is_Integer else [])
+    return list(dict.fromkeys(guards))
+
+
+def _holds(guard: Any, binding: Binding) -> bool:
+    try:
+        return bool(guard.xreplace(binding) == sympy.true)
+    except ZeroDivisionError:
+        return False
+
+
+def _excludes_one(guard: Any) -> bool:
+    return isinstance(guard, sympy.Ne) and guard.rhs == 1

@@ -1,0 +1,51 @@
+"""How far a result is from the original's."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def tolerance(dtype: torch.dtype) -> float:
+    """The largest error of one subgraph that counts as rounding. A whole model may have ten times this."""
+    return {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 5e-3}.get(dtype, 3e-2)
+
+
+def error(result: Any, expected: Any) -> float:
+    """The larger of the relative errors in the maximum norm and in the Euclidean norm."""
+    if not isinstance(expected, Tensor):
+        return 0.0 if not isinstance(result, Tensor) and result == expected else math.inf
+    if not isinstance(result, Tensor) or (result.shape, result.dtype) != (expected.shape, expected.dtype):
+        return math.inf
+    if not (expected.is_floating_point() or expected.is_complex()) or not expected.numel():
+        return 0.0 if torch.equal(result, expected) else math.inf
+    if expected.element_size() < 4:
+        result, expected = result.float(), expected.float()
+    if not expected.sum().isfinite():
+        finite = expected.isfinite()
+        if not torch.allclose(result[~finite], expected[~finite], equal_nan=True):
+            return math.inf
+        return (
+            error(result[finite], expected[finite])
+            if not finite.all()
+            else _relative(result.double(), expected.double())
+        )
+    return _relative(result, expected)
+
+
+def _relative(result: Tensor, expected: Tensor) -> float:
+    difference, size = (result - expected).abs(), expected.abs()
+    peak, worst = float(size.max()), float(difference.max())
+    if not math.isfinite(worst) or not peak:
+        return 0.0 if worst == 0 else math.inf
+    return max(worst / peak, float(difference.div_(peak).norm() / size.div_(peak).norm()))
+
+
+def model_error(results: list[Any], expected: list[Any]) -> tuple[float, bool]:
+    """The largest error among a model's results, and whether each is within its tolerance."""
+    if len(results) != len(expected):
+        return math.inf, False
+    errors = [error(*pair) for pair in zip(results, expected, strict=True)]
+    limits = [10 * tolerance(x.dtype) if isinstance(x, Tensor) else 0.0 for x in expected]
+    return max(errors, default=0.0), all(found <= limit for found, limit in zip(errors, limits, strict=True))

@@ -1,0 +1,15 @@
+"""Expected failures of the variants engine."""
+
+from wavescope.errors import WavescopeError
+
+
+class SearchError(WavescopeError):
+    """A model, its examples or a setting cannot be used."""
+
+
+class CaptureError(SearchError):
+    """The model cannot be turned into a graph."""
+
+
+class PlanError(SearchError):
+    """A saved plan is damaged, or was made for another model."""

@@ -1,0 +1,1 @@
+"""The kernels behind each operator of a subgraph."""

@@ -1,0 +1,155 @@
+"""What a search found, and its file format. A plan holds no weights and no code."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wavescope.errors import LimitError
+from wavescope.variants.errors import PlanError
+from wavescope.variants.graph import Graph, Node, walk
+
+FORMAT = 1
+MAX_PLAN_BYTES = 64 << 20
+_MAX_NODES = 400  # in one variant
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A point of a class's front. `noise` is relative, and is None unless it was timed inside the model."""
+
+    id: str
+    graph: Graph
+    rules: list[str]
+    latency_us: list[float]
+    noise: list[float] | None
+    error: float
+
+
+@dataclass(frozen=True)
+class Front:
+    """The variants worth keeping for one class of subgraphs, the original first."""
+
+    subgraph: int
+    variants: list[Variant]
+    features: list[list[float]]  # what the predictor saw at each sample
+
+
+@dataclass(frozen=True)
+class Plan:
+    samples: list[str]
+    model_us: list[float]  # the captured model's latency at each sample, before any rewrite
+    fronts: list[Front]
+    arguments: dict[str, Any]  # the smallest example, with tensors as their shapes and dtypes
+    shapes: list[list[list[int]]]  # of each example's tensors
+    tiles: str | None  # the tuning engine's model of our GEMM
+    max_weight_mb: float | None = None
+    pin: tuple[str, ...] = ()
+
+    def save(self, path: Path) -> None:
+        fronts = [
+            {
+                **vars(front),
+                "variants": [{**vars(v), "graph": graph_to_json(v.graph)} for v in front.variants],
+            }
+            for front in self.fronts
+        ]
+        path.write_text(json.dumps({"format": FORMAT, **vars(self), "fronts": fronts}), encoding="utf-8")
+
+    @staticmethod
+    def load(path: Path) -> "Plan":
+        try:
+            if path.stat().st_size > MAX_PLAN_BYTES:
+                raise LimitError(f"{path.name} is larger than a plan can be ({MAX_PLAN_BYTES >> 20} MB).")
+            saved = json.loads(path.read_bytes())
+            if saved["format"] > FORMAT:
+                raise PlanError(f"{path.name} was saved by a newer Wavescope. Upgrade to read it.")
+            return _plan(saved)
+        except OSError as error:
+            raise PlanError(f"Cannot read the plan {path}: {error.strerror}.") from error
+        except (
+            KeyError,
+            TypeError,
+            ValueError,
+            IndexError,
+            AttributeError,
+            RecursionError,
+            OverflowError,
+        ) as error:
+            raise PlanError(
+                f"{path.name} is not a Wavescope plan, or is damaged. Search again to make one."
+            ) from error
+
+
+def graph_to_json(graph: Graph) -> list[dict[str, Any]]:
+    """Nodes in order, each naming its operands by their place in the list."""
+    places = {node: place for place, node in enumerate(walk(graph.root, constants=True))}
+    return [
+        {
+            "op": node.op,
+            "args": [arg and places[arg] for arg in node.args],
+            "shape": node.shape,
+            "params": node.params,
+        }
+        for node in places
+    ]
+
+
+def graph_from_json(saved: list[dict[str, Any]]) -> Graph:
+    if len(saved) > _MAX_NODES:
+        raise ValueError("too many nodes")
+    nodes: list[Node] = []
+    for entry in saved:
+        params = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in entry["params"].items()
+        }
+        shape = None if entry["shape"] is None else tuple(map(int, entry["shape"]))
+        nodes.append(
+            Node(
+                str(entry["op"]),
+                *(None if i is None else nodes[i] for i in entry["args"]),
+                shape=shape,
+                **params,
+            )
+        )
+    return Graph(nodes[-1])
+
+
+def _positive(values: list[Any], count: int) -> list[float]:
+    numbers = [float(value) for value in values]
+    if len(numbers) != count or not count or not all(0 < number < math.inf for number in numbers):
+        raise ValueError("expected one positive number for each sample")
+    return numbers
+
+
+def _front(saved: dict[str, Any], count: int) -> Front:
+    variants = [
+        Variant(
+            str(v["id"]),
+            graph_from_json(v["graph"]),
+            list(map(str, v["rules"])),
+            _positive(v["latency_us"], count),
+            None if v["noise"] is None else _positive(v["noise"], count),
+            float(v["error"]),
+        )
+        for v in saved["variants"]
+    ]
+    features = [_positive(row, len(saved["features"][0])) for row in saved["features"]]
+    if len(features) != count or variants[0].noise is None:
+        raise ValueError("the original was not timed at every sample")
+    return Front(int(saved["subgraph"]), variants, features)
+
+
+def _plan(saved: dict[str, Any]) -> Plan:
+    count = len(saved["samples"])
+    return Plan(
+        list(map(str, saved["samples"])),
+        _positive(saved["model_us"], count),
+        [_front(front, count) for front in saved["fronts"]],
+        dict(saved["arguments"]),
+        [[list(map(int, shape)) for shape in shapes] for shapes in saved["shapes"]],
+        saved["tiles"] and str(saved["tiles"]),
+        None if saved["max_weight_mb"] is None else float(saved["max_weight_mb"]),
+        tuple(map(str, saved["pin"])),
+    )

@@ -1,0 +1,1 @@
+"""Rewrites that keep a subgraph's meaning. `catalogue.py` lists them."""

@@ -1,0 +1,17 @@
+"""Forms of attention."""
+
+from wavescope.variants.rules.rule import kernel_rule
+
+EXPLICIT = kernel_rule(
+    "explicit_attention",
+    "Attention as two products and a softmax.",
+    "explicit",
+    lambda node, _: node.op == "attention",
+)
+FUSED = kernel_rule(
+    "fused_attention",
+    "Our attention kernel, which reads heads in place.",
+    "own",
+    lambda node, target: node.op == "attention" and target.own_cpu,
+    0.08,
+)

@@ -1,0 +1,77 @@
+"""Every rule, and the moves that they offer on a graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from wavescope.variants.graph import Graph, Node, label
+from wavescope.variants.rules import (
+    attention,
+    batch_norm,
+    biases,
+    convolution,
+    cross_attention,
+    epilogue,
+    kernels,
+    layout,
+    low_rank,
+    norm_affine,
+    operand_swap,
+    projections,
+    scales,
+)
+from wavescope.variants.rules.rule import Rule, Target
+
+RULES = (
+    projections.MERGE,
+    projections.SPLIT,
+    low_rank.CHAIN,
+    low_rank.ADAPTER,
+    cross_attention.RULE,
+    operand_swap.RULE,
+    attention.EXPLICIT,
+    attention.FUSED,
+    batch_norm.RULE,
+    norm_affine.RULE,
+    scales.RULE,
+    biases.RULE,
+    layout.RULE,
+    convolution.AS_GEMM,
+    convolution.WINOGRAD_2,
+    convolution.WINOGRAD_4,
+    epilogue.ACTIVATION,
+    epilogue.RESIDUAL,
+    kernels.VENDOR,
+    kernels.ONEDNN,
+    kernels.PACKED,
+    kernels.TUNED,
+    kernels.TRITON,
+    kernels.ROWWISE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """One rule at one place."""
+
+    rule: Rule
+    place: str
+    changes: dict[Node, Node]
+    replaces: str | None
+    """The kernel that the move takes away, if it is a kernel choice."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.rule.name} at {self.place}"
+
+
+def moves(graph: Graph, target: Target, rules: Sequence[Rule] = RULES) -> list[Move]:
+    return [
+        Move(rule, label(node), changes, _replaced_kernel(node, changes))
+        for rule in rules
+        for node, changes in rule.matches(graph, target)
+    ]
+
+
+def _replaced_kernel(node: Node, changes: dict[Node, Node]) -> str | None:
+    after = changes.get(node)
+    return str(node["kernel"]) if after and after.args == node.args else None

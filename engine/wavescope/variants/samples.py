@@ -1,0 +1,95 @@
+"""The user's examples, as the captured program reads them."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from wavescope.errors import LimitError
+from wavescope.variants.capture.calls import Call, Convention, as_call
+from wavescope.variants.capture.export import trace
+from wavescope.variants.capture.program import Program
+from wavescope.variants.capture.sizes import Binding, Fit
+from wavescope.variants.errors import CaptureError, SearchError
+
+MAX_EXAMPLES = 16
+
+
+@dataclass(frozen=True)
+class Sample:
+    label: str
+    tensors: list[Tensor]
+    binding: Binding
+    held: list[Any]
+
+    @property
+    def size(self) -> int:
+        return sum(tensor.numel() for tensor in self.tensors)
+
+
+@dataclass(frozen=True)
+class Captured:
+    model: nn.Module
+    convention: Convention
+    program: Program
+    examples: list[list[Tensor]]
+
+    def eager(self, tensors: Sequence[Tensor]) -> list[Any]:
+        args, kwargs = self.convention.call(tensors)
+        return pytree.tree_leaves(self.model(*args, **kwargs))
+
+    def sample(self, tensors: list[Tensor]) -> Sample | None:
+        """None if the graph cannot serve these sizes."""
+        fit, binding = self.program.sizes.bind(tensors)
+        if fit is not Fit.NONE:
+            with contextlib.suppress(RuntimeError, IndexError):
+                return Sample(shape_label(tensors), tensors, binding, self.program.hold(binding)[0])
+        return None
+
+    def with_ones(self, sample: Sample) -> list[Sample]:
+        """The sample with every free size cut to 1, and with only the batch cut, for models that need more."""
+        found = []
+        for every in (True, False):
+            tensors = list(sample.tensors)
+            for index, tensor in enumerate(tensors):
+                free = [dim for dim in self.program.sizes.free_dims(index) if every or dim == 0]
+                tensors[index] = tensor[
+                    tuple(slice(1 if dim in free else None) for dim in range(tensor.dim()))
+                ].contiguous()
+            found.append(self.sample(tensors))
+        return [probe for probe in found if probe]
+
+
+def shape_label(tensors: Sequence[Tensor]) -> str:
+    """Such as "1x128" or "1x128, 1x8": one shape if all inputs share it."""
+    shapes = ["x".join(map(str, x.shape)) for x in tensors if x.dim()] or ["scalars"]
+    return shapes[0] if len(set(shapes)) == 1 else ", ".join(shapes)
+
+
+def capture(model: nn.Module, examples: Sequence[Any]) -> Captured:
+    if not isinstance(model, nn.Module):
+        raise SearchError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
+    if not isinstance(examples, list | tuple) or not examples:
+        raise SearchError("Give a list of examples, each a tuple of arguments: [(x_small,), (x_large,)].")
+    if len(examples) > MAX_EXAMPLES:
+        raise LimitError(
+            f"A search takes up to {MAX_EXAMPLES} examples, not {len(examples)}. Four or five are plenty."
+        )
+    calls: list[Call] = [as_call(example) for example in examples]
+    convention = Convention.of(model.forward, calls[0])
+    flat = []
+    for number, call in enumerate(calls, start=1):
+        tensors = convention.tensors(call)
+        if tensors is None:
+            raise SearchError(
+                f"Example {number} differs from the first in more than its tensors. Pass the same arguments in each."
+            )
+        flat.append([tensor.detach() for tensor in tensors])
+    if not convention.names:
+        raise CaptureError("The examples hold no tensor.")
+    with torch.no_grad():
+        return Captured(model, convention, Program(trace(model, convention, flat)), flat)
