@@ -3,21 +3,18 @@
 import numpy as np
 import pandas as pd
 
-from wavescope.tuning.errors import TuningError
-from wavescope.tuning.geometry import Floats, Ints, macro_values
+from wavescope.tuning.errors import TooThinError, TuningError
+from wavescope.tuning.geometry import Flags, Floats, Ints, macro_values
 from wavescope.tuning.mapping import KernelMapping, Shape, key
 from wavescope.tuning.model import Coverage, Model, family_of, places_of
 from wavescope.tuning.observations import Observations
 from wavescope.tuning.residuals import MAX_CENTRES, fit_residuals, shape_likeness
 from wavescope.tuning.wave_fit import Samples, fit_waves
+from wavescope.tuning.waves import RAGGED_LEVELS, regime_of
 
 MIN_SIZES = 3
 MAX_CONFIGS = 2500
-MAX_ROWS = 100_000
-
-
-class TooThinError(TuningError):
-    """The timings can be browsed, but not fitted."""
+MAX_ROWS = 50_000
 
 
 def fit(trials: pd.DataFrame, mapping: KernelMapping, sm_count: int) -> Model:
@@ -27,17 +24,23 @@ def fit(trials: pd.DataFrame, mapping: KernelMapping, sm_count: int) -> Model:
 
 def fit_observations(observed: Observations, sm_count: int, max_centres: int = MAX_CENTRES) -> Model:
     observed = observed.take(~np.isnan(observed.latency_us).all(axis=1))
+    if not len(observed.shapes):
+        raise TooThinError("A fit needs timings, and no config ran.")
     variants, variant = _variants(observed)
     family = pd.factorize(np.array([key(family_of(v)) for v in variants], dtype=object))[0]
     _check(observed, sm_count, len(set(family)))
     shapes, configs = observed.shapes, observed.configs
     grid, loops = shapes.launches(configs)
+    timed, regime = observed.latency_us, regime_of(shapes, family[variant])
     macros = macro_values(shapes.mapping, configs)
-    samples = Samples(grid, loops, shapes.elements, observed.latency_us, family[variant], macros, sm_count)
-    waves = fit_waves(samples, family.max() + 1)
-    log_error = np.log(observed.latency_us / waves.latency_us(shapes, configs, family[variant], sm_count))
+    samples = Samples(grid, loops, shapes.elements, timed, np.nanmin(timed, axis=1), regime, macros, sm_count)
+    waves = fit_waves(samples, RAGGED_LEVELS * (family.max() + 1))
+    cell = rows, columns = np.nonzero(~np.isnan(timed))
+    base = waves.at(grid[cell], loops[cell], samples.elements[rows], regime[rows], columns, sm_count)
+    log_error = np.full(timed.shape, np.nan)
+    log_error[cell] = np.log(timed[cell] / base)
     places = places_of(shapes, family[variant], variant)
-    residuals = fit_residuals(places, configs, log_error, observed.failed, max_centres)
+    residuals = fit_residuals(places, configs, log_error, max_centres)
     log_error -= shape_likeness(places, residuals.centres) @ residuals.weights
     coverage = _coverage(observed, variant, family, np.ceil(grid / sm_count))
     error = float(np.nanmedian(np.abs(np.expm1(log_error))))
@@ -70,11 +73,35 @@ def _coverage(observed: Observations, variant: Ints, family: Ints, waves: Floats
     rows = []
     for index, own_family in enumerate(family):
         own, kin = variant == index, family[variant] == own_family
-        successes, failures = ran[own].sum(axis=0), observed.failed[own].sum(axis=0)
-        # A sibling's config is offered only where this variant has too few shapes to have met them all.
-        borrowed = (ran[kin].sum(axis=0) > observed.failed[kin].sum(axis=0)) & (failures == 0)
-        runs = (successes > 0) | (borrowed & (not successes.any()))
+        runs = ran[own].sum(axis=0) > observed.failed[own].sum(axis=0)
+        runs = runs if runs.any() else ran[own].any(axis=0)
         middle = np.quantile(sizes[own], 0.5, axis=0, method="lower")
         last_wave = (waves[kin] * ran[kin]).max(axis=0)
-        rows.append((own_family, own.sum(), sizes[own].min(axis=0), sizes[own].max(axis=0), middle, runs, last_wave))
-    return Coverage(*(np.array(column, dtype=float) for column in zip(*rows, strict=True)))
+        rows.append(
+            (own_family, own.sum(), sizes[own].min(axis=0), sizes[own].max(axis=0), middle, runs, last_wave)
+        )
+    family_, shapes, smallest, largest, typical, runs_, last = (
+        np.array(c, float) for c in zip(*rows, strict=True)
+    )
+    timings = ran.sum(axis=0).astype(float)
+    return Coverage(family_, shapes, smallest, largest, typical, runs_, last, timings, _candidacy(sizes, ran))
+
+
+def _candidacy(sizes: Floats, ran: Flags) -> Floats:
+    """The sizes at which each config was on offer; infinite where nothing says that they end.
+
+    Autotuners clamp tiles to small shapes, so a config can be timed on all shapes within a box and none
+    outside it. Where it was timed on only a part of those within, the box is an accident of sampling.
+    """
+    octave = np.ceil(np.log2(sizes))
+    bounds = np.tile([[-np.inf], [np.inf]], (ran.shape[1], 1, sizes.shape[1]))
+    for config in np.flatnonzero(ran.any(axis=0)):
+        low, high = octave[ran[:, config]].min(axis=0), octave[ran[:, config]].max(axis=0)
+        inside = (octave >= low) & (octave <= high)
+        if ran[:, config].sum() >= 0.6 * inside.all(axis=1).sum():
+            for dim in range(sizes.shape[1]):
+                # A side counts only where some shape was passed over for this dim alone.
+                others = octave[np.delete(inside, dim, axis=1).all(axis=1), dim]
+                bounds[config, 0, dim] = low[dim] if (others < low[dim]).any() else -np.inf
+                bounds[config, 1, dim] = high[dim] if (others > high[dim]).any() else np.inf
+    return bounds

@@ -9,13 +9,11 @@ from numpy.typing import NDArray
 
 from wavescope.tuning import formulas
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.mapping import COUNTS, Config, KernelMapping, Shape, boxed, key
+from wavescope.tuning.mapping import COUNTS, VENDOR, Config, KernelMapping, Shape, boxed, key
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Flags = NDArray[np.bool_]
-
-VECTOR_ELEMENTS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,12 +67,19 @@ class Shapes:
         return np.maximum(self._numbers(self.mapping.elements, self.columns, (len(self),)), 0)
 
     @property
-    def ragged(self) -> Ints:
-        """Bit i is set where stride i is not a multiple of the vector width."""
-        bits = np.zeros(len(self), dtype=np.intp)
+    def alignment(self) -> Floats:
+        """[shape, stride]: how many times, up to three, each stride can be halved. Always three strides."""
+        halvings = np.full((len(self), 3), 3.0)
         for i, stride in enumerate(self.mapping.strides):
-            bits |= (self._numbers(stride, self.columns, bits.shape) % VECTOR_ELEMENTS != 0) << i
-        return bits
+            values = self._numbers(stride, self.columns, (len(self),))
+            halvings[:, i] = sum((values % width == 0) * 1 for width in (2, 4, 8))
+        return halvings
+
+    @property
+    def raggedness(self) -> Ints:
+        """0 where both inputs load eight elements at a time, 2 where one loads singly, and 1 between."""
+        least = self.alignment[:, :2].min(axis=1)
+        return np.where(least == 3, 0, np.where(least == 0, 2, 1))
 
     def launches(self, configs: Sequence[Config]) -> tuple[Floats, Floats]:
         """G and L, each [shape, config]."""
@@ -102,7 +107,7 @@ def macro_values(mapping: KernelMapping, configs: Sequence[Config]) -> Floats:
     for row, config in enumerate(configs):
         for column, name in enumerate(names):
             # A vendor library has no tile; any constant lets its latency follow the shape.
-            value = config.get(name, mapping.config_defaults.get(name, 64 if "vendor" in config else None))
+            value = config.get(name, mapping.config_defaults.get(name, 64 if VENDOR in config else None))
             if not isinstance(value, int | float | np.number) or not 0 <= value < 2**40:
                 raise TuningError(f"Config {key(config)} needs a size for {name}, which G or L reads.")
             table[row, column] = value

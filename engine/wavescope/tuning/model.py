@@ -11,13 +11,15 @@ import numpy as np
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.geometry import Flags, Floats, Ints, Shapes, macro_values
 from wavescope.tuning.mapping import VENDOR, Config, KernelMapping, Shape, key
-from wavescope.tuning.residuals import Residuals, shape_likeness
-from wavescope.tuning.waves import WaveModel
+from wavescope.tuning.residuals import LABELS, Residuals, shape_likeness
+from wavescope.tuning.waves import WaveModel, regime_of
 
 FORMAT = 1
 CHUNK_CELLS = 100_000
-UNTRIED_PENALTY = 0.25
-"""How much faster a config must look to be picked where it was never timed."""
+UNTRIED_DOUBT = 0.5
+"""How much faster a config must look to be picked at sizes for which the timings passed it over."""
+THIN_DOUBT = 0.1
+"""The same, for a config timed once; it falls with each further timing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,10 @@ class Coverage:
     """[variant, config]: 1 where the config may be picked."""
     last_wave: Floats
     """[variant, config]: the highest wave timed in the variant's family."""
+    timings: Floats
+    """[config]: on how many shapes it ran."""
+    octaves: Floats
+    """[config, 2, dim]: the least and most ceil(log2(size)) at which it was a candidate."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -63,8 +69,10 @@ class Model:
         for start in range(0, len(batch), step):
             part = batch.take(slice(start, start + step))
             places = self.places(part)
-            base = table.latency_us(part, configs, places[:, -3].astype(np.intp), self.sm_count)
-            result[start : start + step] = base * np.exp(shape_likeness(places, self.residuals.centres) @ weights)
+            base = table.latency_us(part, configs, regime_of(part, places[:, -LABELS]), self.sm_count)
+            result[start : start + step] = base * np.exp(
+                shape_likeness(places, self.residuals.centres) @ weights
+            )
         return result
 
     def rank(self, batch: Shapes, vendor: bool = True) -> tuple[Floats, Floats]:
@@ -82,10 +90,9 @@ class Model:
         predicted = np.full(allowed.shape, np.inf)
         predicted[:, used] = self.predict(batch, [self.configs[i] for i in used])
         predicted[~allowed] = np.inf
-        near = shape_likeness(self.places(batch), self.residuals.centres)
-        support = (near / (near.max(axis=1, keepdims=True) + 1e-30)) ** 8 @ self.residuals.support
-        support = support / np.maximum(support.max(axis=1, keepdims=True), 1e-30)
-        doubt = UNTRIED_PENALTY * np.clip(1 - 5 * support, 0, 1) + 10 * np.clip(-support, 0, 1)
+        octave, (low, high) = np.ceil(np.log2(batch.sizes))[:, None], self.coverage.octaves.swapaxes(0, 1)
+        untried = ((octave < low) | (octave > high)).sum(axis=2)
+        doubt = UNTRIED_DOUBT * untried + THIN_DOUBT / np.maximum(self.coverage.timings, 1)
         return predicted, predicted * (1 + doubt)
 
     def best(self, shape: Shape, vendor: bool = True) -> dict[str, Any]:
@@ -152,16 +159,16 @@ class Model:
 
 _PLAIN = ("sm_count", "configs", "variants", "error", "error_is_held_out")
 _PARTS: dict[str, Any] = {"waves": WaveModel, "residuals": Residuals, "coverage": Coverage}
-_MILD_KEYS = ("layout", "score", "activation")
+_MILD_KEYS = ("layout", "score")
 
 
 def family_of(variant: Shape) -> dict[str, Any]:
-    """Variants that differ only in layout, score function, activation or 16-bit format share a backbone."""
+    """Variants that differ only in layout, score function or 16-bit format share a backbone."""
     return {k: "float16" if v == "bfloat16" else v for k, v in variant.items() if k not in _MILD_KEYS}
 
 
 def places_of(batch: Shapes, family: Floats | Ints, variant: Ints) -> Floats:
-    return np.column_stack([np.log2(batch.sizes), family, variant, batch.ragged])
+    return np.column_stack([np.log2(batch.sizes), family, variant, batch.alignment])
 
 
 def _apart(a: Any, b: Any) -> float:

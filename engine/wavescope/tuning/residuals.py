@@ -15,20 +15,26 @@ from wavescope.tuning.mapping import VENDOR, Config
 MAX_CENTRES = 512
 NEAR_OCTAVES = 2.0
 FAR_OCTAVES = 6.0
+FAR_WEIGHT = 3.0
 CONFIG_OCTAVES = 3.0
-NOISE = 0.15
+OWN_WEIGHT = 0.3
+NOISE = 0.3
+# What is left of two shapes' likeness when they differ in this.
+OTHER_FAMILY = 0.3
+OTHER_VARIANT = 0.7
+OTHER_ALIGNMENT = 0.8
+MAX_LOG_ERROR = 2.0
 MAX_STEPS = 25
-P = dict(fam=0.3, var=0.6, rag=0.5, far=1.0, shared=1.0, own=0.3, clip=1.0)
+LABELS = 5
+"""A place is log2 of each dim, then these labels: family, variant, and three strides' alignment."""
 
 
 @dataclass(frozen=True, slots=True)
 class Residuals:
     centres: Floats
-    """[centre, place]; a place is log2 of each dim, then family, variant and ragged strides."""
+    """[centre, place]."""
     weights: Floats
     """[centre, config]."""
-    support: Floats
-    """[centre, config]: the share of shapes near the centre that the config ran on, less twice its failures."""
 
     def select(self, rows: Ints, configs: Sequence[Config], fitted: Sequence[Config]) -> Floats:
         """Weights for the configs in `rows`; one that was not fitted (-1) takes its neighbours' mean."""
@@ -39,23 +45,34 @@ class Residuals:
         return weights
 
 
+def squared_octaves(places: Floats, centres: Floats) -> Floats:
+    """[place, centre]: the squared distance between sizes."""
+    a, b = places[:, :-LABELS], centres[:, :-LABELS].astype(float)
+    squared = (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T
+    single: Floats = np.maximum(squared, 0).astype(np.float32)
+    return single
+
+
 def shape_likeness(places: Floats, centres: Floats) -> Floats:
-    a, b = places[:, :-3].astype(np.float32), centres[:, :-3].astype(np.float32)
-    squared = sum((a[:, None, dim] - b[None, :, dim]) ** 2 for dim in range(a.shape[1]))
-    likeness = np.exp(np.sqrt(squared) * (-1 / NEAR_OCTAVES)) + P["far"] * np.exp(squared * (-0.5 / FAR_OCTAVES**2))
-    kinds, kind = np.unique(places[:, -3:], axis=0, return_inverse=True)
-    differs = kinds[:, None, :] != centres[None, :, -3:]
-    ragged = np.bitwise_count(kinds[:, None, 2].astype(int) ^ centres[None, :, -1].astype(int))
-    kinship = P["fam"] ** differs[..., 0] * P["var"] ** differs[..., 1] * P["rag"] ** ragged
-    return likeness * kinship.astype(np.float32)[kind]
+    squared = squared_octaves(places, centres)
+    near, far = np.exp(np.sqrt(squared) / -NEAR_OCTAVES), np.exp(squared * (-0.5 / FAR_OCTAVES**2))
+    kinds, kind = np.unique(places[:, -LABELS:], axis=0, return_inverse=True)
+    apart = np.abs(kinds[:, None, :] - centres[None, :, -LABELS:])
+    # Alignments that differ at all are unlike, and a little more so for each further halving.
+    steps = (0.7 * (apart[..., 2:] > 0) + 0.3 * apart[..., 2:]).sum(axis=2)
+    kinship = (
+        OTHER_FAMILY ** (apart[..., 0] > 0) * OTHER_VARIANT ** (apart[..., 1] > 0) * OTHER_ALIGNMENT**steps
+    )
+    likeness: Floats = (near + FAR_WEIGHT * far) * kinship.astype(np.float32)[kind]
+    return likeness
 
 
 def config_likeness(configs: Sequence[Config], fitted: Sequence[Config]) -> Floats:
     distance = np.zeros((len(configs), len(fitted)))
-    for name in {name for config in (*configs, *fitted) for name in config}:
+    for name in sorted({name for config in (*configs, *fitted) for name in config}):
         values = [config.get(name) for config in (*configs, *fitted)]
         labels = np.unique([repr(value) for value in values], return_inverse=True)[1]
-        octaves = np.log2([v if isinstance(v, int | float) and v > 0 else np.nan for v in values])
+        octaves = np.log2([v if isinstance(v, int | float) and 0 < v < 2**62 else np.nan for v in values])
         apart = np.abs(octaves[: len(configs), None] - octaves[None, len(configs) :])
         unlike = labels[: len(configs), None] != labels[None, len(configs) :]
         distance += np.where(np.isnan(apart), unlike * (10.0 if name == VENDOR else 1.0), apart)
@@ -63,28 +80,20 @@ def config_likeness(configs: Sequence[Config], fitted: Sequence[Config]) -> Floa
 
 
 def fit_residuals(
-    places: Floats, configs: Sequence[Config], log_error: Floats, failed: Flags, max_centres: int
+    places: Floats, configs: Sequence[Config], log_error: Floats, max_centres: int
 ) -> Residuals:
     """`log_error` is [shape, config], NaN where nothing was timed."""
-    centres = places[_spread_out(places, max_centres)]
-    likeness = shape_likeness(places, centres)
+    distinct = np.unique(places, axis=0, return_index=True)[1]
+    centres = places[np.sort(np.random.default_rng(0).permutation(distinct)[:max_centres])]
     inner = shape_likeness(centres, centres).astype(float) + 1e-3 * np.eye(len(centres))
     whiten = np.linalg.inv(np.linalg.cholesky(inner)).T.astype(np.float32)
-    features = likeness @ whiten
     timed = ~np.isnan(log_error)
-    target = np.where(timed, np.clip(log_error, -P["clip"], P["clip"]), 0).astype(np.float32)
-    covariance = P["shared"] + config_likeness(configs, configs) + P["own"] * np.eye(len(configs))
-    weights = _ridge(features, np.linalg.cholesky(covariance).astype(np.float32), timed, target)
-    near = (likeness / likeness.max()) ** 4
-    support = near.T @ (timed & ~failed).astype(np.float32) - 2 * near.T @ failed.astype(np.float32)
-    return Residuals(centres, whiten @ weights, support / near.sum(axis=0)[:, None])
-
-
-def _spread_out(places: Floats, count: int) -> Floats:
-    distinct = np.unique(places, axis=0, return_index=True)[1]
-    if len(distinct) <= count:
-        return distinct
-    return np.sort(np.random.default_rng(0).choice(distinct, count, replace=False))
+    target = np.where(timed, np.clip(log_error, -MAX_LOG_ERROR, MAX_LOG_ERROR), 0).astype(np.float32)
+    covariance = 1 + config_likeness(configs, configs) + OWN_WEIGHT * np.eye(len(configs))
+    by_config = np.linalg.cholesky(covariance).astype(np.float32)
+    return Residuals(
+        centres, whiten @ _ridge(shape_likeness(places, centres) @ whiten, by_config, timed, target)
+    )
 
 
 def _ridge(left: Floats, right: Floats, timed: Flags, target: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """Fitting the wave model: non-negative least squares on relative error, each level shrunk to the one above.
 
-Levels: all configs pooled, each config, each config in each family, each bucket of waves.
+Levels: all configs pooled, each config, each config in each regime, each bucket of waves.
 """
 
 from dataclasses import dataclass
@@ -9,129 +9,142 @@ import numpy as np
 from scipy.optimize import nnls
 
 from wavescope.tuning.geometry import Floats, Ints
-from wavescope.tuning.waves import BUCKETS, POOLED_BLOCKS, TERMS, WaveModel, bucket, terms, tile_products
+from wavescope.tuning.waves import (
+    BUCKETS,
+    RAGGED_LEVELS,
+    TERMS,
+    WAVE_TERM,
+    WaveModel,
+    bucket,
+    terms,
+    tile_products,
+)
 
-BLOCKS_PER_SM = (1, 2, 3, 4, 6, 8)
 # How many timings each level's parent is worth.
-POOL_WEIGHT = 0.3
+POOL_WEIGHT = 1.0
 CONFIG_WEIGHT = 1.0
-BUCKET_WEIGHT = 8.0
-PRIOR_SHAPES = 96
-POOLED_ROWS = 8000
+REGIME_WEIGHT = 30.0
+BUCKET_WEIGHT = 16.0
+PRIOR_SHAPES = 64
+POOLED_ROWS = 4000
+POOLED_TERMS = [0, 1, 2, 3, 4, 5, 6, WAVE_TERM, WAVE_TERM + 1]
+"""The pooled fit allows one or two blocks an SM."""
+OUTLIER = 0.2
+"""Past this log error, a timing counts by its error and not by the square of it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Samples:
-    """Matrices are [shape, config]; `elements` and `family` are per shape."""
+    """Matrices are [shape, config]; `elements`, `best_us` and `regime` are per shape."""
 
     grid: Floats
     loops: Floats
     elements: Floats
     latency_us: Floats
-    family: Ints
+    best_us: Floats
+    regime: Ints
     macros: Floats
     sm_count: int
 
-    def terms(self, rows: Ints, config: Ints | int, blocks_per_sm: int) -> Floats:
-        grid, loops = self.grid[rows, config], self.loops[rows, config]
-        return terms(grid, loops, self.elements[rows], self.sm_count, blocks_per_sm)
+    def terms(self, rows: Ints, config: Ints | int) -> Floats:
+        return terms(self.grid[rows, config], self.loops[rows, config], self.elements[rows], self.sm_count)
 
 
-def fit_waves(samples: Samples, families: int) -> WaveModel:
-    pooled, scale = _fit_pooled(samples, families)
-    priors = tile_products(samples.macros) @ pooled
-    size = (families, len(priors))
-    model = WaveModel(
-        backbone=scale[:, None, None] * priors,
-        blocks_per_sm=np.full(size, float(POOLED_BLOCKS)),
-        corrections=np.zeros((*size, BUCKETS, 4)),
-        pooled=scale[:, None, None] * pooled,
-    )
-    # The parent's pseudo-timings lie on a spread of all shapes, so it governs wherever a config has none.
+def fit_waves(samples: Samples, regimes: int) -> WaveModel:
+    overall, pooled = _fit_pooled(samples, regimes)
+    products = tile_products(samples.macros)
+    model = WaveModel(products @ pooled, np.zeros((regimes, len(products), BUCKETS, 4)), pooled)
+    # A parent's pseudo-timings lie on a spread of all shapes, so it governs wherever a config has none.
     spread = np.argsort(samples.grid[:, 0] * samples.loops[:, 0], kind="stable")
     anchors = spread[np.unique(np.linspace(0, len(spread) - 1, PRIOR_SHAPES).astype(np.intp))]
-    for config, prior in enumerate(priors):
-        _fit_config(model, samples, config, prior, scale, anchors)
+    for config, prior in enumerate(products @ overall):
+        _fit_config(model, samples, config, prior, anchors)
     return model
 
 
-def _fit_pooled(samples: Samples, families: int) -> tuple[Floats, Floats]:
-    """One backbone for all configs, as a function of the tile, and each family's speed against it."""
+def _fit_pooled(samples: Samples, regimes: int) -> tuple[Floats, Floats]:
+    """The backbone as a function of the tile: over all timings, and in each regime."""
     rows, config = np.nonzero(~np.isnan(samples.latency_us))
-    keep = np.random.default_rng(0).permutation(len(rows))
-    # The first of each family is always kept, so that every family has a scale.
-    keep = np.union1d(keep[:POOLED_ROWS], np.unique(samples.family[rows], return_index=True)[1])
-    rows, config = rows[keep], config[keep]
-    products = tile_products(samples.macros)[config]
-    design = products[:, :, None] * samples.terms(rows, config, POOLED_BLOCKS)[:, None, :]
-    design = design.reshape(len(rows), -1) / samples.latency_us[rows, config][:, None]
-    family, scale = samples.family[rows], np.ones(families)
-    for _ in range(4):
-        coefficients = _solve(design * scale[family, None], np.ones(len(rows)))[0]
-        log_ratio = np.bincount(family, np.log(design @ coefficients), families)
-        scale = np.exp(-log_ratio / np.maximum(np.bincount(family, minlength=families), 1))
-    return coefficients.reshape(-1, TERMS), scale
+    order = np.random.default_rng(0).permutation(len(rows))
+    rows, config = rows[order], config[order]
+    products = tile_products(samples.macros)
+
+    def design(chosen: Ints) -> Floats:
+        own = samples.terms(rows[chosen], config[chosen])[:, None, POOLED_TERMS]
+        return (products[config[chosen], :, None] * own).reshape(len(chosen), -1)
+
+    timed, regime = samples.latency_us[rows, config], samples.regime[rows]
+    members = [np.flatnonzero(regime == index)[:POOLED_ROWS] for index in range(regimes)]
+    mixed = np.unique(np.concatenate([np.arange(min(POOLED_ROWS, len(rows))), *(m[:4] for m in members)]))
+    everything, scale = design(mixed), np.ones(regimes)
+    for _ in range(3):
+        overall = _nnls(everything * (scale[regime[mixed]] / timed[mixed])[:, None], np.ones(len(mixed)))
+        log_ratio = np.bincount(regime[mixed], np.log(timed[mixed] / (everything @ overall)), regimes)
+        scale = np.exp(log_ratio / np.maximum(np.bincount(regime[mixed], minlength=regimes), 1))
+    pooled = np.zeros((regimes + 1, products.shape[1], TERMS))
+    pooled[-1][:, POOLED_TERMS] = overall.reshape(products.shape[1], -1)
+    for index, own in enumerate(members):
+        if len(own):
+            anchors, parent = everything[:400], everything[:400] @ overall * scale[index]
+            fitted = _shrunk(design(own), timed[own], np.ones(len(own)), anchors, parent, REGIME_WEIGHT)
+            pooled[index][:, POOLED_TERMS] = fitted.reshape(products.shape[1], -1)
+        else:
+            pooled[index] = pooled[index - 1] if index % RAGGED_LEVELS else pooled[-1]
+    return pooled[-1], pooled[:-1]
 
 
-def _fit_config(
-    model: WaveModel, samples: Samples, config: int, prior: Floats, scale: Floats, anchors: Ints
-) -> None:
+def _fit_config(model: WaveModel, samples: Samples, config: int, overall: Floats, anchors: Ints) -> None:
     rows = np.flatnonzero(~np.isnan(samples.latency_us[:, config]))
     if not len(rows):
         return
-    timed, family = samples.latency_us[rows, config], samples.family[rows]
-    both = np.concatenate([rows, anchors])
-    # Few timings cannot tell how many blocks share an SM.
-    options = BLOCKS_PER_SM if len(rows) >= 6 else (POOLED_BLOCKS,)
-    designs = {blocks: samples.terms(both, config, blocks) for blocks in options}
-    expected = designs[POOLED_BLOCKS][len(rows) :] @ prior
-    # The parent gives the curve's form; its level is this config's own, so two timings move all of it.
-    ratio = np.log(timed / scale[family] / (designs[POOLED_BLOCKS][: len(rows)] @ prior))
-    expected = expected * np.exp(ratio.sum() / (len(rows) + POOL_WEIGHT))
-    target = np.concatenate([timed / scale[family], expected])
-    shared, blocks = _best_fit(designs, np.arange(len(both)), target, len(rows), POOL_WEIGHT)
-    model.backbone[:, config], model.blocks_per_sm[:, config] = scale[:, None] * shared, blocks
-    present = np.unique(family)
-    for index in present:
-        own = np.flatnonzero(family == index)
-        if len(present) > 1:
-            parent = designs[blocks] @ shared
-            level = np.log(timed[own] / scale[index] / parent[own]).sum() / (len(own) + POOL_WEIGHT)
-            target = np.concatenate([timed[own], parent[len(rows) :] * scale[index] * np.exp(level)])
-            used = np.concatenate([own, np.arange(len(rows), len(both))])
-            choices = designs if len(own) >= 20 else {blocks: designs[blocks]}
-            fitted = _best_fit(choices, used, target, len(own), CONFIG_WEIGHT)
-            model.backbone[index, config], model.blocks_per_sm[index, config] = fitted
-        design = designs[int(model.blocks_per_sm[index, config])][own]
-        model.corrections[index, config] = _fit_buckets(design, model.backbone[index, config], timed[own])
+    timed, regime = samples.latency_us[rows, config], samples.regime[rows]
+    # A config's curve matters most where it is close to winning.
+    focus = np.sqrt(samples.best_us[rows] / timed)
+    focus /= focus.mean()
+    design, spread = samples.terms(rows, config), samples.terms(anchors, config)
+    priors = model.backbone[:, config].copy()
+    # Each timing as it would be in the overall regime, so that all of them shape the config's curve.
+    plain = timed * (design @ overall) / np.einsum("st,st->s", design, priors[regime])
+    level = np.exp(np.log(plain / (design @ overall)).sum() / (len(rows) + POOL_WEIGHT))
+    shared = _shrunk(design, plain, focus, spread, spread @ overall * level, POOL_WEIGHT)
+    for index, prior in enumerate(priors):
+        own = regime == index
+        if not own.any():
+            model.backbone[index, config] = shared * np.exp(
+                np.log((spread @ prior) / (spread @ overall)).mean()
+            )
+            continue
+        parent = (spread @ shared) * (spread @ prior) / (spread @ overall)
+        backbone = _shrunk(design[own], timed[own], focus[own], spread, parent, CONFIG_WEIGHT)
+        model.backbone[index, config] = backbone
+        model.corrections[index, config] = _fit_buckets(design[own], backbone, timed[own])
 
 
-def _best_fit(
-    designs: dict[int, Floats], rows: Ints, target: Floats, real: int, prior_weight: float
-) -> tuple[Floats, int]:
-    """The best backbone over blocks per SM. Rows past the first `real` are the parent's pseudo-timings."""
-    weight = np.full(len(rows), np.sqrt(prior_weight / (len(rows) - real)))
-    weight[:real] = 1
-    fits = {blocks: _solve(d[rows] * (weight / target)[:, None], weight) for blocks, d in designs.items()}
-    blocks = min(fits, key=lambda option: round(fits[option][1], 9))
-    return fits[blocks][0], blocks
+def _shrunk(
+    design: Floats, timed: Floats, weight: Floats, anchors: Floats, parent: Floats, worth: float
+) -> Floats:
+    """A fit to the timings and to the parent's latencies at the anchors, together worth `worth` timings."""
+    weight = np.concatenate([weight, np.full(len(anchors), worth / len(anchors))])
+    relative = np.concatenate([design / timed[:, None], anchors / parent[:, None]])
+    ratio = np.maximum(relative @ _nnls(relative, weight), 1e-9)
+    # Relative error punishes a high guess more than a low one; dividing by the ratio evens that out.
+    return _nnls(relative, weight / np.maximum(np.abs(np.log(ratio)) / OUTLIER, 1) / np.clip(ratio, 0.3, 3))
 
 
-def _solve(design: Floats, target: Floats) -> tuple[Floats, float]:
-    """Non-negative least squares by way of the Gram matrix, with its squared error."""
-    gram = design.T @ design
+def _nnls(relative: Floats, weight: Floats) -> Floats:
+    gram = relative.T @ (relative * weight[:, None])
     norm = np.sqrt(np.diag(gram)) + 1e-300
-    # Terms coincide (within one wave, L = wL = vL); a trace of ridge shares the weight among them.
-    upper = np.linalg.cholesky(gram / np.outer(norm, norm) + 1e-8 * np.eye(len(norm))).T
-    projected = np.linalg.solve(upper.T, design.T @ target / norm)
-    coefficients = nnls(upper, projected, maxiter=50 * len(norm))[0] / norm
-    return coefficients, float(np.sum((design @ coefficients - target) ** 2))
+    # Terms coincide (within one wave, L = vL); a trace of ridge shares the weight among them.
+    lower = np.linalg.cholesky(gram / np.outer(norm, norm) + 1e-4 * np.eye(len(norm)))
+    projected = np.linalg.solve(lower, weight @ relative / norm)
+    coefficients: Floats = nnls(lower.T, projected, maxiter=50 * len(norm))[0] / norm
+    return coefficients
 
 
 def _fit_buckets(design: Floats, backbone: Floats, timed: Floats) -> Floats:
     """Ridge regression of what the backbone leaves, in each bucket of waves."""
     base = design @ backbone
-    index = bucket(design[:, 5])
+    index = bucket(design[:, WAVE_TERM])
     member = (index == np.arange(BUCKETS)[:, None]).astype(float)
     count = member.sum(axis=1)
     relative = design[:, :4] / base[:, None]
@@ -141,4 +154,5 @@ def _fit_buckets(design: Floats, backbone: Floats, timed: Floats) -> Floats:
     gram = (member @ (scaled[:, :, None] * scaled[:, None, :]).reshape(-1, 16)).reshape(-1, 4, 4)
     moment = member @ (scaled * np.clip(np.log(timed / base), -0.5, 0.5)[:, None])
     solved = np.linalg.solve(gram + BUCKET_WEIGHT * np.eye(4), moment[:, :, None])[:, :, 0]
+    # A bucket with no timings gets no term: the backbone alone extrapolates.
     return np.where(count[:, None] > 0, solved / unit, 0.0)

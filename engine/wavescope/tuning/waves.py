@@ -13,60 +13,70 @@ import numpy as np
 from wavescope.tuning.geometry import Floats, Ints, Shapes
 from wavescope.tuning.mapping import Config
 
-TERMS = 9
+BLOCKS_PER_SM = np.array([1, 2, 3, 4, 6, 8])
+TERMS = 5 + 2 * len(BLOCKS_PER_SM)
+WAVE_TERM = 5 + len(BLOCKS_PER_SM)
 BUCKETS = 16
-POOLED_BLOCKS = 2
+RAGGED_LEVELS = 3
 MAX_CORRECTION = 2.0
 """A bucket's term may at most halve or double the backbone."""
 
 
 @dataclass(frozen=True, slots=True)
 class WaveModel:
-    """Arrays are [family, config, ...]. A family is a set of variants that run at about one speed."""
+    """Arrays are [regime, config, ...]. A regime is a family of variants, at one raggedness."""
 
     backbone: Floats
     """Coefficients of `terms`, none negative."""
-    blocks_per_sm: Floats
     corrections: Floats
     """[..., bucket, 4]: coefficients of GL, G, L and 1."""
     pooled: Floats
-    """[family, tile product, term]: gives a backbone to a config that was never timed."""
+    """[regime, tile product, term]: gives a backbone to a config that was never timed."""
 
     def select(self, rows: Ints, macros: Floats) -> "WaveModel":
         """The model of the configs in `rows`, where -1 is a config that was not fitted."""
-        known = rows >= 0
-        return WaveModel(
-            np.where(known[:, None], self.backbone[:, rows], tile_products(macros) @ self.pooled),
-            np.where(known, self.blocks_per_sm[:, rows], POOLED_BLOCKS),
-            self.corrections[:, rows] * known[:, None, None],
-            self.pooled,
-        )
+        known = (rows >= 0)[:, None]
+        backbone = np.where(known, self.backbone[:, rows], tile_products(macros) @ self.pooled)
+        return WaveModel(backbone, self.corrections[:, rows] * known[:, None], self.pooled)
 
-    def latency_us(self, shapes: Shapes, configs: Sequence[Config], family: Ints, sm_count: int) -> Floats:
+    def latency_us(self, shapes: Shapes, configs: Sequence[Config], regime: Ints, sm_count: int) -> Floats:
         """[shape, config]."""
         grid, loops = shapes.launches(configs)
-        every = terms(grid, loops, shapes.elements[:, None], sm_count, self.blocks_per_sm[family])
-        base = np.maximum(np.einsum("sct,sct->sc", every, self.backbone[family]), 1e-9)
-        correction = self.corrections[family[:, None], np.arange(len(configs)), bucket(every[..., 5])]
-        corrected = base + np.einsum("sct,sct->sc", every[..., :4], correction)
+        return self.at(
+            grid, loops, shapes.elements[:, None], regime[:, None], np.arange(len(configs)), sm_count
+        )
+
+    def at(
+        self, grid: Floats, loops: Floats, elements: Floats, regime: Ints, config: Ints, sm_count: int
+    ) -> Floats:
+        """Latency at launches; all arguments broadcast."""
+        every = terms(grid, loops, elements, sm_count)
+        base = np.maximum(np.einsum("...t,...t->...", every, self.backbone[regime, config]), 1e-9)
+        correction = self.corrections[regime, config, bucket(np.ceil(grid / sm_count))]
+        corrected = base + np.einsum("...t,...t->...", every[..., :4], correction)
         clipped: Floats = np.clip(corrected, base / MAX_CORRECTION, base * MAX_CORRECTION)
         return clipped
 
 
-def terms(grid: Floats, loops: Floats, elements: Floats, sm_count: int, blocks_per_sm: Floats | int) -> Floats:
-    """GL, G, L, 1, wL, w, vL, v and the element count, on a new last axis.
+def terms(grid: Floats, loops: Floats, elements: Floats, sm_count: int) -> Floats:
+    """GL, G, L, 1 and the element count, then vL and v for each number of blocks that an SM might hold.
 
-    w counts waves of one block an SM, and v waves of as many blocks as an SM holds at once.
+    v counts waves of that many blocks an SM. The fit finds which steps the timings really have.
     """
-    waves = np.ceil(grid / sm_count)
-    rounds = np.ceil(waves / blocks_per_sm)
-    columns = (grid * loops, grid, loops, 1.0, waves * loops, waves, rounds * loops, rounds, elements)
-    return np.stack(np.broadcast_arrays(*columns), axis=-1)
+    head = np.stack(np.broadcast_arrays(grid * loops, grid, loops, 1.0, elements), axis=-1)
+    rounds = np.ceil(head[..., 1:2] / (sm_count * BLOCKS_PER_SM))
+    return np.concatenate([head, rounds * head[..., 2:3], rounds], axis=-1)
+
+
+def regime_of(shapes: Shapes, family: Floats | Ints) -> Ints:
+    return RAGGED_LEVELS * family.astype(np.intp) + shapes.raggedness
 
 
 def bucket(waves: Floats) -> Ints:
     """Waves 1, 2, 3 and 4 have a bucket each; then 5-8, 9-16 and so on."""
-    return np.minimum(np.where(waves <= 4, waves - 1, np.ceil(np.log2(waves)) + 1), BUCKETS - 1).astype(np.intp)
+    return np.minimum(np.where(waves <= 4, waves - 1, np.ceil(np.log2(waves)) + 1), BUCKETS - 1).astype(
+        np.intp
+    )
 
 
 def first_wave(index: int) -> int:
@@ -75,6 +85,6 @@ def first_wave(index: int) -> int:
 
 def tile_products(macros: Floats) -> Floats:
     """[config, product] of up to three macro values: a tile's flops, loads and stores are among them."""
-    keys = range(min(macros.shape[1], 5))
+    keys = range(min(macros.shape[1], 4))
     subsets = [list(subset) for size in range(4) for subset in combinations(keys, size)]
     return np.stack([macros[:, subset].prod(axis=1) for subset in subsets], axis=1)

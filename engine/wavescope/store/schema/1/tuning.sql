@@ -42,32 +42,11 @@ CREATE TABLE tuning_models (
     model VARCHAR NOT NULL        -- JSON, with its own format number
 );
 
--- Table 1: in this wave the macro takes gl_us * G * L + g_us * G + l_us * L + constant_us.
-CREATE TABLE tuning_waves (
-    run_id VARCHAR NOT NULL,
-    variant VARCHAR NOT NULL,
-    macro VARCHAR NOT NULL,
-    wave INTEGER NOT NULL,        -- first wave of the row; it holds until the next row's, and the last has no end
-    gl_us DOUBLE NOT NULL,
-    g_us DOUBLE NOT NULL,
-    l_us DOUBLE NOT NULL,
-    constant_us DOUBLE NOT NULL
-);
-
--- Table 2: the best micro of a macro, from a wave on, near a loop count.
-CREATE TABLE tuning_micros (
-    run_id VARCHAR NOT NULL,
-    variant VARCHAR NOT NULL,
-    macro VARCHAR NOT NULL,
-    wave INTEGER NOT NULL,
-    loops INTEGER NOT NULL,       -- the L anchor
-    micro VARCHAR NOT NULL
-);
-
 -- Shapes that a fit on the other shapes had to pick for.
 CREATE TABLE tuning_holdout (
     run_id VARCHAR NOT NULL,
     shape VARCHAR NOT NULL,
+    candidates INTEGER NOT NULL,  -- configs timed on the shape, among which it picked
     picked VARCHAR NOT NULL,
     best VARCHAR NOT NULL,
     picked_us DOUBLE NOT NULL,    -- timed

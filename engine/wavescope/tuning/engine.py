@@ -1,0 +1,17 @@
+from wavescope.engines import Engine
+
+ENGINE = Engine(
+    tasks={
+        "import": "wavescope.tuning.importing:import_timings",
+    },
+    compare="wavescope.tuning.comparing:compare",
+    exporters={
+        "python": "wavescope.tuning.exporters.formats:python",
+        "triton": "wavescope.tuning.exporters.formats:python",
+        "vllm": "wavescope.tuning.exporters.formats:vllm",
+        "sglang": "wavescope.tuning.exporters.formats:vllm",
+        "precompile": "wavescope.tuning.exporters.formats:precompile",
+        "tables": "wavescope.tuning.exporters.formats:tables",
+    },
+    again="wavescope.tuning.requests:again",
+)
