@@ -63,7 +63,8 @@ def disk(tmp_path):
 
 
 def fill(folder):
-    (folder / "ballast").write_bytes(bytes(shutil.disk_usage(folder).free))
+    with (folder / "ballast").open("ab") as ballast:
+        ballast.write(bytes(shutil.disk_usage(folder).free))
 
 
 def test_a_full_disk_is_named_and_the_job_resumes_once_there_is_room(jobs, disk, tmp_path):
@@ -75,6 +76,7 @@ def test_a_full_disk_is_named_and_the_job_resumes_once_there_is_room(jobs, disk,
         fill(folder)
     stopped = wavescope("wait", run.id, "--db", store.path, status=1).stderr
     assert "No space left on device" in stopped
+    fill(folder)  # the job's own files have been cleared since
     assert "No space left on device" in wavescope("samples", "--db", store.path, status=1).stderr
     assert run.id in wavescope("runs", "--db", store.path).stdout
     remount("size=128m")

@@ -43,9 +43,7 @@ def command(
     assert app and app.origin
     say(f"Serving {store.path}. Ctrl-C stops the dashboard; jobs go on.", err=True)
     script = str(Path(app.origin).with_name("main.py"))
-    from streamlit.web.cli import main as streamlit
-
-    sys.exit(streamlit(["run", script, *_flags(settings)], prog_name="streamlit"))
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "streamlit", "run", script, *_flags(settings)])
 
 
 def _check_address(host: str, port: int) -> bool:
