@@ -3,6 +3,8 @@ from wavescope.engines import Engine
 ENGINE = Engine(
     tasks={
         "import": "wavescope.tuning.importing:import_timings",
+        "tune": "wavescope.tuning.live.tasks:tune",
+        "occupancy": "wavescope.tuning.live.tasks:occupancy",
     },
     compare="wavescope.tuning.comparing:compare",
     exporters={

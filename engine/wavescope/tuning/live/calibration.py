@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from wavescope.tuning.fitting import TooThinError, fit
+from wavescope.tuning.errors import TooThinError
+from wavescope.tuning.fitting import fit
 from wavescope.tuning.live.effort import Effort
 from wavescope.tuning.live.orders import Probe, Subject
 from wavescope.tuning.live.sampling import STAIRS, Plan, staircase

@@ -25,6 +25,11 @@ class Device:
     versions: dict[str, str]
     gpu: Gpu | None = None
 
+    @property
+    def interleaves(self) -> bool:
+        """Whether a shape's configs are timed in turns. A GPU's go one by one: each may compile, or hang."""
+        return self.backend == "cpu"
+
     @classmethod
     def absent(cls, gpu: Gpu) -> "Device":
         return cls("absent", gpu.name, gpu.sm_count, 0, _versions("triton"), gpu)

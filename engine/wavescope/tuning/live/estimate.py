@@ -48,7 +48,10 @@ def estimate(
     light, heavy = order[len(order) // 4], order[np.searchsorted(done, done[-1] / 2)]
     spread = np.linspace(0, len(subject.configs) - 1, _PILOT_CONFIGS + 2).astype(int)
     first, *pilots, _ = (subject.configs[i] for i in spread)
-    runs = [Probe(shapes[light], [first]), *[Probe(shapes[light], pilots)] * 2, Probe(shapes[heavy], pilots)]
+    groups = [pilots] if subject.device.interleaves else [[config] for config in pilots]
+    light_run, heavy_run = ([Probe(shapes[i], group) for group in groups] for i in (light, heavy))
+    # The first run loads libraries, the second compiles, and the last two cost what later ones will.
+    runs = [[Probe(shapes[light], [first])], light_run, light_run, heavy_run]
     seconds = None
     if elapsed := _elapsed(executor, runs):
         _, cold_s, light_s, heavy_s = (s / len(pilots) for s in elapsed)
@@ -60,11 +63,11 @@ def estimate(
     return Estimate(subject.device.name, configs, distinct, sum(counts), configs * distinct, seconds)
 
 
-def _elapsed(executor: Executor[Any, Any], probes: Sequence[Probe]) -> list[float] | None:
+def _elapsed(executor: Executor[Any, Any], runs: Sequence[Sequence[Probe]]) -> list[float] | None:
     elapsed = []
-    for probe in probes:
+    for probes in runs:
         start = time.perf_counter()
-        if any(isinstance(answer, Lost) for _, answer in list(executor.map([probe]))):
+        if any(isinstance(answer, Lost) for _, answer in list(executor.map(probes))):
             return None
         elapsed.append(time.perf_counter() - start)
     return elapsed

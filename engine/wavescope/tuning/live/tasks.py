@@ -44,7 +44,7 @@ def tune(job: Job) -> Outcome:
         print(expected.describe())
         ledger = Ledger(
             executor,
-            interleave=subject.device.backend == "cpu",
+            interleave=subject.device.interleaves,
             known=_stored_trials(job),
             save=lambda trials: job.append(tuning_trials=trials_table(trials)),
             report=lambda done, stage: job.progress(done, expected.timings, stage),
