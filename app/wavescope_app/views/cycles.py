@@ -1,0 +1,82 @@
+"""Where a design's cycles go: timeline, flame graph, statistics and source."""
+
+from collections.abc import Callable
+
+import streamlit as st
+
+from wavescope.cycles import queries
+from wavescope.store.runs import Run
+from wavescope_app.widgets import cycles_views, url
+from wavescope_app.widgets.cycles_form import clock_form, trace_form
+from wavescope_app.widgets.cycles_timeline import timeline_view
+from wavescope_app.widgets.data import cached
+from wavescope_app.widgets.display import export_button, metrics
+from wavescope_app.widgets.runs import pick_run
+from wavescope_app.widgets.text import notice
+
+_EMPTY = "No profiles yet. Upload a trace below, or run `wavescope profile trace.vcd`."
+
+
+def render() -> None:
+    run = pick_run("cycles", new_run=_new_run, exports=_exports, empty=_EMPTY)
+    if run is None:
+        return
+    cycles = cached(queries.total_cycles, run)
+    with st.container(horizontal=True, vertical_alignment="center", gap="large"):
+        if cycles:
+            _headline(run, cycles)
+        if run.task == "trace" and not run.active and "classes" not in run.summary:
+            clock_form(run)
+    for note in run.summary.get("notes", []):
+        notice("info", str(note))
+    if views := _views(run, cycles):
+        views[url.choice("View", list(views), "view", style="buttons", hide_label=True)]()
+
+
+def _new_run() -> None:
+    trace_form()
+
+
+def _headline(run: Run, cycles: int) -> None:
+    summary = run.summary
+    figures = {"Cycles" if summary.get("clock") else "Time steps": f"{cycles:,}"}
+    if classes := summary.get("classes"):
+        figures["Lost to control"] = f"{summary['control_share']:.1%}"
+        figures |= {name.capitalize(): f"{classes[name] / cycles:.1%}" for name in ("work", "padding")}
+        if summary["executions"] > 1:
+            figures["Runs from go to done"] = f"{summary['executions']:,}"
+    else:
+        figures["Signals that change"] = (
+            f"{summary.get('active_signals', 0):,} of {summary.get('signals', 0):,}"
+        )
+        figures["Clock"] = str(summary.get("clock") or "none").rpartition(".")[2]
+    metrics(figures)
+
+
+def _views(run: Run, cycles: int) -> dict[str, Callable[[], None]]:
+    views: dict[str, Callable[[], None]] = {}
+    if cycles:
+        filled = cached(queries.filled_tables, run)
+        views["Timeline"] = lambda: timeline_view(run, cycles)
+        views["Flame graph"] = lambda: cycles_views.flame_view(run)
+        views["Statistics"] = lambda: cycles_views.statistics_view(run, filled)
+        if "lines" in filled:
+            views["Source"] = lambda: cycles_views.source_view(run, cycles)
+        if "area" in filled:
+            views["Area"] = lambda: cycles_views.area_view(run, cycles)
+    return views
+
+
+def _exports(run: Run) -> None:
+    present = set(cached(queries.table, run, "stacks")["view"])
+    for view, names in cycles_views.STACK_VIEWS.items():
+        if view in present:
+            of, suffix = ("", ".folded") if view == "calls" else (f" ({names})", f"-{view}.folded")
+            export_button(run, f"Folded stacks{of}", "folded", suffix, view=view)
+            export_button(run, f"Folded stacks, scaled{of}", "folded-scaled", f"-scaled{suffix}", view=view)
+    export_button(run, "Perfetto trace", "perfetto", ".pftrace")
+    export_button(run, "VCD of activity", "vcd", ".vcd")
+    export_button(run, "All tables as CSV", "csv", ".zip")
+
+
+render()

@@ -20,7 +20,9 @@ def control_registers(instance: Instance, activity: Activity, cars: Sidecars) ->
         return [instance.registers[name] for name in dict.fromkeys(names) if name in instance.registers]
     if not any(name.startswith(("tdcc", "par")) for name in instance.go_holes):
         return []
-    regions = [activity.high(net) for name, net in instance.go_holes.items() if name.startswith("early_reset_")]
+    regions = [
+        activity.high(net) for name, net in instance.go_holes.items() if name.startswith("early_reset_")
+    ]
 
     def counts(register: Register) -> bool:
         written = activity.high(register.write_en)

@@ -21,6 +21,7 @@ _ENOUGH_EDGES = 1000
 _FEWEST_UNNAMED_EDGES = 8
 _MAX_TICKS = 2_000_000
 _MAX_CHOICES = 20
+_UNITS = ("fs", "ps", "ns", "us", "ms", "s")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +56,21 @@ class Timing:
         return self.starts(cycles) + self.period[np.searchsorted(self.start_cycle, cycles, "right") - 1]
 
 
+def split_timescale(timescale: str) -> tuple[int, str] | None:
+    parts = re.fullmatch(r"(\d{1,18})([fpnum]?s)", timescale.lower())
+    return (int(parts[1]), parts[2]) if parts else None
+
+
+def time_text(time: int, timescale: str) -> str:
+    """In the largest unit that keeps it whole."""
+    if not (scale := split_timescale(timescale)):
+        return f"{time:,} time units"
+    time, unit = time * scale[0], _UNITS.index(scale[1])
+    while time and not time % 1000 and unit < len(_UNITS) - 1:
+        time, unit = time // 1000, unit + 1
+    return f"{time:,} {_UNITS[unit]}"
+
+
 def named_clock(waveform: Waveform, path: str) -> Variable:
     """By its whole path or the end of it, in any letter case that leaves no doubt."""
     wanted = path.strip()
@@ -80,7 +96,9 @@ def named_clock(waveform: Waveform, path: str) -> Variable:
 def choose_clock(waveform: Waveform, wanted: str | None, progress: Progress | None = None) -> Clock:
     """The fastest signal with a clock's name; else one that beats steadily and outruns all; else ticks."""
     names = _first_names(waveform.variables)
-    named = _edge_counts(waveform, [net for net, v in names.items() if v.is_bit and _CLOCK_NAME.search(v.name)])
+    named = _edge_counts(
+        waveform, [net for net, v in names.items() if v.is_bit and _CLOCK_NAME.search(v.name)]
+    )
     ranked = sorted(named, key=lambda net: (-named[net], len(names[net].scope), len(names[net].name)))
     choices = tuple(names[net].path for net in ranked[:_MAX_CHOICES])
     if wanted and wanted.lower() != NO_CLOCK:
@@ -95,9 +113,11 @@ def choose_clock(waveform: Waveform, wanted: str | None, progress: Progress | No
         path = names[busiest].path
         note = f"No signal is named like a clock. {path} beats steadily and fastest, so it is used as one."
         return Clock(busiest, path, note, (path,))
-    unit = f"{ticks.period:,} × {waveform.timescale}" if waveform.timescale else f"{ticks.period:,} time units"
+    unit = time_text(ticks.period, waveform.timescale)
     why = "No clock is used" if wanted else "No clock was found"
-    return Clock(ticks, "", f"{why}, so a cycle here is a step of {unit}. Name a clock with --clock.", choices)
+    return Clock(
+        ticks, "", f"{why}, so a cycle here is a step of {unit}. Name a clock with --clock.", choices
+    )
 
 
 def _first_names(variables: Sequence[Variable]) -> dict[int, Variable]:
@@ -117,7 +137,9 @@ def _edge_counts(waveform: Waveform, nets: list[int]) -> Counter[int]:
             order = np.argsort(block.net, kind="stable")
             present, firsts = np.unique(block.net[order], return_index=True)
             for net, rows in zip(present.tolist(), np.split(order, firsts[1:]), strict=False):
-                counts[net] += len(rising_edges(block.times[block.step[rows]], block.value[rows], levels[net]))
+                counts[net] += len(
+                    rising_edges(block.times[block.step[rows]], block.value[rows], levels[net])
+                )
                 levels[net] = int(block.value[rows[-1]])
             if max(counts.values(), default=0) >= _ENOUGH_EDGES:
                 break

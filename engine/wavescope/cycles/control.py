@@ -54,7 +54,9 @@ class InstanceControl:
             bits = below | any_of(map(self._hole_bits, groups))
             group = next((group for group in groups if placed[group] == node), "")
             own = (bits ^ below).bit_count()
-            yield Control(*where, node.keyword, node.descriptor, node.line, self.activity.spans(bits), own, group)
+            yield Control(
+                *where, node.keyword, node.descriptor, node.line, self.activity.spans(bits), own, group
+            )
         for group in filter(is_control_group, self.instance.go_holes):
             if not (self.probed and group in placed):
                 bits = self._hole_bits(group)
@@ -84,24 +86,33 @@ class InstanceControl:
         for group, at in placed.items():
             if at != node and at.descriptor.startswith(node.descriptor):
                 bits[at.descriptor[len(node.descriptor) :].partition("-")[0]] |= self._hole_bits(group)
-        own = any_of(self._hole_bits(group) for group, at in placed.items() if at == node and group.startswith("par"))
+        groups = [group for group, at in placed.items() if at == node and group.startswith("par")]
+        own = any_of(map(self._hole_bits, groups))
         runs = self.activity.spans(own | any_of(bits.values()))
         if not own:  # a static par can run again with no gap
             runs = runs.split(Spans.from_bits(any_of(on & ~(on << 1) for on in openers)).starts)
         arms = [_Arm(index, _label(names[index]), Spans.from_bits(on)) for index, on in bits.items()]
+        if own:
+            arms = _with_padding(arms, self._arms_by_done_bit(groups[0]), runs)
         return self._waits(node.descriptor, node.line, runs, arms)
 
     def _generated_par(self, group: str) -> Iterator[ParArm]:
-        """With no side-car to place its arms, each arm ends when its done bit is first written."""
+        node = self.cars.node_of(self.instance.component, group)
+        runs = self.activity.spans(self._hole_bits(group))
+        return self._waits(group, node.line if node else None, runs, self._arms_by_done_bit(group))
+
+    def _arms_by_done_bit(self, group: str) -> list[_Arm]:
+        """Each arm ends when its done bit is first written."""
         active = self._hole_bits(group)
         runs, arms = self.activity.spans(active), []
         for index, (register, label) in enumerate(self._done_bits(group, active)):
-            finishes = np.append(Spans.from_bits(writes(register, self.activity) & active).starts, runs.ends[-1:])
+            finishes = np.append(
+                Spans.from_bits(writes(register, self.activity) & active).starts, runs.ends[-1:]
+            )
             ends = np.minimum(finishes[np.searchsorted(finishes, runs.starts)], runs.ends)
             began = ends > runs.starts
             arms.append(_Arm(str(index), label, Spans.of(runs.starts[began], ends[began])))
-        node = self.cars.node_of(self.instance.component, group)
-        return self._waits(group, node.line if node else None, runs, arms)
+        return arms
 
     def _done_bits(self, group: str, active: int) -> list[tuple[Register, str]]:
         registers = self.instance.registers
@@ -143,11 +154,15 @@ class InstanceControl:
 
     def _placed(self) -> dict[str, ControlNode]:
         component = self.instance.component
-        return {group: node for group in self.instance.go_holes if (node := self.cars.node_of(component, group))}
+        return {
+            group: node for group in self.instance.go_holes if (node := self.cars.node_of(component, group))
+        }
 
     def _below(self, descriptor: str) -> list[tuple[str, str]]:
         """The enables under a statement, each with the rest of its descriptor."""
-        places = ((name, self.cars.descriptors.get((self.instance.component, name), "")) for name in self._groups())
+        places = (
+            (name, self.cars.descriptors.get((self.instance.component, name), "")) for name in self._groups()
+        )
         return [(name, place[len(descriptor) :]) for name, place in places if place.startswith(descriptor)]
 
 
@@ -155,6 +170,15 @@ def source_order(descriptor: str) -> list[tuple[int, str]]:
     """A condition is written before its branches or body, and then before else."""
     steps = descriptor.translate(str.maketrans("ctbf", "0112")).split("-")
     return [(len(step), step) for step in steps]
+
+
+def _with_padding(seen: list[_Arm], timed: list[_Arm], runs: Spans) -> list[_Arm]:
+    """Done bits also count an arm's padding, but match the arms only if the compiler kept them."""
+    if len(seen) != len(timed) or any(
+        (_finishes(a.busy, runs) > _finishes(b.busy, runs)).any() for a, b in zip(seen, timed, strict=True)
+    ):
+        return seen
+    return [_Arm(a.index, a.label, b.busy) for a, b in zip(seen, timed, strict=True)]
 
 
 def _finishes(busy: Spans, runs: Spans) -> Ints:

@@ -111,7 +111,9 @@ class _Scopes:
     def ports(self, scope: Scope, port: str) -> dict[str, int]:
         """One port of every cell. It has a name in the owner's scope and one in the cell's."""
         suffix = f"_{port}"
-        outside = {name.removesuffix(suffix): net for name, net in self.names[scope].items() if name.endswith(suffix)}
+        outside = {
+            name.removesuffix(suffix): net for name, net in self.names[scope].items() if name.endswith(suffix)
+        }
         inside = {cell: self.names[*scope, cell].get(port) for cell in self.children[scope]}
         return {cell: net for cell, net in inside.items() if net is not None} | outside
 
@@ -119,7 +121,8 @@ class _Scopes:
         wires = self.ports(scope, "out")
         inputs = self.ports(scope, "in")
         return any(
-            _PROBE.fullmatch(wire) or (wire.endswith("_go") and wire in inputs and f"{wire[:-3]}_done" in wires)
+            _PROBE.fullmatch(wire)
+            or (wire.endswith("_go") and wire in inputs and f"{wire[:-3]}_done" in wires)
             for wire in wires
         )
 
@@ -130,7 +133,9 @@ class _Scopes:
 
     def instance(self, scope: Scope, path: str, component: str, cars: Sidecars) -> Instance:
         names, wires = self.names[scope], self.ports(scope, "out")
-        instance = Instance(path, component, {p: names[p] for p in ("clk", "reset", "go", "done") if p in names})
+        instance = Instance(
+            path, component, {p: names[p] for p in ("clk", "reset", "go", "done") if p in names}
+        )
         _add_probes(instance, wires)
         for wire, net in wires.items():
             if wire.endswith("_go") and (done := wires.get(f"{wire[:-3]}_done")) is not None:

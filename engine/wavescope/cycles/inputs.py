@@ -33,6 +33,10 @@ class Inputs:
     companions: tuple[Path, ...]
 
 
+def is_trace(path: Path) -> bool:
+    return path.name.lower().endswith(_TRACE_SUFFIXES) and not path.name.startswith(".")
+
+
 def is_area_report(path: Path) -> bool:
     return path.suffix.lower() in (".json", ".rpt") and "util" in path.stem.lower().replace("futil", "")
 
@@ -83,9 +87,7 @@ def _beside(trace: Path) -> list[Path]:
 def _trace_in(folder: Path, name: str) -> Path:
     for depth in range(1, _SEARCH_DEPTH + 1):
         traces = sorted(
-            path
-            for path in folder.glob("/".join("*" * depth))
-            if path.name.lower().endswith(_TRACE_SUFFIXES) and not path.name.startswith(".") and path.is_file()
+            path for path in folder.glob("/".join("*" * depth)) if is_trace(path) and path.is_file()
         )
         traces = [path for path in traces if path.name.lower().startswith("instrumented.")] or traces
         # One trace in two forms, such as `a.vcd` and `a.vcd.gz`, is no choice.

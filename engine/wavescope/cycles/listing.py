@@ -19,7 +19,7 @@ _UNNAMED = "Calyx program"
 
 @dataclass(frozen=True, slots=True)
 class SourceLine:
-    """`cycles` are those in which the line is active in any instance; `control_cycles` run nothing below it."""
+    """The line is active in some instance for `cycles`, and runs nothing below it in `control_cycles`."""
 
     file: str
     line: int
@@ -97,7 +97,11 @@ def origin_lines(calls: Sequence[Frame], dahlia: Sequence[Frame], cars: Sidecars
         if frame.kind == "block" and frame.line:
             active[file][frame.line].append(frame.active)
             labels[file].setdefault(frame.line, frame.label.partition(": ")[2])
-    return [row for file in active for row in _listing(file, cars.sources.get(file, ""), labels[file], active[file], {})]
+    return [
+        row
+        for file in active
+        for row in _listing(file, cars.sources.get(file, ""), labels[file], active[file], {})
+    ]
 
 
 def _listing(
@@ -105,5 +109,7 @@ def _listing(
 ) -> list[SourceLine]:
     """The whole file if it is at hand, and otherwise only the lines that are known."""
     texts = labels | dict(enumerate(text.rstrip("\n").split("\n") if text else (), 1))
-    cycles = {line: any_of(spans.bits() for spans in set(parts)).bit_count() for line, parts in active.items()}
+    cycles = {
+        line: any_of(spans.bits() for spans in set(parts)).bit_count() for line, parts in active.items()
+    }
     return [SourceLine(file, line, texts[line], cycles.get(line), own.get(line)) for line in sorted(texts)]

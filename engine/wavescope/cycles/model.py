@@ -40,7 +40,7 @@ class Design:
 class Profile:
     """Where a trace's cycles went.
 
-    `mode` is `probes` for a Calyx trace with Petal's probes, `calyx` for one without, and otherwise `generic`.
+    `mode` is `probes` for a Calyx trace with Petal's probes, `calyx` for one without, else `generic`.
     """
 
     mode: Mode

@@ -18,7 +18,9 @@ def dahlia_frames(calls: Sequence[Frame], cars: Sidecars, cycles: int) -> list[F
     """Each stack's deepest group becomes its statement, inside the blocks that enclose it."""
     if cars.language != "Dahlia":
         return []
-    texts = {origin.line: origin.text for origin in (*cars.cell_origins.values(), *cars.group_origins.values())}
+    texts = {
+        origin.line: origin.text for origin in (*cars.cell_origins.values(), *cars.group_origins.values())
+    }
     headers = {line for blocks in cars.enclosing.values() for line in blocks}
     statements: dict[_Path, int] = defaultdict(int)
     for leaf in calls:

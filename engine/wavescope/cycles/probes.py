@@ -20,7 +20,9 @@ def instance_frame(owner: Instance | None, cell: str, callee: Instance) -> Frame
 
 def primitive_frame(owner: Instance, cell: str, shared: str | None = None) -> Frame:
     label = f"{cell} (primitive)" + (f" -> {shared}" if shared else "")
-    return Frame("calls", "primitive", label, None, cell, owner.path, owner.component, f"{owner.path}.{shared or cell}")
+    return Frame(
+        "calls", "primitive", label, None, cell, owner.path, owner.component, f"{owner.path}.{shared or cell}"
+    )
 
 
 def probed_frames(entry: Instance, activity: Activity, cars: Sidecars) -> list[Frame]:
@@ -32,17 +34,25 @@ def probed_frames(entry: Instance, activity: Activity, cars: Sidecars) -> list[F
 class _Controls:
     """The control frames of one instance frame. Which of them enclose a group can differ by cycle."""
 
-    def __init__(self, tree: Tree, root: Node, instance: Instance, activity: Activity, cars: Sidecars) -> None:
+    def __init__(
+        self, tree: Tree, root: Node, instance: Instance, activity: Activity, cars: Sidecars
+    ) -> None:
         self._tree, self._root = tree, root
         self._placed: list[tuple[str, str, int]] = []
         self.nodes: dict[tuple[Node, str], Node] = {}
-        located = [(node, group) for group in instance.go_holes if (node := cars.node_of(instance.component, group))]
+        located = [
+            (node, group) for group in instance.go_holes if (node := cars.node_of(instance.component, group))
+        ]
         # A state machine that wraps a par has the par's place in the tree, and goes above it.
-        for node, group in sorted(located, key=lambda pair: (len(pair[0].descriptor), pair[1].startswith("par"))):
+        for node, group in sorted(
+            located, key=lambda pair: (len(pair[0].descriptor), pair[1].startswith("par"))
+        ):
             bits = root.bits & activity.high(instance.go_holes[group])
             for parent, part in self.parents(node.descriptor, bits):
                 label = control_label(group, node)
-                frame = Frame("calls", "control", label, None, group, instance.path, instance.component, line=node.line)
+                frame = Frame(
+                    "calls", "control", label, None, group, instance.path, instance.component, line=node.line
+                )
                 self.nodes[parent, group] = tree.open(parent, frame, part)
             self._placed.append((node.descriptor, group, bits))
 
@@ -88,7 +98,9 @@ class _Builder:
                 self.tree.close(self.tree.open(node, primitive_frame(instance, callee, shared), called))
             elif kind == "cell":
                 self._call(node, instance, callee, called)
-            elif callee not in chain and (called := called & self._activity.any_high(instance.groups.get(callee, ()))):
+            elif callee not in chain and (
+                called := called & self._activity.any_high(instance.groups.get(callee, ()))
+            ):
                 self._group(node, instance, (*chain, callee), called)
         self.tree.close(node)
 

@@ -73,17 +73,23 @@ def _calyx_profile(
     activity = Activity(entry, recorder.series(), len(edges) + (sampler.last_time > int(edges[-1])))
     if not activity.cycles:
         raise TraceError(
-            f"In {waveform.name}, {entry.path} never runs: in {len(edges):,} clock cycles there is none with go "
-            "high and done and reset low. Simulate for longer, or see the signals alone with --clock none."
+            f"In {waveform.name}, {entry.path} never runs: none of {len(edges):,} cycles has go high "
+            "and done and reset low. Simulate for longer, or see the signals alone with --clock none."
         )
     probed = any(instance.probed for instance in entry.walk())
     calls = (probed_frames if probed else unprobed_frames)(entry, activity, cars)
     samples = np.flatnonzero(activity.running)
     edges = np.append(edges, max(sampler.last_time, 2 * int(edges[-1]) - int(edges[-2:][0])))
     timing = Timing.of(edges[samples - 1], edges[samples])
-    notes = [*waveform.notes, *_run_notes(entry, activity), *_coverage_notes(entry, activity, calls, cars, probed)]
+    notes = [
+        *waveform.notes,
+        *_run_notes(entry, activity),
+        *_coverage_notes(entry, activity, calls, cars, probed),
+    ]
     mode: Mode = "probes" if probed else "calyx"
-    return Profile(mode, activity.cycles, clock, waveform.timescale, timing, calls, notes, cars, Design(entry, activity))
+    return Profile(
+        mode, activity.cycles, clock, waveform.timescale, timing, calls, notes, cars, Design(entry, activity)
+    )
 
 
 def _generic_profile(waveform: Waveform, clock: Clock, progress: Progress | None) -> Profile:
@@ -103,12 +109,16 @@ def _generic_profile(waveform: Waveform, clock: Clock, progress: Progress | None
     else:
         bounds = np.append(0, _edges(sampler, waveform, clock))
     cycles, series = len(bounds) - 1, recorder.series()
-    marks = [f for register in registers for f in state_frames(register, series, waveform.codes.labels, cycles)]
+    marks = [
+        f for register in registers for f in state_frames(register, series, waveform.codes.labels, cycles)
+    ]
     read = [read_channel(channel, series, cycles) for channel in channels]
     marks += [frame for _, frames in read for frame in frames]
     notes = [*waveform.notes, *filter(None, [clock.note])]
     if not toggles.has_signal_spans:
-        notes.append(f"With over {MAX_SIGNAL_SPANS:,} bursts of change, signals are counted but have no lanes.")
+        notes.append(
+            f"With over {MAX_SIGNAL_SPANS:,} bursts of change, signals are counted but have no lanes."
+        )
     timing, handshakes = Timing.of(bounds[:-1], bounds[1:]), [handshake for handshake, _ in read]
     found = toggles.frames(), notes, Sidecars(), None, marks, toggles.signals(cycles), handshakes
     return Profile("generic", cycles, clock, waveform.timescale, timing, *found)
@@ -118,7 +128,7 @@ def _edges(sampler: Sampler, waveform: Waveform, clock: Clock) -> Ints:
     edges = sampler.edge_times
     if not len(edges):
         raise TraceError(
-            f"In {waveform.name}, {clock.path} never goes from 0 to 1. Name another clock, or use --clock none."
+            f"In {waveform.name}, {clock.path} never goes from 0 to 1. Name another clock, or `none`."
         )
     return edges
 
@@ -129,8 +139,8 @@ def _run_notes(entry: Instance, activity: Activity) -> Iterator[str]:
     last = activity.executions[-1]
     if not last.finished:
         yield (
-            f"{entry.path} had not finished after {last.end_cycle - last.start_cycle:,} cycles, where the trace is "
-            "cut off or go falls. It is profiled up to there."
+            f"{entry.path} had not finished after {last.end_cycle - last.start_cycle:,} cycles, where the "
+            "trace is cut off or go falls. It is profiled up to there."
         )
 
 
@@ -139,15 +149,15 @@ def _coverage_notes(
 ) -> Iterator[str]:
     if not probed:
         yield (
-            "This Calyx trace has no probes. Totals are exact, but groups have their compiled names, a static "
-            "region is one frame, and nesting is inferred from timing. Probes would add every source group and "
-            "its line, combinational primitives and padding: profile the .futil program itself to get them."
+            "This Calyx trace has no probes. Totals are exact, but groups have their compiled names, a "
+            "static region is one frame, and nesting is inferred from timing. Probes would add every source "
+            "group and its line, combinational primitives and padding: profile the .futil program for those."
         )
         return
     if missing := [name for name in _CONTROL_FILES if name not in cars.present]:
         yield f"Control frames and their source lines need {', '.join(missing)}, from Petal's build folder."
     reached = {frame.instance for frame in calls}
     if lost := [each.path for each in entry.walk() if each.path not in reached and activity.busy(each)]:
-        yield f"No probe says what starts {', '.join(lost[:5])}: it is in the statistics, but not in the stacks."
+        yield f"No probe says what starts {', '.join(lost[:5])}: it has statistics, but is in no stack."
     if any(instance.hidden_probes for instance in entry.walk()):
-        yield "Some groups' probes are missing. Verilator drops names that start with _ without --trace-underscore."
+        yield "Some probes are missing. Verilator needs --trace-underscore for names that start with _."

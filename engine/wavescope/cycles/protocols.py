@@ -52,7 +52,7 @@ def find_state_registers(variables: Sequence[Variable]) -> list[StateRegister]:
     split: dict[tuple[Scope, str], list[tuple[Variable, int]]] = defaultdict(list)
     for variable in sorted(variables, key=lambda variable: len(variable.scope)):
         bit = _BIT_OF.fullmatch(variable.name) if variable.is_bit else None
-        name = (bit[1] if bit else variable.name).lower()
+        name = re.split("[|/]", (bit[1] if bit else variable.name).lower())[-1]  # flattened paths
         if _NOT_HELD.search(name) or not (_STATE.search(name) or variable.enum) or variable.kind == "event":
             continue
         if bit and int(bit[2]) < 62:
@@ -60,7 +60,9 @@ def find_state_registers(variables: Sequence[Variable]) -> list[StateRegister]:
         else:
             whole.append(StateRegister(variable, variable.path, ((variable.net, 0),)))
     for (scope, name), bits in split.items():
-        whole.append(StateRegister(bits[0][0], ".".join((*scope, name)), tuple((v.net, at) for v, at in bits)))
+        whole.append(
+            StateRegister(bits[0][0], ".".join((*scope, name)), tuple((v.net, at) for v, at in bits))
+        )
     distinct = list({register.parts: register for register in reversed(whole)}.values())[::-1]
     wide = [register for register in distinct if len(register.parts) > 1 or not register.variable.is_bit]
     return distinct if len(distinct) - len(wide) <= _MAX_ONE_BIT_REGISTERS else wide
@@ -107,7 +109,9 @@ def state_frames(
     return frames
 
 
-def read_channel(channel: Channel, series: Mapping[int, Series], cycles: int) -> tuple[Handshake, list[Frame]]:
+def read_channel(
+    channel: Channel, series: Mapping[int, Series], cycles: int
+) -> tuple[Handshake, list[Frame]]:
     offer, answer = series[channel.offer.net].high(cycles), series[channel.answer.net].high(cycles)
     if channel.protocol.endswith("/done"):
         # Go may be a pulse, and done may stay high until the next go.

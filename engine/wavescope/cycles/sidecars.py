@@ -151,7 +151,9 @@ def _descriptors(cars: Sidecars, data: Any) -> None:
 
 def _positions(cars: Sidecars, data: Any) -> None:
     for owner, nodes in data.items():
-        cars.positions[owner] = [(_count(n["pos_num"]), _text(n["ctrl_node"]), _count(n["linenum"])) for n in nodes]
+        cars.positions[owner] = [
+            (_count(n["pos_num"]), _text(n["ctrl_node"]), _count(n["linenum"])) for n in nodes
+        ]
 
 
 def _shared(cars: Sidecars, data: Any) -> None:
@@ -170,7 +172,9 @@ def _adl(cars: Sidecars, data: Any) -> None:
         if origin := _origin(entry):
             cars.component_origins[owner] = origin
         for origins, items in ((cars.cell_origins, entry["cells"]), (cars.group_origins, entry["groups"])):
-            origins.update({(owner, _text(item["name"])): found for item in items if (found := _origin(item))})
+            origins.update(
+                {(owner, _text(item["name"])): found for item in items if (found := _origin(item))}
+            )
 
 
 def _origin(entry: Any) -> Origin | None:

@@ -31,7 +31,9 @@ class Toggles:
         self._own_nets: dict[Scope, set[int]] = defaultdict(set)
         for variable in variables:
             self._own_nets[variable.scope].add(variable.net)
-        self._scopes = list(dict.fromkeys(scope[:n] for scope in self._own_nets for n in range(len(scope) + 1)))
+        self._scopes = list(
+            dict.fromkeys(scope[:n] for scope in self._own_nets for n in range(len(scope) + 1))
+        )
         within(len(self._scopes), errors.MAX_FRAMES, "modules")
         self._module_spans: dict[Scope, list[Spans]] = defaultdict(list)
         self._signal_spans: dict[int, list[Spans]] = defaultdict(list)
@@ -83,7 +85,12 @@ class Toggles:
         changes = self._changes.tolist()
         return [
             SignalActivity(
-                v.path, self._path(v.scope), v.width_bits, changes[v.net], high[v.net] if v.is_bit else None, unknown[v.net]
+                v.path,
+                self._path(v.scope),
+                v.width_bits,
+                changes[v.net],
+                high[v.net] if v.is_bit else None,
+                unknown[v.net],
             )
             for v in self._variables
         ]

@@ -44,7 +44,9 @@ class _Builder:
 
     def instance(self, parent: Node | None, frame: Frame, instance: Instance, bits: int) -> None:
         nodes = [self.tree.open(parent, frame, bits)]
-        groups = {name: on for name in instance.go_holes if (on := bits & group_bits(instance, name, self.activity))}
+        groups = {
+            name: on for name in instance.go_holes if (on := bits & group_bits(instance, name, self.activity))
+        }
         for name in sorted(groups, key=lambda name: (-groups[name].bit_count(), _rank(name))):
             above = self._holder(nodes, name, groups[name])
             nodes.append(self.tree.open(above, self._frame(instance, name), groups[name]))
@@ -79,7 +81,9 @@ class _Builder:
         """Share out a cell's cycles: first to groups that start with it, then to any that is running."""
         parts: dict[Node, int] = {}
         groups = [node for node in nodes if node.frame.kind == "group"]
-        in_step = [node for node in groups if not node.bits & ~bits and not _starts(node.bits) & ~_starts(bits)]
+        in_step = [
+            node for node in groups if not node.bits & ~bits and not _starts(node.bits) & ~_starts(bits)
+        ]
         static = [node for node in groups if node.frame.name.startswith("early_reset_")]
         for node in (*in_step, *reversed(static), *reversed(groups), nodes[0]):
             if part := bits & node.bits:

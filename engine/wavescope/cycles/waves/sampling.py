@@ -163,5 +163,7 @@ class Recorder:
         while self._parts:
             net, parts = self._parts.popitem()
             parts.append(Series(np.zeros(0, np.int32), np.zeros(0, np.int8)))
-            series[net] = Series(np.concatenate([p.at for p in parts]), np.concatenate([p.value for p in parts]))
+            series[net] = Series(
+                np.concatenate([p.at for p in parts]), np.concatenate([p.value for p in parts])
+            )
         return series

@@ -156,7 +156,9 @@ class VcdFile:
                     value = now if net.kind == "event" else self.codes.encode(token.data.value, net.kind)
                     rows.append((now, net.net, value))
         except (pyvcd.VCDParseError, ValueError) as error:
-            line, reason = (error.loc.line, str(error).partition(" ")[2]) if hasattr(error, "loc") else (line, error)
+            line, reason = (
+                (error.loc.line, str(error).partition(" ")[2]) if hasattr(error, "loc") else (line, error)
+            )
             raise TraceError(
                 f"{self._place(offset, line - 1)}: not a value change ({reason}). "
                 "Cut the file before that line to profile what comes before it."

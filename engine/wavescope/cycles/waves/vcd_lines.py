@@ -60,7 +60,9 @@ class LineScanner:
     @classmethod
     def suited(cls, nets: Mapping[bytes, Variable]) -> Self | None:
         narrow = all(
-            len(code) <= _MAX_CODE_BYTES and variable.kind == "bits" and variable.width_bits <= _MAX_WIDTH_BITS
+            len(code) <= _MAX_CODE_BYTES
+            and variable.kind == "bits"
+            and variable.width_bits <= _MAX_WIDTH_BITS
             for code, variable in nets.items()
         )
         return cls(nets) if nets and narrow else None
@@ -133,7 +135,7 @@ def _regular(data: bytes, kind: Bytes, breaks: Ints) -> bool:
 
 
 def _numbers(text: Bytes, starts: Ints, ends: Ints, base: int, max_digits: int) -> Ints | None:
-    """The number in each range, or UNKNOWN where a character is no digit. None if one is empty or too long."""
+    """The number in each range, or UNKNOWN where a character is no digit. None if one is empty or long."""
     if not len(starts):
         return np.zeros(0, np.int64)
     lengths = ends - starts

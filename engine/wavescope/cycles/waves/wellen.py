@@ -55,7 +55,9 @@ def read_slice(path: Path, wanted: Sequence[Variable], codes: Codes, last_time: 
         waveform = pywellen.Waveform(str(path), multi_threaded=False)
         by_name = {var.name: var for var in waveform.all_vars()}
         signals = ((variable, by_name[f"n{variable.net}"].signal) for variable in wanted)
-        return _block(((variable, signal[:]) for variable, signal in signals if len(signal)), codes, last_time)
+        return _block(
+            ((variable, signal[:]) for variable, signal in signals if len(signal)), codes, last_time
+        )
 
 
 class WellenFile:

@@ -1,0 +1,112 @@
+"""Lanes of activity against cycles."""
+
+import zlib
+from collections.abc import Mapping
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from wavescope.cycles.timeline import Timeline
+from wavescope_app.figures import theme
+
+HOW_TO_READ = (
+    "A bar is one activation. Where a lane has too many to draw, a bar is a bin of cycles: its height is "
+    "the share in use, and its colour that of the longest occupant."
+)
+KIND_COLOURS = {
+    "instance": theme.VERMILION,
+    "module": theme.BLUE,
+    "block": theme.ORANGE,
+    "control": theme.ORANGE,
+    "primitive": theme.GREEN,
+    "signal": theme.SKY,
+    "register": theme.GREY,
+    "work": theme.BLUE,
+    "fsm": theme.ORANGE,
+    "par": theme.PINK,
+    "fsm+par": theme.VERMILION,
+    "padding": theme.GREY,
+    "transfer": theme.BLUE,
+    "stall": theme.VERMILION,
+}
+_NAMED_COLOURS = [colour for colour in theme.PALETTE if colour not in (theme.VERMILION, theme.ORANGE)]
+_LANE_PX, _PLOT_PX, _CHARACTER_PX = 22, 850, 6
+_BAR_HEIGHT, _THINNEST = 0.8, 0.08
+_LABEL_CHARACTERS = 44
+
+
+def colour_of(kind: str, label: str) -> str:
+    """A group or state keeps its colour in every window and every run."""
+    return KIND_COLOURS.get(kind) or _NAMED_COLOURS[zlib.crc32(label.encode()) % len(_NAMED_COLOURS)]
+
+
+def timeline_figure(
+    timelines: Mapping[str, Timeline], cycle: int | None = None, unit: str = "cycle"
+) -> go.Figure:
+    """One timeline, or several by title, one under another on the same window. `cycle` is marked."""
+    figure, names, parts = go.Figure(), list[str](), []
+    for title, timeline in timelines.items():
+        names += [f"<b>{theme.label(_short(title))}</b>"] if len(timelines) > 1 else []
+        rows = {lane: len(names) + place for place, lane in enumerate(timeline.lanes["lane"])}
+        titles = dict(zip(timeline.lanes["lane"], _lane_names(timeline.lanes), strict=True))
+        names += [theme.label(_short(name)) for name in titles.values()]
+        lane = timeline.shapes["lane"]
+        parts.append(timeline.shapes.assign(row=lane.map(rows), title=lane.map(titles)))
+    window = next(iter(timelines.values())).window
+    shapes = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
+    colours = [colour_of(kind, label) for kind, label in zip(shapes["kind"], shapes["label"], strict=True)]
+    for colour, same in shapes.assign(colour=colours).groupby("colour"):
+        figure.add_trace(_bars(same, str(colour), window.start_cycle, window.end_cycle, unit))
+    if cycle is not None and window.start_cycle <= cycle < window.end_cycle:
+        band = {"fillcolor": "rgba(128,128,128,0.2)", "line": {"color": theme.GREY, "width": 1}}
+        figure.add_shape(type="rect", x0=cycle, x1=cycle + 1, y0=0, y1=1, yref="paper", **band)
+    theme.styled(figure, x=f"time ({unit}s)", height=_LANE_PX * len(names) + 90)
+    figure.update_layout(barmode="overlay", showlegend=False, hovermode="closest", margin_t=10)
+    few = window.end_cycle - window.start_cycle <= 20
+    figure.update_xaxes(
+        range=[window.start_cycle, window.end_cycle], tickformat=",d", dtick=1 if few else None
+    )
+    figure.update_yaxes(
+        tickvals=list(range(len(names))), ticktext=names, range=[len(names) - 0.5, -0.5], fixedrange=True
+    )
+    return figure.update_xaxes(showgrid=True).update_yaxes(showgrid=False, zeroline=False)
+
+
+def _lane_names(lanes: pd.DataFrame) -> list[str]:
+    return [
+        " · ".join(filter(None, pair)) for pair in zip(lanes["section"], lanes["lane_label"], strict=True)
+    ]
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _LABEL_CHARACTERS else "…" + name[1 - _LABEL_CHARACTERS :]
+
+
+def _bars(shapes: pd.DataFrame, colour: str, start_cycle: int, end_cycle: int, unit: str) -> go.Bar:
+    starts, ends = shapes["start_cycle"].clip(lower=start_cycle), shapes["end_cycle"].clip(upper=end_cycle)
+    widths_px = (ends - starts) * _PLOT_PX / (end_cycle - start_cycle)
+    columns = (shapes[name].tolist() for name in ("title", "label", "mix", "start_cycle", "end_cycle"))
+    exact = shapes["mix"] == ""
+    named = exact & (widths_px >= _CHARACTER_PX * shapes["label"].str.len())
+    return go.Bar(
+        orientation="h",
+        base=starts.tolist(),
+        x=(ends - starts).tolist(),
+        y=shapes["row"].tolist(),
+        width=(_BAR_HEIGHT * shapes["busy"].clip(lower=_THINNEST)).round(3).tolist(),
+        customdata=[[start, end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)],
+        text=[theme.label(label) if fits else "" for label, fits in zip(shapes["label"], named, strict=True)],
+        textposition="inside",
+        insidetextanchor="middle",
+        textangle=0,
+        textfont_size=11,
+        hovertext=[_hover(*row, unit) for row in zip(*columns, strict=True)],
+        hoverinfo="text",
+        marker={"color": colour, "line_width": 0},
+    )
+
+
+def _hover(lane: str, label: str, mix: str, start: int, end: int, unit: str) -> str:
+    when = f"{unit} {start:,}" if end - start == 1 else f"{unit}s {start:,} to {end - 1:,} ({end - start:,})"
+    what = theme.label(mix).replace("\n", "<br>") if mix else f"<b>{theme.label(label)}</b>"
+    return f"{what}<br>{when}<br>{theme.label(lane)}"

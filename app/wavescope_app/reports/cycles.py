@@ -1,0 +1,72 @@
+"""A cycle profile, or the difference between two, as the sections of a report."""
+
+from wavescope.cycles import queries
+from wavescope.cycles.compare import path_changes
+from wavescope.cycles.timeline import MAX_LANES, MAX_SHAPES, Window, timeline
+from wavescope.store.runs import Run
+from wavescope.store.store import Store
+from wavescope_app.figures import cycles_flame, cycles_shares, cycles_timeline
+from wavescope_app.reports.sections import Section
+
+TABLES = {
+    "groups": ("Groups", "An activation is an unbroken run of cycles. Constant groups always took as long."),
+    "instances": ("Instances", "Each cycle has one class for the whole design."),
+    "controls": ("Control", "Own cycles are those in which the statement is active and runs no group."),
+    "arms": ("Par arms", "Critical counts the activations in which no other arm finished later."),
+    "cells": ("Primitives", "Cycles in which a group drives the primitive, after sharing."),
+    "executions": ("Executions", "Each run of the design from go to done."),
+    "modules": ("Modules", "A module is active in a cycle if a signal in or below it changes."),
+    "signals": ("Signals", "Changes are cycles in which the value differs from the cycle before."),
+    "states": ("States", "State registers are found by name, or by having an enumerated type."),
+    "handshakes": (
+        "Handshakes",
+        "For go and done, a transfer is a completion and a stall is the wait for it.",
+    ),
+}
+
+
+def run_sections(store: Store, run: Run) -> list[Section]:
+    cycles = queries.total_cycles(store, run.id)
+    if not cycles:
+        return [Section("Profile", "This run has stored no profile.")]
+    generic, filled = run.summary.get("mode") == "generic", queries.filled_tables(store, run.id)
+    lanes = cycles_timeline.timeline_figure({run.name: timeline(store, run.id, Window(0, cycles))})
+    stacks = queries.table(store, run.id, "stacks").query("view == 'calls'")
+    sections = [
+        *(Section("Note", str(note)) for note in run.summary.get("notes", [])),
+        Section("Timeline", lanes, cycles_timeline.HOW_TO_READ),
+        Section(
+            "Flame graph",
+            cycles_flame.flame_figure(stacks, "scaled", modules=generic),
+            cycles_flame.HOW_TO_READ["scaled"],
+        ),
+    ]
+    for name, (title, meaning) in (
+        TABLES | {"lines": ("Source", "Cycles in which each line is active.")}
+    ).items():
+        if name in filled:
+            rows = queries.table(store, run.id, name).drop(columns="track", errors="ignore")
+            if name in cycles_shares.HOW_TO_READ:
+                chart = cycles_shares.shares_figure(name, rows)
+                sections.append(Section(f"{title}, in cycles", chart, cycles_shares.HOW_TO_READ[name]))
+            sections.append(Section(title, rows, meaning))
+    return sections
+
+
+def comparison_sections(store: Store, baseline: Run, candidate: Run) -> list[Section]:
+    runs = {"baseline": baseline, "candidate": candidate}
+    cycles = [queries.total_cycles(store, run.id) for run in runs.values()]
+    if not all(cycles):
+        return []
+    window = Window(0, max(cycles), max_shapes=MAX_SHAPES // 2, max_lanes=MAX_LANES // 2)
+    timelines = {f"{role}: {run.name}": timeline(store, run.id, window) for role, run in runs.items()}
+    difference = cycles_flame.difference_figure(path_changes(store, baseline.id, candidate.id))
+    zoom = "To zoom both together, open one run and choose the other under “Beside”."
+    return [
+        Section("Differential flame graph", difference, cycles_flame.HOW_TO_READ_DIFFERENCE),
+        Section(
+            "Both timelines",
+            cycles_timeline.timeline_figure(timelines),
+            f"{cycles_timeline.HOW_TO_READ} {zoom}",
+        ),
+    ]

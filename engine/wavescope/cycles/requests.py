@@ -1,0 +1,49 @@
+"""Requests to profile a trace. The CLI and the page both build them here."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from wavescope.cycles.inputs import find_inputs, is_companion, is_trace
+from wavescope.jobs.rerun import same_request
+from wavescope.store.runs import Run, RunRequest
+from wavescope.store.store import Store
+
+
+def trace_request(
+    path: Path, *, extras: Sequence[Path] = (), clock: str | None = None, name: str | None = None
+) -> RunRequest:
+    """The trace is the first input; its side-cars, sources and utilisation report follow."""
+    inputs = find_inputs(path, extras)
+    clock = (clock or "").strip() or None
+    command = ["profile", str(path), *(part for extra in extras for part in ("--with", str(extra)))]
+    command += [*(["--clock", clock] if clock else []), *(["--name", name] if name else [])]
+    files = {file.name: file for file in (inputs.trace, *inputs.companions)}
+    return RunRequest("cycles", "trace", name or _name(inputs.trace), {"clock": clock}, 0, files, command)
+
+
+def upload_request(files: Sequence[Path], *, clock: str | None = None, name: str | None = None) -> RunRequest:
+    """For files saved in one folder. Among a whole build folder's, those that play no part are left out."""
+    extras = [file for file in files if is_companion(file)]
+    others = [file for file in files if file not in extras]
+    others = [file for file in others if is_trace(file) or file.suffix.lower() == ".zip"] or others
+    trace = others[0] if len(others) == 1 else find_inputs(files[0].parent).trace
+    request = trace_request(
+        trace, extras=extras, clock=clock, name=name or trace.name.partition(".")[0] or "trace"
+    )
+    local = {str(file): file.name for file in files}
+    return replace(request, command=[local.get(part, part) for part in request.command])
+
+
+def clock_request(store: Store, run: Run, clock: str) -> RunRequest:
+    """The same trace again, on another clock."""
+    request = same_request(store, run)
+    command = list(request.command)
+    if "--clock" in command:
+        del command[command.index("--clock") : command.index("--clock") + 2]
+    return replace(request, params={**run.params, "clock": clock}, command=[*command, "--clock", clock])
+
+
+def _name(trace: Path) -> str:
+    stem = trace.name.partition(".")[0]
+    return (trace.resolve().parent.name if stem.lower() == "instrumented" else stem) or trace.name
