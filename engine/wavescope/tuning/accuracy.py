@@ -68,22 +68,3 @@ def single_config_cost(timed_us: Floats) -> Floats:
     count = ran.sum(axis=0)
     cost: Floats = (slowdown.sum(axis=0) + 1) / (count + 1) + 100 * (count < count.max() / 2)
     return cost
-
-
-def scores(picks: pd.DataFrame) -> dict[str, float]:
-    """Best over picked latency, on the held-out shapes that offered a choice; empty if none did."""
-    picks = picks[picks["candidates"] > 1]
-    if picks.empty:
-        return {}
-    ratio = (picks["best_us"] / picks["picked_us"]).to_numpy()
-    return {
-        "shapes": len(picks),
-        "score": geometric_mean(ratio),
-        "fifth_percentile": float(np.quantile(ratio, 0.05)),
-        "worst": float(ratio.min()),
-        "best_single_config": geometric_mean((picks["best_us"] / picks["single_us"]).to_numpy()),
-    }
-
-
-def geometric_mean(values: Floats) -> float:
-    return float(np.exp(np.log(values).mean()))

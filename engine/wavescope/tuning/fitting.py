@@ -51,6 +51,10 @@ def _check(observed: Observations, sm_count: int, families: int) -> None:
     sizes = len(set(observed.size_ids[np.isfinite(observed.usable_us).any(axis=1)]))
     if sizes < MIN_SIZES:
         raise TooThinError(f"A fit needs timings at {MIN_SIZES} sizes or more; these cover {sizes}.")
+    timed = observed.usable_us[np.isfinite(observed.usable_us).sum(axis=1) > 2]
+    slowest = np.where(np.isfinite(timed), timed, 0).max(axis=1, initial=0)
+    if len(timed) > 20 and np.isfinite(timed).mean() < 0.5 and (slowest < 1.03 * timed.min(axis=1)).all():
+        raise TooThinError("Each shape lists only configs within 3% of its best. A fit needs the losers too.")
     if sm_count < 1:
         raise TuningError(f"A fit needs the device's SM count, which cannot be {sm_count}.")
     if len(observed.configs) > MAX_CONFIGS or len(observed.configs) * families > MAX_ROWS:

@@ -1,8 +1,11 @@
 """Shapes, configs and times in few characters, and typed values read back."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import pandas as pd
 
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.mapping import COUNTS, VENDOR, Config
@@ -27,6 +30,7 @@ def config_label(config: Config) -> str:
     """`128×64×32 w4 s3` is block_m × block_n × block_k, with 4 warps and 3 stages."""
     if VENDOR in config:
         return " ".join(filter(None, [f"vendor {config[VENDOR]}", describe(_without(config, VENDOR))]))
+    config = _without(config, "block_sizes")  # Helion's list, which is also there entry by entry
     tile = "×".join(str(config[name]) for name in _TILE if name in config)
     short = [f"{letter}{config[name]}" for name, letter in _SHORT.items() if name in config]
     rest = describe(
@@ -35,8 +39,24 @@ def config_label(config: Config) -> str:
     return " ".join(filter(None, [tile, *short, rest])) or "default"
 
 
+def stored_label(text: str, label: Callable[[Mapping[str, Any]], str] = config_label) -> str:
+    """The label of a config, or with `describe` of a shape, as a table stores it."""
+    return label(json.loads(text))
+
+
 def _without(config: Config, *names: str) -> dict[str, Any]:
     return {name: value for name, value in config.items() if name not in names}
+
+
+def columns_of(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """Shapes or configs with a column for each key. Whole numbers stay whole beside an empty cell."""
+    columns = {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        values = [row.get(name) for row in rows]
+        whole = all(value is None or (type(value) is int and abs(value) < 2**63) for value in values)
+        texts = (None if value is None else _text(value) for value in values)
+        columns[name] = pd.array(values, dtype="Int64") if whole else pd.array(list(texts), dtype="str")
+    return pd.DataFrame(columns, index=range(len(rows)))
 
 
 def duration(microseconds: float) -> str:

@@ -15,11 +15,9 @@ from wavescope.tuning.residuals import LABELS, Residuals, shape_likeness
 from wavescope.tuning.waves import WaveModel, regime_of
 
 FORMAT = 1
-CHUNK_CELLS = 100_000
-UNTRIED_DOUBT = 0.5
-"""How much faster a config must look to be picked at sizes for which the timings passed it over."""
+CHUNK_CELLS = 400_000
 THIN_DOUBT = 0.1
-"""The same, for a config timed once; it falls with each further timing."""
+"""How much faster a config timed once must look to be picked; it falls with each further timing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,44 +57,67 @@ class Model:
     def predict(self, shapes: Sequence[Shape] | Shapes, configs: Sequence[Config] | None = None) -> Floats:
         """Microseconds, [shape, config], for the fitted configs or for any others."""
         batch = shapes if isinstance(shapes, Shapes) else self.batch(shapes)
-        configs = self.configs if configs is None else configs
+        if configs is None:
+            return self._latency_us(batch, self.configs, np.arange(len(self.configs)))
         index = {key(config): i for i, config in enumerate(self.configs)}
-        rows = np.array([index.get(key(config), -1) for config in configs], dtype=np.intp)
-        table = self.waves.select(rows, macro_values(self.mapping, configs))
-        weights = self.residuals.select(rows, configs, self.configs)
-        result = np.empty((len(batch), len(configs)))
-        step = max(CHUNK_CELLS // max(len(configs), 25), 1)
+        return self._latency_us(batch, configs, np.array([index.get(key(c), -1) for c in configs], np.intp))
+
+    def _latency_us(
+        self, batch: Shapes, configs: Sequence[Config], fitted: Ints, wanted: Flags | None = None
+    ) -> Floats:
+        """`fitted` is each config's index in the model, or -1. Cells that are not `wanted` are infinite."""
+        table = self.waves.select(fitted, macro_values(self.mapping, configs))
+        weights = self.residuals.select(fitted, configs, self.configs)
+        result = np.full((len(batch), len(configs)), np.inf)
+        wanted = np.ones(result.shape, dtype=bool) if wanted is None else wanted
+        step = max(CHUNK_CELLS // max(len(configs), 200), 1)
         for start in range(0, len(batch), step):
-            part = batch.take(slice(start, start + step))
-            places = self.places(part)
-            base = table.latency_us(part, configs, regime_of(part, places[:, -LABELS]), self.sm_count)
-            result[start : start + step] = base * np.exp(
-                shape_likeness(places, self.residuals.centres) @ weights
+            rows = slice(start, start + step)
+            part, cells = batch.take(rows), np.nonzero(wanted[rows])
+            places, (grid, loops), (shape, config) = self.places(part), part.launches(configs), cells
+            regime = regime_of(part, places[:, -LABELS])[shape]
+            base = table.at(grid[cells], loops[cells], part.elements[shape], regime, config, self.sm_count)
+            result[rows][cells] = base * np.exp(
+                (shape_likeness(places, self.residuals.centres) @ weights)[cells]
             )
         return result
 
-    def rank(self, batch: Shapes, vendor: bool = True) -> tuple[Floats, Floats]:
-        """Predicted latency and the cost that a pick minimises, each [shape, config].
-
-        The cost is the latency, raised for a config that nothing near the shape vouches for. Both are
-        infinite for a config that may not be picked.
-        """
-        allowed: Flags = self.coverage.runs[self.variant_rows(batch)] > 0
-        if not vendor:
-            allowed &= [VENDOR not in config for config in self.configs]
-        used = np.flatnonzero(allowed.any(axis=0))
-        if not len(used) or not allowed.any(axis=1).all():
+    def candidates(self, batch: Shapes, vendor: bool = True) -> Flags:
+        """[shape, config]: it ran correctly in the variant, and was on offer at such sizes."""
+        runs: Flags = self.coverage.runs[self.variant_rows(batch)] > 0
+        octaves, octave = np.unique(np.ceil(np.log2(batch.sizes)), axis=0, return_inverse=True)
+        low, high = self.coverage.octaves.swapaxes(0, 1)
+        untried = ((octaves[:, None] < low) | (octaves[:, None] > high)).sum(axis=2)[octave]
+        library = np.array([VENDOR in config for config in self.configs])
+        tiled = runs & ~library
+        # Where no config was on offer, those that come closest are.
+        closest = np.where(tiled, untried, np.inf).min(axis=1, keepdims=True)
+        allowed: Flags = (tiled & (untried == closest)) | (runs & library & vendor)
+        if not allowed.any(axis=1).all():
             raise TuningError("No config ran correctly for this variant, so there is nothing to pick.")
+        return allowed
+
+    def rank(self, batch: Shapes, vendor: bool = True) -> tuple[Floats, Floats]:
+        """Predicted latency, and the cost that a pick minimises. Both are infinite but for candidates."""
+        allowed = self.candidates(batch, vendor)
+        used = np.flatnonzero(allowed.any(axis=0))
         predicted = np.full(allowed.shape, np.inf)
-        predicted[:, used] = self.predict(batch, [self.configs[i] for i in used])
-        predicted[~allowed] = np.inf
-        octave, (low, high) = np.ceil(np.log2(batch.sizes))[:, None], self.coverage.octaves.swapaxes(0, 1)
-        untried = ((octave < low) | (octave > high)).sum(axis=2)
-        doubt = UNTRIED_DOUBT * untried + THIN_DOUBT / np.maximum(self.coverage.timings, 1)
-        return predicted, predicted * (1 + doubt)
+        predicted[:, used] = self._latency_us(batch, [self.configs[i] for i in used], used, allowed[:, used])
+        return predicted, predicted * (1 + THIN_DOUBT / np.maximum(self.coverage.timings, 1))
+
+    def winners(self, batch: Shapes, vendor: bool = True) -> tuple[Ints, Floats]:
+        """Each shape's pick, as an index into `configs`, and its predicted latency."""
+        predicted, cost = self.rank(batch, vendor)
+        winner = cost.argmin(axis=1)
+        return winner, predicted[np.arange(len(batch)), winner]
 
     def best(self, shape: Shape, vendor: bool = True) -> dict[str, Any]:
-        return dict(self.configs[int(self.rank(self.batch([shape]), vendor)[1].argmin())])
+        return dict(self.configs[self.winners(self.batch([shape]), vendor)[0][0]])
+
+    def typical_shape(self, variant: int = 0) -> dict[str, Any]:
+        """The median timed size of each dim, in one variant."""
+        sizes = zip(self.mapping.dims, self.coverage.typical[variant], strict=True)
+        return {dim: int(size) for dim, size in sizes} | dict(self.variants[variant])
 
     def batch(self, shapes: Sequence[Shape]) -> Shapes:
         """Shapes as columns, with variant keys that they leave out taken from the nearest fitted variant."""

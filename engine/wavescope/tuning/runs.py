@@ -15,6 +15,7 @@ from wavescope.tuning.mapping import KernelMapping
 from wavescope.tuning.model import Model
 from wavescope.tuning.next_steps import measure_next
 from wavescope.tuning.observations import Observations
+from wavescope.tuning.scoring import scores
 from wavescope.tuning.trials import Setup
 
 
@@ -29,7 +30,7 @@ def begin(job: Job, setup: Setup) -> None:
 def finish(job: Job) -> Outcome:
     """Fit the stored trials, score the fit on held-out shapes, and store both."""
     # SciPy's solvers take a third of a second to load, which pages that only read need not pay.
-    from wavescope.tuning.accuracy import hold_out, scores
+    from wavescope.tuning.accuracy import hold_out
     from wavescope.tuning.fitting import fit_observations
 
     setup, trials = load_setup(job.store, job.run.id), stored_trials(job.store, job.run.id)

@@ -4,14 +4,12 @@ A backbone that holds at any wave, plus a bilinear term a*G*L + b*G + c*L + d fo
 given wave the backbone is bilinear too, but for one memory term.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
 from wavescope.tuning.geometry import Floats, Ints, Shapes
-from wavescope.tuning.mapping import Config
 
 BLOCKS_PER_SM = np.array([1, 2, 3, 4, 6, 8])
 TERMS = 5 + 2 * len(BLOCKS_PER_SM)
@@ -38,13 +36,6 @@ class WaveModel:
         known = (rows >= 0)[:, None]
         backbone = np.where(known, self.backbone[:, rows], tile_products(macros) @ self.pooled)
         return WaveModel(backbone, self.corrections[:, rows] * known[:, None], self.pooled)
-
-    def latency_us(self, shapes: Shapes, configs: Sequence[Config], regime: Ints, sm_count: int) -> Floats:
-        """[shape, config]."""
-        grid, loops = shapes.launches(configs)
-        return self.at(
-            grid, loops, shapes.elements[:, None], regime[:, None], np.arange(len(configs)), sm_count
-        )
 
     def at(
         self, grid: Floats, loops: Floats, elements: Floats, regime: Ints, config: Ints, sm_count: int

@@ -1,0 +1,95 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wavescope.cli.common import Db, Detach, Json, Name, Seed, key_values, open_store, print_run, run_job
+from wavescope.cli.output import say
+from wavescope.tuning.options import ImportOptions
+
+if TYPE_CHECKING:
+    from wavescope.store.runs import Run
+
+_FILES = (
+    "Run bundles, or timings: CSV or Parquet tables, AutoHeuristic logs, CUTLASS or aiter CSV, Kernel Tuner "
+    "or T4 JSON, Triton's cache folder, Helion measurements, vLLM MoE JSON. Zip, gzip and folders are read too."
+)
+Columns = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="OLD=NEW", help="Read a table's column under another name."),
+]
+FixedShape = Annotated[
+    list[str] | None,
+    typer.Option("--shape", metavar="NAME=VALUE", help="Add this to every shape that lacks it."),
+]
+
+
+def command(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help=_FILES)],
+    gpu: Annotated[str | None, typer.Option(help="The GPU that took the timings, such as H100.")] = None,
+    sms: Annotated[int | None, typer.Option(min=1, max=100_000, help="Its SM or CU count.")] = None,
+    kernel: Annotated[
+        str | None, typer.Option(help="Which kernel to read, where files hold several.")
+    ] = None,
+    keys: Annotated[str | None, typer.Option(metavar="A,B", help="Names of your own kernel's sizes.")] = None,
+    grid: Annotated[str | None, typer.Option(metavar="FORMULA", help="G, such as cdiv(a, block_a).")] = None,
+    loops: Annotated[str | None, typer.Option(metavar="FORMULA", help="L, the inner loop's steps.")] = None,
+    column: Columns = None,
+    shape: FixedShape = None,
+    name: Name = None,
+    seed: Seed = 0,
+    detach: Detach = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Read kernel timings and fit them, or read run bundles."""
+    from wavescope.cli.output import print_json
+    from wavescope.store.bundles import import_bundle, is_bundle
+    from wavescope.tuning.requests import import_request
+
+    store = open_store(db)
+    bundles = [file for file in files if file.is_file() and is_bundle(file)]
+    if not bundles:
+        options = ImportOptions(gpu, sms, kernel, keys, grid, loops, key_values(column), key_values(shape))
+        request = import_request(files, options, name=name, seed=seed)
+        run_job(store, request, as_json=as_json, detach=detach, details=describe_fit)
+        return
+    if len(bundles) < len(files):
+        raise typer.BadParameter(f"{bundles[0].name} is a run bundle. Import bundles and timings apart.")
+    runs = [import_bundle(store, bundle) for bundle in bundles]
+    if name:
+        for run in runs:
+            store.annotate(run.id, name=name, notes=run.notes)
+    if as_json:
+        print_json(
+            {**runs[-1].summary, "run": runs[-1].id, "status": runs[-1].status, "runs": [r.id for r in runs]}
+        )
+    for run in [] if as_json else runs:
+        print_run(store.run(run.id), as_json=False)
+
+
+def describe_fit(run: "Run") -> None:
+    from wavescope.tuning.labels import describe
+
+    facts = run.summary
+    if "shapes" in facts:
+        say(
+            f"{facts['kernel']} on {facts['device']}: {facts['shapes']:,} shapes, {facts['configs']:,} configs, "
+            f"{facts['trials']:,} timings of which {facts['failed']:,} failed."
+        )
+    if held := facts.get("held_out"):
+        say(
+            f"On {held['shapes']:,} held-out shapes: 5th percentile {held['fifth_percentile']:.2f}; the best single "
+            f"config reaches {held['best_single_config']:.3f}; median prediction error {facts['error']:.1%}."
+        )
+    for baseline in facts.get("baselines", ()):
+        say(
+            f"Predicted speed-up over {baseline['name']}: {baseline['predicted_speed_up']:.2f}x "
+            f"({baseline['configs_timed']} of its {baseline['shapes']} configs were timed)."
+        )
+    for note in facts.get("notes", ()):
+        say(f"Note: {note}")
+    if "why_not_fitted" in facts:
+        say(facts["why_not_fitted"])
+        for shape in facts["measure_next"]["shapes"]:
+            say(f"Measure next: {describe(shape)}")

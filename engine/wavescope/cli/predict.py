@@ -1,0 +1,52 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wavescope.cli.common import Db, Json, RunRef, key_values, open_store
+from wavescope.cli.import_ import Columns, FixedShape
+from wavescope.cli.output import print_json, say
+from wavescope.tuning.options import ImportOptions
+
+
+def command(
+    reference: RunRef,
+    file: Annotated[
+        Path, typer.Argument(help="Any timing file that `import` reads. Latencies may be left out.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", dir_okay=False, help="The CSV to write.")],
+    column: Columns = None,
+    shape: FixedShape = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Predict the latency of each row of a timing file, in order."""
+    from wavescope.paths import replacing
+    from wavescope.tables import to_csv
+    from wavescope.tuning.importers.files import read_timings
+    from wavescope.tuning.mapping import BUILT_IN
+    from wavescope.tuning.predicting import predict_rows
+    from wavescope.tuning.runs import load_model
+
+    store = open_store(db)
+    if output.resolve() in (file.resolve(), store.path):
+        raise typer.BadParameter(f"{output} is an input. Choose another file to write.")
+    run = store.run(reference)
+    model = load_model(store, run.id)
+    own_keys = None if model.mapping.name in BUILT_IN else ",".join(model.mapping.dims)
+    options = ImportOptions.from_params(run.params) if run.task == "import" else ImportOptions(keys=own_keys)
+    renames, fixed = {**options.column, **key_values(column)}, {**options.shape, **key_values(shape)}
+    rows = predict_rows(
+        model, read_timings([file], replace(options, column=renames, shape=fixed), need_latency=False)
+    )
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(output) as draft:
+        draft.write_text(to_csv(rows), encoding="utf-8", newline="")
+    errors = (rows["predicted_us"] / rows["latency_us"] - 1).abs().dropna()
+    error = float(errors.median()) if len(errors) else None
+    if as_json:
+        print_json({"run": run.id, "path": output, "rows": len(rows), "median_error": error})
+    else:
+        against = "" if error is None else f"; median error {error:.1%} against the file's latencies"
+        say(f"Wrote {len(rows):,} rows to {output}{against}")

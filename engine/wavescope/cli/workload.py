@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wavescope.cli.common import Db, Json, RunRef, open_store
+from wavescope.cli.output import print_json, print_table, say
+from wavescope.cli.pick import Vendor
+
+_SHAPES = "A table of shapes with optional weight and config columns, or a preset such as llama-3-8b."
+_CURRENT = "Today's config: NAME=VALUE pairs, a label such as '128x64x32 w4 s3', vendor, or a vLLM JSON file."
+
+
+def command(
+    reference: RunRef,
+    shapes: Annotated[str, typer.Argument(metavar="FILE|PRESET", help=_SHAPES)],
+    current: Annotated[str | None, typer.Option(help=_CURRENT)] = None,
+    tokens: Annotated[
+        list[int] | None, typer.Option(min=1, help="A preset's token count; may repeat.")
+    ] = None,
+    vendor: Vendor = True,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Total the predicted time of a list of shapes, under our picks and under your current config."""
+    from wavescope.tables import read_text
+    from wavescope.tuning import presets, workload
+    from wavescope.tuning.labels import duration
+    from wavescope.tuning.runs import load_model
+
+    store = open_store(db)
+    run = store.run(reference)
+    model, path = load_model(store, run.id), Path(shapes)
+    if path.is_file() or path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        calls = workload.read_calls(read_text(path), path.name, model)
+    else:
+        calls = presets.preset(shapes, model.mapping, tokens or presets.DEFAULT_TOKENS)
+    if current and current.lower().endswith(".json"):
+        calls, current = workload.with_vllm(calls, read_text(Path(current)), Path(current).name, model), None
+    totals = workload.total_time(
+        model, calls, workload.read_config(current, model) if current else None, vendor
+    )
+    if as_json:
+        facts = ("current", "pick_us", "current_us", "speed_up", "within_noise")
+        rows = totals.rows.to_dict("records")
+        print_json({"run": run.id, **{name: getattr(totals, name) for name in facts}, "shapes": rows})
+        return
+    print_table(list(totals.rows), totals.rows.to_numpy().tolist())
+    say(
+        f"Predicted total: {duration(totals.pick_us)} with our picks, {duration(totals.current_us)} with "
+        f"{totals.current}: {totals.speed_up:.2f}x{', within the expected error' if totals.within_noise else ''}."
+    )

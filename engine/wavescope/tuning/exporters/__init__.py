@@ -1,0 +1,1 @@
+"""What a fitted model leaves for use elsewhere."""

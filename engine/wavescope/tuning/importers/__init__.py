@@ -1,0 +1,1 @@
+"""Other tools' timing files, each read into one table."""

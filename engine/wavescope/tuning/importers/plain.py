@@ -1,0 +1,206 @@
+"""A plain table: shape columns, config columns and a latency."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wavescope.tables import Table, TableError, column_name
+from wavescope.tuning.errors import TuningError
+from wavescope.tuning.importers.guessing import built_in_mapping, guess_mapping
+from wavescope.tuning.importers.profilers import whole_columns
+from wavescope.tuning.importers.timings import Timings, config_name, keyed, mark_wrong, timing_rows
+from wavescope.tuning.labels import read_value
+from wavescope.tuning.mapping import COUNTS, VENDOR, KernelMapping, checked_size
+from wavescope.tuning.options import ImportOptions
+
+_SPELLINGS = {
+    "m": ("tokens", "num_tokens"),
+    "batch": ("b", "batch_size", "batch_count"),
+    "experts": ("e", "expert", "num_experts"),
+    "topk": ("top_k",),
+    "heads": ("h", "num_heads", "n_heads", "q_heads"),
+    "kv_heads": ("num_kv_heads", "n_kv_heads"),
+    "seq_q": ("sq", "seq", "seq_len", "seqlen", "seqlen_q", "q_len", "n_ctx"),
+    "seq_kv": ("skv", "seq_k", "seqlen_k", "seqlen_kv", "kv_len"),
+    "head_dim": ("d", "headdim", "head_size"),
+    "causal": ("is_causal",),
+    "device": ("gpu", "device_name", "gpu_name"),
+}
+_SHAPE_NAMES = {other: name for name, others in _SPELLINGS.items() for other in others}
+_VARIANT = ("dtype", "dtype_b", "layout", "head_dim", "causal", "stage", "activation", "weight_type", "score")
+_KNOB = re.compile(
+    r"(block|tile|num|group|cluster|warps)_\w+|split_k|waves_per_eu|kpack|matrix_instr\w+|maxnreg"
+)
+_LIBRARY = (VENDOR, "provider", "library", "backend", "kernel")
+_ABOUT_THE_TIMING = re.compile(
+    r"status|reason|error|device|spread|(.*_)?(id|index|idx|rep|repeats?|run|trial|seed|iter\w*|samples?|count|date"
+    r"|time\w*|notes?|comments?|unnamed_\d+|.?flops\w*|gb_?p?s|bandwidth|bw|std\w*|us|ms|ns|s)"
+)
+_LATENCY = re.compile(r"(?:(latency|median|time|timing|runtime|duration|mean|avg)\w*?_)?(us|ms|ns|s)")
+_UNIT_WORDS = {
+    "usec": "us",
+    "microseconds": "us",
+    "msec": "ms",
+    "milliseconds": "ms",
+    "sec": "s",
+    "seconds": "s",
+}
+_MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
+_MAX_KNOB_VALUES = 32
+
+
+def plain_names(names: Sequence[str], options: ImportOptions) -> list[str]:
+    """Column names in our spelling, after the user's own renames."""
+    renames = {column_name(old): column_name(new) for old, new in options.column.items()}
+    own = shape_keys(options)
+    spelt = []
+    for name in (renames.get(name, name) for name in names):
+        stem, _, unit = name.rpartition("_")
+        known = f"{stem}_{_UNIT_WORDS[unit]}" if stem and unit in _UNIT_WORDS else config_name(name)
+        known = name if name in own else _SHAPE_NAMES.get(known, known)
+        spelt.append(name if known in names or known in spelt else known)
+    return spelt
+
+
+def shape_keys(options: ImportOptions) -> list[str]:
+    return [column_name(name) for name in (options.keys or "").split(",") if name.strip()]
+
+
+def is_plain(names: Sequence[str], options: ImportOptions) -> bool:
+    spelt, own = {*plain_names(names, options), *options.shape}, shape_keys(options)
+    return len(names) > 1 and (set(own) <= spelt if own else built_in_mapping(spelt) is not None)
+
+
+def respelt(table: Table, options: ImportOptions) -> Table:
+    """The table under our column names, with a column for each value that the user fixed."""
+    names = plain_names(list(table.cells), options)
+    if len(set(names)) < len(names):
+        raise TableError(f"{table.source}: after renaming, two columns share a name: {', '.join(names)}.")
+    cells = table.cells.set_axis(names, axis=1)
+    return replace(table, cells=cells.assign(**{k: v for k, v in options.shape.items() if k not in cells}))
+
+
+def read_plain(table: Table, options: ImportOptions, need_latency: bool = True) -> Timings:
+    table = respelt(table, options)
+    cells, own = table.cells, shape_keys(options)
+    known = None if own else built_in_mapping(list(cells))
+    dims = [name for name in known.dims if name in cells] if known else own
+    variant = [name for name in cells if name not in dims and (is_variant(name) or name in options.shape)]
+    knobs = [name for name in cells if is_knob(name) and name not in (*dims, *variant)]
+    latency_us, latency = _latency(table, need_latency)
+    library = [name for name in _LIBRARY if name in cells][:1]
+    others = [name for name in cells if name not in (*dims, *variant, *knobs, *library, latency)]
+    extra, notes = _other_knobs(table, [*dims, *variant, *knobs, *library], others)
+    if not (knobs or extra or library):
+        raise TuningError(
+            f"{table.source} has no config columns, such as block_m, block_n, block_k, num_warps."
+        )
+    rows = timing_rows(
+        shape_column(table, known, dims, variant),
+        config_column(table, [*knobs, *extra, *library]),
+        latency_us,
+        reason=next(
+            (cells[n].replace("", "failed").to_numpy() for n in ("reason", "error") if n in cells), None
+        ),
+    )
+    if "status" in cells:
+        rows = _with_status(rows, cells["status"].str.lower().to_numpy())
+    mapping, guessed = (known, []) if known else guess_mapping("kernel", dims, rows["config"])
+    return Timings(mapping, rows, _device(table), notes=[*notes, *guessed])
+
+
+def is_variant(name: str) -> bool:
+    return name in (*_VARIANT, COUNTS) or name.startswith("variant_")
+
+
+def is_knob(name: str) -> bool:
+    return name.startswith("config_") or bool(_KNOB.fullmatch(name) and not _ABOUT_THE_TIMING.fullmatch(name))
+
+
+def shape_column(
+    table: Table, mapping: KernelMapping | None, dims: Sequence[str], variant: Sequence[str]
+) -> Any:
+    def shape(row: dict[str, Any]) -> dict[str, Any]:
+        values = {name.removeprefix("variant_"): read_value(name, row[name]) for name in variant if row[name]}
+        sizes = {name: row[name] for name in dims if not np.isnan(row[name])}
+        if mapping:
+            return mapping.complete(sizes | values)
+        return {name: checked_size(name, sizes.get(name)) for name in dims} | values
+
+    return keyed(whole_columns(table, dims, variant), shape, table.source)
+
+
+def config_column(table: Table, knobs: Sequence[str]) -> Any:
+    tiles = [name for name in knobs if name in ("block_m", "block_n", "block_k")]
+
+    def config(row: dict[str, Any]) -> dict[str, Any]:
+        values = {name: checked_size(name, row[name]) for name in tiles if not np.isnan(row[name])}
+        texts = {name: row[name] for name in knobs if name not in tiles and row[name]}
+        library = next((texts[name] for name in _LIBRARY if name in texts), None)
+        if tiles and not values and library:
+            return {VENDOR: library}
+        if len(values) < len(tiles):
+            missing = next(name for name in tiles if name not in values)
+            raise TuningError(f"{missing} is empty. For a library call, name it in a column called vendor.")
+        texts.pop(VENDOR, None)
+        return values | {name.removeprefix("config_"): read_value(name, text) for name, text in texts.items()}
+
+    return keyed(whole_columns(table, tiles, [k for k in knobs if k not in tiles]), config, table.source)
+
+
+def _latency(table: Table, needed: bool) -> tuple[Any, str]:
+    found = [match for name in table.cells if (match := _LATENCY.fullmatch(name)) and name != "s"]
+    found = [match for match in found if match[0] == f"latency_{match[2]}"][:1] or found
+    if len(found) == 1:
+        return table.numbers(found[0][0]) * _MICROSECONDS[found[0][2]], found[0][0]
+    if not needed:
+        return np.full(len(table.cells), np.nan), ""
+    likely = [m[0] for m in found] or [n for n in table.cells if re.search("latency|time|duration", n)]
+    problem = "has several latency columns" if found else "has no latency column with a unit"
+    raise TuningError(
+        f"{table.source} {problem}. Name one latency_us or latency_ms, or pass "
+        f"--column {likely[0] if likely else 'NAME'}=latency_us. It has: {', '.join(table.cells)}."
+    )
+
+
+def _other_knobs(table: Table, known: list[str], others: list[str]) -> tuple[list[str], list[str]]:
+    """Unknown columns that tell apart rows which would otherwise be averaged as repeats."""
+    cells, knobs, notes = table.cells, [], []
+    for name in others:
+        if _ABOUT_THE_TIMING.fullmatch(name) or (values := cells[name].nunique()) < 2:
+            continue
+        before, after = (cells.duplicated([*known, *knobs, *more]).sum() for more in ([], [name]))
+        if after < before and values <= _MAX_KNOB_VALUES:
+            knobs.append(name)
+            notes.append(
+                f"Column {name} is read as part of the config. --column {name}=variant_{name} changes that."
+            )
+        else:
+            notes.append(
+                f"Column {name} is not used. --column {name}=config_{name} makes it part of the config."
+            )
+    return knobs, notes
+
+
+def _with_status(rows: pd.DataFrame, status: Any) -> pd.DataFrame:
+    wrong = np.isin(status, ("wrong", "incorrect", "mismatch"))
+    failed = np.isin(status, ("failed", "fail", "error", "oom", "timeout", "crashed"))
+    rows = rows.assign(
+        status=rows["status"].mask(failed, "failed"),
+        latency_us=rows["latency_us"].mask(failed),
+        reason=rows["reason"].mask(failed & rows["reason"].isna(), status),
+    )
+    return mark_wrong(rows, wrong, "marked wrong in the file")
+
+
+def _device(table: Table) -> str:
+    devices = [name for name in table.cells["device"].unique() if name] if "device" in table.cells else []
+    if len({name.lower() for name in devices}) > 1:
+        raise TuningError(
+            f"{table.source} mixes devices ({', '.join(devices[:4])}). Import each one's rows apart."
+        )
+    return devices[0] if devices else ""

@@ -1,0 +1,123 @@
+"""CSV from the CUTLASS profiler, and from aiter's fused-MoE tuner."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wavescope.tables import Table
+from wavescope.tuning.errors import TuningError
+from wavescope.tuning.importers.timings import Timings, keyed, mark_wrong, timing_rows
+from wavescope.tuning.labels import dtype_name, read_value
+from wavescope.tuning.mapping import GEMM, GROUPED_GEMM, VENDOR, checked_size
+
+CUTLASS_COLUMNS = {"operation", "m", "n", "k", "cta_m", "cta_n", "cta_k", "runtime"}
+AITER_COLUMNS = {"token", "model_dim", "inter_dim", "expert", "topk", "block_m", "us", "kernelname"}
+MAX_WRONG_SHARE = 0.5
+"""Quantised kernels miss the reference's tolerance on many outputs; past half, the kernel is wrong."""
+
+_CUTLASS_SIZES = {"cta_m": "block_m", "cta_n": "block_n", "cta_k": "block_k", "split_k_slices": "split_k"}
+_CUTLASS_SIZES |= {"stages": "num_stages"}
+_CUTLASS_KNOBS = (
+    "warps_m",
+    "warps_n",
+    "cluster_m",
+    "cluster_n",
+    "split_k_mode",
+    "raster_order",
+    "swizzle_size",
+)
+_AITER_VARIANT = {"stage": "stage", "act_type": "activation", "q_type": "quant", "q_dtype_w": "dtype_b"}
+_AITER_VARIANT |= {"dtype": "dtype", "doweight_stage1": "weighted", "use_g1u1": "gated"}
+
+
+def whole_columns(table: Table, names: Collection[str], others: Sequence[str] = ()) -> pd.DataFrame:
+    """The named columns that the table has: `names` as whole numbers (NaN where empty), `others` as text."""
+    frame = table.cells[[name for name in others if name in table.cells]]
+    return frame.assign(**{name: table.numbers(name, whole=True) for name in names if name in table.cells})
+
+
+def read_cutlass(table: Table) -> Timings:
+    cells = table.cells
+    shapes = whole_columns(table, ("m", "n", "k", "batch_count"), ("a", "b"))
+    configs = whole_columns(table, _CUTLASS_SIZES, ("provider", "operation", *_CUTLASS_KNOBS))
+    blank = pd.Series("", cells.index)
+    disposition = cells.get("disposition", blank).str.lower()
+    reason = (disposition + " " + cells.get("status", blank).str.lower()).str.strip().replace("", "failed")
+    latency_us = np.where(disposition == "failed", np.nan, table.numbers("runtime") * 1e3)
+    rows = timing_rows(
+        keyed(shapes, _cutlass_shape, table.source),
+        keyed(configs, _cutlass_config, table.source),
+        latency_us,
+        reason=reason.to_numpy(),
+    )
+    return Timings(GEMM, mark_wrong(rows, disposition == "incorrect", "the profiler found wrong output"))
+
+
+def _cutlass_shape(row: dict[str, Any]) -> dict[str, Any]:
+    shape = {name: row[name] for name in "mnk"} | {"batch": row.get("batch_count", 1)}
+    if "a" in row and "b" in row:
+        operands = [row[name].lower().partition(":") for name in "ab"]
+        shape["dtype"], second = (dtype_name(dtype) for dtype, _, _ in operands)
+        shape["layout"] = "".join("t" if order.startswith("col") else "n" for _, _, order in operands)
+        shape |= {"dtype_b": second} if second != shape["dtype"] else {}
+    return GEMM.complete(shape)
+
+
+def _cutlass_config(row: dict[str, Any]) -> dict[str, Any]:
+    if row.get("provider", "cutlass").lower() != "cutlass":
+        return {VENDOR: row["provider"]}
+    config = {
+        name: checked_size(old, row[old]) for old, name in _CUTLASS_SIZES.items() if row.get(old, 0) > 0
+    }
+    knobs = {name: read_value(name, row[name]) for name in _CUTLASS_KNOBS if row.get(name)}
+    return {**config, **knobs, "kernel": row["operation"]}
+
+
+def read_aiter(table: Table) -> Timings:
+    cells = table.cells
+    shapes = whole_columns(table, ("token", "model_dim", "inter_dim", "expert", "topk"), list(_AITER_VARIANT))
+    configs = whole_columns(table, ("block_m", "ksplit"), ("kernelname",))
+    rows = timing_rows(
+        keyed(shapes, _aiter_shape, table.source),
+        keyed(configs, _aiter_config, table.source),
+        table.numbers("us"),
+        reason="the kernel did not run",
+    )
+    if "err" in cells:
+        percent = cells["err"].str.endswith("%").to_numpy()
+        bare = Table(table.source, cells[["err"]].assign(err=cells["err"].str.rstrip("% ")), table.separator)
+        wrong = bare.numbers("err") / np.where(percent, 100, 1) > MAX_WRONG_SHARE
+        rows = mark_wrong(rows, wrong, f"over {MAX_WRONG_SHARE:.0%} of its outputs were wrong")
+    units = np.unique(table.numbers("cu_num", whole=True)) if "cu_num" in cells else np.zeros(1)
+    if len(units) > 1:
+        raise TuningError(
+            f"{table.source} holds GPUs with {len(units)} different CU counts. Import each apart."
+        )
+    sm_count = int(units[0]) if len(units) and 0 < units[0] < 1e5 else 0
+    notes = ["aiter does not record tokens per expert, so routing is taken to be uniformly random."]
+    return Timings(GROUPED_GEMM, rows, f"AMD GPU with {sm_count} CUs" if sm_count else "", sm_count, notes)
+
+
+def _aiter_shape(row: dict[str, Any]) -> dict[str, Any]:
+    variant = {
+        name: read_value(name, row[column].rpartition(".")[2].lower())
+        for column, name in _AITER_VARIANT.items()
+        if row.get(column)
+    }
+    # The second stage projects back down; the first, and the kernel that fuses both, tile inter_dim.
+    n, k = ("model_dim", "inter_dim") if variant.get("stage") == "stage2" else ("inter_dim", "model_dim")
+    sizes = {"m": row["token"], "n": row[n], "k": row[k], "experts": row["expert"], "topk": row["topk"]}
+    return GROUPED_GEMM.complete(sizes | variant)
+
+
+def _aiter_config(row: dict[str, Any]) -> dict[str, Any]:
+    config: dict[str, Any] = {"block_m": checked_size("block_m", row["block_m"]), "kernel": row["kernelname"]}
+    # Composable Kernel names hold threads x M x N x K, and assembly kernels' M x N.
+    if tile := re.search(r"_\d{1,4}x\d{1,4}x([1-9]\d{0,3})x([1-9]\d{0,3})(?!\d)", row["kernelname"]):
+        config |= {"block_n": int(tile[1]), "block_k": int(tile[2])}
+    elif tile := re.search(r"_\d{1,4}x([1-9]\d{0,3})(?!\d)", row["kernelname"]):
+        config["block_n"] = int(tile[1])
+    return config | ({"split_k": int(row["ksplit"])} if row.get("ksplit", 0) > 1 else {})

@@ -1,0 +1,188 @@
+"""JSON from other tuners: Kernel Tuner's cache, T4, Triton's autotune cache, and vLLM's MoE configs."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wavescope.errors import LimitError
+from wavescope.tuning.errors import TuningError
+from wavescope.tuning.importers.guessing import guess_mapping, guess_note
+from wavescope.tuning.importers.plain import shape_keys
+from wavescope.tuning.importers.timings import Timings, config_name, mark_wrong, relative_spread, timing_rows
+from wavescope.tuning.labels import dtype_name
+from wavescope.tuning.mapping import GROUPED_GEMM, KernelMapping, checked_size, key
+from wavescope.tuning.options import ImportOptions
+
+TRITON_SUFFIX = ".autotune.json"
+_T4_UNITS = {"ns": 1e-3, "nano": 1e-3, "us": 1.0, "micro": 1.0, "ms": 1e3, "mil": 1e3, "s": 1e6}
+
+
+def read_json(text: str, name: str, options: ImportOptions) -> Timings:
+    document = _parse(text, name)
+    try:
+        if "cache" in document and "tune_params_keys" in document:
+            return _kernel_tuner(document)
+        if "results" in document:
+            return _t4(document, options)
+        if "configs_timings" in document:
+            return _triton(document, name, options)
+        if any(tokens.isdigit() for tokens in document):
+            return _vllm(document, name)
+    except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
+        raise TuningError(f"{name} is not laid out as its tool writes it ({error!r}).") from error
+    raise TuningError(f"{name} is JSON, but not from Kernel Tuner, Triton's autotune cache, vLLM or SGLang.")
+
+
+def _parse(text: str, name: str) -> Any:
+    # Kernel Tuner closes its cache only when it ends, so an interrupted one lacks two braces.
+    repairs = [text, text.rstrip().rstrip(",") + "}}", text[: text.rstrip().rfind("\n")].rstrip(",\r") + "}}"]
+    errors = []
+    for candidate in repairs if '"tune_params_keys"' in text else repairs[:1]:
+        try:
+            return json.loads(candidate)
+        except RecursionError as error:
+            raise LimitError(f"{name} is nested more deeply than any timing file.") from error
+        except ValueError as error:
+            errors.append(error)
+    raise TuningError(f"{name} is not whole JSON: {errors[0]}.")
+
+
+def _number(value: Any) -> float:
+    return float(value) if isinstance(value, int | float) else np.nan
+
+
+def _thread_block_mapping(name: str, dims: Sequence[str], knobs: Sequence[str]) -> KernelMapping:
+    """Kernel Tuner's convention: a block covers block_size_x * tile_size_x of the problem's x."""
+    factors = []
+    for dim in dims:
+        tile = " * ".join(knob for knob in (f"block_size_{dim}", f"tile_size_{dim}") if knob in knobs)
+        factors.append(f"cdiv({dim}, {tile})" if tile else dim)
+    return KernelMapping(name, tuple(dims), " * ".join(factors), "1", " * ".join(dims))
+
+
+def _kernel_tuner(document: dict[str, Any]) -> Timings:
+    size = document.get("problem_size", 1)
+    sizes = size if isinstance(size, list) else [size]
+    shape = {
+        dim: checked_size(dim, v) if isinstance(v, int) else 1 for dim, v in zip("xyz", sizes, strict=False)
+    }
+    knobs, entries = document["tune_params_keys"], list(document["cache"].values())
+    rows = timing_rows(
+        [key(shape)] * len(entries),
+        [key({knob: entry[knob] for knob in knobs}) for entry in entries],
+        np.array([np.nan if "__error__" in e else _number(e.get("time")) * 1e3 for e in entries]),
+        np.array([relative_spread(entry.get("times") or ()) for entry in entries]),
+        np.array([str(entry.get("__error__", entry.get("time"))) for entry in entries], dtype=object),
+    )
+    mapping = _thread_block_mapping(str(document.get("kernel_name", "kernel")), list(shape) or ["x"], knobs)
+    return Timings(mapping, rows, str(document.get("device_name", "")), notes=[guess_note(mapping.grid)])
+
+
+def _t4(document: dict[str, Any], options: ImportOptions) -> Timings:
+    unit = str(document.get("metadata", {}).get("timeunit", "ms")).lower()
+    scale = next((size for start, size in _T4_UNITS.items() if unit.startswith(start)), None)
+    if scale is None:
+        raise TuningError(f"The T4 file's time unit is {unit!r}, which is not ns, us, ms or s.")
+    results = document["results"]
+    runs = [result.get("times", {}).get("runtimes") or () for result in results]
+    verdicts = np.array([str(result.get("invalidity", "correct")) for result in results], dtype=object)
+    ran = np.isin(verdicts, ("correct", "correctness"))
+    latency_us = np.where(ran, [_t4_time(*pair) * scale for pair in zip(results, runs, strict=True)], np.nan)
+    dims = [name for name in "xyz" if name in options.shape]
+    rows = timing_rows(
+        [key({} if dims else {"x": 1})] * len(results),
+        [key(dict(result["configuration"])) for result in results],
+        latency_us,
+        np.array([relative_spread(times) for times in runs]),
+        verdicts,
+    )
+    mapping = _thread_block_mapping(
+        "kernel", dims or ["x"], list(results[0]["configuration"]) if results else []
+    )
+    note = (
+        guess_note(mapping.grid) if dims else "T4 does not record the problem's size. --shape x=4096 sets it."
+    )
+    return Timings(mapping, mark_wrong(rows, verdicts == "correctness", "wrong output"), notes=[note])
+
+
+def _t4_time(result: dict[str, Any], runs: Sequence[float]) -> float:
+    stated = [m.get("value") for m in result.get("measurements", ()) if m.get("name") == "time"]
+    return _number(stated[0]) if stated else sum(runs) / len(runs) if runs else np.nan
+
+
+def _triton(document: dict[str, Any], name: str, options: ImportOptions) -> Timings:
+    entries = document["configs_timings"]
+    configs = [_triton_config(config) for config, _ in entries]
+    times = np.array(
+        [t[:3] if isinstance(t, list) and len(t) > 2 else [np.ravel(t)[0]] * 3 for _, t in entries]
+    )
+    median, low, high = times.astype(float).reshape(-1, 3).T
+    shape, dims, notes = _triton_shape(document["key"], configs, name, options)
+    with np.errstate(all="ignore"):
+        spread = np.where(high > low, (high - low) / median, np.nan)
+    rows = timing_rows(
+        [key(shape)] * len(configs), list(map(key, configs)), median * 1e3, spread, "did not run"
+    )
+    mapping, guessed = guess_mapping(name.removesuffix(TRITON_SUFFIX), dims, rows["config"])
+    return Timings(mapping, rows, notes=[*notes, *guessed])
+
+
+def _triton_config(saved: dict[str, Any]) -> dict[str, Any]:
+    launch = {name: value for name, value in saved.items() if isinstance(value, int)}
+    if launch.get("num_ctas") == 1:
+        del launch["num_ctas"]
+    return {config_name(name): value for name, value in {**saved["kwargs"], **launch}.items()}
+
+
+def _triton_shape(
+    values: list[Any], configs: list[dict[str, Any]], source: str, options: ImportOptions
+) -> tuple[dict[str, Any], list[str], list[str]]:
+    """The key is the values of the `key=[...]` arguments, which are not named, then each tensor's dtype."""
+    dtypes = [dtype_name(v) for v in values if isinstance(v, str) and v.startswith("torch.")]
+    arguments = [v for v in values if not (isinstance(v, str) and v.startswith("torch."))]
+    names, notes = shape_keys(options), []
+    if names and len(names) != len(arguments):
+        raise TuningError(
+            f"--keys names {len(names)} arguments, and the key in {source} has {len(arguments)}."
+        )
+    if not names:
+        matmul = (
+            len(arguments) == 3 and bool(configs) and {"block_m", "block_n", "block_k"} <= configs[0].keys()
+        )
+        names = ["m", "n", "k"] if matmul else [f"key{i}" for i in range(len(arguments))]
+        notes.append(
+            f"Triton's cache does not name its key, so it is read as {','.join(names)}. --keys names it."
+        )
+    shape = {n: v if isinstance(v, int | str) else str(v) for n, v in zip(names, arguments, strict=True)}
+    dims = [n for n, v in shape.items() if type(v) is int and v > 0 and n not in ("head_dim", "causal")]
+    shape = {
+        n: checked_size(n, v) if n in dims else int(v) if isinstance(v, bool) else v for n, v in shape.items()
+    }
+    return shape | ({"dtype": dtypes[0]} if dtypes else {}), dims, notes
+
+
+def _vllm(document: dict[str, Any], name: str) -> Timings:
+    stated = dict(re.findall(r"(?:^|[,_])(E|N)=(\d{1,9})", name))
+    # N is one expert's intermediate size; the first GEMM makes the gate and the up projection at once.
+    sizes = {"experts": int(stated["E"]), "n": 2 * int(stated["N"])} if len(stated) == 2 else {}
+    rows = [
+        (name, key({"m": checked_size("a token count", int(tokens)), **sizes}), key(_vllm_config(config)))
+        for tokens, config in document.items()
+        if tokens != "triton_version"
+    ]
+    device = re.search(r"device_name=([^,]+?)(?:,|\.json$)", name)
+    return Timings(
+        GROUPED_GEMM,
+        timing_rows([], [], np.empty(0)),
+        device[1].replace("_", " ") if device else "",
+        baselines=pd.DataFrame(rows, columns=["name", "shape", "config"]),
+    )
+
+
+def _vllm_config(saved: dict[str, Any]) -> dict[str, Any]:
+    config = {config_name(name): value for name, value in saved.items() if isinstance(value, int)}
+    return config | {name: checked_size(name, config[name]) for name in ("block_m", "block_n", "block_k")}
