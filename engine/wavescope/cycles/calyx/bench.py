@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from wavescope.cycles.calyx import simulation
 from wavescope.cycles.calyx.design import Design
 from wavescope.cycles.calyx.errors import SimulationError
 from wavescope.cycles.calyx.passes import Passes
-from wavescope.cycles.calyx.simulation import Image, Result
+from wavescope.cycles.calyx.simulation import Image, Result, Simulation
 from wavescope.cycles.calyx.toolchain import Compiler
 
 # Icarus starts at once and runs slowly; Verilator builds for seconds and runs a hundred times faster.
@@ -29,12 +30,17 @@ class Bench:
 
     def run(self, design: Design, passes: Passes, trace: Path | None = None) -> Result:
         """Compile and simulate; with `trace`, leave the waveform at that path."""
-        verilog = calyx.to_verilog(self.compiler, design, passes)
-        with simulation.build(verilog, self.simulator, design.entry.name, trace=trace is not None) as built:
+        with self.build(design, passes, trace=trace is not None) as built:
             result = built.run(self.image, self.max_cycles)
             if trace:
                 shutil.move(built.folder / simulation.TRACE_NAME, trace)
         return result
+
+    def build(
+        self, design: Design, passes: Passes, *, trace: bool = False
+    ) -> AbstractContextManager[Simulation]:
+        verilog = calyx.to_verilog(self.compiler, design, passes)
+        return simulation.build(verilog, self.simulator, design.entry.name, trace=trace)
 
     def limited(self, max_cycles: int) -> Bench:
         return replace(self, max_cycles=max_cycles)

@@ -120,10 +120,6 @@ def _memory(entry: object, width: int, size: int, where: str) -> Memory:
     if not isinstance(entry, dict) or not isinstance(entry.get("data"), list):
         raise DataError(f'{where}: expected {{"data": [...], "format": {{...}}}}.')
     form = _format(entry.get("format"), where)
-    if form.width > width > 0:
-        raise DataError(
-            f"{where}: the format is {form.width} bits wide, but the program's memory is {width}."
-        )
     values, shape = entry["data"], [len(entry["data"])]
     while any(isinstance(value, list) for value in values):
         if not all(isinstance(row, list) and len(row) == len(values[0]) for row in values):
@@ -139,17 +135,15 @@ def _memory(entry: object, width: int, size: int, where: str) -> Memory:
         except (ValueError, OverflowError) as error:
             reason = "is out of range" if isinstance(error, OverflowError) else error
             raise DataError(f"{where}: value {index}, {str(value)[:40]}, {reason}.") from None
-    # A narrower format is how generators spell "small values"; results still fill the memory's width.
-    wide = (
-        form
-        if form.numeric_type != "bitnum" or form.is_signed
-        else Format("bitnum", False, width or form.width)
-    )
-    if wide.width < width:
-        raise DataError(
-            f"{where}: the format is {form.width} bits wide, but the program's memory is {width}."
-        )
-    return Memory(wide, tuple(shape), tuple(words))
+    if width and width != form.width:
+        # Generators are loose about the width of plain numbers, which is harmless while every value fits.
+        narrow = min(width, form.width - form.is_signed)
+        if form.numeric_type != "bitnum" or max(words) >> narrow:
+            raise DataError(
+                f"{where}: the format is {form.width} bits wide, but the program's memory is {width}."
+            )
+        form = Format("bitnum", form.is_signed and width > form.width, width)
+    return Memory(form, tuple(shape), tuple(words))
 
 
 def _format(entry: object, where: str) -> Format:

@@ -28,9 +28,12 @@ class Passes:
         chosen = (("-p", order), ("-d", self.disable), ("-x", self.options))
         return [word for flag, names in chosen for name in names for word in (flag, name)]
 
+    def __str__(self) -> str:
+        return shlex.join(self.flags())
+
     def directive(self) -> str:
         """A first line for a program that is meant to be compiled this way; empty for the default."""
-        return f"{_DIRECTIVE} {shlex.join(self.flags())}\n" if self.flags() else ""
+        return f"{_DIRECTIVE} {self}\n" if self.flags() else ""
 
     @staticmethod
     def from_directive(source: str) -> Passes:
@@ -38,6 +41,16 @@ class Passes:
         stages = {"validate", "pre-opt", "compile", "post-opt", "lower"}
         found = [re.findall(rf"\s-{flag} ([\w:=.-]+)", line) for flag in "dpx"]
         return Passes(tuple(found[0]), tuple(p for p in found[1] if p not in stages), tuple(found[2]))
+
+
+# Departures from the default that have been seen to save cycles.
+WORTH_TRYING = (
+    Passes(disable=("cell-share",)),
+    Passes(disable=("group2seq",)),
+    Passes(disable=("static-promotion",)),
+    Passes(options=("static-promotion:compaction=false",)),
+    Passes(options=("static-promotion:if-diff-limit=8",)),
+)
 
 
 def strip_directive(source: str) -> str:

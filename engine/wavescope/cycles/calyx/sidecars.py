@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,23 +13,37 @@ from wavescope.cycles.calyx import compiler as calyx
 from wavescope.cycles.calyx import syntax as s
 from wavescope.cycles.calyx.design import LINES_PER_FILE, Design
 from wavescope.cycles.calyx.passes import Passes
-from wavescope.cycles.calyx.probes import PROBE, Probed, Site, probed_enable
+from wavescope.cycles.calyx.probes import PROBE, Site, probed_enable
 from wavescope.cycles.calyx.toolchain import Compiler
 
 
-def write_sidecars(folder: Path, probed: Probed, compiler: Compiler, passes: Passes) -> None:
-    design = probed.design
+def write_sidecars(
+    folder: Path, design: Design, sites: Sequence[Site], compiler: Compiler, passes: Passes
+) -> Counter[tuple[str, str]]:
+    """Returns, by component and enable, the number of dynamic groups that the compiler made of it."""
     shared = calyx.lowered(compiler, design, passes, "cell-share")
     lowered = calyx.lowered(compiler, design, passes, "tdcc")
     own = {component.name: component for component in design.bottom_up()}
     files: dict[str, Any] = {
         "cells": [_cells(design, component) for component in own.values()],
         "shared-cells": {c.name: _shared(own[c.name], c) for c in shared.components if c.name in own},
-        "fsm": [entry for c in lowered.components for entry in _machines(c, probed.sites)],
-        **_positions(probed.sites),
+        "fsm": [entry for c in lowered.components for entry in _machines(c, sites)],
+        **_positions(sites),
     }
     for name, content in files.items():
         (folder / f"{name}.json").write_text(json.dumps(content))
+    return Counter(
+        (component.name, enable)
+        for component in lowered.components
+        for group in component.groups
+        if not group.name.startswith("early_reset_")
+        for enable in _enables_in(group, component.name)
+    )
+
+
+def _enables_in(group: s.Group, component: str) -> set[str]:
+    cells = (a.target.cell for a in group.assignments if isinstance(a.target, s.Port))
+    return set(filter(None, (probed_enable(cell, component) for cell in cells)))
 
 
 def _cells(design: Design, component: s.Component) -> dict[str, Any]:
@@ -48,7 +62,8 @@ def _cells(design: Design, component: s.Component) -> dict[str, Any]:
 def _positions(sites: Sequence[Site]) -> dict[str, Any]:
     """A site's position id is its index."""
     paths: dict[str, Any] = defaultdict(lambda: {"enables": {}, "control_pos": {}})
-    controls, enables = defaultdict(list), defaultdict(dict)  # type: ignore[var-annotated]
+    controls: dict[str, list[object]] = defaultdict(list)
+    enables: dict[str, dict[str, int]] = defaultdict(dict)
     for position, site in enumerate(sites):
         line = site.node.line if site.node.line < LINES_PER_FILE else 0
         if site.enable:
@@ -137,8 +152,7 @@ def _enables_below(root: str, groups: dict[str, s.Group], component: str) -> set
     found, pending, seen = set(), [root], {root}
     while pending:
         group = groups[pending.pop()]
-        cells = (a.target.cell for a in group.assignments if isinstance(a.target, s.Port))
-        found |= set(filter(None, (probed_enable(cell, component) for cell in cells)))
+        found |= _enables_in(group, component)
         pending += [child for child in _started(group) if child not in seen]
         seen.update(pending)
     return found

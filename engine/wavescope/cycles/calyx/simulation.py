@@ -21,6 +21,9 @@ TRACE_NAME = "instrumented.vcd"
 _TESTBENCH = Path(__file__).with_name("testbench.sv")
 # Verilator 5.006 drops this call as unused, and the design would then read and write its memories in `/`.
 _DATA_ARGUMENT = re.compile(r'CODE = \$value\$plusargs\("DATA=%s", DATA\);')
+_COMPONENT = re.compile(
+    r"^module \S+\((?P<ports>[^;]*)\);\n// COMPONENT START(?P<body>.*?)^(?=// COMPONENT END)", re.M | re.S
+)
 _VERILATOR = (
     *("--cc", "--exe", "--main", "--timing", "--top-module", "toplevel", "--Mdir", "build"),
     *("-Wno-fatal", "-Wno-lint", "-Wno-style", "--x-assign", "0", "--x-initial", "0"),
@@ -91,7 +94,8 @@ def build(verilog: str, simulator: str, entry: str, *, trace: bool = False) -> I
     """With `trace`, each run leaves `TRACE_NAME` in the simulation's folder."""
     with tempfile.TemporaryDirectory(prefix="wavescope-") as name:
         folder = Path(name)
-        (folder / "design.sv").write_text(_DATA_ARGUMENT.sub('DATA = ".";', verilog), encoding="utf-8")
+        verilog = _DATA_ARGUMENT.sub('DATA = ".";', verilog)
+        (folder / "design.sv").write_text(_grounded(verilog), encoding="utf-8")
         shutil.copy(_TESTBENCH, folder)
         sources = [f"-DENTRY={entry}", *(["-DTRACE"] if trace else []), _TESTBENCH.name, "design.sv"]
         if simulator == "icarus":
@@ -102,6 +106,22 @@ def build(verilog: str, simulator: str, entry: str, *, trace: bool = False) -> I
             underscored = ["--trace-underscore"] if re.search(r"^logic _\w*_probe", verilog, re.M) else []
             _verilate([*sources, *([*_VERILATOR_TRACE, *underscored] if trace else [])], folder, trace)
             yield Simulation(folder, (str(folder / "build/Vtoplevel"), "+verilator+error+limit+1000"))
+
+
+def _grounded(verilog: str) -> str:
+    """Tie to 0 the component outputs that nothing drives, as Verilator and synthesis do.
+
+    The compiler leaves them floating, the write enable of a `ref` memory that is only read among them.
+    Icarus then quietly skips the reads.
+    """
+
+    def ground(module: re.Match[str]) -> str:
+        ports, body = module["ports"], module["body"]
+        driven = set(re.findall(r"^assign (\S+) =", body, re.MULTILINE))
+        outputs = re.findall(r"output logic (?:\[\d+:0\] )?([^\s,]+)", ports)
+        return module[0] + "".join(f"assign {name} = '0;\n" for name in outputs if name not in driven)
+
+    return _COMPONENT.sub(ground, verilog)
 
 
 def _verilate(arguments: list[str], folder: Path, trace: bool) -> None:
@@ -140,5 +160,16 @@ def _call(command: list[str], folder: Path, seconds: float = BUILD_SECONDS) -> s
     except FileNotFoundError:
         raise ToolchainError(f"{program} is not installed, and the simulation needs it.") from None
     if result.returncode:
-        raise SimulationError(f"{program} failed:\n{(result.stdout[-500:] + result.stderr[:1500]).strip()}")
+        output = (result.stdout[-500:] + result.stderr[:1500]).strip()
+        raise SimulationError(f"{program} failed{_first_fault(output, folder)}:\n{output}")
     return result.stdout + result.stderr
+
+
+def _first_fault(output: str, folder: Path) -> str:
+    """The Verilog line at fault, since the user never sees that file."""
+    found = re.search(r"^(?:%Error\S* )?design\.sv:(\d+):", output, re.MULTILINE)
+    lines = (folder / "design.sv").read_text(encoding="utf-8").split("\n") if found else []
+    if found is None or not 0 < int(found[1]) <= len(lines):
+        return ""
+    hint = " (is a name there a SystemVerilog keyword?)" * ("syntax error" in output)
+    return f" at `{lines[int(found[1]) - 1].strip()[:120]}`{hint}"

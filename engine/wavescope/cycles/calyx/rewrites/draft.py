@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -200,10 +199,6 @@ def control_atoms(node: s.Control) -> Iterator[s.Atom]:
     elif isinstance(node, s.Invoke):
         yield from (s.Port(cell, "") for cell in (node.cell, *(actual for _, actual in node.references)))
         yield from (atom for _, atom in (*node.inputs, *node.outputs))
-
-
-def identifier(text: str) -> str:
-    return re.sub(r"\W", "_", text)
 
 
 def renamer(names: dict[str, str]) -> Callable[[s.Atom], s.Atom]:

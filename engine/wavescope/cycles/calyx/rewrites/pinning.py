@@ -15,6 +15,7 @@ from wavescope.cycles.calyx.interfaces import done_ports, go_ports
 from wavescope.cycles.calyx.rewrites.draft import Draft, cell_of, control_atoms
 from wavescope.cycles.calyx.rewrites.effects import footprint, races, read_cells, touched
 from wavescope.cycles.calyx.rewrites.exclusive import nested
+from wavescope.cycles.calyx.rewrites.unsharing import allow_sharing
 
 
 def has_fixed_interface(component: s.Component) -> bool:
@@ -26,6 +27,7 @@ def has_fixed_interface(component: s.Component) -> bool:
 
 def pinned_components(design: Design, *, nesting: bool = True) -> dict[str, str]:
     """Component names, each with the reason. With `nesting`, exclusive `par`s are about to be chained."""
+    design = allow_sharing(design)
     drafts = [Draft(design, component) for component in reversed(design.bottom_up())]
     for draft in drafts:
         if cell := next(_free_running(draft), None):

@@ -17,6 +17,7 @@ from wavescope.cycles.calyx.rewrites.quirks import avoid_compiler_faults
 from wavescope.cycles.calyx.rewrites.schedule import schedule
 from wavescope.cycles.calyx.rewrites.static_groups import make_groups_static
 from wavescope.cycles.calyx.rewrites.trips import bound_loops
+from wavescope.cycles.calyx.rewrites.unsharing import allow_sharing, forbid_sharing
 
 RULES = {
     "exclusive": "Chain exclusive ifs",
@@ -51,7 +52,8 @@ class Rewritten:
     changes: tuple[Change, ...]
 
 
-def rewrite(design: Design, plan: Plan) -> Rewritten:
+def rewrite(original: Design, plan: Plan) -> Rewritten:
+    design = allow_sharing(original)
     pinned: Collection[str] = pinned_components(design, nesting="exclusive" in plan.rules)
     if plan.trust_data:
         pinned = {component.name for component in design.bottom_up() if has_fixed_interface(component)}
@@ -71,7 +73,11 @@ def rewrite(design: Design, plan: Plan) -> Rewritten:
         design, made = _each_component(design, apply, set(before) - set(pinned))
         changes += [change for found in made.values() for change in found]
         touched |= made.keys()
+    if not touched:
+        return Rewritten(original, ())
     design, _ = _each_component(design, avoid_compiler_faults, touched)
+    for component in design.bottom_up():
+        design = design if component.name in pinned else forbid_sharing(design, component)
     gone = before - {component.name for component in design.bottom_up()}
     return Rewritten(_without(design, gone), tuple(dict.fromkeys(changes)))
 

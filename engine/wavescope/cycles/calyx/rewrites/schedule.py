@@ -93,10 +93,10 @@ class _Scheduler:
     def _counted(self, node: s.Repeat, body: list[Item]) -> list[Item]:
         """The compiler's own counter for a dynamic `repeat` costs two cycles a round; ours hides in the body."""
         draft, width = self._draft, node.count.bit_length()
+        if "std_lt" not in draft.design.library:
+            return [Dynamic(node, Footprint(), (body,))]
         kinds = {"round": "std_reg", "next_round": "std_add", "rounds_left": "std_lt"}
         index, adder, test = (draft.add_cell(s.Cell(name, kind, (width,))) for name, kind in kinds.items())
-        if "std_lt" not in draft.design.definitions:
-            return [Dynamic(node, Footprint(), (body,))]
         for cell, limit in ((adder, 1), (test, node.count)):
             operands: dict[str, s.Atom] = {"left": s.Port(index, "out"), "right": s.Constant(width, limit)}
             draft.connect(s.Assignment(s.Port(cell, port), value) for port, value in operands.items())

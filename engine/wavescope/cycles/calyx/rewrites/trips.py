@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 
 from wavescope.cycles.calyx import syntax as s
 from wavescope.cycles.calyx.rewrites import logic
@@ -33,7 +34,7 @@ def _visit(draft: Draft, node: s.Control, state: State) -> s.Control:
     if s.is_static(node) or races(draft, node):
         return node
     if isinstance(node, s.While) and not s.attribute(node.attributes, "bound"):
-        if trips := _trips(draft, node, dict(before)):
+        if trips := _trips(draft, node, before):
             draft.note("trips", node.line, f"This loop always runs {trips:,} times.")
             node = replace(node, attributes=(*node.attributes, ("bound", trips)))
     if isinstance(node, s.While | s.Repeat):
@@ -83,13 +84,28 @@ def _trips(draft: Draft, loop: s.While, state: State) -> int | None:
         needed |= found
         values = (value for update in updates for port, value in update.items() if port in needed and value)
         found = {port for value in values for port in logic.variables(value)}
-    counters = [kept for update in updates if (kept := {p: v for p, v in update.items() if p in needed})]
-    tested = logic.variables(condition)
-    for trips in range(MAX_TRIPS + 1 if counters else 0):
+    counters = tuple(
+        kept for update in updates if (kept := tuple(x for x in update.items() if x[0] in needed))
+    )
+    return (
+        _count(condition, counters, frozenset(x for x in state.items() if x[0] in needed))
+        if counters
+        else None
+    )
+
+
+@lru_cache(maxsize=1024)  # a search rewrites one program many times
+def _count(
+    condition: logic.Expression,
+    counters: tuple[tuple[tuple[s.Port, logic.Expression | None], ...], ...],
+    start: frozenset[tuple[s.Port, int]],
+) -> int | None:
+    state, updates, tested = dict(start), list(map(dict, counters)), logic.variables(condition)
+    for trips in range(MAX_TRIPS + 1):
         if not tested <= state.keys():
             break
         if not logic.evaluate(condition, state):
             return trips
-        for update in counters:
+        for update in updates:
             _apply(update, state)
     return None

@@ -1,0 +1,80 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wavescope.cli.common import Db, Json, Name, Ray, Seed, open_store, run_job
+from wavescope.cli.output import say
+from wavescope.cycles.calyx.limits import DEFAULT_MAX_CYCLES, SIMULATOR_CHOICES
+
+if TYPE_CHECKING:
+    from wavescope.store.runs import Run
+    from wavescope.store.store import Store
+
+Data = Annotated[
+    Path | None,
+    typer.Option("--data", help="The program's memories, as JSON. Default: the .data file beside it."),
+]
+Simulator = Annotated[str, typer.Option("--simulator", help=f"One of {', '.join(SIMULATOR_CHOICES)}.")]
+MaxCycles = Annotated[int, typer.Option("--max-cycles", help="Stop a design that runs this long.")]
+Disable = Annotated[
+    list[str] | None, typer.Option("--disable-pass", "-d", metavar="PASS", help="Switch a compiler pass off.")
+]
+Enable = Annotated[
+    list[str] | None,
+    typer.Option("--enable-pass", "-p", metavar="PASS", help="Switch on a pass that is off by default."),
+]
+PassOption = Annotated[
+    list[str] | None, typer.Option("--pass-option", "-x", metavar="PASS:OPTION", help="As for `calyx -x`.")
+]
+
+
+def command(
+    program: Annotated[Path, typer.Argument(help="A .futil file, or sample:NAME.")],
+    data: Data = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", dir_okay=False, help="Where to write it. Default: NAME-improved.futil."
+        ),
+    ] = None,
+    simulator: Simulator = "auto",
+    max_cycles: MaxCycles = DEFAULT_MAX_CYCLES,
+    disable: Disable = None,
+    enable: Enable = None,
+    option: PassOption = None,
+    seed: Seed = 0,
+    ray: Ray = None,
+    name: Name = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Rewrite a Calyx program to take fewer cycles, verify it, and write it out with a diff."""
+    from dataclasses import replace
+
+    from wavescope.cycles.calyx.report import describe
+    from wavescope.cycles.calyx.requests import improve_request, profile_request, resolve_program
+
+    passes = {"disable": disable or (), "enable": enable or (), "options": option or ()}
+    profile = profile_request(program, data, simulator=simulator, max_cycles=max_cycles, **passes)
+    output = output or Path(f"{profile.name}-improved.futil")
+    request = improve_request(profile, output=output, seed=seed, ray=ray)
+    store = open_store(db)
+    run = run_job(store, replace(request, name=name or request.name), as_json=as_json)
+    written = _write(store, run, resolve_program(program).parent, output)
+    if not as_json:
+        say("\n".join([*describe(run.summary), f"Wrote {', '.join(written)}."]))
+
+
+def _write(store: "Store", run: "Run", home: Path, output: Path) -> list[str]:
+    from wavescope.cycles.calyx.outputs import DATA_ONLY, DIFF, IMPROVED, moved
+    from wavescope.paths import replacing
+
+    targets = {IMPROVED: output, DIFF: output.with_name(f"{output.name.removesuffix('.futil')}.diff")}
+    if run.summary["data_only"]:
+        targets[DATA_ONLY] = output.with_name(f"{output.stem}.data-only.futil")
+    for name, path in targets.items():
+        text = store.file(run.id, name).read_text(encoding="utf-8")
+        with replacing(path) as draft:
+            draft.write_text(text if name == DIFF else moved(text, home, path.parent), encoding="utf-8")
+    return [str(path) for path in targets.values()]

@@ -1,0 +1,141 @@
+"""Profile a program from source, and check both the probes and the compiler while doing so."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wavescope.cycles.calyx import compiler as calyx
+from wavescope.cycles.calyx.bench import Bench
+from wavescope.cycles.calyx.design import Design
+from wavescope.cycles.calyx.errors import SimulationError, SourceError
+from wavescope.cycles.calyx.passes import WORTH_TRYING, Passes
+from wavescope.cycles.calyx.probes import Site, add_probes, private_groups
+from wavescope.cycles.calyx.sidecars import write_sidecars
+from wavescope.cycles.calyx.simulation import TRACE_NAME, Result
+from wavescope.cycles.model import Profile
+from wavescope.cycles.profiler import profile_trace
+
+Report = Callable[[str], None]  # told what is about to be done
+_KEEP_PROBES = Passes(disable=("dead-assign-removal",))
+
+
+@dataclass(frozen=True)
+class Build:
+    """A design as the user compiles it, beside the same design with no optimisations."""
+
+    design: Design
+    passes: Passes
+    bench: Bench
+    plain: Result
+    reference: Result | None  # None if that build fails or never finishes
+    remedy: Passes | None = None  # if the plain build is wrong, what to switch off
+
+    @property
+    def expected(self) -> Result:
+        return self.reference or self.plain
+
+    @property
+    def miscompiled(self) -> bool:
+        return self.remedy is not None
+
+
+@dataclass(frozen=True)
+class Inspection:
+    build: Build
+    probed: Result
+    profile: Profile
+    sites: list[Site]
+    dynamic_groups: Counter[tuple[str, str]]  # by component and enable: 0 if promoted, 2 if split
+
+    @property
+    def probes_are_neutral(self) -> bool:
+        return _same(self.probed, self.build.plain)
+
+
+def check_build(design: Design, passes: Passes, bench: Bench, report: Report = lambda _: None) -> Build:
+    calyx.check_passes(bench.compiler, passes)
+    report("Simulating the plain build")
+    bench, plain = bench.first_run(design, passes)
+    report("Simulating with optimisations off")
+    reference = None
+    with suppress(SourceError, SimulationError):
+        reference = bench.reference(design, plain)
+    if reference is None or not reference.finished:
+        return Build(design, passes, bench, plain, None)
+    # A build that is cut short is wrong only if the slower reference finished within the same limit.
+    if plain.agrees_with(reference) or not (plain.finished or reference.cycles < plain.cycles):
+        return Build(design, passes, bench, plain, reference)
+    report("Looking for the pass that changes the result")
+    return Build(design, passes, bench, plain, reference, _remedy(design, passes, bench, reference))
+
+
+def _remedy(design: Design, passes: Passes, bench: Bench, reference: Result) -> Passes:
+    for name in calyx.optimisations(bench.compiler):
+        remedy = Passes(disable=(name,))
+        with suppress(SourceError, SimulationError):
+            if bench.limited(2 * reference.cycles + 100).run(design, passes | remedy).agrees_with(reference):
+                return remedy
+    return calyx.unoptimised(bench.compiler)
+
+
+def inspect(build: Build, folder: Path, report: Report = lambda _: None) -> Inspection:
+    """Leaves in `folder` what Petal's flow would: the trace, its side-cars, and the source."""
+    report("Simulating with probes")
+    folder.mkdir(parents=True, exist_ok=True)
+    private, sites = private_groups(build.design)
+    plain = build.plain
+    bench = build.bench.limited(2 * plain.cycles + 100) if plain.finished else build.bench
+    for design, passes in _probed_builds(build, private, sites):
+        probed = bench.run(design, passes, folder / TRACE_NAME)
+        if _same(probed, plain):
+            break
+    dynamic_groups = write_sidecars(folder, design, sites, bench.compiler, passes)
+    sources = build.design.sources
+    (folder / "calyx.futil").write_text(sources.texts[sources.main], encoding="utf-8")
+    report("Reading the trace")
+    return Inspection(build, probed, profile_trace(folder), sites, dynamic_groups)
+
+
+def _probed_builds(build: Build, private: Design, sites: list[Site]) -> Iterator[tuple[Design, Passes]]:
+    """Ways to probe, the most faithful first."""
+    compiler, passes = build.bench.compiler, build.passes
+    if compiler.newer:  # it spares `@protected` cells
+        yield add_probes(private, sites), passes
+    else:
+        # Probes would not survive the removal of dead assignments, and dead assignments that stay can
+        # change the schedule. So the compiler runs up to that pass first, and the probes go in after it.
+        with suppress(SourceError):
+            program = private.program
+            own = {component.name for component in private.bottom_up()}
+            for component in calyx.lowered(compiler, private, passes, "dead-assign-removal").components:
+                program = program.with_component(component) if component.name in own else program
+            rest = replace(passes, enable=()) | _KEEP_PROBES | Passes(disable=("group2seq",))
+            probed = add_probes(private.with_program(program), sites)
+            calyx.to_verilog(compiler, probed, rest)
+            yield probed, rest
+    yield add_probes(private, sites), passes | _KEEP_PROBES
+
+
+def _same(probed: Result, plain: Result) -> bool:
+    return (probed.cycles, probed.finished) == (plain.cycles, plain.finished) and not probed.differing(plain)
+
+
+def helpful_passes(build: Build) -> dict[Passes, int]:
+    """Pass choices under which the program is right and faster, with the cycles that it then takes."""
+    if not build.plain.finished:
+        return {}
+    bench = build.bench.limited(build.plain.cycles)
+    seen = {calyx.to_verilog(bench.compiler, build.design, build.passes)}
+    found = {}
+    for choice in WORTH_TRYING:
+        with suppress(SourceError, SimulationError):
+            verilog = calyx.to_verilog(bench.compiler, build.design, build.passes | choice)
+            if verilog not in seen:
+                seen.add(verilog)
+                if (result := bench.run(build.design, build.passes | choice)).agrees_with(build.expected):
+                    found[choice] = result.cycles
+    return found

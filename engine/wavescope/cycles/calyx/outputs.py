@@ -1,0 +1,18 @@
+"""The files that an `improve` run keeps."""
+
+import os
+import re
+from pathlib import Path
+
+IMPROVED, DIFF, DATA_ONLY = "improved.futil", "improved.diff", "data-only.futil"
+_OWN_FILE = re.compile(r'^(\s*(?:import|extern)\s*")(?!primitives/)([^"\n]*)', re.MULTILINE)
+
+
+def moved(source: str, home: Path, folder: Path) -> str:
+    """`source`, whose paths lead from `home`, as it must read in `folder`."""
+
+    def lead(match: re.Match[str]) -> str:
+        file = home / match[2]
+        return match[1] + (os.path.relpath(file.resolve(), folder.resolve()) if file.exists() else match[2])
+
+    return _OWN_FILE.sub(lead, source)

@@ -1,0 +1,109 @@
+"""The runs that start from Calyx source, as the command line and the dashboard both ask for them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from wavescope.cycles.calyx.design import read_sources
+from wavescope.cycles.calyx.errors import DataError, SourceError
+from wavescope.cycles.calyx.limits import DEFAULT_MAX_CYCLES, MAX_CYCLES, SIMULATOR_CHOICES
+from wavescope.cycles.calyx.passes import Passes
+from wavescope.errors import LimitError
+from wavescope.resources import DATA
+from wavescope.store.runs import RunRequest
+
+SAMPLE_PROGRAMS = DATA / "calyx"
+
+
+def sample_programs() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SAMPLE_PROGRAMS.glob("*.futil"))}
+
+
+def profile_request(
+    program: Path,
+    data: Path | None,
+    *,
+    name: str | None = None,
+    simulator: str = "auto",
+    max_cycles: int = DEFAULT_MAX_CYCLES,
+    disable: Sequence[str] = (),
+    enable: Sequence[str] = (),
+    options: Sequence[str] = (),
+) -> RunRequest:
+    """With no `data`, it is looked for beside the program. `sample:NAME` is a program that ships with Wavescope."""
+    simulator = simulator.lower()
+    if simulator not in SIMULATOR_CHOICES:
+        raise SourceError(f"There is no simulator {simulator!r}. Choose from {', '.join(SIMULATOR_CHOICES)}.")
+    if not 0 < max_cycles <= MAX_CYCLES:
+        raise LimitError(f"The cycle limit must be between 1 and {MAX_CYCLES:,}, not {max_cycles:,}.")
+    command = ["profile", str(program), *(["--data", str(data)] if data else [])]
+    program = resolve_program(program)
+    sources = read_sources(program)
+    inputs = {input_name(path): program.parent / path for path in sources.texts}
+    data = data or next(
+        (p for p in (program.with_suffix(".data"), Path(f"{program}.data")) if p.is_file()), None
+    )
+    if data is not None:
+        if not data.is_file() or data.name in inputs:
+            raise DataError(f"{data} is not a data file. Give the JSON file of the program's memories.")
+        inputs[data.name] = data
+    given = Passes(tuple(disable), tuple(enable), tuple(options))
+    passes = Passes.from_directive(sources.texts[sources.main]) | given
+    params = {
+        "program": program.name,
+        "data": data and data.name,
+        "simulator": simulator,
+        "max_cycles": max_cycles,
+    }
+    command += _flags(simulator, max_cycles, given)
+    return RunRequest(
+        "cycles", "source", name or program.stem, params | asdict(passes), 0, inputs, command, "calyx"
+    )
+
+
+def improve_request(
+    profile: RunRequest, *, output: Path | None = None, seed: int = 0, ray: str | None = None
+) -> RunRequest:
+    """Improve the program of a `profile_request`, under the same settings."""
+    target = output or f"{Path(profile.params['program']).stem}-improved.futil"
+    command = ["improve", *profile.command[1:], "-o", str(target)]
+    command += [*(["--seed", str(seed)] if seed else []), *(["--ray", ray] if ray else [])]
+    params = {**profile.params, "ray": ray}
+    return replace(
+        profile, task="improve", name=f"{profile.name} improved", params=params, seed=seed, command=command
+    )
+
+
+def resolve_program(program: Path) -> Path:
+    name = str(program).removeprefix("sample:")
+    if name == str(program):
+        return program
+    samples = sample_programs()
+    if (stem := name.removesuffix(".futil")) not in samples:
+        raise SourceError(f"There is no sample program {name!r}. Choose from {', '.join(samples)}.")
+    return samples[stem]
+
+
+def input_name(path: str) -> str:
+    """The name under which a run keeps a file; a program may import from outside its own folder."""
+    windows = PureWindowsPath(path)
+    parts = ["_root", *windows.parts[1:]] if windows.anchor else windows.parts
+    return "/".join("_parent" if part == ".." else part for part in parts)
+
+
+def passes_of(params: Mapping[str, Any]) -> Passes:
+    return Passes(*(tuple(map(str, params.get(key) or ())) for key in ("disable", "enable", "options")))
+
+
+def _flags(simulator: str, max_cycles: int, passes: Passes) -> list[str]:
+    chosen = {
+        "--simulator": [simulator] * (simulator != "auto"),
+        "--max-cycles": [str(max_cycles)] * (max_cycles != DEFAULT_MAX_CYCLES),
+        "--disable-pass": passes.disable,
+        "--enable-pass": passes.enable,
+        "--pass-option": passes.options,
+    }
+    return [word for flag, values in chosen.items() for value in values for word in (flag, value)]
