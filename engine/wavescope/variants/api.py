@@ -14,7 +14,7 @@ from wavescope.variants.plan import Plan
 from wavescope.variants.runtime import Optimized
 from wavescope.variants.samples import capture
 from wavescope.variants.search import Observer
-from wavescope.variants.settings import Settings
+from wavescope.variants.settings import Settings, as_pins
 
 __all__ = ["Optimized", "load_plan", "optimize"]
 
@@ -36,7 +36,7 @@ def optimize(
     those derived from them. `pin` is "fixed" (one variant for all shapes), "smallest" or "original".
     With `db`, the search is also stored there as a run, for the dashboard.
     """
-    settings = Settings(budget_s, seed, max_weight_mb, (pin,) if isinstance(pin, str) else tuple(pin))
+    settings = Settings(budget_s, seed, max_weight_mb, as_pins(pin))
     if db is not None:
         from wavescope.variants.tasks import search_live  # the store is not needed otherwise
 
@@ -59,7 +59,7 @@ def load_plan(
     """
     plan = Plan.load(Path(path))
     if pin is not None:
-        plan = replace(plan, pin=(pin,) if isinstance(pin, str) else tuple(pin))
+        plan = replace(plan, pin=as_pins(pin))
     if max_weight_mb is not None:
         plan = replace(plan, max_weight_mb=max_weight_mb)
     return apply(capture(model, stand_ins.rebuild(plan, model) if examples is None else examples), plan)

@@ -22,6 +22,7 @@ class Result:
     plan: Plan
     samples: list[Sample]
     studies: list[Study]
+    choices: list[dict[int, str]]  # each class's variant at each sample
     error: float  # of the whole module, over the samples
 
 
@@ -51,7 +52,8 @@ def find(captured: Captured, settings: Settings, observer: Observer) -> Result:
                 break
             plain = replace(front, variants=front.variants[:1])
             plan = replace(plan, fronts=[plain if other is front else other for other in plan.fronts])
-    return Result(module, plan, searcher.samples, searcher.studies, error)
+    choices = [module._dispatcher.choose(sample.binding)[1] for sample in searcher.samples]
+    return Result(module, plan, searcher.samples, searcher.studies, choices, error)
 
 
 def apply(captured: Captured, plan: Plan, binder: Binder | None = None) -> Optimized:

@@ -10,7 +10,6 @@ from wavescope.variants.capture.program import Program
 from wavescope.variants.errors import SearchError
 from wavescope.variants.lowering import lower
 from wavescope.variants.plan import Front, Plan, Variant
-from wavescope.variants.settings import NAMED_PINS
 
 _MOST_KEPT = 3
 _LEAST_GAIN = 0.02
@@ -52,12 +51,7 @@ def room_bytes(program: Program, max_weight_mb: float | None) -> float:
 
 def choose(program: Program, plan: Plan) -> list[Cover]:
     """One cover for each front: a greedy knapsack on time saved for each byte."""
-    known = {*NAMED_PINS, *(variant.id for front in plan.fronts for variant in front.variants)}
-    if unknown := [pin for pin in plan.pin if pin not in known]:
-        raise SearchError(
-            f"Cannot pin {unknown[0]!r}: it is not on this plan's fronts. Use {', '.join(NAMED_PINS)}, "
-            "or a variant's id with the plan of the search that found it."
-        )
+    plan.check_pins()
     options = [_options(program, plan, front) for front in plan.fronts]
     room = room_bytes(program, plan.max_weight_mb)
     chosen = [min(covers, key=lambda cover: (cover.extra_bytes, cover.cost)) for covers in options]

@@ -13,3 +13,7 @@ class CaptureError(SearchError):
 
 class PlanError(SearchError):
     """A saved plan is damaged, or was made for another model."""
+
+
+class TrainingError(CaptureError):
+    """The model is in training mode."""

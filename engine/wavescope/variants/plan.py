@@ -9,8 +9,10 @@ from typing import Any
 from wavescope.errors import LimitError
 from wavescope.variants.errors import PlanError
 from wavescope.variants.graph import Graph, Node, walk
+from wavescope.variants.settings import NAMED_PINS
 
 FORMAT = 1
+PLAN_FILE = "plan.json"
 MAX_PLAN_BYTES = 64 << 20
 _MAX_NODES = 400  # in one variant
 
@@ -46,6 +48,14 @@ class Plan:
     tiles: str | None  # the tuning engine's model of our GEMM
     max_weight_mb: float | None = None
     pin: tuple[str, ...] = ()
+
+    def check_pins(self) -> None:
+        known = {*NAMED_PINS, *(variant.id for front in self.fronts for variant in front.variants)}
+        if unknown := [pin for pin in self.pin if pin not in known]:
+            raise PlanError(
+                f"Cannot pin {unknown[0]!r}: it is not on this plan's fronts. Use {', '.join(NAMED_PINS)}, "
+                "or a variant's id with the plan of the search that found it."
+            )
 
     def save(self, path: Path) -> None:
         fronts = [

@@ -64,7 +64,9 @@ class Study:
 class Observer:
     """Told of a search as it goes. Time spent here does not count against the budget."""
 
-    def began(self, samples: Sequence[Sample], studies: Sequence[Study]) -> None: ...
+    def began(
+        self, samples: Sequence[Sample], studies: Sequence[Study], model_us: Sequence[float]
+    ) -> None: ...
 
     def advanced(self, share: float, message: str) -> None: ...
 
@@ -112,7 +114,7 @@ class Searcher:
         return time.perf_counter() - self._started
 
     def run(self) -> list[Front]:
-        self._observer.began(self.samples, self.studies)
+        self._observer.began(self.samples, self.studies, self.model_us)
         self._tune_tiles()
         # Small classes first: what they leave unused goes to those that matter most.
         waiting = sorted(self.studies, key=self._claim)

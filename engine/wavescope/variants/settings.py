@@ -1,13 +1,19 @@
 """What the user can set about a search."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wavescope.errors import LimitError
 from wavescope.variants.errors import SearchError
 
 MAX_BUDGET_S = 86_400
+MAX_THREADS = 1024
 NAMED_PINS = ("fixed", "smallest", "original")
+
+
+def as_pins(pin: str | Sequence[str]) -> tuple[str, ...]:
+    return tuple(str(name).strip().lower() for name in ([pin] if isinstance(pin, str) else pin))
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,7 +17,7 @@ from wavescope.variants.capture.nodes import (
     schema,
     value,
 )
-from wavescope.variants.errors import CaptureError
+from wavescope.variants.errors import CaptureError, TrainingError
 
 _DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 _SAME_IF_SHAPE_IS = (*RESHAPES, "expand", "slice", "alias", "detach", "detach_", "to", "type_as")
@@ -58,7 +58,7 @@ def _refuse_training(node: fx.Node) -> None:
         or given.get("dropout_p")
         or (name(node) == "batch_norm" and given["training"] and given["running_mean"])
     ):
-        raise CaptureError(
+        raise TrainingError(
             f"The model runs {name(node)} in training mode{source_line(node)}. "
             "Wavescope is for inference only: call model.eval() first."
         )

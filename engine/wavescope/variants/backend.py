@@ -1,0 +1,167 @@
+"""`torch.compile(model, backend="wavescope")`.
+
+Dynamo hands over one graph, with the weights among its inputs, and one example. The search runs at the
+first call, on that example and on longer and shorter ones wherever Dynamo left a size symbolic.
+"""
+
+import contextlib
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from wavescope.variants.assembly import apply, find
+from wavescope.variants.errors import CaptureError, PlanError, SearchError, TrainingError
+from wavescope.variants.runtime import Optimized
+from wavescope.variants.samples import Captured, capture
+from wavescope.variants.search import Observer
+from wavescope.variants.settings import Settings, as_pins
+
+_SCALES = (0.1, 0.35, 3.0)  # of an input's elements
+_MOST_MODULES = 8  # for one graph; past that, some number among its inputs changes at every call
+_OPTIONS = ("budget_s", "seed", "max_weight_mb", "pin")
+
+# Dynamo compiles again when a size first changes, and for a size of 1. Those graphs reuse the first plan.
+_SEARCHED: weakref.WeakValueDictionary[tuple[int, ...], Optimized] = weakref.WeakValueDictionary()
+
+
+def backend(
+    graph: fx.GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    """`options` takes the keywords of `wavescope.optimize`, but for `db`."""
+    given = dict(options or {})
+    if unknown := given.keys() - set(_OPTIONS):
+        raise SearchError(
+            f"The wavescope backend has no option {min(unknown)!r}. It takes {', '.join(_OPTIONS)}."
+        )
+    return _Compiled(graph, example_inputs, Settings(**given | {"pin": as_pins(given.get("pin", ()))})).run
+
+
+class _Bound(nn.Module):
+    """Dynamo's graph as a function of its changing tensors."""
+
+    def __init__(self, graph: fx.GraphModule, args: Sequence[Any], roles: "_Roles") -> None:
+        super().__init__()
+        self.graph, self.roles = graph, roles
+        self.constants = [None if isinstance(arg, Tensor) else arg for arg in args]
+        self.numbers = {place: args[place].item() for place in roles.numbers}
+        for place in roles.weights:
+            self.register_buffer(f"weight_{place}", args[place].detach())
+
+    def forward(self, *tensors: Tensor) -> Any:
+        args = dict(enumerate(self.constants)) | dict(zip(self.roles.changing, tensors, strict=True))
+        args |= {place: getattr(self, f"weight_{place}") for place in self.roles.weights}
+        args |= {place: _Number(number) for place, number in self.numbers.items()}
+        args |= {place: tensors[index].shape[dim] for place, (index, dim) in self.roles.sizes.items()}
+        return self.graph.forward(*args.values())
+
+
+class _Number:
+    """Stands for the tensor that Dynamo wraps a Python float in, so that the float is traced as a constant."""
+
+    def __init__(self, number: float) -> None:
+        self.item = lambda: number
+
+
+class _Roles:
+    """What each input of Dynamo's graph is."""
+
+    def __init__(self, graph: fx.GraphModule, examples: Sequence[Any]) -> None:
+        nodes = graph.graph.find_nodes(op="placeholder")
+        fakes = [node.meta["example_value"] for node in nodes]
+        tensors = [place for place, arg in enumerate(examples) if isinstance(arg, Tensor)]
+        self.weights = [
+            p for p in tensors if isinstance(examples[p], nn.Parameter) or "_buffers_" in nodes[p].name
+        ]
+        self.numbers = [
+            p
+            for p in tensors
+            if p not in self.weights
+            and not examples[p].dim()
+            and all(u.target == "item" for u in nodes[p].users)
+        ]
+        self.changing = [place for place in tensors if place not in self.weights + self.numbers]
+        self.symbols = {
+            (index, dim): size.node.expr
+            for index, place in enumerate(self.changing)
+            for dim, size in enumerate(fakes[place].shape)
+            if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol
+        }
+        where = {symbol: place for place, symbol in self.symbols.items()}
+        self.sizes = {
+            p: where[x.node.expr]
+            for p, x in enumerate(fakes)
+            if isinstance(x, torch.SymInt) and x.node.expr in where
+        }
+        self.others = [
+            place for place in range(len(nodes)) if place not in tensors and place not in self.sizes
+        ]
+
+
+class _Compiled:
+    def __init__(self, graph: fx.GraphModule, examples: Sequence[Any], settings: Settings) -> None:
+        self._graph, self._roles, self._settings = graph, _Roles(graph, examples), settings
+        self._modules: dict[Any, Optimized | None] = {}
+        self._lock = threading.Lock()
+
+    def run(self, *args: Any) -> Any:
+        roles = self._roles
+        # Dynamo reuses one graph for every model of a class, so the weights are part of the key.
+        weights = tuple([args[place].data_ptr() for place in roles.weights])
+        key = (
+            weights,
+            *[args[place] for place in roles.others],
+            *[args[place].item() for place in roles.numbers],
+        )
+        if key not in self._modules:
+            with self._lock:
+                if key not in self._modules:
+                    self._modules[key] = self._prepare(args, weights)
+        module = self._modules[key]
+        return self._graph(*args) if module is None else module(*[args[place] for place in roles.changing])
+
+    def _prepare(self, args: Sequence[Any], weights: tuple[int, ...]) -> Optimized | None:
+        if not weights or not self._roles.changing or len(self._modules) >= _MOST_MODULES:
+            return None
+        if torch.is_grad_enabled():
+            warnings.warn(
+                "The wavescope backend is for inference only: it computes no gradients. Use torch.no_grad().",
+                stacklevel=1,
+            )
+        model = _Bound(self._graph, args, self._roles)
+        example = tuple(args[place].detach() for place in self._roles.changing)
+        try:
+            captured = capture(model, [example])
+            captured.examples.extend(others := _neighbours(captured, self._roles.symbols))
+            if (known := _SEARCHED.get(weights)) and (len(known._dispatcher.plan.samples) > 1 or not others):
+                with contextlib.suppress(PlanError):
+                    return apply(captured, known._dispatcher.plan, known._dispatcher.binder)
+            module = _SEARCHED[weights] = find(captured, self._settings, Observer()).module
+        except TrainingError:
+            raise
+        except CaptureError as error:
+            warnings.warn(f"Wavescope leaves one graph as it is. {error}", stacklevel=1)
+            return None
+        return module
+
+
+def _neighbours(captured: Captured, symbolic: Collection[tuple[int, int]]) -> list[list[Tensor]]:
+    """The example at other sizes, where both Dynamo and our capture left them free."""
+    example, sizes, found = captured.examples[0], captured.program.sizes, []
+    free = [(index, dim) for index, dim in symbolic if dim in sizes.free_dims(index)]
+    for scale in _SCALES if free else ():
+        tensors = list(example)
+        for index, dim in free:
+            size = example[index].shape[dim]
+            factor = scale ** (1 / sum(place[0] == index for place in free))
+            wanted = torch.arange(max(2, round(size * factor)), device=example[index].device) % size
+            tensors[index] = tensors[index].index_select(dim, wanted)
+        # A longer input may run off a table of positions, which only running shows.
+        with contextlib.suppress(RuntimeError, IndexError, ValueError), torch.no_grad():
+            captured.eager(tensors)
+            found.append(tensors)
+    return found
