@@ -12,7 +12,7 @@ from llvmlite import ir
 
 from wavescope.kernels.cpu.ir import INT, POINTER, Function, Value
 from wavescope.kernels.cpu.jit import Vectors
-from wavescope.kernels.cpu.register_tile import ROWS, multiply
+from wavescope.kernels.cpu.register_tile import ROWS, even_share, multiply
 from wavescope.kernels.cpu.vector_math import exp2
 
 SCALE_UNIT = 2.0**-40  # the scale travels among integers, in this unit
@@ -74,9 +74,9 @@ def generate(module: Any, vectors: Vectors) -> None:
         blocks = given.seq_q.ceil_div(given.block_m)
         with code.claim(block, given.batch * given.heads * blocks) as index:
             # Under a causal mask the last queries cost most; starting with them shortens the last wave.
-            first = (blocks - 1 - index % blocks) * given.block_m
+            queries = even_share(given.seq_q, vectors.panel, blocks - 1 - index % blocks, blocks)
             code.call(
-                tile, block, scratch, index // blocks // given.heads, index // blocks % given.heads, first
+                tile, block, scratch, index // blocks // given.heads, index // blocks % given.heads, *queries
             )
         code.external("free", ir.VoidType(), memory.raw)
 
@@ -90,11 +90,11 @@ def _tile_function(module: Any, vectors: Vectors) -> Function:
     width = vectors.panel
     score, weigh = (_product_function(module, vectors, update) for update in (False, True))
     softmax = _softmax_function(module, vectors)
-    with Function(module, "tile", [POINTER] * 2 + [INT] * 3, vectors.lanes) as code:
-        block, scores, batch, head, first = code.arguments
+    with Function(module, "tile", [POINTER] * 2 + [INT] * 4, vectors.lanes) as code:
+        block, scores, batch, head, first, height = code.arguments
         (q, k, v, out), given = _read_arguments(block)
         dim, kv_head = given.head_dim, head // (given.heads // given.kv_heads)
-        end = (first + given.block_m).min(given.seq_q)
+        end = first + height
 
         def panel_of(query: Value) -> _Panel:
             return _Panel.at(scores + (given.block_n * width + (query - first) * (dim * 2 + 3)), dim, width)

@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from wavescope.kernels.cpu.ir import INT, POINTER, Function, Value
 from wavescope.kernels.cpu.jit import Vectors
-from wavescope.kernels.cpu.register_tile import ROWS, multiply
+from wavescope.kernels.cpu.register_tile import ROWS, even_share, multiply
 from wavescope.kernels.cpu.vector_math import ACTIVATIONS
 
 _LINE = 16  # floats in a cache line
@@ -83,9 +83,9 @@ def generate(module: Any, vectors: Vectors) -> None:
                     group.set(candidate + 1)
             first, rows = _group_rows(code, given, group.get())
             local, row_tiles = index - before.get(), rows.ceil_div(given.block_m)
-            row, column = local % row_tiles * given.block_m, local // row_tiles * given.block_n
-            height = (rows - row).min(given.block_m)
-            code.call(tile, block, scratch.get(), group.get(), first + row, height, column)
+            row, height = even_share(rows, 1, local % row_tiles, row_tiles)
+            columns = even_share(given.n, vectors.panel, local // row_tiles, column_tiles)
+            code.call(tile, block, scratch.get(), group.get(), first + row, height, *columns)
         code.external("free", ir.VoidType(), scratch.get().raw)
 
 
@@ -113,11 +113,10 @@ def _row_tiles(code: Function, given: Arguments) -> Value:
 def _tile_function(module: Any, vectors: Vectors) -> Function:
     sweep = _sweep_function(module, vectors)
     activate = _activate_function(module, vectors)
-    with Function(module, "tile", [POINTER] * 2 + [INT] * 4, vectors.lanes) as code:
-        block, scratch, group, row, rows, column = code.arguments
+    with Function(module, "tile", [POINTER] * 2 + [INT] * 5, vectors.lanes) as code:
+        block, scratch, group, row, rows, column, columns = code.arguments
         given = _read_arguments(block)
         null = code.value(0).to_pointer()
-        columns = (given.n - column).min(given.block_n)
         packed_column = group * given.n.ceil_div(vectors.panel) * vectors.panel + column
         corner = row * given.out_stride + column
         out, residual = given.out + corner, given.residual.is_set().choose(given.residual + corner, null)
@@ -172,7 +171,7 @@ def _sweep_function(module: Any, vectors: Vectors) -> Function:
                 with code.loop(0, done.get(), width) as column:
                     code.call(wide_strips[height], *_part(whole, code.value(0), column, vectors))
         strips = rows.ceil_div(ROWS)
-        # Even heights: 8 rows run faster as 4 + 4 than as 6 + 2.
+        # As `even_share`, with the divisions outside the loop: 8 rows run faster as 4 + 4 than as 6 + 2.
         short, taller = rows // strips, rows % strips
         with code.loop(done.get(), whole.columns, vectors.panel) as column, code.loop(0, strips) as index:
             part = _part(whole, index * short + index.min(taller), column, vectors)

@@ -35,3 +35,13 @@ def multiply(
     with code.loop(whole, depth) as k:
         step(k)
     return [[total.get() for total in row_sums] for row_sums in sums]
+
+
+def even_share(size: Value, unit: int, index: Value, parts: Value) -> tuple[Value, Value]:
+    """The start and length of part `index`, with `size` cut in whole units as evenly as may be.
+
+    A block size only sets how many tiles there are. A sliver of a last tile would leave a core idle.
+    """
+    units = size.ceil_div(unit)
+    start = index * units // parts * unit
+    return start, ((index + 1) * units // parts * unit).min(size) - start

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -52,7 +53,7 @@ class Expected:
                 continue
             wrong = ~(close | (got == right) | (got.isnan() & right.isnan()))
             if count := int(wrong.sum()):
-                at = tuple(int(i) for i in torch.unravel_index(wrong.byte().argmax(), wrong.shape))
+                at = tuple(int(i) for i in np.unravel_index(int(wrong.byte().argmax()), wrong.shape))
                 return (
                     f"{count:,} of {wrong.numel():,} elements are off by over {tolerance:g}; "
                     f"at {list(at)} it gave {got[at]:.6g} for {right[at]:.6g}"

@@ -1,5 +1,6 @@
 """The CPU tile kernels, as the tuner sees them."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,14 +11,31 @@ from wavescope.kernels.cpu.gemm import Tile, gemm, grouped_gemm, pack, panel_wid
 from wavescope.tuning.live import problems
 from wavescope.tuning.live.catalog import default_space
 from wavescope.tuning.live.tunable import Tunable, combinations
-from wavescope.tuning.mapping import BUILT_IN
+from wavescope.tuning.mapping import BUILT_IN, KernelMapping
 
 
 def cpu_kernel(name: str) -> Tunable:
     parts = {"gemm": _gemm, "grouped_gemm": _grouped_gemm, "attention": _attention}[name]()
     return Tunable(
-        mapping=BUILT_IN[name], space=default_space(name, "cpu"), kernel_hash=jit.source_hash(), **parts
+        mapping=cpu_mapping(name), space=default_space(name, "cpu"), kernel_hash=jit.source_hash(), **parts
     )
+
+
+def cpu_mapping(name: str) -> KernelMapping:
+    """G is as on a GPU. But a CPU tile skips its padding, so L counts the passes of its register tile.
+
+    One pass is 6 rows by a panel by 64 of k, or a panel of queries by 16 keys. Fewer than 3 rows take
+    as long as 3, because they wait for the weights.
+    """
+    panel = panel_width()
+    across = f"cdiv(n, {panel}) / cdiv(n, block_n) * k / 64"
+    keys = "seq_kv - (min(seq_q, seq_kv) / 2 if causal else 0)"
+    loops = {
+        "gemm": f"max(m / cdiv(m, block_m), 3) / 6 * {across}",
+        "grouped_gemm": f"max(m * topk / expert_tiles(counts, m, topk, experts, block_m), 3) / 6 * {across}",
+        "attention": f"cdiv(seq_q, {panel}) / cdiv(seq_q, block_m) * ({keys}) / 16",
+    }
+    return replace(BUILT_IN[name], loops=loops[name])
 
 
 def _gemm() -> dict[str, Any]:

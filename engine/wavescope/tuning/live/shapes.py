@@ -22,7 +22,7 @@ def draw_shapes(
     shapes = [
         dict(zip(columns, row, strict=True)) | dict(variant) for row in zip(*columns.values(), strict=True)
     ]
-    if mapping == ATTENTION:
+    if _is(mapping, ATTENTION):
         for shape in shapes[::2]:
             if _holds(space.sizes["seq_kv"], shape["seq_q"]):
                 shape["seq_kv"] = shape["seq_q"]  # a prefill
@@ -35,13 +35,13 @@ def draw_shapes(
 def typical_shape(mapping: KernelMapping, space: Space) -> dict[str, Any]:
     """One shape in the upper middle of the space, in its first variant, with rows dealt evenly."""
     shape = {name: _typical_size(size) for name, size in space.sizes.items()} | space.each_variant()[0]
-    if mapping == ATTENTION and not _is_fixed(space.sizes["seq_kv"]):
+    if _is(mapping, ATTENTION) and not _is_fixed(space.sizes["seq_kv"]):
         shape["seq_kv"] = shape["seq_q"] if shape["seq_q"] > 1 else shape["seq_kv"]
-    if mapping == ATTENTION and not _is_fixed(space.sizes["kv_heads"]):
+    if _is(mapping, ATTENTION) and not _is_fixed(space.sizes["kv_heads"]):
         shape["kv_heads"] = math.gcd(shape["heads"], shape["kv_heads"])
     if fault := fault_of(mapping, shape):
         raise TuningError(f"No shape has these sizes: {fault}.")
-    if mapping == GROUPED_GEMM:
+    if _is(mapping, GROUPED_GEMM):
         share, extra = divmod(shape["m"] * shape["topk"], _checked_experts(shape))
         shape[COUNTS] = tuple(share + (expert < extra) for expert in range(shape["experts"]))
     return shape
@@ -49,18 +49,18 @@ def typical_shape(mapping: KernelMapping, space: Space) -> dict[str, Any]:
 
 def fault_of(mapping: KernelMapping, shape: Shape) -> str | None:
     """Why a built-in kernel's sizes do not go together, if they do not."""
-    if mapping == ATTENTION and shape["heads"] % shape["kv_heads"]:
+    if _is(mapping, ATTENTION) and shape["heads"] % shape["kv_heads"]:
         return "heads must be a multiple of kv_heads"
-    if mapping == ATTENTION and shape.get("causal") and shape["seq_kv"] < shape["seq_q"]:
+    if _is(mapping, ATTENTION) and shape.get("causal") and shape["seq_kv"] < shape["seq_q"]:
         return "causal attention needs seq_kv to be at least seq_q"
-    if mapping == GROUPED_GEMM and shape["topk"] > shape["experts"]:
+    if _is(mapping, GROUPED_GEMM) and shape["topk"] > shape["experts"]:
         return "topk must not exceed experts"
     return None
 
 
 def with_routing(mapping: KernelMapping, shape: Shape, rng: np.random.Generator) -> dict[str, Any]:
     """A grouped GEMM's shape with rows dealt to its experts, from nearly evenly to a few taking most."""
-    if mapping != GROUPED_GEMM:
+    if not _is(mapping, GROUPED_GEMM):
         return dict(shape)
     tokens, experts = shape["m"], _checked_experts(shape)
     popularity = rng.gamma(2 ** rng.uniform(-1, 4), size=experts) + 1e-9
@@ -75,6 +75,10 @@ def with_routing(mapping: KernelMapping, shape: Shape, rng: np.random.Generator)
 def step_of(size: Size) -> int:
     """A range that starts on a multiple of 16 keeps to multiples, as a layer's widths do."""
     return _ALIGNMENT if bounds(size)[0] % _ALIGNMENT == 0 else 1
+
+
+def _is(mapping: KernelMapping, built_in: KernelMapping) -> bool:
+    return (mapping.name, mapping.dims) == (built_in.name, built_in.dims)
 
 
 def _draw_sizes(size: Size, count: int, rng: np.random.Generator) -> Sequence[int]:
