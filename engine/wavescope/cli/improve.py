@@ -55,8 +55,15 @@ def command(
     from wavescope.cycles.calyx.report import describe
     from wavescope.cycles.calyx.requests import improve_request, profile_request, resolve_program
 
-    passes = {"disable": disable or (), "enable": enable or (), "options": option or ()}
-    profile = profile_request(program, data, simulator=simulator, max_cycles=max_cycles, **passes)
+    profile = profile_request(
+        program,
+        data,
+        simulator=simulator,
+        max_cycles=max_cycles,
+        disable=disable or (),
+        enable=enable or (),
+        options=option or (),
+    )
     output = output or Path(f"{profile.name}-improved.futil")
     request = improve_request(profile, output=output, seed=seed, ray=ray)
     store = open_store(db)
@@ -67,7 +74,7 @@ def command(
 
 
 def _write(store: "Store", run: "Run", home: Path, output: Path) -> list[str]:
-    from wavescope.cycles.calyx.outputs import DATA_ONLY, DIFF, IMPROVED, moved
+    from wavescope.cycles.calyx.files import DATA_ONLY, DIFF, IMPROVED, moved
     from wavescope.paths import replacing
 
     targets = {IMPROVED: output, DIFF: output.with_name(f"{output.name.removesuffix('.futil')}.diff")}

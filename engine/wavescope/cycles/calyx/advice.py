@@ -114,9 +114,9 @@ def observed_latencies(inspection: Inspection) -> dict[int, int]:
 def _steady_groups(view: _View) -> Iterator[Advice]:
     runs: dict[s.Group, list[tuple[int, int] | None]] = defaultdict(list)
     for site in view.sites:
-        if site.enable in view.dynamic_groups and view.total(site.descriptor):
-            if group := as_group(view.draft, site.node):
-                runs[group].append(view.steady_cycles(site))
+        ran = site.enable in view.dynamic_groups and view.total(site.descriptor)
+        if ran and (group := as_group(view.draft, site.node)):
+            runs[group].append(view.steady_cycles(site))
     for group, found in runs.items():
         steady = [run for run in found if run]
         if len(steady) == len(found) and len({cycles for cycles, _ in steady}) == 1:
@@ -156,7 +156,7 @@ def _hidden_conditions(view: _View) -> Iterator[Advice]:
         assert isinstance(site.node, s.While)
         body, slot = site.node.body, f"{site.descriptor}b-"
         if isinstance(body, s.Block) and body.kind == "seq" and body.body:
-            body, slot = body.body[-1], f"{slot}{len(body.body) - 1}-"
+            slot, body = f"{slot}{len(body.body) - 1}-", body.body[-1]
         if not site.node.comb_group or s.keyword(body) != "par":
             continue
         tested = touched(view.draft, site.node)[0]
@@ -213,7 +213,7 @@ def _fixed_trip_counts(view: _View) -> Iterator[Advice]:
     for site, loop in zip(view.compound("while"), loops, strict=True):
         if loop.attributes != site.node.attributes:
             trips = s.attribute(loop.attributes, "bound")
-            message = f"This loop always runs {trips:,} times. As `repeat {trips}` it needs no test, and can be static."
+            message = f"This loop always runs {trips:,} times. As `repeat {trips}` it can be static."
             cycles = view.overhead(site) + view.total(f"{site.descriptor}c") or len(
                 view.controls[site.descriptor]
             )

@@ -14,25 +14,11 @@ from wavescope.cycles.calyx import syntax as s
 from wavescope.cycles.calyx.design import Design
 from wavescope.cycles.calyx.errors import SourceError
 from wavescope.cycles.calyx.parser import parse
-from wavescope.cycles.calyx.passes import Passes
+from wavescope.cycles.calyx.passes import OPTIMISATIONS, Passes
 from wavescope.cycles.calyx.printer import format_for_compiler
 from wavescope.cycles.calyx.toolchain import Compiler
 
 COMPILE_SECONDS = 900
-# The passes that are there for speed or area alone: a build without them is the reference for results.
-OPTIMISATIONS = (
-    "cell-share",
-    "static-promotion",
-    "static-inference",
-    "group2seq",
-    "group2invoke",
-    "infer-data-path",
-    "infer-share",
-    "inline",
-    "comb-prop",
-    "dead-assign-removal",
-    "dead-cell-removal",
-)
 
 
 def optimisations(compiler: Compiler) -> tuple[str, ...]:

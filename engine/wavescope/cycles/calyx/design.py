@@ -98,7 +98,7 @@ def read_sources(path: Path) -> Sources:
 
     def read(name: str) -> str | None:
         file = path.parent / name
-        return read_text(file) if name == path.name or os.path.isfile(file) else None
+        return read_text(file) if name == path.name or _is_file(file) else None
 
     return gather(path.name, read)
 
@@ -110,7 +110,8 @@ def gather(main: str, read: Callable[[str], str | None]) -> Sources:
     while pending:
         name = pending.pop()
         program = parse(texts[name], name)
-        for entry in (*program.imports, *(d for d in program.definitions if isinstance(d, s.Extern))):
+        named: list[s.Import | s.Extern] = [d for d in program.definitions if isinstance(d, s.Extern)]
+        for entry in [*program.imports, *named]:
             target = _beside(name, entry.path)
             # A copy of the library beside the program would clash with the one the compiler brings.
             if target in texts or (isinstance(entry, s.Import) and entry.path.startswith("primitives/")):
@@ -129,7 +130,7 @@ def load(sources: Sources, library: Path) -> Design:
     for name, program in reversed(programs.items()):
         for entry in program.imports:
             if _beside(name, entry.path) not in sources.texts:
-                if not os.path.isfile(library / entry.path):
+                if not _is_file(library / entry.path):
                     raise SourceError(sources.point_at(entry.line, _missing(entry.path)))
                 imports.setdefault(entry.path, entry)
         for definition in program.definitions:
@@ -154,6 +155,10 @@ def _parse_all(sources: Sources) -> dict[str, s.Program]:
             programs[name] = parse(sources.texts[name], name, sources.order.index(name) * LINES_PER_FILE)
             pending += [_beside(name, entry.path) for entry in programs[name].imports]
     return programs
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113  # `Path.is_file` raises on a name that is too long
 
 
 def _missing(path: str) -> str:

@@ -6,6 +6,21 @@ import re
 import shlex
 from dataclasses import dataclass
 
+# The passes that are there for speed or area alone: a build without them is the reference for results.
+OPTIMISATIONS = (
+    "cell-share",
+    "static-promotion",
+    "static-inference",
+    "group2seq",
+    "group2invoke",
+    "infer-data-path",
+    "infer-share",
+    "inline",
+    "comb-prop",
+    "dead-assign-removal",
+    "dead-cell-removal",
+)
+OFF_BY_DEFAULT = ("unroll-bound", "par-to-seq", "register-unsharing")
 _DIRECTIVE = "// compile with:"
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from wavescope.cycles.calyx.design import read_sources
 from wavescope.cycles.calyx.errors import DataError, SourceError
+from wavescope.cycles.calyx.files import input_name
 from wavescope.cycles.calyx.limits import DEFAULT_MAX_CYCLES, MAX_CYCLES, SIMULATOR_CHOICES
 from wavescope.cycles.calyx.passes import Passes
 from wavescope.errors import LimitError
@@ -33,12 +34,11 @@ def profile_request(
     enable: Sequence[str] = (),
     options: Sequence[str] = (),
 ) -> RunRequest:
-    """With no `data`, it is looked for beside the program. `sample:NAME` is a program that ships with Wavescope."""
+    """With no `data`, it is looked for beside the program. `sample:NAME` names a sample program."""
     simulator = simulator.lower()
     if simulator not in SIMULATOR_CHOICES:
         raise SourceError(f"There is no simulator {simulator!r}. Choose from {', '.join(SIMULATOR_CHOICES)}.")
-    if not 0 < max_cycles <= MAX_CYCLES:
-        raise LimitError(f"The cycle limit must be between 1 and {MAX_CYCLES:,}, not {max_cycles:,}.")
+    _check_limit(max_cycles)
     command = ["profile", str(program), *(["--data", str(data)] if data else [])]
     program = resolve_program(program)
     sources = read_sources(program)
@@ -77,6 +77,26 @@ def improve_request(
     )
 
 
+def edited_request(
+    earlier: RunRequest, program: Path, data: Path | None, passes: Passes, max_cycles: int
+) -> RunRequest:
+    """Profile again with another main file, data or passes. Imported files are those of `earlier`."""
+    params, inputs = earlier.params, dict(earlier.inputs)
+    _check_limit(max_cycles)
+    inputs[input_name(params["program"])] = program
+    data_name = params["data"]
+    if data is not None:
+        data_name = data_name or f"{Path(params['program']).stem}.data"
+        inputs[data_name] = data
+    command = ["profile", params["program"], *(["--data", data_name] if data_name else [])]
+    settings = {key: params[key] for key in ("program", "simulator")} | {
+        "data": data_name,
+        "max_cycles": max_cycles,
+    }
+    command += _flags(params["simulator"], max_cycles, passes)
+    return replace(earlier, task="source", params=settings | asdict(passes), inputs=inputs, command=command)
+
+
 def resolve_program(program: Path) -> Path:
     name = str(program).removeprefix("sample:")
     if name == str(program):
@@ -87,15 +107,13 @@ def resolve_program(program: Path) -> Path:
     return samples[stem]
 
 
-def input_name(path: str) -> str:
-    """The name under which a run keeps a file; a program may import from outside its own folder."""
-    windows = PureWindowsPath(path)
-    parts = ["_root", *windows.parts[1:]] if windows.anchor else windows.parts
-    return "/".join("_parent" if part == ".." else part for part in parts)
-
-
 def passes_of(params: Mapping[str, Any]) -> Passes:
     return Passes(*(tuple(map(str, params.get(key) or ())) for key in ("disable", "enable", "options")))
+
+
+def _check_limit(max_cycles: int) -> None:
+    if not 0 < max_cycles <= MAX_CYCLES:
+        raise LimitError(f"The cycle limit must be between 1 and {MAX_CYCLES:,}, not {max_cycles:,}.")
 
 
 def _flags(simulator: str, max_cycles: int, passes: Passes) -> list[str]:

@@ -16,14 +16,14 @@ from wavescope.cycles.calyx.advice import Advice, advise, observed_latencies
 from wavescope.cycles.calyx.bench import Bench
 from wavescope.cycles.calyx.design import Design, Sources, gather, load, read_text
 from wavescope.cycles.calyx.errors import SimulationError
+from wavescope.cycles.calyx.files import DATA_ONLY, DIFF, IMPROVED, input_name
 from wavescope.cycles.calyx.inspection import Build, Inspection, Report, check_build, helpful_passes, inspect
 from wavescope.cycles.calyx.limits import MAX_CYCLES
 from wavescope.cycles.calyx.memories import MAX_DATA_BYTES, Memory, read_memories, results
-from wavescope.cycles.calyx.outputs import DATA_ONLY, DIFF, IMPROVED
 from wavescope.cycles.calyx.passes import strip_directive
 from wavescope.cycles.calyx.printer import format_program
 from wavescope.cycles.calyx.report import NOT_MEASURED
-from wavescope.cycles.calyx.requests import input_name, passes_of
+from wavescope.cycles.calyx.requests import passes_of
 from wavescope.cycles.calyx.rewrites.draft import Change
 from wavescope.cycles.calyx.rewrites.pinning import has_fixed_interface, pinned_components
 from wavescope.cycles.calyx.rewrites.plan import RULES
@@ -35,7 +35,6 @@ from wavescope.cycles.tasks import store_profile
 from wavescope.jobs.executors.choose import open_executor
 from wavescope.jobs.executors.protocol import Lost
 from wavescope.jobs.job import Job, Outcome
-
 
 _USUAL_STEPS = {"source": 6, "improve": 40}
 

@@ -54,7 +54,7 @@ class Judge:
         return {"calyx": self._bench.compiler.version, "simulator": self._bench.simulator}
 
     def __call__(self, trial: Trial) -> Verdict:
-        cycles = []
+        cycles: list[int] = []
         try:
             with self._bench.build(trial.design, trial.passes) as built:
                 for case in self._cases[:1] if trial.given_data_only else self._cases:
@@ -86,7 +86,11 @@ def cases_for(build: Build, seed: int) -> list[Case]:
     other = Bench(bench.compiler, image, bench.simulator, given.max_cycles)
     with suppress(SourceError, SimulationError):
         expected = other.run(build.design, calyx.unoptimised(bench.compiler))
-        if expected.finished and not expected.out_of_bounds:
-            if other.run(build.design, build.passes | (build.remedy or Passes())).agrees_with(expected):
-                return [given, Case(image, expected)]
+        right = build.passes | (build.remedy or Passes())
+        if (
+            expected.finished
+            and not expected.out_of_bounds
+            and other.run(build.design, right).agrees_with(expected)
+        ):
+            return [given, Case(image, expected)]
     return [given]

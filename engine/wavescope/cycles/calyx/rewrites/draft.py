@@ -75,12 +75,14 @@ class Draft:
 
     def constant(self, atom: s.Atom) -> s.Constant | None:
         if isinstance(atom, s.Port) and atom.cell and self.library_type(atom.cell) == "std_const":
-            return s.Constant(*map(int, self.cells[atom.cell].arguments))
+            width, value = map(int, self.cells[atom.cell].arguments)
+            return s.Constant(width, value)
         return atom if isinstance(atom, s.Constant) else None
 
     def assignments(self, group: str | None) -> list[s.Assignment]:
         """What is active while a group runs: its own assignments, and those of the groups that it starts."""
-        names, found = [group] if group else [], []
+        names = [group] if group else []
+        found: list[s.Assignment] = []
         for name in names:
             found += self.groups[name].assignments
             started = (a.target for a in self.groups[name].assignments if isinstance(a.target, s.Hole))

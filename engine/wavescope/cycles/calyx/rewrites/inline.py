@@ -1,4 +1,4 @@
-"""Put a component's control in the place of its `invoke`, which saves the handshake and lets steps overlap."""
+"""Put a component's control in the place of its `invoke`, to save the handshake and let steps overlap."""
 
 from __future__ import annotations
 

@@ -122,10 +122,10 @@ def _leaves(item: Item) -> int:
 
 
 def _sink(draft: Draft, items: list[Item]) -> list[Item]:
-    """Copy the steps after a dynamic `if` into its branches, and those before it that its test does not need."""
+    """Copy into a dynamic `if` the steps after it, and those before it that its test does not need."""
     runs = stretches(items)
     for at, item in enumerate(runs):
-        if isinstance(item, list) or item.kind != "if":
+        if isinstance(item, list) or item.kind != "if" or s.group_of(item.node):
             continue
         room = MAX_COPIES // _leaves(item)
         head: list[Step] = []

@@ -95,9 +95,9 @@ def _side_channels(draft: Draft, node: s.Control, handshake: set[s.Port], driven
         if foreign or atom in handshake or (draft.is_done(atom) and cell_of(atom) not in writes):
             yield f"{where} watches a handshake that it did not start"
     for cell in sorted(reads & driven - writes):
-        if draft.is_comb(cell) or draft.library_type(cell).startswith("comb_mem"):
-            if not any(a.target.name.startswith("addr") for a in draft.continuous.get(cell, ())):
-                yield f"{where} reads {cell}, which another group drives"
+        addressed = any(a.target.name.startswith("addr") for a in draft.continuous.get(cell, ()))
+        if draft.is_comb(cell) or (draft.library_type(cell).startswith("comb_mem") and not addressed):
+            yield f"{where} reads {cell}, which another group drives"
 
 
 def _watched_instances(draft: Draft, nesting: bool) -> Iterator[tuple[str, str]]:

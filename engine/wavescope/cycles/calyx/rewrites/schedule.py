@@ -91,7 +91,7 @@ class _Scheduler:
         ]
 
     def _counted(self, node: s.Repeat, body: list[Item]) -> list[Item]:
-        """The compiler's own counter for a dynamic `repeat` costs two cycles a round; ours hides in the body."""
+        """The compiler's counter for a dynamic `repeat` costs two cycles a round; ours hides in the body."""
         draft, width = self._draft, node.count.bit_length()
         if "std_lt" not in draft.design.library:
             return [Dynamic(node, Footprint(), (body,))]

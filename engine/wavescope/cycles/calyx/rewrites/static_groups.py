@@ -112,9 +112,9 @@ def _stage(
     for a in (a for a in wires if a in needed):
         if draft.is_go(a.target) and cell_of(a.target) in certain:
             a = replace(a, value=s.ONE, guard=None)
-        elif a.guard and _are_dones(draft, _conjuncts(a.guard), settled):
-            a = replace(a, guard=None)
-        elif a.guard and not settled and all(_is_busy(draft, t, cells) for t in _conjuncts(a.guard)):
+        elif (a.guard and _are_dones(draft, _conjuncts(a.guard), settled)) or (
+            a.guard and not settled and all(_is_busy(draft, t, cells) for t in _conjuncts(a.guard))
+        ):
             a = replace(a, guard=None)
         kept.append(a)
     return None if any(draft.is_done(atom) for a in kept for atom in a.reads()) else kept

@@ -1,11 +1,18 @@
-"""The files that an `improve` run keeps."""
+"""The names under which runs keep their files."""
 
 import os
 import re
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 IMPROVED, DIFF, DATA_ONLY = "improved.futil", "improved.diff", "data-only.futil"
 _OWN_FILE = re.compile(r'^(\s*(?:import|extern)\s*")(?!primitives/)([^"\n]*)', re.MULTILINE)
+
+
+def input_name(path: str) -> str:
+    """The name under which a run keeps a file; a program may import from outside its own folder."""
+    windows = PureWindowsPath(path)
+    parts = ["_root", *windows.parts[1:]] if windows.anchor else windows.parts
+    return "/".join("_parent" if part == ".." else part for part in parts)
 
 
 def moved(source: str, home: Path, folder: Path) -> str:
