@@ -9,6 +9,7 @@ from wavescope.tuning.errors import TooThinError
 from wavescope.tuning.fitting import fit_observations
 from wavescope.tuning.geometry import Flags, Floats, Ints
 from wavescope.tuning.observations import Observations
+from wavescope.tuning.residuals import MAX_CENTRES
 
 HELD_OUT_SHARE = 0.3
 MIN_SIZES = 6
@@ -29,7 +30,9 @@ def split_by_size(observed: Observations, seed: int) -> Flags:
     return np.isin(ids, order[: int((1 - HELD_OUT_SHARE) * len(order))])
 
 
-def hold_out(observed: Observations, sm_count: int, seed: int) -> Holdout | None:
+def hold_out(
+    observed: Observations, sm_count: int, seed: int, max_centres: int = MAX_CENTRES
+) -> Holdout | None:
     """Fit on 70% of the sizes, and pick for the rest among the configs timed there."""
     observed = observed.take(np.isfinite(observed.usable_us).any(axis=1))
     if len(set(observed.size_ids)) < MIN_SIZES:
@@ -37,7 +40,7 @@ def hold_out(observed: Observations, sm_count: int, seed: int) -> Holdout | None
     training = split_by_size(observed, seed)
     train, test = observed.take(training), observed.take(~training)
     try:
-        predicted = fit_observations(train, sm_count).predict(test.shapes)
+        predicted = fit_observations(train, sm_count, max_centres).predict(test.shapes)
     except TooThinError:
         return None
     timed, rows = test.usable_us, np.arange(len(test.shapes))

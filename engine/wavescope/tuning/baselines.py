@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from wavescope.tuning.scoring import geometric_mean
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.labels import config_label, describe
 from wavescope.tuning.mapping import GROUPED_GEMM, Config
 from wavescope.tuning.model import Model
+from wavescope.tuning.scoring import geometric_mean
 
 
 def is_triton_moe(model: Model) -> bool:

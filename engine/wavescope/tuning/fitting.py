@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from wavescope.tuning.candidacy import find_boxes
 from wavescope.tuning.errors import TooThinError, TuningError
-from wavescope.tuning.geometry import Flags, Floats, Ints, macro_values
+from wavescope.tuning.geometry import Floats, Ints, macro_values
 from wavescope.tuning.mapping import KernelMapping, Shape, key
 from wavescope.tuning.model import Coverage, Model, family_of, places_of
 from wavescope.tuning.observations import Observations
@@ -87,25 +88,7 @@ def _coverage(observed: Observations, variant: Ints, family: Ints, waves: Floats
     family_, shapes, smallest, largest, typical, runs_, last = (
         np.array(c, float) for c in zip(*rows, strict=True)
     )
+    offered = runs_[variant] > 0
+    boxes = find_boxes(sizes, ran & offered, ~ran & offered)
     timings = ran.sum(axis=0).astype(float)
-    return Coverage(family_, shapes, smallest, largest, typical, runs_, last, timings, _candidacy(sizes, ran))
-
-
-def _candidacy(sizes: Floats, ran: Flags) -> Floats:
-    """The sizes at which each config was on offer; infinite where nothing says that they end.
-
-    Autotuners clamp tiles to small shapes, so a config can be timed on all shapes within a box and none
-    outside it. Where it was timed on only a part of those within, the box is an accident of sampling.
-    """
-    octave = np.ceil(np.log2(sizes))
-    bounds = np.tile([[-np.inf], [np.inf]], (ran.shape[1], 1, sizes.shape[1]))
-    for config in np.flatnonzero(ran.any(axis=0)):
-        low, high = octave[ran[:, config]].min(axis=0), octave[ran[:, config]].max(axis=0)
-        inside = (octave >= low) & (octave <= high)
-        if ran[:, config].sum() >= 0.6 * inside.all(axis=1).sum():
-            for dim in range(sizes.shape[1]):
-                # A side counts only where some shape was passed over for this dim alone.
-                others = octave[np.delete(inside, dim, axis=1).all(axis=1), dim]
-                bounds[config, 0, dim] = low[dim] if (others < low[dim]).any() else -np.inf
-                bounds[config, 1, dim] = high[dim] if (others > high[dim]).any() else np.inf
-    return bounds
+    return Coverage(family_, shapes, smallest, largest, typical, runs_, last, timings, boxes)

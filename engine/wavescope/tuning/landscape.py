@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from wavescope.tuning.geometry import Flags, Floats, Ints, Shapes
-from wavescope.tuning.labels import columns_of, config_label
-from wavescope.tuning.mapping import VENDOR, Shape
+from wavescope.tuning.labels import columns_of, config_label, describe, stored_label
+from wavescope.tuning.mapping import MAX_SIZE, VENDOR, Shape, key
 from wavescope.tuning.model import Model
 from wavescope.tuning.observations import Observations
+from wavescope.tuning.probes import probe_shapes
 
 PLANE_STEPS = 48
 LINE_STEPS = 400
@@ -48,6 +49,8 @@ class Plane:
     xs: Floats
     ys: Floats
     config: Ints
+    tile: Ints
+    """Equal where the configs share their macro."""
     latency_us: Floats
     waves: Floats
     """NaN where a vendor library runs."""
@@ -80,10 +83,9 @@ def plane(
     row, sizes = model.variant_rows(batch)[0], batch.sizes.astype(np.float32)
     outside = ((sizes < model.coverage.smallest[row]) | (sizes > model.coverage.largest[row])).any(axis=1)
     labels = {int(i): config_label(model.configs[i]) for i in used[np.argsort(-area, kind="stable")]}
-    winner, latency_us, waves, outside = (
-        a.reshape(across.shape) for a in (winner, latency_us, waves, outside)
-    )
-    return Plane(x, y, xs, ys, winner, latency_us, waves, outside, labels)
+    tile = pd.factorize(np.array([key(model.mapping.macro(model.configs[i])) for i in used]))[0][position]
+    grids = [values.reshape(across.shape) for values in (winner, tile, latency_us, waves, outside)]
+    return Plane(x, y, xs, ys, grids[0], grids[1], grids[2], grids[3], grids[4], labels)
 
 
 def line(model: Model, base: Shape, axis: Axis, configs: Sequence[int]) -> pd.DataFrame:
@@ -111,6 +113,37 @@ def leaders(model: Model, base: Shape, axis: Axis, vendor: bool = True) -> list[
     return [int(i) for i in np.lexsort((-nearness, -wins)) if nearness[i] > 0]
 
 
+def by_importance(model: Model) -> list[int]:
+    """Every config: the winners of the first view, then those that win most on shapes like the timed ones."""
+    dims = free_dims(model, 0)[:2]
+    base = default_shape(model, 0, dims)
+    axes = first_waves(model, base, dims)
+    first = list(plane(model, base, axes[0], axes[1]).labels) if len(axes) == 2 else []
+    wins = np.bincount(model.winners(probe_shapes(model, 0, 400))[0], minlength=len(model.configs))
+    return list(dict.fromkeys([*first, *np.lexsort((-model.coverage.timings, -wins)).tolist()]))
+
+
+def default_shape(model: Model, variant: int, free: Sequence[str]) -> dict[str, Any]:
+    """Typical sizes, as powers of two where those lie in the timed range. A dim tied to another is left out."""
+    shape, coverage, dims = model.typical_shape(variant), model.coverage, model.mapping.dims
+    centres = model.residuals.centres
+    for index, dim in enumerate(dims):
+        rounded = int(2 ** np.ceil(np.log2(shape[dim])))
+        shape[dim] = rounded if rounded <= coverage.largest[variant, index] else shape[dim]
+        leader = model.mapping.shape_defaults.get(dim, "")
+        if dim not in free and leader in dims and (centres[:, index] == centres[:, dims.index(leader)]).all():
+            del shape[dim]
+    return shape
+
+
+def slice_axis(model: Model, base: Shape, dim: str, timed: pd.DataFrame) -> Axis:
+    """The first waves, stretched to take in the nearest timed points."""
+    axis = first_waves(model, base, [dim])[0]
+    sizes = np.unique(timed["size_0"])
+    high = max(axis.high, int(sizes[min(3, len(sizes) - 1)] * 1.05)) if len(sizes) else axis.high
+    return Axis(dim, 1, min(high, MAX_SIZE))
+
+
 def free_dims(model: Model, variant: int) -> list[str]:
     """The dims, with those that the timings vary first."""
     varies = model.coverage.smallest[variant] < model.coverage.largest[variant]
@@ -123,7 +156,9 @@ def free_dims(model: Model, variant: int) -> list[str]:
 def measured_axis(model: Model, variant: int, dim: str, log: bool = True) -> Axis:
     index = model.mapping.dims.index(dim)
     low, high = int(model.coverage.smallest[variant, index]), int(model.coverage.largest[variant, index])
-    return Axis(dim, low, high, log) if low < high else Axis(dim, max(low // 4, 1), min(high * 4, 2**31), log)
+    return (
+        Axis(dim, low, high, log) if low < high else Axis(dim, max(low // 4, 1), min(high * 4, MAX_SIZE), log)
+    )
 
 
 def first_waves(model: Model, base: Shape, dims: Sequence[str]) -> list[Axis]:
@@ -142,8 +177,10 @@ def first_waves(model: Model, base: Shape, dims: Sequence[str]) -> list[Axis]:
     ]
 
 
-def timings_on(observed: Observations, base: Shape, free: Sequence[str]) -> pd.DataFrame:
-    """Timings whose shape equals `base` but for the `free` dims: those dims, `label` and `latency_us`."""
+def timings_on(observed: Observations | None, base: Shape, free: Sequence[str]) -> pd.DataFrame:
+    """Timings whose shape equals `base` but for the `free` dims: `size_0`..., `label` and `latency_us`."""
+    if observed is None:
+        return pd.DataFrame(columns=[*(f"size_{i}" for i in range(len(free))), "label", "latency_us"])
     shapes = observed.shapes
     variant = shapes.mapping.variant(base)
     on = np.array([own == variant for own in shapes.variants], dtype=bool)[shapes.variant]
@@ -196,3 +233,12 @@ def trials_view(trials: pd.DataFrame) -> pd.DataFrame:
         columns={n: f"variant_{n}" for n in results}
     )
     return keys.take(shape).reset_index(drop=True).assign(**results)
+
+
+def labelled(rows: pd.DataFrame) -> pd.DataFrame:
+    """A stored table with labels in place of its JSON."""
+    ways: dict[str, Any] = dict.fromkeys(("config", "picked", "best"), config_label)
+    ways |= dict.fromkeys(("shape", "variant"), describe)
+    return rows.assign(
+        **{n: [stored_label(text, way) for text in rows[n]] for n, way in ways.items() if n in rows}
+    )

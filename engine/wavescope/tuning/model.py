@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from wavescope.tuning.candidacy import sides_crossed
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.geometry import Flags, Floats, Ints, Shapes, macro_values
 from wavescope.tuning.mapping import VENDOR, Config, KernelMapping, Shape, key
@@ -36,8 +37,8 @@ class Coverage:
     """[variant, config]: the highest wave timed in the variant's family."""
     timings: Floats
     """[config]: on how many shapes it ran."""
-    octaves: Floats
-    """[config, 2, dim]: the least and most ceil(log2(size)) at which it was a candidate."""
+    boxes: Floats
+    """Where each config was on offer; see `candidacy`."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -85,9 +86,7 @@ class Model:
     def candidates(self, batch: Shapes, vendor: bool = True) -> Flags:
         """[shape, config]: it ran correctly in the variant, and was on offer at such sizes."""
         runs: Flags = self.coverage.runs[self.variant_rows(batch)] > 0
-        octaves, octave = np.unique(np.ceil(np.log2(batch.sizes)), axis=0, return_inverse=True)
-        low, high = self.coverage.octaves.swapaxes(0, 1)
-        untried = ((octaves[:, None] < low) | (octaves[:, None] > high)).sum(axis=2)[octave]
+        untried = sides_crossed(self.coverage.boxes, batch.sizes)
         library = np.array([VENDOR in config for config in self.configs])
         tiled = runs & ~library
         # Where no config was on offer, those that come closest are.

@@ -1,0 +1,164 @@
+"""Configs along one size, held-out accuracy, and timings that have no fit."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from wavescope.tuning.labels import describe, stored_label
+from wavescope.tuning.landscape import Axis
+from wavescope_app.figures import theme
+from wavescope_app.figures.landscape_maps import WAVE_EDGES, axis_title, legend_name
+
+BARS = 25
+POINTS = 3000
+
+
+def _along(axis: Axis, y: str, traces: list[go.Scatter], height: int) -> go.Figure:
+    figure = theme.styled(go.Figure(traces), x=axis_title(axis.dim), y=y, height=height)
+    return figure.update_xaxes(type="log" if axis.log else "linear").update_layout(showlegend=True)
+
+
+def staircase(curves: pd.DataFrame, timed: pd.DataFrame, axis: Axis, colours: Mapping[str, str]) -> go.Figure:
+    """Predicted lines with timed points on them. Dotted rules end the first config's waves."""
+    traces = []
+    timed = timed[timed["size_0"].between(axis.low, axis.high)]
+    for label, curve in curves.groupby("label", sort=False):
+        colour, name, dots = (
+            colours.get(str(label), theme.GREY),
+            legend_name(str(label)),
+            timed[timed["label"] == label],
+        )
+        line = {"color": colour, "shape": "linear" if axis.log else "vh"}
+        hover = "%{x:,}: %{y:,.1f} µs "
+        traces.append(
+            go.Scatter(
+                x=curve["size"],
+                y=curve["predicted_us"],
+                name=name,
+                legendgroup=name,
+                mode="lines",
+                line=line,
+                hovertemplate=hover + "predicted",
+            )
+        )
+        marker = {"color": colour, "size": 9, "line": {"color": "black", "width": 1}}
+        traces.append(
+            go.Scatter(
+                x=dots["size_0"],
+                y=dots["latency_us"],
+                name=name,
+                legendgroup=name,
+                showlegend=False,
+                mode="markers",
+                marker=marker,
+                hovertemplate=hover + "timed",
+            )
+        )
+    figure = _along(axis, "latency (µs)", traces, 440).update_yaxes(
+        type="log" if axis.log else "linear", rangemode="tozero"
+    )
+    tiled = curves.dropna(subset="waves")
+    first = tiled[tiled["config"] == tiled["config"].iloc[0]] if len(tiled) else tiled
+    ends = first[(first["waves"].diff(-1) < 0) & (first["waves"] <= WAVE_EDGES)]["size"]
+    rule = {
+        "type": "line",
+        "yref": "paper",
+        "y0": 0,
+        "y1": 1,
+        "line": {"color": theme.GREY, "width": 1, "dash": "dot"},
+    }
+    return figure.update_layout(shapes=[rule | {"x0": size, "x1": size} for size in ends])
+
+
+def waves(curves: pd.DataFrame, axis: Axis, colours: Mapping[str, str]) -> go.Figure:
+    traces = [
+        go.Scatter(
+            x=curve["size"],
+            y=curve["waves"],
+            name=legend_name(str(label)),
+            mode="lines",
+            line={"color": colours.get(str(label), theme.GREY), "shape": "vh"},
+        )
+        for label, curve in curves.dropna(subset="waves").groupby("label", sort=False)
+    ]
+    return _along(axis, "waves", traces, 440).update_yaxes(
+        type="log" if axis.log else "linear", rangemode="tozero"
+    )
+
+
+def pick_quality(holdout: pd.DataFrame) -> go.Figure:
+    rows = holdout[holdout["candidates"] > 1]
+    traces = []
+    for name, column, colour in (
+        ("our pick", "picked_us", theme.CANDIDATE),
+        ("best single config", "single_us", theme.BASELINE),
+    ):
+        ratio = np.sort((rows["best_us"] / rows[column]).to_numpy())
+        share = 100 * np.arange(1, len(ratio) + 1) / max(len(ratio), 1)
+        step = max(len(ratio) // POINTS, 1)
+        traces.append(go.Scatter(x=share[::step], y=ratio[::step], name=name, line={"color": colour}))
+    return theme.styled(
+        go.Figure(traces), x="held-out shapes, worst first (%)", y="best / picked latency (ratio)"
+    )
+
+
+def prediction_scatter(holdout: pd.DataFrame) -> go.Figure:
+    rows = holdout.iloc[:: max(len(holdout) // POINTS, 1)]
+    text = [theme.label(stored_label(shape, describe)) for shape in rows["shape"]]
+    ends = [rows["picked_us"].min(), rows["picked_us"].max()]
+    exact = go.Scatter(
+        x=ends, y=ends, mode="lines", line={"color": theme.GREY, "dash": "dot"}, hoverinfo="skip"
+    )
+    dots = go.Scatter(x=rows["picked_us"], y=rows["predicted_us"], text=text, mode="markers")
+    dots.update(marker={"color": theme.CANDIDATE, "size": 5, "opacity": 0.7})
+    dots.update(hovertemplate="%{text}<br>%{x:,.1f} µs timed, %{y:,.1f} µs predicted<extra></extra>")
+    figure = theme.styled(go.Figure([exact, dots]), x="timed latency of the pick (µs)", y="predicted (µs)")
+    return figure.update_layout(showlegend=False).update_xaxes(type="log").update_yaxes(type="log")
+
+
+def fastest_configs(trials: pd.DataFrame, colours: Mapping[str, str]) -> go.Figure:
+    """One shape's quickest configs. `trials` has `config` labels, `latency_us`, `spread` and `status`."""
+    rows = trials[trials["status"] == "ok"].nsmallest(BARS, "latency_us")
+    half_spread = (rows["spread"].astype(float) * rows["latency_us"] / 2).fillna(0)
+    bars = go.Bar(
+        x=rows["latency_us"],
+        y=list(range(len(rows))),
+        orientation="h",
+        error_x={"array": half_spread},
+        marker={
+            "color": [colours.get(label, theme.GREY if colours else theme.BLUE) for label in rows["config"]]
+        },
+        hovertext=[theme.label(label) for label in rows["config"]],
+        hovertemplate="%{hovertext}<br>%{x:,.2f} µs<extra></extra>",
+    )
+    figure = theme.styled(go.Figure(bars), x="timed latency (µs)", height=120 + 20 * len(rows))
+    # What all the bars share says nothing about their order.
+    shared = set.intersection(*(set(label.split()) for label in rows["config"])) if len(rows) > 1 else set()
+    names = [
+        theme.label(" ".join(w for w in label.split() if w not in shared)[:110]) for label in rows["config"]
+    ]
+    return figure.update_yaxes(autorange="reversed", tickvals=list(range(len(rows))), ticktext=names)
+
+
+def workload_bars(rows: pd.DataFrame) -> go.Figure:
+    """The shapes that take longest in all, under today's config and under the picks."""
+    rows = rows.assign(total=rows["weight"] * rows["current_us"]).nlargest(BARS, "total")
+    names = [theme.label(name or shape) for name, shape in zip(rows["name"], rows["shape"], strict=True)]
+    bars = [
+        go.Bar(
+            x=rows["weight"] * rows[column] / 1e3,
+            y=list(range(len(rows))),
+            orientation="h",
+            name=name,
+            marker={"color": colour},
+            hovertemplate="%{x:,.3f} ms",
+        )
+        for name, column, colour in (
+            ("current", "current_us", theme.BASELINE),
+            ("our pick", "pick_us", theme.CANDIDATE),
+        )
+    ]
+    figure = theme.styled(go.Figure(bars), x="predicted latency × weight (ms)", height=130 + 26 * len(rows))
+    return figure.update_yaxes(autorange="reversed", tickvals=list(range(len(rows))), ticktext=names)

@@ -1,0 +1,115 @@
+"""A tuning run, or two, as figures and tables."""
+
+from dataclasses import replace
+
+from wavescope.store.runs import Run
+from wavescope.store.store import Store
+from wavescope.tuning import landscape, runs
+from wavescope.tuning.comparing import model_noise, shared_variants
+from wavescope.tuning.labels import config_label, describe
+from wavescope.tuning.mapping import Shape
+from wavescope.tuning.model import Model
+from wavescope.tuning.observations import Observations
+from wavescope_app.figures import landscape_curves as curves
+from wavescope_app.figures import landscape_maps as maps
+from wavescope_app.figures import theme
+from wavescope_app.reports.sections import Section
+
+TRIALS_SHOWN = 200
+HEATMAP = "Darker is faster. A white line is a wave boundary: past it the same tile needs one more wave."
+WINNERS = "Each colour is the config that the model picks there."
+SURFACE = "Height is latency. A cliff edged with white dots is where one more wave begins."
+STAIRCASE = "Lines are predicted and dots were timed. Dotted rules end the first config's waves."
+QUALITY = (
+    "A fit on 70% of the sizes picked for the other 30%. At 1, the pick was the best config timed there."
+)
+SCATTER = "Each dot is a held-out shape. On the dotted line, the prediction is exact."
+RATIO = "Blue is faster and red is slower. Grey is inside the expected error."
+
+
+def config_colours(model: Model) -> dict[str, str]:
+    """One colour a config across a run's charts, the most distinct going to those that win most."""
+    return theme.colours(config_label(model.configs[index]) for index in landscape.by_importance(model))
+
+
+def run_sections(store: Store, run: Run) -> list[Section]:
+    setup = runs.find_setup(store, run.id)
+    if not setup:
+        return [Section("Results", "This run has stored nothing.")]
+    model, trials = runs.find_model(store, run.id), runs.stored_trials(store, run.id)
+    facts = [
+        f"{setup.mapping.name} on {setup.device} ({setup.source})",
+        setup.credit,
+        *run.summary.get("notes", ()),
+    ]
+    sections = [Section("Timings", "\n".join(filter(None, [*facts, run.summary.get("why_not_fitted")])))]
+    if model:
+        sections += _model_sections(model, Observations.of(trials, setup.mapping) if len(trials) else None)
+    elif len(trials):
+        rows = landscape.trials_view(trials).sort_values("times_best").head(TRIALS_SHOWN)
+        sections.append(Section("The fastest timings", rows))
+    if len(holdout := runs.stored_holdout(store, run.id)):
+        sections.append(Section("Picks on held-out shapes", curves.pick_quality(holdout), QUALITY))
+        sections.append(
+            Section("Predictions on held-out shapes", curves.prediction_scatter(holdout), SCATTER)
+        )
+    if len(resources := runs.stored_resources(store, run.id)):
+        sections.append(Section("Resources", landscape.labelled(resources), "From real compilation."))
+    if len(baselines := runs.stored_baselines(store, run.id)):
+        sections.append(Section("Baseline configs", landscape.labelled(baselines)))
+    return sections
+
+
+def _model_sections(model: Model, observed: Observations | None) -> list[Section]:
+    dims, colours = landscape.free_dims(model, 0)[:2], config_colours(model)
+    base = landscape.default_shape(model, 0, dims)
+    axes, sections = landscape.first_waves(model, base, dims), []
+    if len(axes) == 2:
+        plane, at = landscape.plane(model, base, axes[0], axes[1]), _at(base, dims)
+        sections.append(Section(f"Predicted latency of the pick {at}", maps.surface(plane), SURFACE))
+        sections.append(Section(f"Wave boundaries {at}", maps.heatmap(plane), HEATMAP))
+        sections.append(Section(f"Winning configs {at}", maps.winners(plane, colours), WINNERS))
+    lines = landscape.timed_lines(observed, model.variants[0], dims[:1]) if observed else []
+    base = {**model.variants[0], **lines[0][0]} if lines else landscape.default_shape(model, 0, dims[:1])
+    timed = landscape.timings_on(observed, base, dims[:1])
+    axis = landscape.slice_axis(model, base, dims[0], timed)
+    drawn = landscape.line(model, base, axis, landscape.leaders(model, base, axis)[:3])
+    return [
+        *sections,
+        Section(f"A slice {_at(base, dims[:1])}", curves.staircase(drawn, timed, axis, colours), STAIRCASE),
+    ]
+
+
+def _at(base: Shape, free: list[str]) -> str:
+    fixed = describe({name: value for name, value in base.items() if name not in free})
+    return f"at {fixed}" if fixed else ""
+
+
+def comparison_sections(store: Store, baseline: Run, candidate: Run) -> list[Section]:
+    old, new = (runs.find_model(store, run.id) for run in (baseline, candidate))
+    if not (old and new) or old.mapping.dims != new.mapping.dims or len(new.mapping.dims) < 2:
+        return []
+    variants = shared_variants(old, new)
+    rows = [model.variants.index(variant) for model, variant in zip((old, new), variants, strict=True)]
+    dims = landscape.free_dims(new, rows[1])[:2]
+    sizes = {d: v for d, v in landscape.default_shape(new, rows[1], dims).items() if d in new.mapping.dims}
+    axes = []
+    for dim in dims:
+        a, b = landscape.measured_axis(old, rows[0], dim), landscape.measured_axis(new, rows[1], dim)
+        overlap = replace(b, low=max(a.low, b.low), high=min(a.high, b.high))
+        axes.append(overlap if overlap.low * 2 <= overlap.high else b)
+    was, now = (
+        landscape.plane(m, {**v, **sizes}, *axes[:2]) for m, v in zip((old, new), variants, strict=True)
+    )
+    devices, at = [runs.load_setup(store, run.id).device for run in (baseline, candidate)], _at(sizes, dims)
+    return [
+        Section(
+            f"Predicted latency, candidate over baseline {at}",
+            maps.ratio_map(was, now, model_noise(old, new)),
+            RATIO,
+        ),
+        Section(f"Where the winner changed {at}", maps.changed_winners(was, now), "Hover for both configs."),
+        Section(
+            "Side by side", maps.side_by_side(was, now, devices), f"Predicted, on one colour scale. {HEATMAP}"
+        ),
+    ]

@@ -1,0 +1,65 @@
+"""What the landscape page reads of a run, loaded once for each revision of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import pandas as pd
+
+from wavescope.store.runs import Run
+from wavescope.store.store import Store
+from wavescope.tuning import runs
+from wavescope.tuning.model import Model
+from wavescope.tuning.observations import Observations
+from wavescope.tuning.trials import Setup
+from wavescope_app.reports.tuning import config_colours
+from wavescope_app.widgets.data import cached
+
+Params = ParamSpec("Params")
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True, slots=True)
+class Fitted:
+    run: Run
+    setup: Setup
+    model: Model
+
+    def compute(
+        self,
+        function: Callable[Concatenate[Model, Params], Value],
+        *args: Params.args,
+        **kwargs: Params.kwargs,
+    ) -> Value:
+        """`function(model, ...)`, kept until the run changes."""
+
+        def query(store: Store, run_id: str, *identity: Any) -> Value:
+            return function(self.model, *args, **kwargs)
+
+        return cached(query, self.run, function.__qualname__, args, kwargs)
+
+    @property
+    def colours(self) -> dict[str, str]:
+        return self.compute(config_colours)
+
+    @property
+    def observed(self) -> Observations | None:
+        return observations(self.run, self.setup)
+
+
+def fitted(run: Run) -> Fitted | None:
+    setup, model = cached(runs.find_setup, run), cached(runs.find_model, run)
+    return Fitted(run, setup, model) if setup and model else None
+
+
+def trials(run: Run) -> pd.DataFrame:
+    return cached(runs.stored_trials, run)
+
+
+def observations(run: Run, setup: Setup) -> Observations | None:
+    rows = trials(run)
+
+    def query(store: Store, run_id: str) -> Observations | None:
+        return Observations.of(rows, setup.mapping) if len(rows) else None
+
+    return cached(query, run)

@@ -1,0 +1,101 @@
+"""The exported picker beside the full model and boosted trees: score on unseen shapes, and time a pick.
+
+python benchmarks/tuning_picker.py score [--seeds 5] [SET ...]
+python benchmarks/tuning_picker.py speed [SET ...]
+"""
+
+import argparse
+import json
+import time
+import types
+
+import numpy as np
+from tuning_data import Trees, load, ratios, split
+
+from wavescope.tuning.accuracy import single_config_cost
+from wavescope.tuning.exporters.picker import picker_source
+from wavescope.tuning.fitting import fit_observations
+from wavescope.tuning.mapping import key
+from wavescope.tuning.scoring import geometric_mean
+from wavescope.tuning.two_tables import two_tables
+
+
+def exported(model):
+    module = types.ModuleType("picker")
+    exec(picker_source(model, {"device": "", "versions": {}, "kernel_hash": ""}), module.__dict__)
+    return module
+
+
+def ranked_cost(test, rankings, fallback):
+    """Each ranking's configs in order, then the rest by `fallback`, for when none of them ran on the shape."""
+    index = {text: i for i, text in enumerate(test.config_keys)}
+    cost = np.tile(1000.0 + fallback, (len(rankings), 1))
+    for row, ranking in enumerate(rankings):
+        cost[row, [index[key(config)] for config in ranking]] = range(len(ranking))
+    return cost
+
+
+def score(observed, sm_count, seed):
+    train, test = split(observed, "", seed)
+    model, single = fit_observations(train, sm_count), single_config_cost(train.usable_us)
+    shapes, picker = [json.loads(text) for text in test.shape_keys], exported(model)
+    fast = ranked_cost(test, [picker.ranked(**shape) for shape in shapes], single)
+    variants = model.variant_rows(test.shapes)
+    tables = {variant: two_tables(model, variant) for variant in set(variants)}
+    plain = ranked_cost(
+        test, [tables[v].ranked(shape) for v, shape in zip(variants, shapes, strict=True)], single
+    )
+    untimed = np.isinf(test.usable_us[np.arange(len(shapes)), fast.argmin(axis=1)]).mean()
+    return [
+        *(geometric_mean(ratios(cost, test)) for cost in (model.predict(test.shapes), fast, plain)),
+        untimed,
+    ]
+
+
+def microseconds(call, arguments, rounds):
+    """Mean time of a call, in the median round."""
+    times = []
+    for _ in range(rounds):
+        start = time.perf_counter()
+        for keywords in arguments:
+            call(**keywords)
+        times.append((time.perf_counter() - start) / len(arguments) * 1e6)
+    return np.median(times)
+
+
+def speed(observed, sm_count):
+    train, test = split(observed, "", 0)
+    picker, trees = exported(fit_observations(train, sm_count)), Trees(train, sm_count)
+    shapes = [json.loads(text) for text in test.shape_keys]
+    # The trees are given their feature rows ready-made, which flatters them.
+    offers = [np.flatnonzero(np.isfinite(row)) for row in test.usable_us[:60]]
+    rows = [{"X": trees.features(test, np.full(len(own), i), own)} for i, own in enumerate(offers)]
+    peer = microseconds(trees.model.predict, rows, 5)
+    new, cached = (microseconds(call, shapes, 25) for call in (picker.pick, picker.cached_pick))
+    return f"{peer:,.0f} | {new:.2f} | {peer / new:,.0f}x | {cached:.2f}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=("score", "speed"))
+    parser.add_argument("sets", nargs="*", default=["models", "mixed"])
+    parser.add_argument("--seeds", type=int, default=5)
+    arguments = parser.parse_intermixed_args()
+    titles = {
+        "score": "full model | exported picker | two tables alone | first choice not timed there",
+        "speed": "trees (µs) | picker, new shape (µs) | ratio | picker, cached (µs)",
+    }
+    print(f"| Timings | {titles[arguments.what]} |\n{'|---' * 5}|")
+    for name in arguments.sets:
+        observed, sm_count = load(name)
+        if arguments.what == "speed":
+            print(f"| {name} | {speed(observed, sm_count)} |", flush=True)
+            continue
+        full, fast, plain, untimed = np.mean(
+            [score(observed, sm_count, s) for s in range(arguments.seeds)], axis=0
+        )
+        print(f"| {name} | {full:.4f} | {fast:.4f} | {plain:.4f} | {untimed:.1%} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
