@@ -83,7 +83,7 @@ def _icicle(
     icicle = go.Icicle(
         ids=list(ids.values()),
         parents=[ids.get(path[:-1], "") for path in paths],
-        labels=labels,
+        labels=[label.replace(" (primitive)", "") for label in labels],  # the colour says it
         values=[max(own[path], 0) for path in paths],
         hovertext=[f"<b>{label}</b><br>{hover}" for label, hover in zip(labels, hovers, strict=True)],
         hoverinfo="text",

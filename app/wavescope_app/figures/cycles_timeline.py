@@ -86,8 +86,7 @@ def _bars(shapes: pd.DataFrame, colour: str, start_cycle: int, end_cycle: int, u
     starts, ends = shapes["start_cycle"].clip(lower=start_cycle), shapes["end_cycle"].clip(upper=end_cycle)
     widths_px = (ends - starts) * _PLOT_PX / (end_cycle - start_cycle)
     columns = (shapes[name].tolist() for name in ("title", "label", "mix", "start_cycle", "end_cycle"))
-    exact = shapes["mix"] == ""
-    named = exact & (widths_px >= _CHARACTER_PX * shapes["label"].str.len())
+    room = (widths_px // _CHARACTER_PX).where(shapes["mix"] == "", 0).astype(int)
     return go.Bar(
         orientation="h",
         base=starts.tolist(),
@@ -95,7 +94,7 @@ def _bars(shapes: pd.DataFrame, colour: str, start_cycle: int, end_cycle: int, u
         y=shapes["row"].tolist(),
         width=(_BAR_HEIGHT * shapes["busy"].clip(lower=_THINNEST)).round(3).tolist(),
         customdata=[[start, end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)],
-        text=[theme.label(label) if fits else "" for label, fits in zip(shapes["label"], named, strict=True)],
+        text=[_fitted(label, characters) for label, characters in zip(shapes["label"], room, strict=True)],
         textposition="inside",
         insidetextanchor="middle",
         textangle=0,
@@ -104,6 +103,12 @@ def _bars(shapes: pd.DataFrame, colour: str, start_cycle: int, end_cycle: int, u
         hoverinfo="text",
         marker={"color": colour, "line_width": 0},
     )
+
+
+def _fitted(label: str, characters: int) -> str:
+    if len(label) <= characters:
+        return theme.label(label)
+    return theme.label(f"{label[: characters - 1]}…") if characters > 3 else ""
 
 
 def _hover(lane: str, label: str, mix: str, start: int, end: int, unit: str) -> str:

@@ -6,7 +6,7 @@ import streamlit as st
 
 from wavescope.cycles import queries
 from wavescope.store.runs import Run
-from wavescope_app.widgets import cycles_views, url
+from wavescope_app.widgets import calyx_forms, calyx_results, cycles_views, url
 from wavescope_app.widgets.cycles_form import clock_form, trace_form
 from wavescope_app.widgets.cycles_timeline import timeline_view
 from wavescope_app.widgets.data import cached
@@ -14,7 +14,8 @@ from wavescope_app.widgets.display import export_button, metrics
 from wavescope_app.widgets.runs import pick_run
 from wavescope_app.widgets.text import notice
 
-_EMPTY = "No profiles yet. Upload a trace below, or run `wavescope profile trace.vcd`."
+_FROM_SOURCE = ("source", "improve")
+_EMPTY = "No profiles yet. Upload a trace or a Calyx program below, or run `wavescope profile trace.vcd`."
 
 
 def render() -> None:
@@ -29,12 +30,15 @@ def render() -> None:
             clock_form(run)
     for note in run.summary.get("notes", []):
         notice("info", str(note))
+    if run.task in _FROM_SOURCE:
+        calyx_results.checks(run)
     if views := _views(run, cycles):
         views[url.choice("View", list(views), "view", style="buttons", hide_label=True)]()
 
 
 def _new_run() -> None:
-    trace_form()
+    forms = {"A trace": trace_form, "A Calyx program": calyx_forms.source_form}
+    forms[url.choice("Start from", list(forms), "new", style="buttons", hide_label=True)]()
 
 
 def _headline(run: Run, cycles: int) -> None:
@@ -55,6 +59,8 @@ def _headline(run: Run, cycles: int) -> None:
 
 def _views(run: Run, cycles: int) -> dict[str, Callable[[], None]]:
     views: dict[str, Callable[[], None]] = {}
+    if cycles and run.task == "improve":
+        views["Advice"] = lambda: calyx_results.advice(run)
     if cycles:
         filled = cached(queries.filled_tables, run)
         views["Timeline"] = lambda: timeline_view(run, cycles)
@@ -64,6 +70,10 @@ def _views(run: Run, cycles: int) -> dict[str, Callable[[], None]]:
             views["Source"] = lambda: cycles_views.source_view(run, cycles)
         if "area" in filled:
             views["Area"] = lambda: cycles_views.area_view(run, cycles)
+    if cycles and run.task == "source":
+        views["Advice"] = lambda: calyx_results.advice(run)
+    if run.task in _FROM_SOURCE and not run.active:
+        views["Edit"] = lambda: calyx_forms.edit_form(run)
     return views
 
 

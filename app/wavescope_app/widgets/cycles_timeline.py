@@ -1,7 +1,6 @@
 """The timeline with its controls, and the inspector of one cycle. The window lives in the URL."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from wavescope.cycles.timeline import MAX_LANES, MAX_SHAPES, Window, timeline
 from wavescope.store.runs import Run
 from wavescope_app.figures.cycles_timeline import HOW_TO_READ, timeline_figure
 from wavescope_app.widgets import url
+from wavescope_app.widgets.cycles_pointer import follow_pointer
 from wavescope_app.widgets.data import all_runs, cached
 from wavescope_app.widgets.display import chart, table
 from wavescope_app.widgets.runs import run_label
@@ -41,13 +41,16 @@ def timeline_view(run: Run, cycles: int) -> None:
         return
     marked = cycle if "cycle" in st.query_params else None
     figure = timeline_figure(timelines, marked, "cycle" if run.summary.get("clock") else "step")
-    figure.update_layout(dragmode="select", selectdirection="h", clickmode="event+select").update_xaxes(
-        fixedrange=True
+    figure.update_layout(dragmode=False).update_xaxes(fixedrange=True)
+    how = f"Drag across or Ctrl-scroll to zoom, and click to inspect a cycle. {HOW_TO_READ}"
+    chart(figure, how, key="timeline", sources=["measured"], config={"displayModeBar": False})
+    follow_pointer(
+        "timeline",
+        start,
+        end,
+        on_window=partial(_move, cycles=longest),
+        on_cycle=partial(url.set_param, "cycle"),
     )
-    key = f"timeline_{st.session_state.get('timeline_selections', 0)}"  # a new key clears the selection
-    how = f"Drag across to zoom; click a bar to inspect it. {HOW_TO_READ}"
-    selecting = {"on_select": partial(_selected, key, longest), "selection_mode": ("box", "points")}
-    chart(figure, how, key=key, sources=["measured"], config={"displayModeBar": False}, **selecting)
     if (pages := max(each.pages for each in timelines.values())) > 1:
         with st.container(width=220):
             url.number(f"Page of lanes, of {pages}", "lanes", default=1, low=1, high=pages)
@@ -80,18 +83,6 @@ def _move(start: int, width: int, cycles: int) -> None:
     width = min(max(width, 1), cycles)
     start = min(max(start, 0), cycles - width)
     st.query_params.update({"from": str(start), "to": str(start + width)})
-
-
-def _selected(key: str, cycles: int) -> None:
-    selection: dict[str, Any] = st.session_state[key]["selection"]
-    if selection["box"]:
-        low, high = sorted(selection["box"][0]["x"])
-        start = max(round(low), 0)
-        _move(start, min(round(high), cycles) - start, cycles)
-    elif selection["points"]:
-        bounds = selection["points"][0]["customdata"]
-        url.set_param("cycle", int(next(iter(bounds.values() if isinstance(bounds, dict) else bounds))))
-    st.session_state["timeline_selections"] = st.session_state.get("timeline_selections", 0) + 1
 
 
 def _other_run(run: Run) -> Run | None:

@@ -91,9 +91,9 @@ def source_view(run: Run, cycles: int) -> None:
     )
     st.caption(
         "Cycles in which each line is active. Control counts those in which a statement runs no group."
-        + " Only lines with cycles are listed; give the source file with the trace to see the rest."
-        * (len(lines) < lines["line"].max())
     )
+    if len(lines) < lines["line"].max():
+        st.caption("Only lines with cycles are listed. Give the source file with the trace to see the rest.")
     rows = "".join(
         _listed(*row, cycles) for row in shown[["cycles", "control_cycles", "line", "text"]].to_numpy(object)
     )

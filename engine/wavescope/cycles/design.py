@@ -11,7 +11,7 @@ from wavescope.cycles.waves.signals import Scope, Variable
 _PROBE = re.compile(r"(.+)___(.+)_(group|se|cell|primitive|contprimitive|contcell)_probe\d*")
 _COPY = re.compile(r"(?<=.)UG\d*$")
 _REGISTER = re.compile(r"(fsm|pd)\d*")
-_GENERATED_CELL = re.compile(r"(fsm|pd|signal_reg|comb_reg|cond|cond_stored|idx|ud|sig_reg)\d*")
+_GENERATED_CELL = re.compile(r"(fsm|pd|signal_reg|comb_reg|cond|cond_stored|sig_reg)\d*")
 _CONTROL_GROUP = re.compile(r"(tdcc|par)\d*")
 
 
@@ -127,9 +127,13 @@ class _Scopes:
         )
 
     def wraps(self, scope: Scope, entry: str | None) -> bool:
-        """An entry component with no groups of its own, only instances that its wires start."""
-        named = scope[-1:] == (entry or "main",)
-        return named and any(self.is_component((*scope, cell)) for cell in self.children[scope])
+        """An entry component with no groups of its own: it is static, or its wires start its instances."""
+        return scope[-1:] == (entry or "main",) and self.has_cells(scope)
+
+    def has_cells(self, scope: Scope) -> bool:
+        """Calyx, unlike its hand-written primitives, gives each cell's every port a wire."""
+        names = self.names[scope]
+        return any(f"{cell}_clk" in names and f"{cell}_reset" in names for cell in self.children[scope])
 
     def instance(self, scope: Scope, path: str, component: str, cars: Sidecars) -> Instance:
         names, wires = self.names[scope], self.ports(scope, "out")
@@ -142,20 +146,21 @@ class _Scopes:
                 instance.go_holes[wire[:-3]], instance.done_holes[wire[:-3]] = net, done
         for cell in self.children[scope]:
             listed = cars.components.get((instance.component, cell))
-            if listed or self.is_component((*scope, cell)):
+            if listed or self.is_component((*scope, cell)) or self.has_cells((*scope, cell)):
                 instance.children[cell] = self.instance((*scope, cell), f"{path}.{cell}", listed or "", cars)
         self._add_cells(instance, scope)
         return instance
 
     def _add_cells(self, instance: Instance, scope: Scope) -> None:
         data = self.ports(scope, "in")
-        for cell, net in (self.ports(scope, "go") | self.ports(scope, "write_en")).items():
+        starts = self.ports(scope, "go") | self.ports(scope, "write_en") | self.ports(scope, "content_en")
+        for cell, net in starts.items():
             if _REGISTER.fullmatch(cell):
                 instance.registers[cell] = Register(cell, cell.startswith("fsm"), net, data.get(cell))
-            elif cell not in instance.children and not _GENERATED_CELL.fullmatch(cell):
+            elif (*scope, cell) in self.names and not (
+                cell in instance.children or _GENERATED_CELL.fullmatch(cell)
+            ):
                 instance.primitives[cell] = net
-        for cell, net in self.ports(scope, "content_en").items():
-            instance.primitives[cell] = net
 
 
 def _add_probes(instance: Instance, wires: dict[str, int]) -> None:

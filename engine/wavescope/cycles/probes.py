@@ -98,9 +98,7 @@ class _Builder:
                 self.tree.close(self.tree.open(node, primitive_frame(instance, callee, shared), called))
             elif kind == "cell":
                 self._call(node, instance, callee, called)
-            elif callee not in chain and (
-                called := called & self._activity.any_high(instance.groups.get(callee, ()))
-            ):
+            elif callee not in chain:
                 self._group(node, instance, (*chain, callee), called)
         self.tree.close(node)
 

@@ -69,12 +69,15 @@ class _Builder:
 
     @staticmethod
     def _holder(nodes: list[Node], name: str, bits: int) -> Node:
+        holders = []
         for node in reversed(nodes[1:]):
             wrapped = _WRAPPER.fullmatch(node.frame.name)
             holds = name.startswith(wrapped[1]) if wrapped else node.frame.kind == "control"
             if holds and not bits & ~node.bits:
-                return node
-        return nodes[0]
+                holders.append(node)
+        # Only a par runs two things at once.
+        free = [node for node in holders if node.frame.name.startswith("par") or not node.covered & bits]
+        return next(iter(free or holders), nodes[0])
 
     @staticmethod
     def _callers(nodes: list[Node], bits: int) -> list[tuple[Node, int]]:

@@ -1,0 +1,39 @@
+"""Long traces for the cycle benchmarks: real Verilator runs of a command loop, with probes."""
+
+import json
+import tempfile
+from pathlib import Path
+
+from wavescope.cycles.calyx.bench import Bench
+from wavescope.cycles.calyx.design import load, read_sources
+from wavescope.cycles.calyx.inspection import Build, inspect
+from wavescope.cycles.calyx.memories import read_memories
+from wavescope.cycles.calyx.passes import Passes
+from wavescope.cycles.calyx.toolchain import find_compiler
+
+PROGRAM = Path(__file__).with_name("cycles_dispatch.futil")
+FOLDER = Path(tempfile.gettempdir()) / "wavescope-cycle-traces"
+TRACE = "instrumented.vcd"
+# Commands that the loop executes, chosen so that the traces pass 100 MB, a million cycles and 1 GB.
+STEPS = {"100MB": 30_000, "million": 72_000, "1GB": 300_000}
+
+
+def simulated(size: str) -> Path:
+    """The build folder of that size. It is kept for the next call."""
+    folder = FOLDER / size
+    if not (folder / "calyx.futil").exists():
+        compiler = find_compiler()
+        design = load(read_sources(PROGRAM), compiler.library)
+        data = json.loads(PROGRAM.with_suffix(".data").read_text())
+        data["steps"]["data"] = [STEPS[size]]
+        image = {
+            name: memory.words for name, memory in read_memories(json.dumps(data), design, "data").items()
+        }
+        bench = Bench(compiler, image, "verilator", 20 * STEPS[size])
+        inspect(Build(design, Passes(), bench, bench.run(design, Passes()), None), folder)
+    return folder
+
+
+if __name__ == "__main__":
+    for name in STEPS:
+        print(f"{(simulated(name) / TRACE).stat().st_size / 1e6:,.0f} MB in {simulated(name)}")
