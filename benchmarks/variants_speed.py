@@ -147,7 +147,7 @@ def contest(case: Case, contestants: dict[str, Any], seconds: float = 3.0) -> Fi
             )[0]
             rounds: dict[str, list[float]] = {name: [] for name in contestants}
             deadline = time.perf_counter() + seconds
-            while len(rounds["eager"]) < 5 or time.perf_counter() < deadline:
+            while len(rounds["wavescope"]) < 5 or time.perf_counter() < deadline:
                 for name in rng.permutation(list(contestants)):
                     rounds[name].append(_turn_ms(partial(contestants[name], **call)))
             shapes[shape] = rounds

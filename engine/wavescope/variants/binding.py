@@ -5,13 +5,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from wavescope.kernels.ops.tape import Taped
 from wavescope.variants.graph import Node
-from wavescope.variants.lowering import FUNCTIONS, Schedule
+from wavescope.variants.lowering import FUNCTIONS, OWN_KERNELS, Schedule
 from wavescope.variants.operators.linear import TilePicker
 
 
@@ -21,39 +22,65 @@ class _Derived:
     sources: list[Tensor]  # kept alive, so that no other tensor takes their addresses
 
 
+class Step(NamedTuple):
+    """A kernel call, by its slots in a list of values."""
+
+    kernel: Callable[..., Tensor]
+    operands: list[int]
+    result: int
+    spent: list[int]
+
+
 class Runner:
-    """Calls a schedule's kernels in order. It keeps no state between calls, so threads can share it."""
+    """A schedule with its weights, called with the site's inputs. Threads can share one."""
 
     def __init__(self, schedule: Schedule, derived: list[_Derived], pick: TilePicker | None) -> None:
         self.schedule, self._derived = schedule, derived
-        count = 1 + max(node["index"] for node in schedule.inputs)
-        later = [None, *schedule.constants, *schedule.steps]
-        slots: dict[Node | None, int] = {node: count + index for index, node in enumerate(later)}
-        slots |= {node: node["index"] for node in schedule.inputs}
         self._rest = [None, *(weight.value for weight in derived), *[None] * len(schedule.steps)]
-        last_reader = {arg: step for step in schedule.steps for arg in step.args if arg in schedule.steps}
-        self.steps: list[tuple[Callable[..., Tensor], list[int], int, list[int]]] = [
-            (
-                partial(
-                    FUNCTIONS[step.op], **step.params, **({"pick": pick} if step.op == "linear.tuned" else {})
-                ),
-                [slots[arg] for arg in step.args],
-                slots[step],
-                [slots[arg] for arg, reader in last_reader.items() if reader is step],
-            )
-            for step in schedule.steps
+        plain = _steps(schedule, pick)
+        own = [node.op in OWN_KERNELS for node in schedule.steps]
+        self.steps = [
+            step._replace(kernel=Taped(step.kernel)) if ours else step
+            for step, ours in zip(plain, own, strict=True)
         ]
+        self._call: Callable[..., Tensor] = partial(_execute, self.steps, self._rest)
+        if all(ours or node.op == "columns" for node, ours in zip(schedule.steps, own, strict=True)):
+            weights = [value for value in self._rest if isinstance(value, Tensor)]
+            self._call = Taped(partial(_execute, plain, self._rest), weights)
+
+    def __call__(self, *inputs: Any) -> Tensor:
+        return self._call(*inputs)
 
     def slots(self, inputs: Sequence[Any]) -> list[Any]:
         return [*inputs, *self._rest]
 
-    def __call__(self, *inputs: Any) -> Tensor:
-        values = [*inputs, *self._rest]
-        for kernel, operands, result, spent in self.steps:
-            values[result] = kernel(*[values[slot] for slot in operands])
-            for slot in spent:
-                values[slot] = None
-        return values[-1]  # type: ignore[no-any-return]
+
+def _steps(schedule: Schedule, pick: TilePicker | None) -> list[Step]:
+    count = 1 + max(node["index"] for node in schedule.inputs)
+    later = [None, *schedule.constants, *schedule.steps]
+    slots: dict[Node | None, int] = {node: count + index for index, node in enumerate(later)}
+    slots |= {node: node["index"] for node in schedule.inputs}
+    last_reader = {arg: step for step in schedule.steps for arg in step.args if arg in schedule.steps}
+    return [
+        Step(
+            partial(
+                FUNCTIONS[step.op], **step.params, **({"pick": pick} if step.op == "linear.tuned" else {})
+            ),
+            [slots[arg] for arg in step.args],
+            slots[step],
+            [slots[arg] for arg, reader in last_reader.items() if reader is step],
+        )
+        for step in schedule.steps
+    ]
+
+
+def _execute(steps: list[Step], rest: list[Any], *inputs: Any) -> Tensor:
+    values = [*inputs, *rest]
+    for kernel, operands, result, spent in steps:
+        values[result] = kernel(*[values[slot] for slot in operands])
+        for slot in spent:
+            values[slot] = None
+    return values[-1]  # type: ignore[no-any-return]
 
 
 class Binder:

@@ -18,6 +18,19 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+OWN_KERNELS = frozenset(
+    {
+        "linear.packed",
+        "linear.tuned",
+        "conv.gemm",
+        "conv.winograd",
+        "attention.own",
+        "norm.own",
+        "max_pool.own",
+    }
+)
+
+
 @dataclass(frozen=True, slots=True)
 class Schedule:
     """Kernel calls in order; the last gives the result."""

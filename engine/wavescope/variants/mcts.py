@@ -99,6 +99,17 @@ class Search:
                 return found
         return None
 
+    def settle(self, node: TreeNode) -> TreeNode:
+        """The node's variant once every sure rule has been applied, unless that one is rejected."""
+        graph, made, sure = node.graph, [], [rule for rule in self._rules if rule.sure]
+        while options := moves(graph, self._target, sure):
+            graph = graph.replace(options[0].changes)
+            made.append(options[0].name)
+        if graph.root.form not in self._by_form:
+            self._back_up(node, self._add(graph, node, tuple(made)))
+        settled = self._by_form[graph.root.form]
+        return node if settled.objectives is None else settled
+
     def _trade_off(self) -> Floats:
         count = self.root.front.shape[1]
         # Speed first, in case the budget is short; then ever more often, any point of the front.

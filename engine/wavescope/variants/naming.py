@@ -21,11 +21,7 @@ Shape = tuple[int, ...]
 def model_file(spec: str) -> tuple[Path, str] | None:
     """The file and the function of `file.py:function`."""
     path, _, function = spec.rpartition(":")
-    return (
-        (Path(path).expanduser(), function)
-        if path.lower().endswith(".py") and not spec.startswith("hf:")
-        else None
-    )
+    return (Path(path), function) if path.lower().endswith(".py") and not spec.startswith("hf:") else None
 
 
 def check_model(spec: str) -> str:

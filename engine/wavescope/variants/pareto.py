@@ -25,4 +25,4 @@ def hypervolume(points: Floats, reference: Floats) -> float:
 def relative_hypervolume(points: Floats, original: Floats) -> float:
     """The volume that points of (latencies..., weight bytes) dominate, as a multiple of the original's."""
     reference = np.array([_WORST_LATENCY] * (len(original) - 1) + [_WORST_MEMORY])
-    return hypervolume(points / original, reference) / float(np.prod(reference - 1))
+    return hypervolume(points / original, reference) / hypervolume(np.ones((1, len(original))), reference)

@@ -1,11 +1,12 @@
 """The prediction-enhanced graph: a module that picks each subgraph's variant once for each shape."""
 
+import copy
 import operator
 import os
 import threading
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,12 +15,12 @@ from torch.utils import _pytree as pytree
 from wavescope.tuning.model import Model
 from wavescope.variants import checking, cover, predictor, tiles
 from wavescope.variants.binding import Binder, Runner
-from wavescope.variants.capture.calls import Call
+from wavescope.variants.capture.calls import Call, FullCall
 from wavescope.variants.capture.sizes import Binding, Fit
 from wavescope.variants.errors import SearchError
 from wavescope.variants.lowering import lower
 from wavescope.variants.plan import Plan
-from wavescope.variants.samples import Captured
+from wavescope.variants.samples import Captured, capture
 
 _MOST_ROUTES = 4096
 _MOST_HELD_BYTES = 64 << 20  # of masks and positions, over all shapes
@@ -208,6 +209,15 @@ class Optimized(nn.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the plan, for `wavescope.load_plan`. It holds no weights."""
         self._dispatcher.plan.save(Path(path))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Optimized":
+        # Packed weights, locks and symbolic sizes cannot be copied, so the copy is captured anew.
+        captured = self._dispatcher.captured
+        examples = [FullCall(*captured.convention.call(tensors)) for tensors in captured.examples]
+        return Optimized(capture(copy.deepcopy(self.original, memo), examples), self._dispatcher.plan)
+
+    def __reduce__(self) -> NoReturn:
+        raise SearchError("The optimised module cannot be pickled. Use its save() and wavescope.load_plan.")
 
     def train(self, mode: bool = True) -> Self:
         if mode:

@@ -230,21 +230,27 @@ class Searcher:
             self._rules,
         )
         study.nodes, study.verdicts, study.inputs = search.nodes, bench.verdicts, []
-        while True:
-            before = time.perf_counter()
-            self._observer.found(study, self.elapsed_s())
-            self._observer.advanced(self.elapsed_s() / self.budget_s, f"Searching subgraph {study.index}")
-            self._started += time.perf_counter() - before
-            # However short the budget, the first rollout is tried.
-            spent = len(search.nodes) > 1 and self.elapsed_s() > until_s
-            if spent or len(search.nodes) >= _MOST_VARIANTS or not search.step():
-                return
+        self._report(study)
+        # However short the budget, the first rollout is tried.
+        while len(search.nodes) < 2 or (self.elapsed_s() < until_s and len(search.nodes) < _MOST_VARIANTS):
+            if not search.step():
+                break
+            self._report(study)
+        for node in _finalists(study, np.array(self.model_us)):
+            count = len(search.nodes)
+            # A variant that adds no memory stays as it is, since folding would add some.
+            finalist = search.settle(node) if lower(node.graph).derived() else node
+            study.raced[finalist.number] = Entrant(finalist.graph)
+            if len(search.nodes) > count:
+                self._report(study)
+
+    def _report(self, study: Study) -> None:
+        before = time.perf_counter()
+        self._observer.found(study, self.elapsed_s())
+        self._observer.advanced(self.elapsed_s() / self.budget_s, f"Searching subgraph {study.index}")
+        self._started += time.perf_counter() - before
 
     def _race(self) -> None:
-        for study in self.studies:
-            study.raced = {
-                node.number: Entrant(node.graph) for node in _finalists(study, np.array(self.model_us))
-            }
         race = Race(
             self._program, {s.index: list(s.raced.values()) for s in self.studies}, self._binder, self._seed
         )

@@ -50,8 +50,8 @@ def attention(
         mask_strides = mask.stride()[:3]
     out = allocate(q, (batch, queries, heads * value_width))
     if not keys or not out.numel():
-        return out.zero_()
-    pointers = (address(q), address(k), address(v), address(mask), out.data_ptr())
+        return torch.zeros_like(out)
+    pointers = (address(q), address(k), address(v), address(mask), address(out))
     parts = min(-(-queries // (4 * ROWS)), -(-2 * torch.get_num_threads() // (batch * heads)))
     sizes = (batch, heads, kv_heads, queries, keys, width, value_width, parts, causal, float_bits(scale))
     work = batch * heads * (queries + ROWS) * keys * width // 8

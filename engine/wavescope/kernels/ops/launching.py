@@ -3,7 +3,10 @@
 import functools
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -20,8 +23,41 @@ _FRESH_PAGES = 1 << 23  # floats; from here on, malloc maps new pages at every c
 _LINE_BYTES = 64
 
 
+class Address(int):
+    """A pointer that a tape must move with its tensor. Pointers to packed weights are plain integers."""
+
+    storage: int
+
+
+@dataclass
+class Recording:
+    room_bytes: int
+    launches: list[tuple[int, tuple[int, ...], int]] = field(default_factory=list)
+    buffers: list[Tensor] = field(default_factory=list)  # kept, so that no two share an address
+
+
+_RECORDING: ContextVar[Recording | None] = ContextVar("recording", default=None)
+
+
+@contextmanager
+def recording(room_bytes: int) -> Iterator[Recording]:
+    """Note the launches and buffers of this thread. Past `room_bytes`, buffers are no longer kept."""
+    token = _RECORDING.set(made := Recording(room_bytes))
+    try:
+        yield made
+    finally:
+        _RECORDING.reset(token)
+
+
+def team_for(work: int) -> int:
+    return torch.get_num_threads() if work >= _WORTH_THREADS else 1
+
+
 def start(generate: jit.Generator, arguments: tuple[int, ...], work: int) -> None:
-    launch(_worker(generate), arguments, torch.get_num_threads() if work >= _WORTH_THREADS else 1)
+    worker, team = _worker(generate), team_for(work)
+    if made := _RECORDING.get():
+        made.launches.append((worker, arguments, team))
+    launch(worker, arguments, team)
 
 
 @functools.cache
@@ -30,13 +66,19 @@ def _worker(generate: jit.Generator) -> int:
 
 
 def allocate(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """An empty tensor. A large one comes from numpy, which asks for huge pages and so takes far fewer faults."""
     count = math.prod(shape)
-    if count < _FRESH_PAGES:
-        return like.new_empty(shape)
+    buffer = like.new_empty(shape) if count < _FRESH_PAGES else _on_huge_pages(count).view(shape)
+    if made := _RECORDING.get():
+        made.room_bytes -= buffer.nbytes
+        made.buffers += [buffer] * (made.room_bytes >= 0)
+    return buffer
+
+
+def _on_huge_pages(count: int) -> Tensor:
+    """numpy asks the system for huge pages, so filling its arrays takes far fewer page faults."""
     raw = np.empty(count + _LINE_BYTES, np.float32)
     skip = -raw.ctypes.data % _LINE_BYTES // raw.itemsize
-    return torch.from_numpy(raw[skip : skip + count].reshape(shape))
+    return torch.from_numpy(raw[skip : skip + count])
 
 
 def address(tensor: Tensor | None) -> int:
@@ -44,7 +86,11 @@ def address(tensor: Tensor | None) -> int:
         return 0
     if tensor.dtype is not torch.float32 or not tensor.is_cpu:
         raise OperandError(f"CPU kernels take fp32 tensors on the CPU; got {describe(tensor)}.")
-    return tensor.data_ptr()
+    if not _RECORDING.get():
+        return tensor.data_ptr()
+    pointer = Address(tensor.data_ptr())
+    pointer.storage = tensor.untyped_storage().data_ptr()
+    return pointer
 
 
 @functools.lru_cache(maxsize=256)

@@ -21,7 +21,7 @@ def norm(x: Tensor, gain: Tensor | None, shift: Tensor | None, eps: float, centr
         raise OperandError(f"The gain and the shift must have {width} elements, like a row.")
     out = allocate(x, x.shape)
     if count:
-        pointers = (address(x), address(gain), address(shift), out.data_ptr())
+        pointers = (address(x), address(gain), address(shift), address(out))
         start(generate, (*pointers, count // width, width, float_bits(eps), centre), count)
     return out
 

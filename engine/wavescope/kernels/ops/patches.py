@@ -5,12 +5,13 @@ from typing import Any
 from llvmlite import ir
 from torch import Tensor
 
-from wavescope.kernels.cpu.gemm import PackedWeight, gemm, pack
+from wavescope.kernels.cpu.gemm import PackedWeight, pack
 from wavescope.kernels.cpu.ir import POINTER, Function
 from wavescope.kernels.cpu.jit import Vectors
 from wavescope.kernels.operands import OperandError
 from wavescope.kernels.ops.images import Pair, Sweep, addend, new_image, pixels, sweep
-from wavescope.kernels.ops.launching import address, read_arguments, start
+from wavescope.kernels.ops.launching import address, allocate, read_arguments, start
+from wavescope.kernels.ops.projection import project
 
 _FLOATS_AT_ONCE = 1 << 20  # so that the patches are still in cache when the GEMM reads them
 _FEWEST_AT_ONCE = 384
@@ -36,7 +37,7 @@ def conv(
         raise OperandError(f"The filters were not packed for {x.shape[3]} channels and a {window} window.")
     if window == stride == (1, 1) and padding == (0, 0):
         residual = None if residual is None else residual.permute(0, 2, 3, 1)
-        return gemm(x, weight, None, activation, residual).permute(0, 3, 1, 2)
+        return project(x, weight, residual, activation).permute(0, 3, 1, 2)
     walk = sweep(x, window, stride, padding)
     out = new_image(x, walk, weight.n)
     residual, flat = addend(residual, out), out.view(-1, weight.n)
@@ -44,10 +45,10 @@ def conv(
     share = max(1, -(-len(flat) // rounds))
     for first in range(0, len(flat), share):
         part = flat[first : first + share]
-        patches = x.new_empty((len(part), weight.k))
-        start(generate, (address(x), patches.data_ptr(), first, len(part), *walk), patches.numel())
+        patches = allocate(x, (len(part), weight.k))
+        start(generate, (address(x), address(patches), first, len(part), *walk), patches.numel())
         extra = None if residual is None else residual.view(-1, weight.n)[first : first + share]
-        gemm(patches, weight, None, activation, extra, part)
+        project(patches, weight, extra, activation, out=part)
     return out.permute(0, 3, 1, 2)
 
 

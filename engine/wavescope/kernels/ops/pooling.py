@@ -16,7 +16,7 @@ def max_pool(x: Tensor, window: Pair, stride: Pair, padding: Pair) -> Tensor:
     x = pixels(x)
     walk = sweep(x, window, stride, padding)
     out = new_image(x, walk, x.shape[3])
-    start(generate, (address(x), out.data_ptr(), len(x), *walk), x.numel())
+    start(generate, (address(x), address(out), len(x), *walk), x.numel())
     return out.permute(0, 3, 1, 2)
 
 

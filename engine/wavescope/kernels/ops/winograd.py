@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 
 from wavescope.kernels.cpu import jit
-from wavescope.kernels.cpu.gemm import ACTIVATION_NUMBERS, PackedWeight, gemm, pack
+from wavescope.kernels.cpu.gemm import ACTIVATION_NUMBERS, PackedWeight, pack
 from wavescope.kernels.cpu.ir import POINTER, Function, Value
 from wavescope.kernels.cpu.vector_math import ACTIVATIONS
 from wavescope.kernels.operands import OperandError
 from wavescope.kernels.ops.images import Pair, Sweep, addend, new_image, pixels, sweep
-from wavescope.kernels.ops.launching import address, read_arguments, start
+from wavescope.kernels.ops.launching import address, allocate, read_arguments, start
+from wavescope.kernels.ops.projection import project
 
 Matrix = Sequence[Sequence[float]]
 
@@ -83,11 +84,11 @@ def conv(
     gather, scatter = _WORKERS[side]
     for first in range(0, squares, share):
         count = min(share, squares - first)
-        spread = x.new_empty((weight.groups, count, weight.k))
-        pointers = (address(x), filters.zeros.data_ptr(), spread.data_ptr())
+        spread = allocate(x, (weight.groups, count, weight.k))
+        pointers = (address(x), filters.zeros.data_ptr(), address(spread))
         start(gather, (*pointers, first, count, *walk[:3], *grid, *padding), spread.numel())
-        products = gemm(spread, weight)
-        operands = (products.data_ptr(), address(filters.bias), address(residual), out.data_ptr())
+        products = project(spread, weight)
+        operands = (address(products), filters.bias.data_ptr(), address(residual), address(out))
         sizes = (first, count, ACTIVATION_NUMBERS[activation], height, width, weight.n, *grid, 0, 0)
         start(scatter, (*operands, *sizes), products.numel())
     return out.permute(0, 3, 1, 2)

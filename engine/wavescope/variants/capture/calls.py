@@ -95,7 +95,8 @@ class _Position:
 def _agrees(given: Any, captured: Any) -> bool:
     if captured is Tensor:
         return isinstance(given, _Position)
-    return given is captured or (type(given) is type(captured) and (given == captured) is True)
+    plain = type(given) is type(captured) and isinstance(given, int | float | str)
+    return given is captured or (plain and given == captured)
 
 
 def _named(signature: inspect.Signature, call: Call) -> dict[str, Any]:
@@ -107,5 +108,5 @@ def _named(signature: inspect.Signature, call: Call) -> dict[str, Any]:
     return {
         name: value
         for name, value in bound.arguments.items()
-        if variadic or value is not signature.parameters[name].default
+        if variadic or not _agrees(value, signature.parameters[name].default)
     }

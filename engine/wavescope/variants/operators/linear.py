@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wavescope.kernels.cpu.gemm import PackedWeight, Tile, gemm, pack
-from wavescope.kernels.ops.launching import allocate
+from wavescope.kernels.cpu.gemm import PackedWeight, Tile, pack
+from wavescope.kernels.ops.projection import project
 from wavescope.variants.operators.pointwise import finish
 
 TilePicker = Callable[[int, int, int], Tile | None]
@@ -44,15 +44,10 @@ def onednn(
     return finish(out, residual, None if fused else activation)
 
 
-def packed(x: Tensor, weight: PackedWeight, residual: Tensor | None, activation: str | None) -> Tensor:
-    return gemm(x, weight, None, activation, residual, allocate(x, (*x.shape[:-1], weight.n)))
-
-
 def tuned(
     x: Tensor, weight: PackedWeight, residual: Tensor | None, activation: str | None, pick: TilePicker
 ) -> Tensor:
-    tile = pick(x.numel() // weight.k, weight.n, weight.k)
-    return gemm(x, weight, tile, activation, residual, allocate(x, (*x.shape[:-1], weight.n)))
+    return project(x, weight, residual, activation, pick(x.numel() // weight.k, weight.n, weight.k))
 
 
 def triton(
@@ -73,7 +68,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "linear.vendor": vendor,
     "linear.swapped": swapped,
     "linear.onednn": onednn,
-    "linear.packed": packed,
+    "linear.packed": project,
     "linear.tuned": tuned,
     "linear.triton": triton,
     "pack.linear_onednn": _pack_onednn,

@@ -20,4 +20,6 @@ def _matches(graph: Graph, _: Target) -> Iterator[Match]:
             )
 
 
-RULE = Rule("fold_batch_norm", "Batch normalisation moves into the convolution's weights.", _matches, 0.2)
+RULE = Rule(
+    "fold_batch_norm", "Batch normalisation moves into the convolution's weights.", _matches, 0.2, sure=True
+)

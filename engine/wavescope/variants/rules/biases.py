@@ -15,4 +15,4 @@ def _matches(graph: Graph, _: Target) -> Iterator[Match]:
             yield linear, {shift: linear.having(*linear.args[:2], bias, None)}
 
 
-RULE = Rule("fold_bias", "A constant added after a projection becomes its bias.", _matches, 0.15)
+RULE = Rule("fold_bias", "A constant added after a projection becomes its bias.", _matches, 0.15, sure=True)

@@ -75,3 +75,14 @@ def moves(graph: Graph, target: Target, rules: Sequence[Rule] = RULES) -> list[M
 def _replaced_kernel(node: Node, changes: dict[Node, Node]) -> str | None:
     after = changes.get(node)
     return str(node["kernel"]) if after and after.args == node.args else None
+
+
+def reachable(graph: Graph, target: Target) -> list[Graph]:
+    """Every variant of the graph, by enumeration: the truth that the tree search is judged against."""
+    found, seen = [graph], {graph.root.form}
+    for current in found:
+        for rewritten in (current.replace(move.changes) for move in moves(current, target)):
+            if rewritten.root.form not in seen:
+                seen.add(rewritten.root.form)
+                found.append(rewritten)
+    return found

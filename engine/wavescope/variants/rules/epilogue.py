@@ -20,5 +20,9 @@ def _residual(graph: Graph, _: Target) -> Iterator[Match]:
                 yield source, {node: source.having(*source.args[:3], other)}
 
 
-ACTIVATION = Rule("fuse_activation", "The activation runs in the kernel's epilogue.", _activation, 0.05)
-RESIDUAL = Rule("fuse_residual", "The residual is added in the kernel's epilogue.", _residual, 0.03)
+ACTIVATION = Rule(
+    "fuse_activation", "The activation runs in the kernel's epilogue.", _activation, 0.05, sure=True
+)
+RESIDUAL = Rule(
+    "fuse_residual", "The residual is added in the kernel's epilogue.", _residual, 0.03, sure=True
+)

@@ -27,6 +27,8 @@ class Rule:
     matches: Callable[[Graph, Target], Iterator[Match]]
     promise: float = 0.0
     """The share of time that the rule is guessed to save. It only orders the search's first tries."""
+    sure: bool = False
+    """The rule only removes work. Its gain can be smaller than the noise, so finalists take it on trust."""
 
 
 def bare(node: Node, *ops: str) -> bool:

@@ -26,4 +26,4 @@ def _matches(graph: Graph, _: Target) -> Iterator[Match]:
             yield users[0], {user: user.having(source, weights[user], *user.args[2:]) for user in users}
 
 
-RULE = Rule("fold_scale", "A constant factor moves into the projection beside it.", _matches, 0.15)
+RULE = Rule("fold_scale", "A constant factor moves into the projection beside it.", _matches, 0.15, sure=True)

@@ -1,0 +1,16 @@
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _threads(request):
+    """Two threads for the kernels' own tests. Elsewhere one, since spinning threads crawl on a busy machine."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(getattr(request.module, "THREADS", 1))
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)

@@ -1,0 +1,138 @@
+import math
+
+import pytest
+import torch
+from torch import nn
+
+from support.variants import Lambda, error_with, operators
+from wavescope.errors import LimitError
+from wavescope.variants import built_ins
+from wavescope.variants.capture.sizes import Fit
+from wavescope.variants.errors import CaptureError, SearchError
+from wavescope.variants.samples import capture
+
+X = torch.randn(2, 5, 16)
+
+
+def captured_faithfully(model, *example):
+    captured = capture(model, [example])
+    assert error_with(captured, [group.graph for group in captured.program.classes], example) < 1e-5
+    return captured
+
+
+def test_identical_layers_form_one_class():
+    captured = captured_faithfully(built_ins.Encoder(16, 3).eval(), torch.randint(9, (2, 5)))
+    assert [len(group.sites) for group in captured.program.classes] == [3, 3]
+    assert operators(captured)[1] == ["norm", "linear", "activation", "linear", "add"]
+
+
+@pytest.mark.parametrize(
+    ("function", "kind"),
+    [
+        (lambda x: 0.5 * x * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))), "gelu_tanh"),
+        (lambda x: x * (torch.erf(x / math.sqrt(2)) + 1) / 2, "gelu"),
+        (lambda x: x * torch.sigmoid(x), "silu"),
+        (lambda x: x * torch.sigmoid(1.702 * x), None),
+    ],
+)
+def test_a_spelled_out_activation_is_known_by_its_values(function, kind):
+    captured = captured_faithfully(Lambda(lambda m, x: function(m.a(x)), a=nn.Linear(16, 16)), X)
+    kinds = [node["kind"] for group in captured.program.classes for node in group.graph.find("activation")]
+    assert kinds == ([kind] if kind else [])
+
+
+def test_a_spelled_out_rms_norm_and_a_flattened_addmm_are_recognised():
+    def forward(m, x):
+        x = m.gain * (x * torch.rsqrt(x.float().pow(2).mean(-1, keepdim=True) + 1e-6))
+        return torch.addmm(m.bias, x.view(-1, 16), m.weight).view(*x.shape[:-1], 8)
+
+    model = Lambda(forward, gain=torch.randn(16), bias=torch.randn(8), weight=torch.randn(16, 8))
+    assert operators(captured_faithfully(model, X)) == [["norm", "linear"]]
+
+
+def test_spelled_out_attention_is_recognised_and_its_causal_mask_becomes_a_flag():
+    def forward(m, x):
+        batch, tokens, _ = x.shape
+        q, k, v = (t.view(batch, tokens, 2, 8).transpose(1, 2) for t in m.qkv(x).split(16, dim=2))
+        scores = (q @ k.transpose(-2, -1) / math.sqrt(8)).masked_fill(
+            torch.ones(tokens, tokens).tril() == 0, -math.inf
+        )
+        return (scores.softmax(-1) @ v).transpose(1, 2).contiguous().view(batch, tokens, 16)
+
+    captured = captured_faithfully(Lambda(forward, qkv=nn.Linear(16, 48)), X)
+    assert operators(captured) == [["linear", "columns", "columns", "columns", "attention"]]
+    assert captured.sample([X]).held == ["causal"]
+
+
+def test_an_unknown_operator_is_left_alone():
+    @torch.library.custom_op("wavescope_tests::twist", mutates_args=())
+    def twist(x: torch.Tensor) -> torch.Tensor:
+        return x.flip(-1).sin()
+
+    twist.register_fake(torch.empty_like)
+    model = Lambda(lambda m, x: m.b(twist(m.a(x))), a=nn.Linear(16, 8), b=nn.Linear(8, 4))
+    assert operators(captured_faithfully(model, X)) == [["linear"], ["linear"]]
+
+
+def test_writes_through_views_keep_their_order():
+    def forward(m, x):
+        y, mask = m.a(x), torch.zeros(x.shape[1], 1)
+        before = m.b(y)
+        y[:, 0] = 1.0
+        mask[1:] += 2.0
+        return before, m.b(y) + mask, m.b(x).relu_()
+
+    captured = captured_faithfully(Lambda(forward, a=nn.Linear(16, 16), b=nn.Linear(16, 16)), X)
+    assert error_with(captured, [group.graph for group in captured.program.classes], [X]) < 1e-5
+
+
+def test_sizes_are_sorted_into_proven_unproven_and_refused():
+    model = Lambda(lambda m, x: m.a(x) * (2 if x.shape[1] > 8 else 3), a=nn.Linear(16, 4))
+    bind = capture(model, [(torch.randn(1, 5, 16),)]).program.sizes.bind
+    fits = [
+        bind([torch.ones(shape)])[0] for shape in [(7, 8, 16), (1, 8, 16), (2, 9, 16), (2, 5, 15), (5, 16)]
+    ]
+    assert fits == [Fit.PROVEN, Fit.UNPROVEN, Fit.NONE, Fit.NONE, Fit.NONE]
+
+
+def test_a_branch_on_data_is_reported_with_its_line():
+    class Moody(nn.Module):
+        def forward(self, x):
+            return x + 1 if x.sum() > 0 else x
+
+    with pytest.raises(
+        CaptureError, match=r"test_capture\.py, line \d+ \(`return x \+ 1 if x.sum\(\) > 0.*branches on"
+    ):
+        capture(Moody(), [(X,)])
+
+
+@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(5)], ids=["dropout", "batch norm"])
+def test_training_mode_is_refused_before_anything_changes(layer):
+    state = {name: tensor.clone() for name, tensor in layer.state_dict().items()}
+    with pytest.raises(CaptureError, match=r"inference only: call model\.eval"):
+        capture(layer, [(X,)])
+    torch.testing.assert_close(dict(layer.state_dict()), state)
+
+
+@pytest.mark.parametrize(
+    ("model", "examples", "message"),
+    [
+        (Lambda(lambda m, x: x.mul_(2)), [(X,)], "overwrites an input"),
+        (Lambda(lambda m, x: (x + 1, object())), [(X,)], "result holds a object"),
+        (nn.ReLU(), [], "Give a list of examples"),
+        (nn.ReLU(), X, "Give a list of examples"),
+        (nn.ReLU(), [3], "not int"),
+        (nn.ReLU(), [(X, X)], "does not fit the model's forward"),
+        (nn.Linear(3, 3), [(X,)], "cannot be captured"),
+        (Lambda(lambda m, x, k: x * k), [(X, 1), (X, 2)], "Example 2 differs"),
+        (torch.relu, [(X,)], "must be a torch.nn.Module"),
+    ],
+)
+def test_what_cannot_be_searched_is_named(model, examples, message):
+    with pytest.raises(SearchError, match=message):
+        capture(model, examples)
+
+
+def test_too_many_examples_are_refused():
+    with pytest.raises(LimitError, match="up to 16 examples"):
+        capture(nn.ReLU(), [(X,)] * 17)
