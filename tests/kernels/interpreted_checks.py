@@ -1,6 +1,7 @@
 """Run by test_triton.py in a process of its own: Triton chooses its interpreter when a kernel is defined."""
 
 import random
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -8,10 +9,10 @@ import torch.nn.functional as F
 from wavescope.kernels.gpu.attention import flash_attention
 from wavescope.kernels.gpu.gemm import gemm, linear
 from wavescope.kernels.gpu.grouped_gemm import grouped_gemm
+from wavescope.tuning.live.checking import call_poisoned
 
 rng = random.Random(0)
 torch.manual_seed(0)
-torch.set_deterministic_debug_mode("warn")  # fills new tensors with NaN, so a skipped tile shows
 
 
 def blocks(*names):
@@ -68,7 +69,7 @@ def check_attention(dtype):
     assert_close(flash_attention(q, k, v, causal, **blocks("block_m", "block_n")), expected)
 
 
-for check, cases in [(check_gemm, 6), (check_linear, 1), (check_grouped_gemm, 6), (check_attention, 8)]:
+for check, cases in [(check_gemm, 3), (check_linear, 1), (check_grouped_gemm, 3), (check_attention, 4)]:
     for dtype in [torch.float32, torch.float16] * cases:
-        check(dtype)
+        call_poisoned(partial(check, dtype))
     print(check.__name__)

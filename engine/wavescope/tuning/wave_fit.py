@@ -133,7 +133,7 @@ def _shrunk(
 
 def _nnls(relative: Floats, weight: Floats) -> Floats:
     gram = relative.T @ (relative * weight[:, None])
-    norm = np.sqrt(np.diag(gram)) + 1e-150
+    norm = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1))
     # Terms coincide (within one wave, L = vL); a trace of ridge shares the weight among them.
     lower = np.linalg.cholesky(gram / np.outer(norm, norm) + 1e-4 * np.eye(len(norm)))
     projected = np.linalg.solve(lower, weight @ relative / norm)

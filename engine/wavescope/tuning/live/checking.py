@@ -20,12 +20,14 @@ def fresh(inputs: Sequence[Any]) -> list[Any]:
 
 def call_poisoned(call: Callable[[], Any]) -> Any:
     """Call with new tensors full of NaN. A reused buffer would still hold the last config's right answer."""
-    before = torch.get_deterministic_debug_mode()
-    torch.set_deterministic_debug_mode("warn")
+    was_on = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    # The public switch also imports Inductor, which takes seconds in every new worker.
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
     try:
         return call()
     finally:
-        torch.set_deterministic_debug_mode(before)
+        torch._C._set_deterministic_algorithms(was_on, warn_only=warn_only)
 
 
 class Expected:

@@ -23,8 +23,8 @@ class Effort:
 
 
 EFFORTS = {
-    "quick": Effort(2, 2, (1, 2, 3, 5, 17), wide=False, contests=48, contenders=4, timing_ms=4),
-    "full": Effort(3, 3, (1, 2, 3, 4, 5, 9, 17, 33), wide=True, contests=160, contenders=6, timing_ms=15),
+    "quick": Effort(3, 2, (1, 2, 3, 5, 17), wide=False, contests=54, contenders=5, timing_ms=4),
+    "full": Effort(3, 3, (1, 2, 3, 4, 5, 9, 17, 33), wide=True, contests=180, contenders=8, timing_ms=15),
 }
 
 

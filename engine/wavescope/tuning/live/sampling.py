@@ -43,7 +43,7 @@ class Plan:
 def plans_for(subject: Subject, effort: Effort, seed: int) -> tuple[Effort, list[Plan]]:
     """One plan for each variant, and the effort as it applies to the device."""
     if subject.device.backend == "interpreter":
-        effort = replace(effort, wave_edges=(1, 2, 3, 5), contests=3, contenders=2)
+        effort = replace(effort, probes=2, wave_edges=(1, 2, 3, 5), contests=3, contenders=2)
     rng = np.random.default_rng(seed)
     return effort, [make_plan(subject, variant, effort, rng) for variant in subject.space.each_variant()]
 
