@@ -1,11 +1,14 @@
 """Navigation, the job strip, and the one place where expected failures are caught."""
 
+from pathlib import Path
+
 import streamlit as st
 
 from wavescope.errors import WavescopeError
 from wavescope_app.widgets.jobs import job_strip
 from wavescope_app.widgets.text import notice
 
+HERE = Path(__file__).parent
 PAGES = {
     "overview": ":material/list:",
     "landscape": ":material/landscape:",
@@ -20,8 +23,10 @@ def home() -> None:
     st.switch_page("views/overview.py")
 
 
-st.set_page_config(page_title="Wavescope", page_icon=":material/ssid_chart:", layout="wide")
-st.html("<style>[data-testid=stMainBlockContainer] {padding: 4rem 2.5rem 3rem}</style>")
+# A Material icon here would be fetched from Google.
+st.set_page_config(page_title="Wavescope", page_icon=str(HERE / "icon.svg"), layout="wide")
+st.logo(str(HERE / "logo.svg"), size="large")
+st.html(HERE / "style.css")
 pages = [st.Page(f"views/{name}.py", title=name.title(), icon=icon) for name, icon in PAGES.items()]
 page = st.navigation([st.Page(home, default=True, visibility="hidden"), *pages], position="top")
 try:

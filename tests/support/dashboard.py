@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from urllib.parse import parse_qsl, urlsplit
 
 from support.jobs import until
 
@@ -49,3 +50,37 @@ def settle(page):
         page.wait_for_timeout(400)
         page.wait_for_selector(idle, timeout=120_000)
     page.wait_for_function("!document.querySelector('[data-testid=stSkeleton]')", timeout=120_000)
+
+
+def visit(page, address):
+    page.goto(address)
+    settle(page)
+
+
+def press(page, name, role="button"):
+    """Click the control with this label, whatever icon stands beside it."""
+    page.get_by_role(role).filter(has=page.get_by_text(name, exact=True)).locator(
+        "visible=true"
+    ).first.click()
+    settle(page)
+
+
+def view(page, name):
+    page.get_by_test_id("stButtonGroup").get_by_text(name, exact=True).first.click()
+    settle(page)
+
+
+def query(page):
+    return dict(parse_qsl(urlsplit(page.url).query))
+
+
+def drawn(page):
+    """The types of the traces that Plotly has drawn."""
+    page.wait_for_selector(".js-plotly-plot .main-svg")
+    charts = "[...document.querySelectorAll('.js-plotly-plot')]"
+    return set(page.evaluate(f"{charts}.flatMap(chart => chart._fullData ?? []).map(trace => trace.type)"))
+
+
+def metric(page, label):
+    tile = page.get_by_test_id("stMetric").filter(has=page.get_by_text(label, exact=True))
+    return tile.first.get_by_test_id("stMetricValue")

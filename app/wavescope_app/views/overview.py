@@ -51,8 +51,8 @@ def _runs(runs: list[Run]) -> None:
 
 
 def _matches(run: Run, words: str) -> bool:
-    parts = (run.id, run.name, run.notes, run.headline, run.status, run.origin, run.command)
-    text = " ".join([*parts, str(run.environment.get("machine", ""))]).casefold()
+    parts = (run.id, run.name, run.notes, run.headline, run.status, run.origin, run.command, run.machine)
+    text = " ".join(parts).casefold()
     return all(word in text for word in words.casefold().split())
 
 

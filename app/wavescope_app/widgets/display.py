@@ -19,6 +19,8 @@ from wavescope_app.widgets.text import plain
 
 Source = Literal["measured", "imported", "predicted"]
 _SOURCE_COLOURS = {"measured": "green", "imported": "blue", "predicted": "orange"}
+_ROUNDED = st.column_config.NumberColumn(format="localized")
+_SECTION_ROWS = 6
 
 
 def source_badges(sources: Sequence[Source]) -> str:
@@ -75,16 +77,20 @@ def export_button(run: Run, label: str, format: str, suffix: str, **options: str
 
 def sections(report: Sequence[Section]) -> None:
     for place, section in enumerate(report):
+        content = section.content
         st.markdown(f"##### {plain(section.title)}")
-        if isinstance(section.content, pd.DataFrame):
-            table(section.content, f"{place}-{section.title}")
-        elif isinstance(section.content, str):
-            st.text(section.content)
-        else:
-            chart(section.content, section.how_to_read, key=f"section_{place}")
+        if isinstance(content, go.Figure):
+            chart(content, section.how_to_read, key=f"section_{place}")
             continue
-        if section.how_to_read:
-            st.caption(plain(section.how_to_read))
+        with st.container(gap=None):
+            if isinstance(content, str):
+                st.text(content)
+            else:
+                decimals = dict.fromkeys(content.select_dtypes("float"), _ROUNDED)
+                height = "content" if len(content) <= _SECTION_ROWS else 230
+                table(content, f"{place}-{section.title}", column_config=decimals, height=height)
+            if section.how_to_read:
+                st.caption(plain(section.how_to_read))
 
 
 def file_name(stem: str, suffix: str) -> str:

@@ -26,12 +26,21 @@ def open_run(run: Run) -> NoReturn:
 
 def start(request: RunRequest) -> NoReturn:
     """Queue the job that the CLI would, and go to its run."""
-    if request.executes and not trusted():
+    _check_trust(request)
+    open_run(control.submit(store(), request))
+
+
+def resume(run: Run) -> NoReturn:
+    _check_trust(run)
+    open_run(control.resume(store(), run.id))
+
+
+def _check_trust(work: Run | RunRequest) -> None:
+    if work.executes and not trusted():
         raise WavescopeError(
             "This run executes code, and the dashboard is not on loopback. "
             "Use the command line, or start the dashboard with --allow-source."
         )
-    open_run(control.submit(store(), request))
 
 
 def show_command(request: RunRequest) -> None:

@@ -14,7 +14,7 @@ from wavescope_app.widgets.jobs import open_run
 from wavescope_app.widgets.runs import run_label
 from wavescope_app.widgets.text import notice
 
-_ROWS_IN_VIEW = 11
+_ROWS_IN_VIEW = 14
 
 
 def run_list(runs: list[Run]) -> list[Run]:
@@ -30,7 +30,7 @@ def run_list(runs: list[Run]) -> list[Run]:
         on_select="rerun",
         selection_mode="multi-row",
         selection_default={"selection": {"rows": [i for i, run in enumerate(runs) if run.id in ticked]}},
-        height=35 * (min(len(runs), _ROWS_IN_VIEW) + 1),
+        height="content" if len(runs) <= _ROWS_IN_VIEW else 480,
         column_config={
             "open": st.column_config.ButtonColumn("", type="tertiary", width=60, key="open_row"),
             "name": st.column_config.TextColumn(width=230),
@@ -75,7 +75,7 @@ def _row(run: Run) -> dict[str, object]:
         "created": run.created_at,
         "origin": run.origin,
         "id": run.id,
-        "machine": str(run.environment.get("machine", "")),
+        "machine": run.machine,
         "notes": run.notes,
     }
 

@@ -15,10 +15,10 @@ from wavescope.store.store import Store
 from wavescope_app.widgets import url
 from wavescope_app.widgets.data import all_runs, cached, store
 from wavescope_app.widgets.display import export_button, table
-from wavescope_app.widgets.jobs import open_run, start
+from wavescope_app.widgets.jobs import resume, start
 from wavescope_app.widgets.text import notice, plain
 
-_ORIGINS = {"local": "Run", "bundle": "From a bundle, run", "sample": "Sample, run"}
+_ORIGINS = {"local": "", "bundle": "From a bundle", "sample": "Sample"}
 
 
 def run_label(run: Run) -> str:
@@ -109,14 +109,13 @@ def _details(run: Run) -> None:
 
 
 def _byline(run: Run, runs: dict[str, Run]) -> None:
-    machine = run.environment.get("machine")
-    where = f" on {machine}" if machine else ""
+    facts = (_ORIGINS[run.origin], run.machine, f"{run.created_at:%Y-%m-%d %H:%M} UTC", run.notes)
     baselines = {
         "Compare with the original": run.parent_id,
         "Compare with the pinned baseline": next((key for key, other in runs.items() if other.pinned), None),
     }
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.caption(plain(f"{_ORIGINS[run.origin]}{where}, {run.created_at:%Y-%m-%d %H:%M} UTC. {run.notes}"))
+        st.caption(plain(" · ".join(filter(None, facts))))
         for label, baseline in baselines.items():
             if baseline in runs and baseline != run.id and not run.active:
                 pair = {"a": str(baseline), "b": run.id}
@@ -137,4 +136,4 @@ def _status(run: Run) -> None:
             "error" if run.status == "failed" else "warning", f"{ending} {run.error or ''}\n{advice}".strip()
         )
         if run.resumable and st.button("Resume", icon=":material/play_arrow:"):
-            _guarded(lambda: open_run(control.resume(store(), run.id)))
+            _guarded(lambda: resume(run))

@@ -53,7 +53,7 @@ def choice(
         key=_widget(key),
         on_change=_to_url,
         args=(key,),
-        required=True,
+        required=hide_label,  # a visible label would say "(required)"
         label_visibility="collapsed" if hide_label else "visible",
     )
     return by_text[str(text)]

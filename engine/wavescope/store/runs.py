@@ -73,6 +73,11 @@ class Run:
         return self.status in ACTIVE
 
     @property
+    def machine(self) -> str:
+        """Where the run was made or, for tables that only ship, the device that they describe."""
+        return str(self.environment.get("machine") or self.environment.get("device") or "")
+
+    @property
     def resumable(self) -> bool:
         return self.status in ("interrupted", "cancelled", "failed") and self.origin == "local"
 

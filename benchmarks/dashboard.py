@@ -1,0 +1,146 @@
+"""How long each page and each widget change takes in Chromium with 200 runs stored.
+
+The peer is the least that Streamlit can do: one toggle that redraws one small Plotly chart.
+Run it from the checkout: python benchmarks/dashboard.py
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from datetime import timedelta
+from itertools import cycle, islice
+from pathlib import Path
+
+from playwright.sync_api import Locator, Page, sync_playwright
+
+from wavescope.store.runs import Run, new_run_id
+from wavescope.store.samples import load_samples
+from wavescope.store.store import Store
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.dashboard import dashboard, free_port, launch_chromium, listening, settle, visit
+from support.jobs import until
+
+RUNS = 200
+PAGES = {"tuning": "landscape", "variants": "variants", "cycles": "cycles"}
+PEER = """
+import plotly.graph_objects as go, streamlit as st
+st.plotly_chart(go.Figure(go.Bar(y=[1, 2, 3 + st.toggle("More")])))
+"""
+# From the press of the mouse button to the last change to the page's content.
+STOPWATCH = """
+addEventListener("pointerdown", () => { window.pressed = window.changed = performance.now(); }, true);
+new MutationObserver(changes => {
+  if (changes.some(change => !change.target.closest?.("header"))) window.changed = performance.now();
+}).observe(document, {childList: true, characterData: true, subtree: true});
+"""
+
+
+def fill(store: Store) -> list[Run]:
+    """Copy the samples, rows and all, up to RUNS runs. Returns the samples."""
+    samples = load_samples(store)
+    with store.read() as db:
+        rows = {run.id: {table: db.rows(run.id, table) for table in db.tables()} for run in samples}
+    for number, run in enumerate(islice(cycle(samples), RUNS - len(samples))):
+        earlier = run.created_at - timedelta(days=1 + number)
+        copy = replace(run, id=new_run_id(), name=f"{run.name} {number}", created_at=earlier)
+        with store.write() as db:
+            db.add_run(copy)
+            for table, batch in rows[run.id].items():
+                db.append(copy.id, table, batch)
+    return samples
+
+
+def timed(page: Page, control: Locator) -> float:
+    control.click()
+    settle(page)
+    return float(page.evaluate("window.changed - window.pressed")) / 1000
+
+
+def widget_changes(page: Page, most: int = 3) -> Iterator[tuple[str, float]]:
+    """Change the first few toggles and drop-downs of the view on show."""
+    toggles = page.locator("[class*=st-key-url_] [data-testid=stCheckbox] label:visible")
+    for place in range(min(toggles.count(), most)):
+        if place < toggles.count():
+            yield toggles.nth(place).inner_text(), timed(page, toggles.nth(place))
+    boxes = page.locator("[class*=st-key-url_]:not(.st-key-url_run) [data-testid=stSelectbox] input:visible")
+    for place in range(min(boxes.count(), most)):
+        if place < boxes.count():
+            label = boxes.nth(place).get_attribute("aria-label") or ""
+            boxes.nth(place).click()
+            page.get_by_role("option").first.wait_for()
+            others = page.get_by_role("option", selected=False)
+            if others.count():
+                yield label, timed(page, others.first)
+            else:
+                page.keyboard.press("Escape")
+
+
+def views_and_widgets(page: Page, subject: str, note: Callable[[str, str, float], None]) -> None:
+    buttons = page.locator(".st-key-url_view button")
+    for name in buttons.all_inner_texts() or [""]:
+        if name and buttons.first.inner_text() != name:
+            note("view", f"{subject}, {name}", timed(page, buttons.filter(has_text=name).first))
+        for label, seconds in widget_changes(page):
+            note("widget", f"{subject}, {name}, {label}", seconds)
+
+
+def measure(page: Page, samples: list[Run]) -> list[tuple[str, str, float]]:
+    timings: list[tuple[str, str, float]] = []
+
+    def note(kind: str, what: str, seconds: float) -> None:
+        timings.append((kind, what, seconds))
+        print(f"{seconds:6.2f} s  {kind}: {what}", flush=True)
+
+    visit(page, "/overview")
+    for kind in ("first page after a start", "page"):
+        for name in ("Landscape", "Variants", "Cycles", "Compare", "Overview"):
+            note(kind, name, timed(page, page.get_by_test_id("stTopNavLink").filter(has_text=name)))
+    views_and_widgets(page, "overview", note)
+    for run in {(run.kind, run.task): run for run in samples}.values():
+        visit(page, f"/{PAGES[run.kind]}")
+        page.locator(".st-key-url_run input").fill(run.id)
+        note("run", run.name, timed(page, page.get_by_role("option").first))
+        views_and_widgets(page, run.name, note)
+    for kind in PAGES:
+        visit(page, f"/compare?b={next(run.id for run in samples if run.kind == kind)}")
+        note("comparison", kind, timed(page, page.get_by_role("button", name="Swap")))
+    return timings
+
+
+def peer_seconds(page: Page, folder: Path) -> float:
+    (folder / "peer.py").write_text(PEER)
+    port = free_port()
+    flags = [f"--server.port={port}", "--server.address=127.0.0.1", "--browser.gatherUsageStats=false"]
+    command = [sys.executable, "-m", "streamlit", "run", "peer.py", "--server.headless=true", *flags]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
+        try:
+            until(lambda: listening(port))
+            visit(page, f"http://127.0.0.1:{port}")
+            return statistics.median(timed(page, page.get_by_text("More")) for _ in range(7))
+        finally:
+            server.kill()
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
+        store = Store(Path(name) / "runs.duckdb")
+        samples = fill(store)
+        with dashboard(store.path) as url:
+            page = launch_chromium(playwright).new_page(base_url=url, viewport={"width": 1280, "height": 900})
+            page.add_init_script(STOPWATCH)
+            timings = measure(page, samples)
+        peer = peer_seconds(page, Path(name))
+    print(f"\nPeer: {peer:.2f} s\n\n| Change | Count | Median s | Slowest s | Median / peer | Slowest |")
+    print("|---|---|---|---|---|---|")
+    for kind in dict.fromkeys(kind for kind, _, _ in timings):
+        group = [(seconds, what) for other, what, seconds in timings if other == kind]
+        median, (slowest, what) = statistics.median(seconds for seconds, _ in group), max(group)
+        print(f"| {kind} | {len(group)} | {median:.2f} | {slowest:.2f} | {median / peer:.1f} | {what} |")
+
+
+if __name__ == "__main__":
+    main()

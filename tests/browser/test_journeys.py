@@ -1,0 +1,218 @@
+"""What people come to do, by real clicks, against the installed wheel. One file, so one dashboard."""
+
+import re
+import runpy
+import subprocess
+from itertools import pairwise
+
+from playwright.sync_api import expect
+
+from support.dashboard import drawn, metric, press, query, settle, view, visit
+from support.jobs import until
+from support.runs import HOSTILE, ended_run, running_run
+from wavescope.jobs.liveness import JobFiles, Progress
+
+
+def finished(page, store, before):
+    """Wait until the page has gone to a run other than `before` and, unprompted, shows it ended."""
+    page.wait_for_url(lambda _: query(page).get("run") not in (None, before))
+    run_id = query(page)["run"]
+    expect(page.get_by_role("button", name="Export")).to_be_enabled(timeout=600_000)
+    until(lambda: not store.run(run_id).active, timeout_s=600)
+    expect(page.get_by_text(re.compile("This run is (queued|running)"))).to_have_count(0)
+    settle(page)
+    run = store.run(run_id)
+    assert run.status == "done", run.error
+    return run
+
+
+def start(page, store, button):
+    before = query(page).get("run")
+    press(page, button)
+    return finished(page, store, before)
+
+
+def new_run(page):
+    page.get_by_text("New run", exact=True).click()
+    settle(page)
+
+
+def upload(page, files):
+    page.locator("input[type=file]").first.set_input_files(files)
+    expect(page.get_by_test_id("stFileChip").first).to_be_visible()
+    expect(page.get_by_test_id("stFileChipIconSpinner")).to_have_count(0)
+    settle(page)
+
+
+def download(page, label, folder):
+    with page.expect_download() as started:
+        press(page, label)
+    started.value.save_as(path := folder / started.value.suggested_filename)
+    return path
+
+
+def click_on(page, element, across=0.5, down=0.5):
+    element.scroll_into_view_if_needed()
+    box = element.bounding_box()
+    page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"], steps=3)
+    page.wait_for_timeout(300)  # Plotly takes a click only where it has seen a hover
+    page.mouse.down()
+    page.mouse.up()
+    settle(page)
+
+
+def tick(page, row):
+    page.get_by_test_id("stDataFrame").first.click(position={"x": 16, "y": 33 * row + 50})
+    settle(page)
+
+
+def type_into(page, label, text):
+    page.get_by_label(label, exact=True).and_(page.locator("input")).fill(text)
+    page.keyboard.press("Enter")
+    settle(page)
+
+
+def test_a_newcomer_sees_each_chart_uploads_a_trace_and_reruns_it(served, page, shared):
+    _, store, _ = served
+    visit(page, "/")
+    for name, trace in (("Landscape", "heatmap"), ("Variants", "scatter"), ("Cycles", "bar")):
+        press(page, name, "link")
+        assert trace in drawn(page)
+    new_run(page)
+    upload(page, shared / "petal-runs" / "collatz" / "instrumented.vcd")
+    first = start(page, store, "Profile")
+    expect(metric(page, "Cycles")).to_have_text("106")
+    view(page, "Flame graph")
+    assert "icicle" in drawn(page)
+    second = start(page, store, "Rerun")
+    assert (second.parent_id, second.summary["cycles"]) == (first.id, 106)
+    press(page, "Compare with the original", "link")
+    assert query(page) == {"a": first.id, "b": second.id}
+    expect(page.get_by_text("Differential flame graph")).to_be_visible()
+
+
+def test_a_kernel_engineer_imports_timings_and_takes_a_picker_away(served, new_page, shared, tmp_path):
+    (_, store, _), page = served, new_page()
+    visit(page, "/landscape")
+    new_run(page)
+    upload(page, shared / "gpu-timings" / "autoheuristic" / "h100_mm.zip")
+    start(page, store, "Import")
+    explained = page.get_by_text(re.compile("^Shape: m="))
+    before = explained.inner_text()
+    click_on(page, page.locator(".nsewdrag").first, 0.2, 0.3)
+    expect(explained).not_to_have_text(before)
+    colleague = new_page()
+    visit(colleague, page.url)
+    expect(colleague.get_by_text(re.compile("^Shape: m="))).to_have_text(explained.inner_text())
+    view(page, "Surface")
+    assert "surface" in drawn(page)
+    view(page, "Workload")
+    expect(metric(page, "Predicted speed-up")).to_contain_text("×")
+    press(page, "Export")
+    picker = runpy.run_path(download(page, "Python picker and Triton hook", tmp_path))
+    assert picker["pick"](m=4096, n=4096, k=4096)["block_m"] >= 64
+
+
+def test_someone_serving_a_model_searches_and_compares_fronts(served, page):
+    _, store, _ = served
+    visit(page, "/variants")
+    sample = query(page)["run"]
+    new_run(page)
+    type_into(page, "Sample shapes", "1x8, 2x32")
+    type_into(page, "Budget (s)", "2")
+    run = start(page, store, "Search")
+    chosen = page.get_by_label("Variant", exact=True).input_value()
+    for point in page.locator(".scatterlayer .point").all()[:6]:
+        click_on(page, point)
+        if query(page).get("variant", chosen) != chosen:
+            break
+    expect(page.get_by_label("Variant", exact=True)).not_to_have_value(chosen)
+    view(page, "Speed-up")
+    assert drawn(page)
+    visit(page, f"/compare?a={sample}&b={run.id}")
+    expect(page.get_by_text("Settings that differ")).to_be_visible()
+    assert drawn(page)
+
+
+def test_a_calyx_designer_applies_advice_and_shares_a_report(served, page, tmp_path):
+    _, store, _ = served
+    visit(page, f"/cycles?run={store.run('matmul').id}")
+    new_run(page)
+    view(page, "A Calyx program")
+    slow = start(page, store, "Profile")
+    view(page, "Advice")
+    fast = start(page, store, "Apply")
+    assert fast.summary["cycles_after"] < slow.summary["cycles"]
+    expect(metric(page, "After")).to_have_text(f"{fast.summary['cycles_after']:,} cycles")
+    press(page, "Compare with the original", "link")
+    assert {"icicle", "bar"} <= drawn(page)
+    report = download(page, "HTML report", tmp_path)
+    page.context.set_offline(True)
+    page.goto(report.as_uri())
+    assert {"icicle", "bar"} <= drawn(page)
+
+
+def test_runs_are_ticked_renamed_exported_deleted_and_imported(served, page, tmp_path):
+    _, store, _ = served
+    old, new = (ended_run(store, "cycles", name=f"chore {number}") for number in (1, 2))
+    visit(page, "/overview")
+    type_into(page, "Search", "chore")
+    tick(page, 0)
+    tick(page, 1)
+    press(page, "Compare")
+    assert query(page) == {"a": old.id, "b": new.id}
+    visit(page, f"/overview?search={new.id}&ticked={new.id}")
+    page.get_by_label("Notes", exact=True).fill(HOSTILE)
+    type_into(page, "Name", HOSTILE)
+    bundle = download(page, "Run bundle", tmp_path)
+    press(page, "Delete")
+    assert store.run(HOSTILE).id == new.id
+    press(page, "Delete 1 run")
+    assert new.id not in [run.id for run in store.runs()]
+    view(page, "Import")
+    upload(page, bundle)
+    page.get_by_test_id("stBaseButton-primary").click()
+    caption = page.get_by_test_id("stCaptionContainer").filter(has_text="From a bundle")
+    assert caption.inner_text().replace("\N{WORD JOINER}", "").endswith(HOSTILE)
+    for run in (old, new):
+        store.delete(run.id)
+
+
+def test_live_progress_leaves_a_zoom_alone_and_cancel_stops_the_job(served, page):
+    _, store, _ = served
+    x_range = "document.querySelector('.js-plotly-plot')._fullLayout.xaxis.range"
+    with running_run(store, "cycles") as run:
+        files = JobFiles(store.folder, run.id)
+        files.begin(0)
+        visit(page, "/landscape")
+        drawn(page)
+        whole = page.evaluate(x_range)
+        page.locator(".js-plotly-plot").first.hover()
+        page.locator("[data-title='Zoom in']").first.click()
+        zoomed = until(lambda: (now := page.evaluate(x_range)) != whole and now)
+        for step in (1, 2):
+            files.report(Progress(step, 3, f"Step {step}", left_s=61))
+            expect(page.get_by_text(f"running: Step {step} (1:01 left)")).to_be_visible()
+        press(page, "Cancel")
+        expect(page.get_by_role("progressbar")).to_have_count(0)
+        assert page.evaluate(x_range) == zoomed
+    assert store.run(run.id).status == "cancelled"
+    store.delete(run.id)
+
+
+def test_four_jobs_and_two_browser_sessions_at_once(served, new_page):
+    _, store, program = served
+    original, pages = store.run("matmul"), [new_page(), new_page()]
+    for page in pages:
+        visit(page, f"/cycles?run={original.id}")
+    known = {run.id for run in store.runs()}
+    commands = [subprocess.Popen([program, "rerun", original.id, "--db", store.path]) for _ in range(2)]
+    for page in pages:
+        page.get_by_role("button", name="Rerun").click()
+    for page in pages:
+        finished(page, store, original.id)
+        expect(metric(page, "Cycles")).to_have_text("644")
+    assert [command.wait() for command in commands] == [0, 0]
+    runs = sorted((run for run in store.runs() if run.id not in known), key=lambda run: run.started_at)
+    assert [run.summary["cycles"] for run in runs] == [644] * 4
+    assert all(a.finished_at <= b.started_at for a, b in pairwise(runs))
