@@ -71,7 +71,7 @@ def report_windows(store, summary):
         shapes = sum(len(bars.x) for bars in figure.data)
         lanes = len(figure.layout.yaxis.tickvals)
         print(
-            f"  window of {width:9,} cycles, {lanes} lanes: {statistics.median(seconds):.2f} s, {shapes:,} shapes"
+            f"  {width:9,} cycles, {lanes} lanes: {statistics.median(seconds):.2f} s, {shapes:,} shapes"
         )
 
 

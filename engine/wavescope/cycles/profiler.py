@@ -100,7 +100,7 @@ def _generic_profile(waveform: Waveform, clock: Clock, progress: Progress | None
     kept = [net for register in registers for net, _ in register.parts]
     recorder = Recorder(kept + [end.net for channel in channels for end in (channel.offer, channel.answer)])
     sampler = Sampler(waveform, clock.source, [variable.net for variable in variables])
-    toggles = Toggles(variables, Path(waveform.name).stem)
+    toggles = Toggles(variables)
     for changes in sampler.changes(progress, tail=isinstance(clock.source, Ticks)):
         recorder.add(changes)
         toggles.add(changes)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from wavescope.cycles.errors import TraceError
 from wavescope.cycles.inputs import find_inputs, is_companion, is_trace
 from wavescope.jobs.rerun import same_request
 from wavescope.store.runs import Run, RunRequest
@@ -27,7 +28,11 @@ def upload_request(files: Sequence[Path], *, clock: str | None = None, name: str
     extras = [file for file in files if is_companion(file)]
     others = [file for file in files if file not in extras]
     others = [file for file in others if is_trace(file) or file.suffix.lower() == ".zip"] or others
-    trace = others[0] if len(others) == 1 else find_inputs(files[0].parent).trace
+    if len(others) > 1 and is_trace(others[0]):
+        raise TraceError(f"{len(others)} of the uploads are traces. Profile one at a time.")
+    if len(others) != 1:
+        raise TraceError("None of the uploads is a trace, or the only zip. Add a VCD or FST file.")
+    [trace] = others
     request = trace_request(
         trace, extras=extras, clock=clock, name=name or trace.name.partition(".")[0] or "trace"
     )

@@ -197,7 +197,7 @@ def _area(cars: Sidecars, data: Any) -> None:
             for resource, amount in row.items()
             if resource not in ("Instance", "Module") and str(amount).strip()[:1].isdigit()
         }
-        cars.area[cell] = {resource: amount for resource, amount in amounts.items() if math.isfinite(amount)}
+        cars.area[_text(cell)] = {resource: amount for resource, amount in amounts.items() if math.isfinite(amount)}
     if not any(cars.area.values()):
         raise ValueError("it gives no cell a number")
 

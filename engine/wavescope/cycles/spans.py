@@ -68,15 +68,6 @@ class Spans:
             return self
         return Spans(np.insert(self.edges, place[inside].repeat(2), cycles[inside].repeat(2)))
 
-    def before(self, cycles: Ints) -> Ints:
-        """How many of its cycles come before each of `cycles`."""
-        if not len(self):
-            return np.zeros(len(cycles), np.int64)
-        started = np.searchsorted(self.starts, cycles)
-        overhang = np.where(started > 0, np.maximum(self.ends[started - 1] - cycles, 0), 0)
-        counts: Ints = np.concatenate([[0], np.cumsum(self.lengths)])[started] - overhang
-        return counts
-
     @property
     def starts(self) -> Ints:
         return self.edges[0::2]

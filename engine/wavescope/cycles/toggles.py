@@ -13,15 +13,15 @@ from wavescope.cycles.waves.sampling import Changes
 from wavescope.cycles.waves.signals import UNKNOWN, Scope, Variable
 
 MAX_SIGNAL_SPANS = 4_000_000
+_ROOT = "(trace)"  # above signals that are in no one module
 
 
 class Toggles:
     """A change is a cycle in which a signal differs from the cycle before. A module is active when a
     signal in or below it changes."""
 
-    def __init__(self, variables: Sequence[Variable], root: str) -> None:
+    def __init__(self, variables: Sequence[Variable]) -> None:
         self._variables = variables
-        self._root = root
         self._names = np.bincount([variable.net for variable in variables])
         nets = len(self._names)
         self._changes, self._shares = np.zeros(nets, np.int64), np.zeros(nets)
@@ -100,7 +100,7 @@ class Toggles:
         modules: dict[Scope, Frame] = {}
         single_top = () not in self._own_nets and sum(len(scope) == 1 for scope in self._scopes) == 1
         for scope in self._scopes[single_top:]:
-            label, parent = scope[-1] if scope else self._root, modules.get(scope[:-1])
+            label, parent = scope[-1] if scope else _ROOT, modules.get(scope[:-1])
             modules[scope] = Frame("calls", "module", label, parent, label, self._path(scope))
             modules[scope].active = _joined(self._module_spans.get(scope, []))
         spans = {net: _joined(parts) for net, parts in self._signal_spans.items()}
@@ -114,7 +114,7 @@ class Toggles:
         return [*modules.values(), *leaves]
 
     def _path(self, scope: Scope) -> str:
-        return ".".join(scope) or self._root
+        return ".".join(scope) or _ROOT
 
 
 def _distinct(cycles: Ints) -> Ints:

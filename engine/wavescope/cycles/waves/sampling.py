@@ -48,10 +48,6 @@ class Series:
     at: Ints
     value: Ints
 
-    def values(self, samples: int) -> Ints:
-        lengths = np.diff(np.minimum(self.at, samples), prepend=0, append=samples)
-        return np.insert(self.value, 0, UNKNOWN).repeat(lengths)
-
     def high(self, samples: int) -> Mask:
         lengths = np.diff(np.minimum(self.at, samples), prepend=0, append=samples)
         return np.append(False, self.value == 1).repeat(lengths)

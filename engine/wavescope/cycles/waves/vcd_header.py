@@ -74,9 +74,9 @@ def _read_commands(text: mmap.mmap, header: Header) -> None:
 
 
 def _declare(header: Header, scope: Scope, words: list[bytes]) -> None:
+    if words[:1] == [b"port"]:
+        raise ValueError("this is an extended VCD ($dumpports). Dump with $dumpvars instead")
     if len(words) < 4 or not words[1].isdigit():
-        if words[:1] == [b"port"]:
-            raise ValueError("this is an extended VCD ($dumpports). Dump with $dumpvars instead")
         raise ValueError("a $var needs a type, a width, an id code and a name")
     kind, width_bits, code = _name(words[:1]), int(words[1][:20]), words[2]
     within(width_bits, errors.MAX_WIDTH_BITS, "bits in a signal")

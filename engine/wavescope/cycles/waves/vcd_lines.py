@@ -73,16 +73,16 @@ class LineScanner:
         text = np.frombuffer(data, np.uint8)
         breaks = np.flatnonzero(text == ord("\n"))
         starts, ends = breaks[:-1], breaks[1:]  # a line is `text[start + 1 : end]`
-        first = text[1:].take(starts)
+        pair = ends - 2
+        first, last = text[1:].take(starts), text[1:].take(pair)
         kind = _mapped(first, _KIND)
-        if not _regular(data, kind, breaks):
+        if (last == ord(" ")).any() or not _regular(data, kind, breaks):
             return None
         stamps = np.flatnonzero(kind == _TIME)
         times = _numbers(text, starts[stamps] + 2, ends[stamps], 10, _MAX_TIME_DIGITS)
         if times is None or (times < 0).any() or (times[1:] < times[:-1]).any():
             return None
-        pair = ends - 2
-        ending = text[1:].take(pair).astype(np.uint16) * 256 + text.take(pair)
+        ending = last.astype(np.uint16) * 256 + text.take(pair)
         lines = np.flatnonzero(self._likely.take(ending) & (kind <= _VECTOR))
         found = self._changes(data, starts.take(lines) + 1, ends.take(lines), first.take(lines))
         if found is None:
