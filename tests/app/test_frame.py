@@ -67,7 +67,7 @@ def test_the_pinned_baseline_is_the_default_and_the_pair_swaps(store):
 @pytest.mark.parametrize("action", ["Rerun", "Resume"])
 def test_off_loopback_a_button_runs_no_code(store, monkeypatch, action):
     monkeypatch.setattr(data.st, "get_option", lambda name: "0.0.0.0")
-    run = ended_run(store, "variants", task="search", executes="python")
+    run = ended_run(store, "variants", task="search", executes="python", params={"model": "m.py:build"})
     assert "--allow-source" in texts(button(open_page("variants"), action).click().run())
     assert store.runs() == [run]
 

@@ -1,11 +1,19 @@
 import socket
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
+import psutil
 import pytest
 
+from support.jobs import until
 from support.ray_cluster import ENVIRONMENT, two_nodes
+from support.runs import run_here
 from support.workers import Obedient
+from wavescope.cycles.calyx.files import IMPROVED
+from wavescope.cycles.calyx.requests import improve_request, profile_request
 from wavescope.errors import WavescopeError
+from wavescope.jobs import control
 from wavescope.jobs.executors.choose import open_executor
 from wavescope.jobs.executors.protocol import ExecutorError, Lost
 
@@ -59,3 +67,24 @@ def test_an_address_where_nothing_listens_is_refused_at_once():
             open_executor(Obedient, timeout_s=1, ray=nowhere),
         ):
             pass
+
+
+def test_improve_on_a_cluster_that_loses_a_worker_equals_a_local_run(address, store):
+    def a_busy_worker():
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if "".join(process.cmdline()).startswith("ray::_Host.work"):
+                    return process
+        return None
+
+    profile = profile_request(Path("sample:pipeline"), None)
+    spread = control.submit(store, improve_request(profile, ray=address))
+    until(a_busy_worker).kill()
+    spread = control.succeeded(control.wait(store, spread.id))
+    local = run_here(store, improve_request(profile))
+    assert "Ray: 2 workers" in control.read_log(store, spread.id)
+    assert "a worker was lost" in control.read_log(store, spread.id)
+    assert spread.summary["cycles_after"] == local.summary["cycles_after"] < local.summary["cycles_before"]
+    assert store.file(spread.id, IMPROVED) == store.file(local.id, IMPROVED)  # one hash
+    with store.read() as db:
+        assert db.rows(spread.id, "calyx_trials") == db.rows(local.id, "calyx_trials")

@@ -95,9 +95,8 @@ def test_a_task_cannot_execute_code_without_leave(store):
 
 
 def test_python_from_a_bundle_reruns_only_on_trust_and_never_on_its_cluster(store):
-    run = ended_run(
-        store, "variants", task="search", executes="python", origin="bundle", params={"ray": "x:1"}
-    )
+    params = {"model": "m.py:build", "ray": "x:1"}
+    run = ended_run(store, "variants", task="search", executes="python", origin="bundle", params=params)
     with pytest.raises(RunError, match="--trust"):
         rerun_request(store, run)
-    assert rerun_request(store, run, trust=True).params == {"ray": None}
+    assert rerun_request(store, run, trust=True).params == params | {"ray": None}

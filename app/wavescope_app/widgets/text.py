@@ -16,7 +16,7 @@ def plain(text: object) -> str:
     """Text for a place that reads Markdown. Prefer `st.text`, which needs none of this."""
     escaped = re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(str(text).split()))
     # Emoji, icons, arrows and bare links are found after unescaping; a word joiner breaks them up unseen.
-    return re.sub(r"(\\:(?=\S)|\\@|www(?=\\\.)|\\[-<>~](?=\\[->=]))", "\\1\N{WORD JOINER}", escaped)
+    return re.sub(r"(\\:(?=\\/|\S+?\\:)|\\@|www(?=\\\.)|\\[-<>~](?=\\[->=]))", "\\1\N{WORD JOINER}", escaped)
 
 
 def notice(level: Literal["error", "warning", "info"], text: str) -> None:
