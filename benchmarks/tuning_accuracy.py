@@ -12,14 +12,15 @@ from wavescope.tuning.accuracy import single_config_cost
 from wavescope.tuning.fitting import fit_observations
 from wavescope.tuning.scoring import geometric_mean
 
-CASES = ["models", "models:tenth", "models:largest", "mixed", "mixed:largest", "random", "attention", "cutlass", "aiter"]
+CASES = ["models", "models:tenth", "models:largest", "mixed", "mixed:largest"]
+CASES += ["random", "attention", "cutlass", "aiter"]
 METHODS = ("best single config", "nearest shape", "boosted trees", "Wavescope")
 
 
 def score(observed, sm_count, protocol, seed):
     train, test = split(observed, protocol, seed)
     predicted = fit_observations(train, sm_count).predict(test.shapes)
-    single = np.broadcast_to(single_config_cost(train.usable_us), predicted.shape)
+    single = np.broadcast_to(single_config_cost(train), predicted.shape)
     costs = (single, nearest_shape(train, test), Trees(train, sm_count).predict(test), predicted)
     picks = [ratios(cost, test) for cost in costs]
     error = np.nanmedian(np.abs(predicted / test.latency_us - 1))

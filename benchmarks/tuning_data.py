@@ -66,27 +66,34 @@ def nearest_shape(train, test):
 
 
 class Trees:
-    """Boosted trees on log latency, given the shape, the config, alignment, and G, L and the wave count."""
+    """Boosted trees, given the shape, the config, alignment, and G, L and the wave count.
 
-    def __init__(self, train, sm_count):
+    They predict log latency per wave and loop step, which scores better than log latency itself.
+    """
+
+    def __init__(self, train, sm_count, trees=600, leaves=63):
         self.sm_count = sm_count
         self.by_config, self.by_variant = _numbered(train.configs), _numbered(train.shapes.variants)
         rows, configs = np.nonzero(~np.isnan(train.latency_us))
-        self.model = HistGradientBoostingRegressor(max_iter=300, early_stopping=False, random_state=0)
-        self.model.fit(self.features(train, rows, configs), np.log(train.latency_us[rows, configs]))
+        self.model = HistGradientBoostingRegressor(
+            max_iter=trees, max_leaf_nodes=leaves, early_stopping=False, random_state=0
+        )
+        features = self.features(train, rows, configs)
+        self.model.fit(features, np.log(train.latency_us[rows, configs] / features[:, -1]))
 
     def features(self, observed, rows, configs):
         shapes = observed.shapes
         grid, loops = (values[rows, configs] for values in shapes.launches(observed.configs))
         waves = np.ceil(grid / self.sm_count)
-        launch = [grid, loops, waves, grid * loops, waves * loops, grid / (waves * self.sm_count)]
+        launch = [grid, loops, waves, grid * loops, grid / (waves * self.sm_count), waves * loops]
         shape = [shapes.sizes[rows], shapes.alignment[rows], self.by_variant[shapes.variant[rows]]]
         return np.column_stack([*shape, shapes.elements[rows], self.by_config[configs], *launch])
 
     def predict(self, test):
         rows, configs = np.nonzero(np.isfinite(test.usable_us))
         cost = np.full(test.latency_us.shape, np.inf)
-        cost[rows, configs] = np.exp(self.model.predict(self.features(test, rows, configs)))
+        features = self.features(test, rows, configs)
+        cost[rows, configs] = np.exp(self.model.predict(features)) * features[:, -1]
         return cost
 
 

@@ -12,10 +12,10 @@ import types
 import numpy as np
 from tuning_data import Trees, load, ratios, split
 
-from wavescope.tuning.accuracy import single_config_cost
 from wavescope.tuning.exporters.picker import picker_source
 from wavescope.tuning.fitting import fit_observations
 from wavescope.tuning.mapping import key
+from wavescope.tuning.residuals import config_likeness
 from wavescope.tuning.scoring import geometric_mean
 from wavescope.tuning.two_tables import two_tables
 
@@ -26,10 +26,10 @@ def exported(model):
     return module
 
 
-def ranked_cost(test, rankings, fallback):
-    """Each ranking's configs in order, then the rest by `fallback`, for when none of them ran on the shape."""
+def ranked_cost(test, rankings):
+    """Each ranking's configs in order, then, in case none ran on the shape, those most like the first."""
     index = {text: i for i, text in enumerate(test.config_keys)}
-    cost = np.tile(1000.0 + fallback, (len(rankings), 1))
+    cost = 1000 - config_likeness([ranking[0] for ranking in rankings], test.configs)
     for row, ranking in enumerate(rankings):
         cost[row, [index[key(config)] for config in ranking]] = range(len(ranking))
     return cost
@@ -37,14 +37,12 @@ def ranked_cost(test, rankings, fallback):
 
 def score(observed, sm_count, seed):
     train, test = split(observed, "", seed)
-    model, single = fit_observations(train, sm_count), single_config_cost(train.usable_us)
+    model = fit_observations(train, sm_count)
     shapes, picker = [json.loads(text) for text in test.shape_keys], exported(model)
-    fast = ranked_cost(test, [picker.ranked(**shape) for shape in shapes], single)
+    fast = ranked_cost(test, [picker.ranked(**shape) for shape in shapes])
     variants = model.variant_rows(test.shapes)
     tables = {variant: two_tables(model, variant) for variant in set(variants)}
-    plain = ranked_cost(
-        test, [tables[v].ranked(shape) for v, shape in zip(variants, shapes, strict=True)], single
-    )
+    plain = ranked_cost(test, [tables[v].ranked(shape) for v, shape in zip(variants, shapes, strict=True)])
     untimed = np.isinf(test.usable_us[np.arange(len(shapes)), fast.argmin(axis=1)]).mean()
     return [
         *(geometric_mean(ratios(cost, test)) for cost in (model.predict(test.shapes), fast, plain)),
@@ -65,7 +63,8 @@ def microseconds(call, arguments, rounds):
 
 def speed(observed, sm_count):
     train, test = split(observed, "", 0)
-    picker, trees = exported(fit_observations(train, sm_count)), Trees(train, sm_count)
+    # scikit-learn's default size: the trees that are scored for accuracy are six times as many.
+    picker, trees = exported(fit_observations(train, sm_count)), Trees(train, sm_count, trees=100, leaves=31)
     shapes = [json.loads(text) for text in test.shape_keys]
     # The trees are given their feature rows ready-made, which flatters them.
     offers = [np.flatnonzero(np.isfinite(row)) for row in test.usable_us[:60]]

@@ -28,8 +28,8 @@ SM_COUNT = 132
 # A sixth of the shapes: the local corrections are then smooth, and cannot give a timing back.
 CENTRES = 256
 CREDIT = (
-    "Tables that we fitted to AlnisM's autoheuristic-datasets (github.com/AlnisM/autoheuristic-datasets, 2024), "
-    "timings of Inductor's Triton templates. Rerun measures our GEMM on this machine."
+    "Tables that we fitted to AlnisM's autoheuristic-datasets (github.com/AlnisM/autoheuristic-datasets), "
+    "2024 timings of Inductor's Triton templates. Rerun measures our GEMM on this machine."
 )
 
 

@@ -8,6 +8,7 @@ import plotly.graph_objects as go
 
 from wavescope.tuning.labels import describe, stored_label
 from wavescope.tuning.landscape import Axis
+from wavescope.tuning.scoring import with_a_choice
 from wavescope_app.figures import theme
 from wavescope_app.figures.landscape_maps import WAVE_EDGES, axis_title, legend_name
 
@@ -89,7 +90,7 @@ def waves(curves: pd.DataFrame, axis: Axis, colours: Mapping[str, str]) -> go.Fi
 
 
 def pick_quality(holdout: pd.DataFrame) -> go.Figure:
-    rows = holdout[holdout["candidates"] > 1]
+    rows = with_a_choice(holdout)
     traces = []
     for name, column, colour in (
         ("our pick", "picked_us", theme.CANDIDATE),

@@ -68,13 +68,11 @@ def _cells(plane: Plane, z: Any, **options: Any) -> go.Heatmap:
 
 
 def _steps(plane: Plane) -> list[tuple[int, int, int, int]]:
-    """Row and column of both cells wherever neighbours run the same tile in another number of waves."""
-    found = []
+    """Row and column of both cells wherever the ruler's wave count changes between neighbours."""
+    found, waves = [], plane.ruler_waves
     for down, right in ((0, 1), (1, 0)):
-        here = (slice(0, len(plane.ys) - down), slice(0, len(plane.xs) - right))
-        there = (slice(down, None), slice(right, None))
-        step = (np.abs(plane.waves[here] - plane.waves[there]) > 0) & (plane.tile[here] == plane.tile[there])
-        rows, columns = np.nonzero(step & (plane.waves[here] <= WAVE_EDGES))
+        here, there = waves[: len(plane.ys) - down, : len(plane.xs) - right], waves[down:, right:]
+        rows, columns = np.nonzero((np.abs(there - here) > 0) & (here <= WAVE_EDGES))
         found += [(int(r), int(c), int(r) + down, int(c) + right) for r, c in zip(rows, columns, strict=True)]
     return found
 
@@ -240,6 +238,7 @@ def changed_winners(baseline: Plane, candidate: Plane) -> go.Figure:
 
 def surface(plane: Plane) -> go.Figure:
     log = plane.x.log or plane.y.log
+    where = f"{theme.label(plane.x.dim)}=%{{x:,}} {theme.label(plane.y.dim)}=%{{y:,}}"
     sheet = go.Surface(
         x=plane.xs,
         y=plane.ys,
@@ -248,12 +247,12 @@ def surface(plane: Plane) -> go.Figure:
         colorscale=theme.SEQUENTIAL,
         colorbar=_log_bar(plane.latency_us.min(), plane.latency_us.max(), "µs"),
         text=np.reshape(_notes(plane), plane.latency_us.shape),
-        hovertemplate=f"{theme.label(plane.x.dim)}=%{{x:,}} {theme.label(plane.y.dim)}=%{{y:,}}<br>%{{text}}<extra></extra>",
+        hovertemplate=where + "<br>%{text}<extra></extra>",
     )
     edge = sorted({(r, c) for r, c, _, _ in _steps(plane)})
     rows, columns = [r for r, _ in edge], [c for _, c in edge]
     dots = go.Scatter3d(
-        x=plane.xs[columns], y=plane.ys[rows], z=plane.latency_us[rows, columns] * 1.01, mode="markers"
+        x=plane.xs[columns], y=plane.ys[rows], z=plane.latency_us[rows, columns] * 1.02, mode="markers"
     )
     dots.update(marker={"size": 2, "color": "white"}, hoverinfo="skip", showlegend=False)
     scene = {

@@ -16,15 +16,21 @@ from wavescope_app.figures import theme
 from wavescope_app.reports.sections import Section
 
 TRIALS_SHOWN = 200
-HEATMAP = "Darker is faster. A white line is a wave boundary: past it the same tile needs one more wave."
 WINNERS = "Each colour is the config that the model picks there."
-SURFACE = "Height is latency. A cliff edged with white dots is where one more wave begins."
 STAIRCASE = "Lines are predicted and dots were timed. Dotted rules end the first config's waves."
 QUALITY = (
     "A fit on 70% of the sizes picked for the other 30%. At 1, the pick was the best config timed there."
 )
 SCATTER = "Each dot is a held-out shape. On the dotted line, the prediction is exact."
 RATIO = "Blue is faster and red is slower. Grey is inside the expected error."
+
+
+def heatmap_caption(plane: landscape.Plane) -> str:
+    return f"Darker is faster. Past each white line, {plane.ruler} needs one more wave."
+
+
+def surface_caption(plane: landscape.Plane) -> str:
+    return f"Height is latency. Past each row of white dots, {plane.ruler} needs one more wave."
 
 
 def config_colours(model: Model) -> dict[str, str]:
@@ -66,8 +72,10 @@ def _model_sections(model: Model, observed: Observations | None) -> list[Section
     axes, sections = landscape.first_waves(model, base, dims), []
     if len(axes) == 2:
         plane, at = landscape.plane(model, base, axes[0], axes[1]), _at(base, dims)
-        sections.append(Section(f"Predicted latency of the pick {at}", maps.surface(plane), SURFACE))
-        sections.append(Section(f"Wave boundaries {at}", maps.heatmap(plane), HEATMAP))
+        sections.append(
+            Section(f"Predicted latency of the pick {at}", maps.surface(plane), surface_caption(plane))
+        )
+        sections.append(Section(f"Wave boundaries {at}", maps.heatmap(plane), heatmap_caption(plane)))
         sections.append(Section(f"Winning configs {at}", maps.winners(plane, colours), WINNERS))
     lines = landscape.timed_lines(observed, model.variants[0], dims[:1]) if observed else []
     base = {**model.variants[0], **lines[0][0]} if lines else landscape.default_shape(model, 0, dims[:1])
@@ -110,6 +118,8 @@ def comparison_sections(store: Store, baseline: Run, candidate: Run) -> list[Sec
         ),
         Section(f"Where the winner changed {at}", maps.changed_winners(was, now), "Hover for both configs."),
         Section(
-            "Side by side", maps.side_by_side(was, now, devices), f"Predicted, on one colour scale. {HEATMAP}"
+            "Side by side",
+            maps.side_by_side(was, now, devices),
+            "Predicted latency on one colour scale; darker is faster. White lines are wave boundaries.",
         ),
     ]

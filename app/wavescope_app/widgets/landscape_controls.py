@@ -32,7 +32,7 @@ def choose_variant(fit: Fitted) -> int:
 
 def allow_vendor(fit: Fitted) -> bool:
     libraries = [VENDOR in config for config in fit.model.configs]
-    return all(libraries) or (any(libraries) and url.toggle("Vendor library", "vendor"))
+    return all(libraries) or (any(libraries) and url.toggle("Vendor library", "vendor", default=True))
 
 
 def size_input(label: str, key: str, default: int) -> int:

@@ -55,10 +55,14 @@ def landscape_view(fit: Fitted) -> None:
     left, right = st.columns([9, 11])
     with left:
         charted = st.container()
-        figure = maps.heatmap(_plane(fit, window, _subject(fit, window)), timed, (x, y))
+        shown = _plane(fit, window, _subject(fit, window))
         with charted:
             dots = " White dots were timed." if len(timed) else ""
-            display.chart(figure, captions.HEATMAP + dots, **on_click("heatmap"))
+            display.chart(
+                maps.heatmap(shown, timed, (x, y)),
+                captions.heatmap_caption(shown) + dots,
+                **on_click("heatmap"),
+            )
     with right:
         figure = maps.winners(picks, fit.colours, (x, y))
         display.chart(
@@ -82,8 +86,13 @@ def _explained_pick(fit: Fitted, window: Window, defaults: list[int]) -> None:
 
 def surface_view(fit: Fitted) -> None:
     window = choose_window(fit, 2)
-    figure = maps.surface(_plane(fit, window, _subject(fit, window)))
-    display.chart(figure, f"{captions.SURFACE} Drag to turn it.", key="surface", sources=["predicted"])
+    shown = _plane(fit, window, _subject(fit, window))
+    display.chart(
+        maps.surface(shown),
+        f"{captions.surface_caption(shown)} Drag to turn it.",
+        key="surface",
+        sources=["predicted"],
+    )
 
 
 def _staircase(fit: Fitted, window: Window, base: dict[str, Any], configs: list[int]) -> pd.DataFrame:
@@ -144,9 +153,7 @@ def configs_view(fit: Fitted) -> None:
                 display.chart(figure, caption, key=f"ratio_{config}", sources=["predicted"])
     display.table(_facts(fit, window.base | line | {first.dim: first.high}, configs), "configs")
     st.caption(
-        plain(
-            f"At {first.dim}={first.high:,}. Resources are known where Wavescope compiled the config for a GPU."
-        )
+        plain(f"At {first.dim}={first.high:,}. Resources are listed where we compiled the config for a GPU.")
     )
 
 

@@ -17,8 +17,8 @@ from wavescope_app.widgets import jobs
 from wavescope_app.widgets.data import store
 
 _FORMATS = (
-    "A table with shape, config and latency_us columns; AutoHeuristic, CUTLASS, aiter, Kernel Tuner, T4, Triton "
-    "cache, Helion or vLLM files; zipped or not."
+    "A table with shape, config and latency_us columns; AutoHeuristic, CUTLASS, aiter, Kernel Tuner, T4, "
+    "Triton cache, Helion or vLLM files; zipped or not."
 )
 
 
@@ -77,9 +77,7 @@ def _tune_form() -> None:
         pressed = st.button("Tune", type="primary")
     request = tune_request(kernel, device, effort, _pairs(settings))
     jobs.show_command(request)
-    st.caption(
-        "Your own Triton kernel is Python, so it is named on the command line: `wavescope tune my_file.py:spec`."
-    )
+    st.caption("Your own Triton kernel is named on the command line: `wavescope tune my_file.py:spec`.")
     if pressed:
         jobs.start(request)
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 _FILES = (
     "Run bundles, or timings: CSV or Parquet tables, AutoHeuristic logs, CUTLASS or aiter CSV, Kernel Tuner "
-    "or T4 JSON, Triton's cache folder, Helion measurements, vLLM MoE JSON. Zip, gzip and folders are read too."
+    "or T4 JSON, Triton's cache, Helion measurements, vLLM MoE JSON. Zip, gzip and folders are read too."
 )
 Columns = Annotated[
     list[str] | None,
@@ -73,14 +73,12 @@ def describe_fit(run: "Run") -> None:
 
     facts = run.summary
     if "shapes" in facts:
-        say(
-            f"{facts['kernel']} on {facts['device']}: {facts['shapes']:,} shapes, {facts['configs']:,} configs, "
-            f"{facts['trials']:,} timings of which {facts['failed']:,} failed."
-        )
+        counts = ", ".join(f"{name} {facts[name]:,}" for name in ("shapes", "configs", "trials", "failed"))
+        say(f"{facts['kernel']} on {facts['device']}: {counts}.")
     if held := facts.get("held_out"):
         say(
-            f"On {held['shapes']:,} held-out shapes: 5th percentile {held['fifth_percentile']:.2f}; the best single "
-            f"config reaches {held['best_single_config']:.3f}; median prediction error {facts['error']:.1%}."
+            f"On {held['shapes']:,} held-out shapes: 5th percentile {held['fifth_percentile']:.2f}; the best "
+            f"single config reaches {held['best_single_config']:.3f}; median error {facts['error']:.1%}."
         )
     for baseline in facts.get("baselines", ()):
         say(

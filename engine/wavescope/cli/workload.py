@@ -46,7 +46,8 @@ def command(
         print_json({"run": run.id, **{name: getattr(totals, name) for name in facts}, "shapes": rows})
         return
     print_table(list(totals.rows), totals.rows.to_numpy().tolist())
+    noise = ", within the expected error" if totals.within_noise else ""
     say(
         f"Predicted total: {duration(totals.pick_us)} with our picks, {duration(totals.current_us)} with "
-        f"{totals.current}: {totals.speed_up:.2f}x{', within the expected error' if totals.within_noise else ''}."
+        f"{totals.current}: {totals.speed_up:.2f}x{noise}."
     )

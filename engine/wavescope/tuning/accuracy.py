@@ -9,10 +9,11 @@ from wavescope.tuning.errors import TooThinError
 from wavescope.tuning.fitting import fit_observations
 from wavescope.tuning.geometry import Flags, Floats, Ints
 from wavescope.tuning.observations import Observations
-from wavescope.tuning.residuals import MAX_CENTRES
+from wavescope.tuning.residuals import MAX_CENTRES, config_likeness
 
 HELD_OUT_SHARE = 0.3
 MIN_SIZES = 6
+SINGLES_TRIED = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,7 @@ def hold_out(
         return None
     timed, rows = test.usable_us, np.arange(len(test.shapes))
     picked, best = best_among_timed(predicted, timed), timed.argmin(axis=1)
-    single = best_among_timed(np.broadcast_to(single_config_cost(train.usable_us), timed.shape), timed)
+    single = best_among_timed(single_config_cost(train), timed)
     names = np.array(test.config_keys, dtype=object)
     picks = {
         "shape": test.shape_keys,
@@ -61,13 +62,19 @@ def hold_out(
 
 
 def best_among_timed(cost: Floats, timed_us: Floats) -> Ints:
-    return np.where(np.isfinite(timed_us), cost, np.inf).argmin(axis=1)
+    best: Ints = np.where(np.isfinite(timed_us), cost, np.inf).argmin(axis=1)
+    return best
 
 
-def single_config_cost(timed_us: Floats) -> Floats:
-    """Each config's mean log slowdown where it ran. One that was seldom on offer ranks last."""
-    ran = np.isfinite(timed_us)
-    slowdown = np.where(ran, np.log(np.where(ran, timed_us, 1) / timed_us.min(axis=1, keepdims=True)), 0)
-    count = ran.sum(axis=0)
-    cost: Floats = (slowdown.sum(axis=0) + 1) / (count + 1) + 100 * (count < count.max() / 2)
-    return cost
+def single_config_cost(observed: Observations) -> Floats:
+    """Each config's distance from the one that is best overall.
+
+    Where that one did not run, the config most like it stands in, as when an autotuner clamps its tile.
+    """
+    timed = observed.usable_us[np.isfinite(observed.usable_us).any(axis=1)]
+    often = np.argsort(-np.isfinite(timed).sum(axis=0), kind="stable")[:SINGLES_TRIED]
+    distances = -config_likeness([observed.configs[index] for index in often], observed.configs)
+    rows = np.arange(len(timed))
+    totals = [np.log(timed[rows, best_among_timed(distance, timed)]).sum() for distance in distances]
+    nearest: Floats = distances[np.argmin(totals)]
+    return nearest

@@ -23,7 +23,7 @@ def is_triton_config(config: Config) -> bool:
 def require_triton_moe(model: Model) -> None:
     if not is_triton_moe(model):
         raise TuningError(
-            "vLLM's and SGLang's files hold configs of a Triton grouped GEMM, and this run times another kernel. "
+            "vLLM and SGLang files configure a Triton grouped GEMM, and this run times another kernel. "
             "Use `wavescope tune grouped_gemm --device cuda`, or import a table with an experts column."
         )
 

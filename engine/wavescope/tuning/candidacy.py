@@ -44,10 +44,12 @@ def _cover(keeps: Floats, hits: Floats, misses: Floats) -> list[list[int]]:
     left = hits.copy()
     while left.any() and len(found) < BOXES:
         inside, chosen = np.ones(len(hits)), []
-        while (purity := left @ inside / ((left + misses) @ inside)) < PURITY:
+        while (purity := left @ inside / ((left + misses) @ inside)) < 1:
             kept, wrong = keeps @ (left * inside), keeps @ (misses * inside)
             # FOIL's gain: hits kept, times how much purer the box becomes.
             gain = kept * np.log(np.maximum(kept / np.maximum(kept + wrong, 1), 1e-9) / purity)
+            if purity >= PURITY:
+                gain[kept < left @ inside] = 0  # what is left may be noise, so no hit is given up for it
             if not len(gain) or gain.max() < 1e-9:
                 break
             chosen.append(int(gain.argmax()))

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from wavescope.tuning.candidacy import find_boxes
+from wavescope.tuning.candidacy import find_boxes, sides_crossed
 from wavescope.tuning.errors import TooThinError, TuningError
-from wavescope.tuning.geometry import Floats, Ints, macro_values
+from wavescope.tuning.geometry import Flags, Floats, Ints, macro_values
 from wavescope.tuning.mapping import KernelMapping, Shape, key
 from wavescope.tuning.model import Coverage, Model, family_of, places_of
 from wavescope.tuning.observations import Observations
@@ -60,8 +60,8 @@ def _check(observed: Observations, sm_count: int, families: int) -> None:
         raise TuningError(f"A fit needs the device's SM count, which cannot be {sm_count}.")
     if len(observed.configs) > MAX_CONFIGS or len(observed.configs) * families > MAX_ROWS:
         raise TooThinError(
-            f"A fit takes {MAX_CONFIGS:,} configs, and {MAX_ROWS:,} for configs times variants. These timings "
-            f"have {len(observed.configs):,} and {families:,}: import the part that you need."
+            f"A fit takes {MAX_CONFIGS:,} configs, and {MAX_ROWS:,} for configs times variants. These "
+            f"timings have {len(observed.configs):,} and {families:,}: import the part that you need."
         )
 
 
@@ -75,20 +75,34 @@ def _variants(observed: Observations) -> tuple[list[Shape], Ints]:
 
 def _coverage(observed: Observations, variant: Ints, family: Ints, waves: Floats) -> Coverage:
     sizes, ran = observed.shapes.sizes, np.isfinite(observed.usable_us)
-    rows = []
-    for index, own_family in enumerate(family):
-        own, kin = variant == index, family[variant] == own_family
-        runs = ran[own].sum(axis=0) > observed.failed[own].sum(axis=0)
-        runs = runs if runs.any() else ran[own].any(axis=0)
-        middle = np.quantile(sizes[own], 0.5, axis=0, method="lower")
-        last_wave = (waves[kin] * ran[kin]).max(axis=0)
-        rows.append(
-            (own_family, own.sum(), sizes[own].min(axis=0), sizes[own].max(axis=0), middle, runs, last_wave)
-        )
-    family_, shapes, smallest, largest, typical, runs_, last = (
-        np.array(c, float) for c in zip(*rows, strict=True)
+    members = [variant == index for index in range(len(family))]
+    runs, boxes = _offers(observed, variant, family)
+    return Coverage(
+        family=family.astype(float),
+        shapes=np.bincount(variant).astype(float),
+        smallest=np.array([sizes[own].min(axis=0) for own in members]),
+        largest=np.array([sizes[own].max(axis=0) for own in members]),
+        typical=np.array([np.quantile(sizes[own], 0.5, axis=0, method="lower") for own in members]),
+        runs=runs.astype(float),
+        last_wave=np.array(
+            [(waves * ran)[family[variant] == f].max(axis=0) for f in range(family.max() + 1)]
+        )[family],
+        timings=ran.sum(axis=0).astype(float),
+        boxes=boxes,
     )
-    offered = runs_[variant] > 0
-    boxes = find_boxes(sizes, ran & offered, ~ran & offered)
-    timings = ran.sum(axis=0).astype(float)
-    return Coverage(family_, shapes, smallest, largest, typical, runs_, last, timings, boxes)
+
+
+def _offers(observed: Observations, variant: Ints, family: Ints) -> tuple[Flags, Floats]:
+    """Which configs each variant may pick, and at which sizes."""
+
+    def count(flags: Flags) -> Floats:
+        return np.array([flags[variant == index].sum(axis=0) for index in range(len(family))])
+
+    sizes, ran = observed.shapes.sizes, np.isfinite(observed.usable_us)
+    successes, safe = count(ran), count(observed.unsafe) == 0
+    runs = safe & (successes > count(observed.failed))
+    runs |= ~runs.any(axis=1, keepdims=True) & safe & (successes > 0)
+    boxes = find_boxes(sizes, ran & runs[variant], ~ran & runs[variant])
+    # A sibling's config is borrowed where this variant has no shape at which it would have been offered.
+    never_met = count((sides_crossed(boxes, sizes) == 0) | observed.failed) == 0
+    return runs | (never_met & ((family[:, None] == family) @ runs)), boxes

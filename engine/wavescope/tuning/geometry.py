@@ -54,7 +54,7 @@ class Shapes:
     def __len__(self) -> int:
         return len(self.variant)
 
-    def take(self, rows: Ints | Flags | slice) -> "Shapes":
+    def take(self, rows: Ints | Flags | np.bool_ | slice) -> "Shapes":
         columns = {name: column[rows] for name, column in self.columns.items()}
         return Shapes(self.mapping, columns, self.variants, self.variant[rows])
 

@@ -30,7 +30,7 @@ def import_timings(job: Job) -> Outcome:
             outcome.headline, summary | {"baselines": summarise(score_baselines(model, timings.baselines))}
         )
     notes.append(
-        "To score these configs, import them with timings of a Triton grouped GEMM, or compare with such a run."
+        "To score these configs, import them with a Triton grouped GEMM's timings, or compare the runs."
     )
     return Outcome(
         outcome.headline if len(timings.rows) else f"{len(timings.baselines)} configs to score against",

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from wavescope.tuning import formulas
 from wavescope.tuning.geometry import Flags, Floats, Ints, Shapes
 from wavescope.tuning.labels import columns_of, config_label, describe, stored_label
-from wavescope.tuning.mapping import MAX_SIZE, VENDOR, Shape, key
+from wavescope.tuning.mapping import MAX_SIZE, VENDOR, Shape
 from wavescope.tuning.model import Model
 from wavescope.tuning.observations import Observations
 from wavescope.tuning.probes import probe_shapes
 
-PLANE_STEPS = 48
+PLANE_STEPS = 64
 LINE_STEPS = 400
 WAVES_SHOWN = 6
 _FIXED_BY_A_MODEL = ("experts", "topk", "kv_heads")
@@ -35,8 +36,8 @@ class Axis:
             unit = np.where(raw < 16, 1, np.maximum(2 ** (np.floor(np.log2(raw)) - 3), 8))
             return np.unique(np.round(raw / unit) * unit)
         step = max(np.ceil((self.high - self.low + 1) / steps), 1)
-        step = step if self.high < 64 else np.ceil(step / 8) * 8
-        sizes: Floats = np.arange(np.ceil(self.low / step), self.high // step + 1) * step
+        step = step if self.high < 64 else max(2 ** np.ceil(np.log2(step)), 8)
+        sizes = np.arange(np.ceil(self.low / step), self.high // step + 1, dtype=float) * float(step)
         return sizes if len(sizes) else np.array([float(self.high)])
 
 
@@ -49,11 +50,12 @@ class Plane:
     xs: Floats
     ys: Floats
     config: Ints
-    tile: Ints
-    """Equal where the configs share their macro."""
     latency_us: Floats
     waves: Floats
     """NaN where a vendor library runs."""
+    ruler: str
+    ruler_waves: Floats
+    """Waves of one tile config, the `ruler`, everywhere: boundaries of several would cross and break."""
     outside: Flags
     labels: Mapping[int, str]
     """Of the configs in the plane, largest region first."""
@@ -77,21 +79,30 @@ def plane(
     else:
         winner, latency_us = np.full(len(batch), config), model.predict(batch, [model.configs[config]])
     used, position, area = np.unique(winner, return_inverse=True, return_counts=True)
-    grid = batch.launches([model.configs[i] for i in used])[0][np.arange(len(batch)), position]
-    library = np.array([VENDOR in model.configs[i] for i in used])[position]
-    waves = np.where(library, np.nan, np.ceil(grid / model.sm_count))
-    row, sizes = model.variant_rows(batch)[0], batch.sizes.astype(np.float32)
-    outside = ((sizes < model.coverage.smallest[row]) | (sizes > model.coverage.largest[row])).any(axis=1)
-    labels = {int(i): config_label(model.configs[i]) for i in used[np.argsort(-area, kind="stable")]}
-    tile = pd.factorize(np.array([key(model.mapping.macro(model.configs[i])) for i in used]))[0][position]
-    grids = [values.reshape(across.shape) for values in (winner, tile, latency_us, waves, outside)]
-    return Plane(x, y, xs, ys, grids[0], grids[1], grids[2], grids[3], grids[4], labels)
+    waves = np.ceil(batch.launches(model.some(used))[0] / model.sm_count)
+    waves[:, [VENDOR in model.configs[int(i)] for i in used]] = np.nan
+    order = np.argsort(-area, kind="stable")
+    ruler = next((i for i in order if VENDOR not in model.configs[used[i]]), order[0])
+    labels = {int(i): config_label(model.configs[int(i)]) for i in used[order]}
+    return Plane(
+        x,
+        y,
+        xs,
+        ys,
+        winner.reshape(across.shape),
+        latency_us.reshape(across.shape),
+        waves[np.arange(len(batch)), position].reshape(across.shape),
+        labels[used[ruler]],
+        waves[:, ruler].reshape(across.shape),
+        model.outside(batch).reshape(across.shape),
+        labels,
+    )
 
 
 def line(model: Model, base: Shape, axis: Axis, configs: Sequence[int]) -> pd.DataFrame:
-    """`size`, `config` (its index), `label`, `predicted_us`, `grid`, `waves`, for each config along the axis."""
+    """`size`, `config` (its index), `label`, `predicted_us`, `grid` and `waves` along the axis."""
     sizes = axis.sizes(LINE_STEPS)
-    batch, chosen = _sweep(model, base, {axis.dim: sizes}), [model.configs[i] for i in configs]
+    batch, chosen = _sweep(model, base, {axis.dim: sizes}), model.some(configs)
     grid = np.where([VENDOR in config for config in chosen], np.nan, batch.launches(chosen)[0]).T.ravel()
     return pd.DataFrame(
         {
@@ -124,11 +135,13 @@ def by_importance(model: Model) -> list[int]:
 
 
 def default_shape(model: Model, variant: int, free: Sequence[str]) -> dict[str, Any]:
-    """Typical sizes, as powers of two where those lie in the timed range. A dim tied to another is left out."""
+    """Typical sizes, as powers of two where those lie in the timed range, less dims tied to another."""
     shape, coverage, dims = model.typical_shape(variant), model.coverage, model.mapping.dims
     centres = model.residuals.centres
     for index, dim in enumerate(dims):
-        rounded = int(2 ** np.ceil(np.log2(shape[dim])))
+        # A long inner loop makes each wave's step stand out from the fixed costs.
+        deepen = 4 if dim in formulas.names(model.mapping.loops) - formulas.names(model.mapping.grid) else 1
+        rounded = int(2 ** np.ceil(np.log2(shape[dim]))) * deepen
         shape[dim] = rounded if rounded <= coverage.largest[variant, index] else shape[dim]
         leader = model.mapping.shape_defaults.get(dim, "")
         if dim not in free and leader in dims and (centres[:, index] == centres[:, dims.index(leader)]).all():

@@ -2,9 +2,9 @@
 
 import base64
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -101,7 +101,7 @@ class Model:
         allowed = self.candidates(batch, vendor)
         used = np.flatnonzero(allowed.any(axis=0))
         predicted = np.full(allowed.shape, np.inf)
-        predicted[:, used] = self._latency_us(batch, [self.configs[i] for i in used], used, allowed[:, used])
+        predicted[:, used] = self._latency_us(batch, self.some(used), used, allowed[:, used])
         return predicted, predicted * (1 + THIN_DOUBT / np.maximum(self.coverage.timings, 1))
 
     def winners(self, batch: Shapes, vendor: bool = True) -> tuple[Ints, Floats]:
@@ -109,6 +109,18 @@ class Model:
         predicted, cost = self.rank(batch, vendor)
         winner = cost.argmin(axis=1)
         return winner, predicted[np.arange(len(batch)), winner]
+
+    def some(self, indices: Iterable[SupportsIndex]) -> list[Config]:
+        return [self.configs[int(index)] for index in indices]
+
+    def outside(self, batch: Shapes) -> Flags:
+        """Whether some size of each shape lies beyond those timed in its variant."""
+        rows, sizes = self.variant_rows(batch), batch.sizes.astype(np.float32)
+        low, high = (
+            ends[rows].astype(np.float32) for ends in (self.coverage.smallest, self.coverage.largest)
+        )
+        beyond: Flags = ((sizes < low) | (sizes > high)).any(axis=1)
+        return beyond
 
     def best(self, shape: Shape, vendor: bool = True) -> dict[str, Any]:
         return dict(self.configs[self.winners(self.batch([shape]), vendor)[0][0]])

@@ -21,7 +21,7 @@ def measure_next(observed: Observations) -> dict[str, list[dict[str, Any]]]:
     wins = np.bincount(timed[ran].argmin(axis=1), minlength=len(nearness))
     order = np.lexsort((-nearness, -wins))[:CONFIGS]
     shapes = observed.shapes.take(ran)
-    variant = shapes.variants[np.bincount(shapes.variant).argmax()]
+    variant = shapes.variants[int(np.bincount(shapes.variant).argmax())]
     dims = shapes.mapping.dims
     return {
         "shapes": [
@@ -33,12 +33,12 @@ def measure_next(observed: Observations) -> dict[str, list[dict[str, Any]]]:
                 np.log2(shapes.sizes), [d in shapes.mapping.shape_defaults for d in dims], dims
             )
         ],
-        "configs": [dict(observed.configs[i]) for i in order if nearness[i] > 0],
+        "configs": [dict(observed.configs[int(i)]) for i in order if nearness[i] > 0],
     }
 
 
 def _gaps(known: Any, optional: list[bool], dims: tuple[str, ...]) -> list[Any]:
-    """Farthest-first among timed shapes with one size scaled, which keeps every proposal a plausible shape."""
+    """Farthest-first among timed shapes with one size scaled, which keeps each proposal plausible."""
     varies = known.min(axis=0) < known.max(axis=0)
     # A model fixes its head and expert counts; only where nothing varies is every required size moved.
     fixed = np.array(optional) | np.isin(dims, ("heads", "experts"))
@@ -48,7 +48,7 @@ def _gaps(known: Any, optional: list[bool], dims: tuple[str, ...]) -> list[Any]:
     options = (seeds[:, None, None] + steps).reshape(-1, len(dims))
     options = np.log2(np.round(2 ** options[(options >= 0).all(axis=1)]).clip(1, MAX_SIZE))
     distance = np.array([np.abs(known - option).sum(axis=1).min() for option in options])
-    chosen = []
+    chosen: list[Any] = []
     while len(chosen) < SHAPES and len(options) and distance.max() > 0.5:
         chosen.append(options[distance.argmax()])
         distance = np.minimum(distance, np.abs(options - chosen[-1]).sum(axis=1))

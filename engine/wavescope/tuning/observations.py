@@ -26,6 +26,8 @@ class Observations:
     latency_us: Floats
     """NaN where nothing was timed. A config with wrong output still tells how long its tile takes."""
     failed: Flags
+    unsafe: Flags
+    """Failures that rule a config out for its whole variant: wrong output, a crash or a hang."""
 
     @classmethod
     def of(cls, trials: pd.DataFrame, mapping: KernelMapping) -> "Observations":
@@ -46,6 +48,11 @@ class Observations:
         failed = np.zeros(size, dtype=bool)
         failed.flat[cell[~ok]] = True
         failed.flat[cell[ok]] = False
+        unsafe = np.zeros(size, dtype=bool)
+        lost = (
+            trials["reason"].astype("str").str.startswith("lost its worker") if "reason" in trials else False
+        )
+        unsafe.flat[cell[((trials["status"] == "wrong") | lost).to_numpy(dtype=bool)]] = True
         return cls(
             Shapes.of(mapping, [json.loads(text) for text in shape_keys]),
             list(shape_keys),
@@ -53,6 +60,7 @@ class Observations:
             list(config_keys),
             latency_us,
             failed,
+            unsafe,
         )
 
     @property
@@ -69,12 +77,13 @@ class Observations:
         """Equal for shapes that differ in their variant alone."""
         return np.unique(self.shapes.sizes, axis=0, return_inverse=True)[1]
 
-    def take(self, rows: Flags) -> "Observations":
-        keys = [text for text, kept in zip(self.shape_keys, rows, strict=True) if kept]
+    def take(self, rows: Flags | np.bool_) -> "Observations":
+        keys = [self.shape_keys[row] for row in np.flatnonzero(rows).tolist()]
         return replace(
             self,
             shapes=self.shapes.take(rows),
             shape_keys=keys,
             latency_us=self.latency_us[rows],
             failed=self.failed[rows],
+            unsafe=self.unsafe[rows],
         )

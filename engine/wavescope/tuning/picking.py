@@ -111,7 +111,8 @@ def _outside(model: Model, shape: Shape, config: int, waves: int | None) -> Iter
     asked, coverage = model.mapping.variant(shape), model.coverage
     row = model.nearest_variant(asked)
     if asked != model.variants[row]:
-        yield f"{describe(asked)} was not timed; this is from {describe(model.variants[row]) or 'the only table'}."
+        used = describe(model.variants[row]) or "the only table"
+        yield f"{describe(asked)} was not timed; this is from {used}."
     beyond = False
     for dim, low, high in zip(model.mapping.dims, coverage.smallest[row], coverage.largest[row], strict=True):
         if not low <= np.float32(shape[dim]) <= high:

@@ -10,6 +10,8 @@ from wavescope.tuning.residuals import LABELS
 NEAR_OCTAVES = 0.6
 FAR_OCTAVES = 2.5
 FAR_SHARE = 0.25
+RAGGED_EMPHASIS = 3
+RAGGED_SHARE = 0.1
 
 
 def probe_shapes(model: Model, variant: int, count: int, seed: int = 0) -> Shapes:
@@ -18,6 +20,8 @@ def probe_shapes(model: Model, variant: int, count: int, seed: int = 0) -> Shape
     centres = model.residuals.centres
     family, own = centres[:, -LABELS] == model.coverage.family[variant], centres[:, 1 - LABELS] == variant
     chance = 1e-3 + family / max(family.sum(), 1) + 2 * own / max(own.sum(), 1)
+    # Ragged shapes are few, yet their winners vary the most.
+    chance *= np.where((centres[:, -3:-1] < 3).any(axis=1), RAGGED_EMPHASIS, 1)
     origin = np.round(
         2.0 ** centres[random.choice(len(centres), count, p=chance / chance.sum()), :-LABELS].astype(float)
     )
@@ -26,6 +30,13 @@ def probe_shapes(model: Model, variant: int, count: int, seed: int = 0) -> Shape
     moved = (random.random(origin.shape) < 0.7) & (varies | (reach == FAR_OCTAVES) & _required(model))
     sizes = np.where(
         moved, _as_round(origin * 2 ** (random.normal(size=origin.shape) * reach), origin), origin
+    )
+    # Any size can come ragged, such as a vocabulary of 50,257, whether or not one like it was timed.
+    sizes -= (
+        (random.random(sizes.shape) < RAGGED_SHARE)
+        * (sizes > 32)
+        * varies
+        * random.choice([1, 4], sizes.shape)
     )
     columns = dict(zip(model.mapping.dims, np.clip(sizes, 1, MAX_SIZE).T, strict=True))
     for dim, leader in model.mapping.shape_defaults.items():

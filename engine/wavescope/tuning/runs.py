@@ -70,7 +70,7 @@ def find_setup(store: Store, run_id: str) -> Setup | None:
         return None
     row: dict[Any, Any] = rows.to_dict("records")[0]
     try:
-        parsed = {
+        parsed: dict[str, Any] = {
             "mapping": KernelMapping.from_json(row["mapping"]),
             "versions": dict(json.loads(row["versions"])),
         }

@@ -6,9 +6,14 @@ import pandas as pd
 from wavescope.tuning.geometry import Floats
 
 
+def with_a_choice(picks: pd.DataFrame) -> pd.DataFrame:
+    """Held-out shapes with three timed configs or more; with two, where no shape has three."""
+    return picks[picks["candidates"] >= (3 if (picks["candidates"] >= 3).any() else 2)]
+
+
 def scores(picks: pd.DataFrame) -> dict[str, float]:
     """Best over picked latency, on the held-out shapes that offered a choice; empty if none did."""
-    picks = picks[picks["candidates"] > 1]
+    picks = with_a_choice(picks)
     if picks.empty:
         return {}
     ratio = (picks["best_us"] / picks["picked_us"]).to_numpy()

@@ -58,7 +58,7 @@ def two_tables(model: Model, variant: int) -> TwoTables:
     waves, micros = [], []
     for index in np.flatnonzero(wins >= MIN_WIN_SHARE * PROBES):
         members = np.flatnonzero(macro_of == index)
-        configs = [model.configs[i] for i in members]
+        configs = model.some(members)
         for wave, coefficients, anchors in _rows(model, probes, configs, cost[:, members]):
             waves.append((macros[index], wave, *coefficients))
             micros += [

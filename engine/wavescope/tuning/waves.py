@@ -11,7 +11,7 @@ import numpy as np
 
 from wavescope.tuning.geometry import Floats, Ints, Shapes
 
-BLOCKS_PER_SM = np.array([1, 2, 3, 4, 6, 8])
+BLOCKS_PER_SM = np.array([1, 2, 3, 4, 5, 6, 8, 12])
 TERMS = 5 + 2 * len(BLOCKS_PER_SM)
 WAVE_TERM = 5 + len(BLOCKS_PER_SM)
 BUCKETS = 16

@@ -69,11 +69,13 @@ def read_calls(text: str, source: str, model: Model) -> list[Call]:
     if len(cells) > MAX_CALLS:
         raise LimitError(f"{source} lists {len(cells):,} shapes; the limit is {MAX_CALLS:,}.")
     fitted = {name for variant in model.variants for name in variant}
-    variant = [name for name in cells if name in fitted or name == COUNTS]
-    dims = [name for name in cells if name in spelling]
+    variant = [name for name in cells.columns if name in fitted or name == COUNTS]
+    dims = [name for name in cells.columns if name in spelling]
     shapes = plain.shape_column(table, mapping if mapping.name in BUILT_IN else None, dims, variant)
     knobs = [
-        name for name in cells if (plain.is_knob(name) or name == VENDOR) and name not in (*dims, *variant)
+        name
+        for name in cells.columns
+        if (plain.is_knob(name) or name == VENDOR) and name not in (*dims, *variant)
     ]
     current = (
         [json.loads(text) for text in plain.config_column(table, knobs)] if knobs else [None] * len(cells)
@@ -81,7 +83,7 @@ def read_calls(text: str, source: str, model: Model) -> list[Call]:
     weights = next((table.numbers(name) for name in _WEIGHTS if name in cells), np.ones(len(cells)))
     if (bad := ~((weights >= 0) & (weights < 1e15))).any():
         raise TuningError(
-            f"{source}, line {cells.index[bad.argmax()]}: a weight must be a number, 0 or more."
+            f"{source}, line {cells.index[int(bad.argmax())]}: a weight must be a number, 0 or more."
         )
     if not weights.sum():
         raise TuningError(f"{source} lists no shape with a weight above 0.")
@@ -143,7 +145,6 @@ def total_time(
     current_us = model.predict(batch, [json.loads(text) for text in distinct])[
         np.arange(len(calls)), position
     ]
-    variant, sizes = model.variant_rows(batch), batch.sizes.astype(np.float32)
     rows = {
         "name": [call.name for call in calls],
         "shape": [describe(call.shape) for call in calls],
@@ -154,9 +155,7 @@ def total_time(
         "current_us": current_us,
         "speed_up": current_us / pick_us,
         "saved_us": weight * (current_us - pick_us),
-        "outside_timings": (
-            (sizes < model.coverage.smallest[variant]) | (sizes > model.coverage.largest[variant])
-        ).any(axis=1),
+        "outside_timings": model.outside(batch),
     }
     return Totals(pd.DataFrame(rows), title, float(weight @ pick_us), float(weight @ current_us), model.error)
 
@@ -164,5 +163,5 @@ def total_time(
 def _best_single(model: Model, batch: Shapes, weight: np.ndarray) -> Config:
     only_library = all(VENDOR in config for config in model.configs)
     offered = np.flatnonzero(model.candidates(batch, vendor=only_library).any(axis=0))
-    configs = [model.configs[index] for index in offered]
+    configs = model.some(offered)
     return configs[int((weight @ model.predict(batch, configs)).argmin())]

@@ -1,6 +1,6 @@
 """Reduce the full model to what a few lines of Python can evaluate in microseconds.
 
-Shape space is cut into regions. Each region keeps a shortlist of configs, and for each a factor that stands in
+Shape space is cut into regions. Each keeps a shortlist of configs, and for each a factor that stands in
 for the model's local corrections. The wave steps stay exact: the picker works them out from G and L.
 """
 
@@ -15,14 +15,14 @@ from wavescope.tuning.model import Model
 from wavescope.tuning.probes import probe_shapes
 from wavescope.tuning.waves import RAGGED_LEVELS, terms
 
-PROBES = 40_000
-LEAST_PROBES = 2_500
-PROBES_A_REGION = 25
+PROBES = 30_000
+LEAST_PROBES = 1_500
+PROBES_A_REGION = 16
 SHORTLIST = 5
 SMALLEST_REGION = 6
 TOLERANCE = 0.0015
 """A region is cut no further once its picks are this close to the full model's."""
-MAX_REGRET = 0.4
+MAX_REGRET = 0.7
 CUTS = 12
 
 
@@ -83,7 +83,7 @@ def allowed_cost(model: Model, batch: Shapes, vendor: bool, only: Collection[int
     kept = sorted(only)
     capped = np.full(cost.shape, np.inf)
     # Where no kept config was on offer, one of them must serve all the same.
-    fallback = 10 * model.predict(batch, [model.configs[index] for index in kept])
+    fallback = 10 * model.predict(batch, model.some(kept))
     capped[:, kept] = np.where(np.isfinite(cost[:, kept]), cost[:, kept], fallback)
     return capped
 
@@ -91,7 +91,7 @@ def allowed_cost(model: Model, batch: Shapes, vendor: bool, only: Collection[int
 def _probes(model: Model, batch: Shapes, cost: Floats, variant: int, level: int) -> _Probes:
     regret = np.minimum(np.log(cost / cost.min(axis=1, keepdims=True)), MAX_REGRET)
     used = np.flatnonzero((regret < 0.02).any(axis=0))
-    grid, loops = batch.launches([model.configs[index] for index in used])
+    grid, loops = batch.launches(model.some(used))
     rows = model.waves.backbone[RAGGED_LEVELS * int(model.coverage.family[variant]) + level, used]
     elements = batch.elements
     backbone = [terms(grid[:, i], loops[:, i], elements, model.sm_count) @ row for i, row in enumerate(rows)]

@@ -26,7 +26,7 @@ from wavescope.tuning.options import ImportOptions
 from wavescope.tuning.sources import timing_files, worth_reading
 
 MAX_UNPACKED_BYTES = 4 * MAX_TABLE_BYTES
-_EXPECTED = "shape columns (m, n, k; or seq_q, heads; or those named by --keys), nor one from CUTLASS, aiter or Helion"
+_EXPECTED = "shape columns (m, n, k; or seq_q, heads; or those that --keys names)"
 
 
 def read_timings(

@@ -47,7 +47,7 @@ def guess_mapping(
 
 
 def guess_note(grid: str) -> str:
-    return f"The files do not say how the kernel is launched, so G is {grid} and L is 1. --grid and --loops set them."
+    return f"The files give no launch, so G is {grid} and L is 1. --grid and --loops set them."
 
 
 def with_formulas(mapping: KernelMapping, options: ImportOptions) -> KernelMapping:

@@ -77,7 +77,7 @@ def is_plain(names: Sequence[str], options: ImportOptions) -> bool:
 
 def respelt(table: Table, options: ImportOptions) -> Table:
     """The table under our column names, with a column for each value that the user fixed."""
-    names = plain_names(list(table.cells), options)
+    names = plain_names(list(table.cells.columns), options)
     if len(set(names)) < len(names):
         raise TableError(f"{table.source}: after renaming, two columns share a name: {', '.join(names)}.")
     cells = table.cells.set_axis(names, axis=1)
@@ -87,13 +87,15 @@ def respelt(table: Table, options: ImportOptions) -> Table:
 def read_plain(table: Table, options: ImportOptions, need_latency: bool = True) -> Timings:
     table = respelt(table, options)
     cells, own = table.cells, shape_keys(options)
-    known = None if own else built_in_mapping(list(cells))
+    known = None if own else built_in_mapping(list(cells.columns))
     dims = [name for name in known.dims if name in cells] if known else own
-    variant = [name for name in cells if name not in dims and (is_variant(name) or name in options.shape)]
-    knobs = [name for name in cells if is_knob(name) and name not in (*dims, *variant)]
+    variant = [
+        name for name in cells.columns if name not in dims and (is_variant(name) or name in options.shape)
+    ]
+    knobs = [name for name in cells.columns if is_knob(name) and name not in (*dims, *variant)]
     latency_us, latency = _latency(table, need_latency)
     library = [name for name in _LIBRARY if name in cells][:1]
-    others = [name for name in cells if name not in (*dims, *variant, *knobs, *library, latency)]
+    others = [name for name in cells.columns if name not in (*dims, *variant, *knobs, *library, latency)]
     extra, notes = _other_knobs(table, [*dims, *variant, *knobs, *library], others)
     if not (knobs or extra or library):
         raise TuningError(
@@ -153,23 +155,25 @@ def config_column(table: Table, knobs: Sequence[str]) -> Any:
 
 
 def _latency(table: Table, needed: bool) -> tuple[Any, str]:
-    found = [match for name in table.cells if (match := _LATENCY.fullmatch(name)) and name != "s"]
+    found = [match for name in table.cells.columns if (match := _LATENCY.fullmatch(name)) and name != "s"]
     found = [match for match in found if match[0] == f"latency_{match[2]}"][:1] or found
     if len(found) == 1:
         return table.numbers(found[0][0]) * _MICROSECONDS[found[0][2]], found[0][0]
     if not needed:
         return np.full(len(table.cells), np.nan), ""
-    likely = [m[0] for m in found] or [n for n in table.cells if re.search("latency|time|duration", n)]
+    likely = [m[0] for m in found] or [
+        n for n in table.cells.columns if re.search("latency|time|duration", n)
+    ]
     problem = "has several latency columns" if found else "has no latency column with a unit"
     raise TuningError(
         f"{table.source} {problem}. Name one latency_us or latency_ms, or pass "
-        f"--column {likely[0] if likely else 'NAME'}=latency_us. It has: {', '.join(table.cells)}."
+        f"--column {likely[0] if likely else 'NAME'}=latency_us. It has: {', '.join(table.cells.columns)}."
     )
 
 
 def _other_knobs(table: Table, known: list[str], others: list[str]) -> tuple[list[str], list[str]]:
     """Unknown columns that tell apart rows which would otherwise be averaged as repeats."""
-    cells, knobs, notes = table.cells, [], []
+    cells, knobs, notes = table.cells, list[str](), []
     for name in others:
         if _ABOUT_THE_TIMING.fullmatch(name) or (values := cells[name].nunique()) < 2:
             continue

@@ -69,7 +69,7 @@ def timing_rows(
         span = f"{latency_us[ran].min():.3g} to {latency_us[ran].max():.3g} µs"
         raise TuningError(f"Latencies run from {span}, which no kernel takes. Check the unit.")
     rows = pd.DataFrame({"shape": shapes, "config": configs, "latency_us": np.where(ran, latency_us, np.nan)})
-    why = np.where(ran, None, "no latency was recorded" if reason is None else reason)  # type: ignore[call-overload]
+    why = np.where(ran, np.array(None), "no latency was recorded" if reason is None else reason)
     status = pd.Categorical.from_codes((~ran).astype(np.int8), pd.Index(["ok", "failed", "wrong"]))
     return rows.assign(spread=spread, status=status, reason=why)
 

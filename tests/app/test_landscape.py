@@ -1,0 +1,116 @@
+import pytest
+
+from support.pages import charts, open_page, texts
+from support.runs import HOSTILE, ended_run, running_run
+from support.timings import CONFIGS, imported, plain_table, random_shapes, trials_of
+from wavescope.jobs import control
+from wavescope.tuning.mapping import ATTENTION, GROUPED_GEMM, KernelMapping
+from wavescope_app.reports.sections import comparison_report, run_report
+
+LINE = [{"m": 256 * i, "n": 512, "k": 512} for i in range(1, 7)]
+TABLE = plain_table(trials_of(random_shapes(24) + LINE))
+VIEWS = ["Maps", "Surface", "Slice", "Configs", "Workload", "Accuracy", "Tables", "Timings", "Measure next"]
+
+
+@pytest.fixture
+def run(store, tmp_path):
+    return imported(store, tmp_path, TABLE)
+
+
+def kinds(app):
+    return [chart["data"][0]["type"] for chart in charts(app)]
+
+
+def each_view(run):
+    app = open_page("landscape", run=run.id)
+    for view in app.segmented_control(key="url_view").options:
+        app.query_params["view"] = view
+        app.run()
+        assert not app.exception, (view, app.exception[0].value)
+        assert "Error" not in texts(app), view
+        yield view, app
+
+
+def test_every_view_draws(run):
+    drawn = {view: kinds(app) for view, app in each_view(run)}
+    assert list(drawn) == VIEWS
+    assert (drawn["Maps"], drawn["Surface"]) == (["heatmap", "heatmap"], ["surface"])
+    assert drawn["Configs"] == ["scatter", "scatter", "heatmap"]
+
+
+@pytest.mark.parametrize(
+    "mapping", [GROUPED_GEMM, ATTENTION, KernelMapping("own", ("r",), "cdiv(r, block_m)", "1")]
+)
+def test_every_view_draws_other_kernels_with_hostile_names(store, tmp_path, mapping):
+    shapes = {
+        "grouped_gemm": random_shapes(10, experts=8, topk=2),
+        "attention": [{"seq_q": shape["m"], "heads": 4} for shape in random_shapes(10)],
+        "own": [{"r": 100 * i} for i in range(1, 11)],
+    }[mapping.name]
+    table = plain_table(trials_of(shapes, CONFIGS[::2], mapping)).assign(config_note=HOSTILE, dtype=HOSTILE)
+    run = imported(store, tmp_path, table, HOSTILE, gpu=HOSTILE, keys="r" if mapping.name == "own" else None)
+    for view, app in each_view(run):
+        assert "<b>" not in str(charts(app)), view
+        assert all("![i](" not in caption.value for caption in app.caption), view
+    assert len(run_report(store, run)) > 3
+
+
+def test_the_url_restores_the_plane_and_its_explained_pick(run):
+    app = open_page("landscape", run=run.id, x="k", y="m", at_n="1280", pick_k="2048", pick_m="1024")
+    layout = charts(app)[0]["layout"]
+    assert (layout["xaxis"]["title"]["text"], layout["yaxis"]["title"]["text"]) == (
+        "k (elements)",
+        "m (rows)",
+    )
+    assert "G=80 tiles of L=64 steps in 4 waves" in texts(app)
+
+
+def test_the_slice_opens_on_the_line_with_timed_points(run):
+    [figure] = charts(open_page("landscape", run=run.id, view="Slice", whole="True"))
+    assert figure["data"][1]["mode"] == "markers"
+    assert figure["data"][1]["x"]
+    assert figure["layout"]["shapes"]
+
+
+def test_a_pasted_workload_is_totalled_and_a_bad_one_explained(run):
+    app = open_page("landscape", run=run.id, view="Workload", preset="My own list", current="16x32x32 w4 s2")
+    app.text_area(key="workload_list").set_value("m\tn\tk\tweight\n2048\t2048\t2048\t3").run()
+    assert float(app.metric[-1].value.rstrip("×")) > 1.5
+    app.text_area(key="workload_list").set_value("m,n\n1,2").run()
+    assert "found no header with m, n, k" in texts(app)
+
+
+def test_thin_and_failed_timings_render(store, tmp_path):
+    one = imported(store, tmp_path, TABLE.head(1))
+    assert [view for view, _ in each_view(one)] == ["Timings", "Measure next"]
+    failed = imported(store, tmp_path, TABLE.head(3).assign(latency_us=None))
+    assert "No config ran correctly on this shape" in texts(open_page("landscape", run=failed.id))
+    assert comparison_report(store, one, failed)
+
+
+def test_runs_without_rows_say_what_to_do(store):
+    assert "New run starts another" in texts(open_page("landscape", run=ended_run(store, "tuning").id))
+    with running_run(store, "tuning") as run:
+        assert "no timings yet" in texts(open_page("landscape", run=run.id))
+
+
+def test_an_upload_starts_the_import(store, run):
+    app = open_page("landscape", run=run.id)
+    app.toggle(key=f"new_run_{run.id}").set_value(True).run()
+    assert "wavescope tune gemm --device auto --effort quick" in texts(app)
+    app.file_uploader(key="timing_files").set_value(
+        [("mine.csv", TABLE.to_csv(index=False).encode(), "text/csv")]
+    ).run()
+    next(button for button in app.button if button.label == "Import").click().run()
+    started = control.wait(store, store.run("mine.csv").id, lambda progress: None)
+    assert (started.summary["fitted"], started.command) == (True, "wavescope import mine.csv")
+
+
+def test_two_devices_compare_as_maps_and_as_a_workload(store, tmp_path, run):
+    other = imported(store, tmp_path, TABLE.assign(latency_us=TABLE["latency_us"] * 2), gpu="Z9")
+    ratio, changed, both = charts(open_page("compare", a=run.id, b=other.id))
+    assert ratio["data"][0]["zmax"] == pytest.approx(0.301, abs=0.01)
+    assert changed["data"][0]["colorbar"]["ticktext"] == ["same", "changed"]
+    assert both["layout"]["annotations"][1]["text"] == "Candidate: Z9"
+    totals = open_page("compare", a=run.id, b=other.id, view="Workload").dataframe[0].value
+    assert totals["picks_ms"][1] == pytest.approx(2 * totals["picks_ms"][0], rel=0.02)
