@@ -72,7 +72,8 @@ class Writer:
 
     def component(self, signature, cells, control):
         cells, wires = "\n".join([*cells, *self.cells]), "\n".join(self.wires)
-        return f"component {signature} {{\ncells {{\n{cells}\n}}\nwires {{\n{wires}\n}}\ncontrol {{\n{control}\n}}\n}}\n"
+        parts = f"cells {{\n{cells}\n}}\nwires {{\n{wires}\n}}\ncontrol {{\n{control}\n}}"
+        return f"component {signature} {{\n{parts}\n}}\n"
 
     def cell(self, prototype):
         self.count += 1

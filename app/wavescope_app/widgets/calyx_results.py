@@ -134,7 +134,7 @@ def _details(run: Run) -> None:
         cycles = run.summary["data_only"]["cycles"]
         notice(
             "warning",
-            f"These further changes give {cycles:,} cycles, but may be wrong for other data. They are not applied.",
+            f"Not applied: these changes give {cycles:,} cycles, but may be wrong for other data.",
         )
         table(_tidy(changes[~changes["proven"]]), "data-only-changes", column_config=_WIDE_TEXT)
         _download(run, DATA_ONLY, "Program for this data only", "-data-only.futil")

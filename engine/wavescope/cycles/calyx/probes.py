@@ -136,14 +136,14 @@ class _Prober:
         guards: dict[tuple[str, str], list[s.Guard | None]] = {}
         if invoked and isinstance(self._definitions[invoked], s.Component):
             guards[invoked, "cell"] = [None]
-        for target, kind, guard in self._uses(group):
+        for target, kind, guard in self._uses(group, invoked is not None):
             guards.setdefault((target, kind), []).append(guard)
         added = [
             self._drive(f"{target}___{name}", kind, _any(some)) for (target, kind), some in guards.items()
         ]
         return replace(group, assignments=(*group.assignments, self._drive(name, "group", None), *added))
 
-    def _uses(self, group: s.Group) -> Iterator[tuple[str, str, s.Guard | None]]:
+    def _uses(self, group: s.Group, invoking: bool) -> Iterator[tuple[str, str, s.Guard | None]]:
         for a in group.assignments:
             if isinstance(a.target, s.Hole):
                 if a.target.name == "go":
@@ -152,7 +152,7 @@ class _Prober:
                 kind = "cell" if isinstance(definition, s.Component) else "primitive"
                 if a.target.name in go_ports(definition):
                     yield a.target.cell, kind, a.guard if kind == "cell" else _when_high(a)
-                elif group.comb or (definition.comb and kind == "primitive"):
+                elif invoking or (definition.comb and (group.comb or kind == "primitive")):
                     yield a.target.cell, kind, None
 
     def _drive(self, path: str, kind: str, guard: s.Guard | None) -> s.Assignment:

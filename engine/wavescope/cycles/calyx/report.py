@@ -12,47 +12,34 @@ _ADVICE_SHOWN = 8
 
 def findings(checks: Mapping[str, Any]) -> Iterator[tuple[Level, str]]:
     """What the checks on a run's builds found, the gravest first."""
+    plain = f"{checks['plain_cycles']:,} cycles"
+    verified = checks["finished"] and checks["reference_cycles"] is not None
     if checks["miscompiled"]:
-        wrong = f"changes {', '.join(checks['wrong_memories'])}" if checks["finished"] else "never finishes"
-        passes = checks["faulty_passes"]
-        cause = f"The pass at fault is {passes[0]}" if len(passes) == 1 else "No single pass is at fault"
-        remedy = " ".join(f"-d {name}" for name in passes)
-        yield (
-            "error",
-            f"This build is miscompiled: unlike one with no optimisations, it {wrong}. {cause}; `{remedy}` mends it.",
-        )
+        yield "error", _miscompiled(checks)
     if not checks["finished"]:
         yield (
             "warning",
-            (
-                f"The design had not finished after {checks['plain_cycles']:,} cycles, and is profiled up to there. "
-                "If it needs longer, raise --max-cycles."
-            ),
+            f"Stopped at the limit of {plain}, unfinished. If it needs longer, raise --max-cycles.",
         )
-    elif checks["reference_cycles"] is None:
-        yield (
-            "warning",
-            "With optimisations off the design does not run to its end, so its results are unchecked.",
-        )
+    elif not verified:
+        yield "warning", "With optimisations off the design does not finish, so its results are unchecked."
     if checks["out_of_bounds"]:
         yield "warning", "The design addresses a memory beyond its end."
-    if not checks["probes_neutral"]:
-        yield (
-            "warning",
-            (
-                f"Probes changed the design: {checks['probed_cycles']:,} cycles with them, {checks['plain_cycles']:,} "
-                f"without{', and the memories differ' * (not checks['probed_memories_equal'])}. The profile is of the probed build."
-            ),
-        )
+    if checks["probes_neutral"]:
+        agreed = " A build with no optimisations agrees on them." * (verified and not checks["miscompiled"])
+        yield "info", f"With and without probes it takes {plain}, and leaves the same memories.{agreed}"
     else:
-        verified = checks["finished"] and checks["reference_cycles"] is not None and not checks["miscompiled"]
-        yield (
-            "info",
-            (
-                f"Probes changed nothing: {checks['plain_cycles']:,} cycles and the same memories with and without."
-                + " A build with no optimisations leaves the same memories." * verified
-            ),
-        )
+        memories = "" if checks["probed_memories_equal"] else ", and the memories differ"
+        changed = f"{checks['probed_cycles']:,} cycles with them, {plain} without{memories}"
+        yield "warning", f"Probes changed the design: {changed}. The profile is of the probed build."
+
+
+def _miscompiled(checks: Mapping[str, Any]) -> str:
+    wrong = f"gets {', '.join(checks['wrong_memories'])} wrong" if checks["finished"] else "never finishes"
+    passes = checks["faulty_passes"]
+    cause = f"The pass at fault is {passes[0]}" if len(passes) == 1 else "No single pass is at fault"
+    remedy = " ".join(f"-d {name}" for name in passes)
+    return f"Miscompiled: with optimisations on, the design {wrong}. {cause}; `{remedy}` mends it."
 
 
 def place(entry: Mapping[str, Any]) -> str:
@@ -70,7 +57,8 @@ def _advice(advice: list[Mapping[str, Any]]) -> Iterator[str]:
     if advice:
         yield "\nAdvice, with the cycles at stake (`wavescope improve` applies it):"
     for entry in advice[:_ADVICE_SHOWN]:
-        yield f"{entry['cycles']:>9,}  {place(entry)}: {entry['message']}{'' if entry['proven'] else ' [this data only]'}"
+        mark = "" if entry["proven"] else " [this data only]"
+        yield f"{entry['cycles']:>9,}  {place(entry)}: {entry['message']}{mark}"
     if len(advice) > _ADVICE_SHOWN:
         yield f"           and {len(advice) - _ADVICE_SHOWN} more, in --json and on the dashboard."
 
@@ -80,7 +68,7 @@ def improvement_findings(summary: Mapping[str, Any]) -> Iterator[tuple[Level, st
         passes = ", ".join(summary["before"]["checks"]["faulty_passes"])
         yield (
             "warning",
-            f"The original is miscompiled (by {passes}). The result is checked against a build with no optimisations.",
+            f"The original is miscompiled (by {passes}). The result is not.",
         )
     if summary["flags"]:
         yield "warning", f"Compile the result with `{summary['flags']}`, as its first line says."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from math import prod
 
@@ -89,6 +90,7 @@ def variables(value: Expression) -> set[s.Port]:
     return {part for part in _parts(value) if isinstance(part, s.Port)}
 
 
+@lru_cache(maxsize=4096)  # a search asks the same many times
 def exclusive(first: Expression, second: Expression) -> bool:
     """True only if no state makes both conditions hold."""
     domains = _domains(Term("std_and", (first, second), 1, 1))

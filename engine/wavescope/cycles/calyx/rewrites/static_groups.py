@@ -112,18 +112,22 @@ def _stage(
     for a in (a for a in wires if a in needed):
         if draft.is_go(a.target) and cell_of(a.target) in certain:
             a = replace(a, value=s.ONE, guard=None)
-        elif (a.guard and _are_dones(draft, _conjuncts(a.guard), settled)) or (
-            a.guard and not settled and all(_is_busy(draft, t, cells) for t in _conjuncts(a.guard))
-        ):
+        elif a.guard and _always_holds(draft, _conjuncts(a.guard), cells, settled):
             a = replace(a, guard=None)
         kept.append(a)
     return None if any(draft.is_done(atom) for a in kept for atom in a.reads()) else kept
 
 
+def _always_holds(draft: Draft, terms: list[s.Guard], running: set[str], settled: set[str]) -> bool:
+    if settled:
+        return _are_dones(draft, terms, settled)
+    return all(_is_busy(draft, term, running) for term in terms)
+
+
 def _is_repeatable(
     draft: Draft, first: list[s.Assignment], second: list[s.Assignment], heads: set[str]
 ) -> bool:
-    """A dynamic group holds its first cells on to the end; that must come to the same as starting them once."""
+    """A dynamic group holds its first cells on to the end, which must equal starting them once."""
     wired = [*first, *(a for cell in heads for a in draft.continuous.get(cell, ()))]
     feeds_itself = read_cells(draft, [atom for a in wired for atom in a.reads()]) & heads
     return not feeds_itself and not any(cell_of(a.target) in heads for a in second)

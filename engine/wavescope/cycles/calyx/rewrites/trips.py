@@ -33,10 +33,10 @@ def _visit(draft: Draft, node: s.Control, state: State) -> s.Control:
     _apply(_update(draft, node), state)
     if s.is_static(node) or races(draft, node):
         return node
-    if isinstance(node, s.While) and not s.attribute(node.attributes, "bound"):
-        if trips := _trips(draft, node, before):
-            draft.note("trips", node.line, f"This loop always runs {trips:,} times.")
-            node = replace(node, attributes=(*node.attributes, ("bound", trips)))
+    unmarked = s.attribute(node.attributes, "bound") is None
+    if isinstance(node, s.While) and unmarked and (trips := _trips(draft, node, before)):
+        draft.note("trips", node.line, f"This loop always runs {trips:,} times.")
+        node = replace(node, attributes=(*node.attributes, ("bound", trips)))
     if isinstance(node, s.While | s.Repeat):
         before = state
     return s.map_children(node, lambda child: _visit(draft, child, dict(before)))
@@ -56,9 +56,9 @@ def _update(draft: Draft, node: s.Control) -> Update:
     for cell in {cell_of(a.target) for a in wires} - {""}:
         own = [a for a in wires if cell_of(a.target) == cell]
         values = {a.target.name: a.value for a in own if a.guard is None}
-        if draft.library_type(cell) == "std_reg" and len(own) == len(values) == 2:
-            if draft.constant(values["write_en"]) == s.ONE:
-                update[s.Port(cell, "out")] = logic.expression(draft, values["in"], wires)
+        register = draft.library_type(cell) == "std_reg" and len(own) == len(values) == 2
+        if register and draft.constant(values["write_en"]) == s.ONE:
+            update[s.Port(cell, "out")] = logic.expression(draft, values["in"], wires)
     return update
 
 

@@ -1,0 +1,158 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from support.calyx import BITS, IMPORTS, TRIPLE, bench_of, compiler, design_of, open_program, program, put
+from support.runs import run_here
+from wavescope.cycles.calyx import compiler as calyx
+from wavescope.cycles.calyx.errors import SimulationError, SourceError
+from wavescope.cycles.calyx.inspection import check_build, inspect
+from wavescope.cycles.calyx.memories import results
+from wavescope.cycles.calyx.passes import Passes
+from wavescope.cycles.calyx.report import describe
+from wavescope.cycles.calyx.requests import profile_request
+from wavescope.jobs.rerun import rerun_request
+
+PETAL = ["collatz", "dispatch", "fixed-dot", "matmul", "pipeline", "stencil", "two-workers"]
+
+
+def profile(store, folder, text, **options):
+    compiler()
+    (folder / "p.futil").write_text(text)
+    (folder / "p.data").write_text(json.dumps({"m": {"data": [5, 0], "format": BITS}}))
+    return run_here(store, profile_request(folder / "p.futil", None, **options))
+
+
+def stacks(folded):
+    """Without the cell that sharing chose, which the compiler picks at random among equals."""
+    lines = (line.rpartition(" ") for line in folded.splitlines())
+    return {
+        stack.partition(" -> ")[0].replace("right (left)", "right").replace("left (right)", "left"): int(n)
+        for stack, _, n in lines
+    }
+
+
+@pytest.mark.parametrize("name", PETAL)
+def test_petals_programs_give_petals_cycles_memories_and_stacks(shared, tmp_path, name):
+    design, memories, bench = open_program(shared / f"petal-runs/programs/{name}.futil")
+    found = inspect(check_build(design, Passes(), bench), tmp_path)
+    petal = shared / "petal-runs" / name
+    expected = json.loads((petal / "result.json").read_text())
+    assert found.probes_are_neutral
+    assert found.profile.cycles == found.build.plain.cycles == expected["cycles"]
+    assert results(memories, found.build.plain.words) == expected["memories"]
+    assert found.build.remedy == (Passes(disable=("cell-share",)) if name == "pipeline" else None)
+    if (petal / "ctrl-pos.json").exists():
+        assert stacks(found.profile.folded()) == stacks((petal / "flamegraph.folded").read_text())
+
+
+def test_a_miscompiled_program_names_the_pass_and_reports_the_right_memories(shared, store):
+    compiler()
+    run = run_here(store, profile_request(shared / "petal-runs/programs/pipeline.futil", None))
+    assert (run.summary["memories"]["result"], run.summary["miscompiled_memories"]["result"]) == ([29], [49])
+    assert "gets result wrong. The pass at fault is cell-share" in describe(run.summary)[0]
+    advice = [entry["message"] for entry in run.summary["advice"] if entry["kind"] == "pass"]
+    assert advice == ["Compile with `-d cell-share`: measured 10 cycles."]
+
+
+def test_a_rerun_needs_no_original_files_and_follows_imports_and_externs(store, tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "app").mkdir()
+    (tmp_path / "lib/twice.sv").write_text(
+        "module twice(input [7:0] in, output [7:0] out); assign out = in << 1; endmodule"
+    )
+    (tmp_path / "lib/twice.futil").write_text(
+        'extern "twice.sv" { comb primitive twice(in: 8) -> (out: 8); }'
+    )
+    text = program(
+        "t = twice();",
+        put("double", "b", "t.out", "t.in = a.out;"),
+        "@pos{1} double;",
+        'import "../lib/twice.futil";',
+    )
+    run = profile(store, tmp_path / "app", text + "sourceinfo #{ FILES 0: a.py POSITIONS 1: 0 1 }#")
+    for file in [*tmp_path.glob("lib/*"), *tmp_path.glob("app/*")]:
+        file.unlink()
+    assert (
+        run.summary["memories"]
+        == run_here(store, rerun_request(store, run)).summary["memories"]
+        == {"m": [5, 10]}
+    )
+
+
+def test_passes_can_be_switched_off(store, tmp_path):
+    usual, slow = (profile(store, tmp_path, TRIPLE, disable=off) for off in ([], ["static-promotion"]))
+    assert slow.summary["cycles"] > usual.summary["cycles"]
+    assert slow.summary["checks"]["probes_neutral"]
+    with pytest.raises(SourceError, match="Did you mean cell-share"):
+        profile(store, tmp_path, TRIPLE, disable=["cell_share"])
+
+
+def test_a_design_that_never_finishes_is_profiled_up_to_the_limit(store, tmp_path):
+    run = profile(store, tmp_path, TRIPLE.replace("next.right = 8'd1", "next.right = 8'd0"), max_cycles=300)
+    assert (run.summary["cycles"], run.summary["checks"]["finished"]) == (300, False)
+    assert "Stopped at the limit of 300 cycles" in describe(run.summary)[0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("gather; step;", "gather; stop;", r"p\.futil, line 5: .*stop"),
+        ("8'd3", "4'd3", r"p\.futil, line 4: .*[Ww]idth"),
+        ("std_lt(8)", "std_less(8)", r"p\.futil, line 3: .*std_less"),
+        ("i.write_en = 1'd1;", "", r"p\.futil, line 4: .*i\.write_en"),
+    ],
+)
+def test_compiler_errors_point_at_the_users_own_line(old, new, message):
+    with pytest.raises(SourceError, match=message):
+        calyx.validate(compiler(), design_of(TRIPLE.replace(old, new)))
+
+
+def test_an_error_in_an_imported_file_names_that_file():
+    broken = f"{IMPORTS}\ncomponent other() -> () {{ cells {{}} wires {{}}\n control {{ nothing; }} }}"
+    with pytest.raises(SourceError, match=r"lib\.futil, line 3: .*nothing"):
+        calyx.validate(compiler(), design_of('import "lib.futil";' + TRIPLE, **{"lib.futil": broken}))
+
+
+def test_a_name_that_verilog_reserves_is_quoted():
+    with pytest.raises(SimulationError, match=r"strong.*SystemVerilog keyword"):
+        bench_of({"m": (5, 0)}).run(design_of(TRIPLE.replace("more", "strong")), Passes())
+
+
+def test_a_memory_that_a_component_only_reads_by_reference_is_really_read():
+    reader = """component reader() -> (out: 8) {
+      cells { ref words = seq_mem_d1(8, 1, 1); r = std_reg(8); }
+      wires { group read { words.addr0 = 1'd0; words.content_en = 1'd1; read[done] = words.done; }
+        out = r.out; }
+      control { seq { read; invoke r(in = words.read_data)(); } }
+    }"""
+    calls = "invoke get[words = rom]()(); invoke b(in = get.out)();"
+    text = program("get = reader(); @external rom = seq_mem_d1(8, 1, 1);", "", calls, reader)
+    assert bench_of({"m": (0, 0), "rom": (42,)}).run(design_of(text), Passes()).words["m"] == (0, 42)
+
+
+def test_a_static_invoke_and_an_entry_of_another_name_are_probed(tmp_path):
+    callee = """static<2> component hold(in: 8) -> (out: 8) {
+      cells { r = std_reg(8); }
+      wires { static<2> group keep { r.in = in; r.write_en = 1'd1; } out = r.out; }
+      control { keep; }
+    }"""
+    text = program("h = hold();", "", "static invoke h(in = a.out)(); invoke b(in = h.out)();", callee)
+    design = design_of(text.replace("component main", 'component top<"toplevel"=1>'))
+    found = inspect(check_build(design, Passes(), bench_of({"m": (5, 0)})), tmp_path)
+    assert found.probes_are_neutral
+    assert found.probed.words["m"] == (5, 5)
+    assert [
+        n for stack, n in stacks(found.profile.folded()).items() if "invoke_h0;h [hold];keep" in stack
+    ] == [2]
+
+
+def test_verilator_agrees_with_icarus(tmp_path):
+    found = {}
+    for simulator in ("icarus", "verilator"):
+        trace = Path(tmp_path / f"{simulator}.vcd")
+        found[simulator] = bench_of({"m": (5, 0)}, simulator).run(design_of(TRIPLE), Passes(), trace)
+        assert trace.stat().st_size > 1000
+    assert found["icarus"] == found["verilator"]
+    assert found["verilator"].words["m"] == (5, 15)

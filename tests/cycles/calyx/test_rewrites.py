@@ -1,0 +1,151 @@
+import random
+from itertools import product
+
+import pytest
+
+from support.calyx import TRIPLE, bench_of, compiler, design_of, operate, program, put
+from support.calyx_programs import random_image, random_program
+from wavescope.cycles.calyx import compiler as calyx
+from wavescope.cycles.calyx import syntax as s
+from wavescope.cycles.calyx.inspection import check_build, inspect
+from wavescope.cycles.calyx.passes import Passes
+from wavescope.cycles.calyx.printer import format_program
+from wavescope.cycles.calyx.rewrites import logic
+from wavescope.cycles.calyx.rewrites.pinning import pinned_components
+from wavescope.cycles.calyx.rewrites.plan import RULES, Plan, rewrite
+
+INPUTS = (0, 1, 2, 7, 200)
+
+
+def outputs(design, passes):
+    with bench_of().build(design, passes) as built:
+        runs = [built.run({"m": (value, 0)}, 5000) for value in INPUTS]
+    assert all(run.finished for run in runs)
+    return [run.words["m"][1] for run in runs]
+
+
+def rewritten(text, expected, plan=None):
+    """The changes, after checking the printed result on several inputs under the default passes."""
+    result = rewrite(design_of(text), plan or Plan())
+    assert outputs(design_of(format_program(result.design.program)), Passes()) == [
+        expected(a) % 256 for a in INPUTS
+    ]
+    return {change.rule for change in result.changes}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_rewrite_changes_the_result_of_a_random_program(seed):
+    generated, rng = random_program(seed + 10), random.Random(seed)
+    design = design_of(generated.source)
+    some = Plan(frozenset(rule for rule in RULES if rng.random() < 0.7), rng.choice((0, 3, 64)))
+    for plan in (Plan(), some):
+        with bench_of().build(rewrite(design, plan).design, Passes()) as built:
+            for image in (random_image(2 * seed), random_image(2 * seed + 1)):
+                assert built.run(image, 5000).words == generated.expected(image)
+
+
+@pytest.mark.parametrize("seed", [11, 12, 14, 15])
+def test_probes_change_no_cycle_of_a_random_program(seed, tmp_path):
+    generated, image = random_program(seed), random_image(seed)
+    found = inspect(check_build(design_of(generated.source), Passes(), bench_of(image)), tmp_path)
+    assert found.build.reference.words == generated.expected(image)
+    assert found.probes_are_neutral
+    assert found.profile.cycles == found.build.plain.cycles
+
+
+def test_a_loop_over_a_constant_range_is_counted_and_one_over_the_data_is_not():
+    assert "trips" in rewritten(TRIPLE, lambda a: 3 * a)
+    assert "trips" not in rewritten(
+        TRIPLE.replace("more.right = 8'd3", "more.right = a.out"), lambda a: a * a
+    )
+
+
+def test_improving_twice_is_safe():
+    once = format_program(rewrite(design_of(TRIPLE), Plan().without("trips")).design.program)
+    assert pinned_components(design_of(once)) == {}
+    assert "trips" in rewritten(once, lambda a: 3 * a)
+
+
+def cases(second):
+    cells = f"zero = std_eq(8); other = {second}(8);"
+    wires = operate("zero", "a.out", "8'd0") + operate("other", "a.out", "8'd2")
+    wires += put("one", "b", "8'd1") + put("bump", "a", "8'd2") + put("two", "b", "8'd2")
+    return program(cells, wires, "par { if zero.out { seq { bump; one; } } if other.out { two; } }")
+
+
+def test_exclusive_ifs_are_chained_even_when_one_changes_the_others_condition():
+    assert "exclusive" in rewritten(cases("std_ge"), lambda a: {0: 1, 1: 0}.get(a, 2))
+
+
+def test_ifs_that_can_both_run_are_not_chained():
+    assert "exclusive" not in {change.rule for change in rewrite(design_of(cases("std_le")), Plan()).changes}
+
+
+def test_exclusion_by_boundary_values_agrees_with_trying_every_value():
+    rng, x, proven = random.Random(0), s.Port("", "x"), 0
+    names = [f"std_{sign}{name}" for sign, name in product(("", "s"), ("eq", "neq", "lt", "le", "gt", "ge"))]
+
+    def condition():
+        tests = [
+            logic.Term(
+                rng.choice(names), tuple(rng.sample([x, s.Constant(9, rng.randrange(0, 512, 73))], 2)), 9, 1
+            )
+            for _ in "ab"
+        ]
+        return logic.Term(rng.choice(("std_and", "std_or")), tuple(tests), 1, 1)
+
+    for _ in range(150):
+        pair = condition(), condition()
+        apart = not any(all(logic.evaluate(c, {x: value}) for c in pair) for value in range(512))
+        assert logic.exclusive(*pair) == apart
+        proven += apart
+    assert 10 < proven < 140
+
+
+def test_a_par_that_swaps_two_registers_still_swaps_them():
+    wires = put("nine", "b", "8'd9") + put("left", "a", "b.out") + put("right", "b", "a.out")
+    rewritten(program("", wires, "nine; par { left; right; }"), lambda a: a)
+
+
+def test_a_loop_that_ends_in_an_if_keeps_going_without_its_with():
+    odd = f"comb group is_big {{ {operate('big', 'i.out', 'a.out')} }}"
+    text = TRIPLE.replace("gather; step;", "step; if big.out with is_big { gather; }")
+    text = text.replace("more = ", "big = std_gt(8); more = ").replace(
+        "comb group test", odd + "comb group test"
+    )
+    rewritten(text, lambda a: a * max(3 - a, 0), Plan(frozenset({"conditions"})))
+
+
+def test_state_kept_between_calls_survives_the_compilers_sharing():
+    counter = f"""component counter(up: 1) -> (out: 8) {{
+      cells {{ ups = std_reg(8); downs = std_reg(8); seen = std_reg(8); add = std_add(8); }}
+      wires {{ {put("rise", "ups", "add.out", operate("add", "ups.out", "8'd1"))}
+        {put("fall", "downs", "add.out", operate("add", "downs.out", "8'd1"))}
+        {put("show", "seen", "downs.out")} out = seen.out; }}
+      control {{ if up {{ rise; }} else {{ seq {{ fall; show; }} }} }}
+    }}"""
+    calls = "invoke c(up = 1'd1)(); invoke c(up = 1'd0)(); invoke b(in = c.out)();"
+    text = program("c = counter();", "", calls, counter)
+    assert outputs(design_of(text), Passes()) != [1] * len(INPUTS), "the compiler has been mended"
+    rewritten(text, lambda a: 1)
+
+
+def test_a_design_that_counts_its_own_cycles_is_left_alone():
+    clock = operate("tick", "now.out", "8'd1") + "now.in = tick.out; now.write_en = 1'd1;"
+    design = design_of(
+        program("now = std_reg(8); tick = std_add(8);", clock + put("stamp", "b", "now.out"), "stamp;")
+    )
+    assert "changes in every cycle" in pinned_components(design)["main"]
+    assert rewrite(design, Plan()).design is design
+
+
+def test_a_component_whose_argument_is_also_its_reference_is_left_alone():
+    callee = f"""component twice(x: 8) -> () {{
+      cells {{ ref r = std_reg(8); t = std_reg(8); }}
+      wires {{ {put("clear", "r", "8'd3")} {put("copy", "t", "x")} {put("back", "r", "t.out")} }}
+      control {{ seq {{ clear; copy; back; }} }}
+    }}"""
+    text = program("c = twice();", "", "invoke b(in = a.out)(); invoke c[r = b](x = b.out)();", callee)
+    assert list(pinned_components(design_of(text))) == ["twice"]
+    result = rewrite(design_of(text), Plan()).design
+    assert outputs(result, calyx.unoptimised(compiler())) == [3] * len(INPUTS)
