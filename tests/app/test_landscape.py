@@ -75,7 +75,7 @@ def test_the_slice_opens_on_the_line_with_timed_points(run):
 def test_a_pasted_workload_is_totalled_and_a_bad_one_explained(run):
     app = open_page("landscape", run=run.id, view="Workload", preset="My own list", current="16x32x32 w4 s2")
     app.text_area(key="workload_list").set_value("m\tn\tk\tweight\n2048\t2048\t2048\t3").run()
-    assert float(app.metric[-1].value.rstrip("×")) > 1.5
+    assert float(app.metric[-1].value.replace("\\", "").rstrip("×")) > 1.5
     app.text_area(key="workload_list").set_value("m,n\n1,2").run()
     assert "found no header with m, n, k" in texts(app)
 

@@ -107,7 +107,8 @@ def comparison_sections(store: Store, baseline: Run, candidate: Run) -> list[Sec
         overlap = replace(b, low=max(a.low, b.low), high=min(a.high, b.high))
         axes.append(overlap if overlap.low * 2 <= overlap.high else b)
     was, now = (
-        landscape.plane(m, {**v, **sizes}, *axes[:2]) for m, v in zip((old, new), variants, strict=True)
+        landscape.plane(m, {**v, **sizes}, axes[0], axes[1])
+        for m, v in zip((old, new), variants, strict=True)
     )
     devices, at = [runs.load_setup(store, run.id).device for run in (baseline, candidate)], _at(sizes, dims)
     return [

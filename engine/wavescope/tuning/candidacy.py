@@ -31,7 +31,7 @@ def find_boxes(sizes: Floats, ran: Flags, passed_over: Flags) -> Floats:
     boxes = np.tile([[-np.inf], [np.inf]], (ran.shape[1], BOXES, 1, sizes.shape[1]))
     for config in range(ran.shape[1]):
         hits, misses = (np.bincount(cell, flags[:, config], len(cells)) for flags in (ran, passed_over))
-        found = _cover(keeps.reshape(len(cuts), len(cells)), hits, misses)
+        found = _cover(keeps.reshape(len(cuts), len(cells)), hits.astype(float), misses.astype(float))
         for box in range(BOXES if found else 0):
             for side, dim, bound in (cuts[index] for index in found[box % len(found)]):
                 boxes[config, box, side, dim] = bound

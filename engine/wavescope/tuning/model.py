@@ -119,8 +119,7 @@ class Model:
         low, high = (
             ends[rows].astype(np.float32) for ends in (self.coverage.smallest, self.coverage.largest)
         )
-        beyond: Flags = ((sizes < low) | (sizes > high)).any(axis=1)
-        return beyond
+        return np.asarray(((sizes < low) | (sizes > high)).any(axis=1))
 
     def best(self, shape: Shape, vendor: bool = True) -> dict[str, Any]:
         return dict(self.configs[self.winners(self.batch([shape]), vendor)[0][0]])

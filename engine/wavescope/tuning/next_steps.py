@@ -43,7 +43,7 @@ def _gaps(known: Any, optional: list[bool], dims: tuple[str, ...]) -> list[Any]:
     # A model fixes its head and expert counts; only where nothing varies is every required size moved.
     fixed = np.array(optional) | np.isin(dims, ("heads", "experts"))
     movable = np.flatnonzero(varies & ~fixed if len(known) > 2 and (varies & ~fixed).any() else ~fixed)
-    seeds = known[:: max(len(known) // 200, 1)]
+    seeds = known[:: max(len(known) // 40, 1)]
     steps = np.eye(len(dims))[movable][:, None] * np.array([-4, -3, -2, -1, 1])[:, None]
     options = (seeds[:, None, None] + steps).reshape(-1, len(dims))
     options = np.log2(np.round(2 ** options[(options >= 0).all(axis=1)]).clip(1, MAX_SIZE))

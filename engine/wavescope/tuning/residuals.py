@@ -6,11 +6,15 @@ so a config timed on three shapes borrows from its neighbours, and far from all 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wavescope.tuning.geometry import Flags, Floats, Ints
 from wavescope.tuning.mapping import VENDOR, Config
+
+Singles = NDArray[np.floating[Any]]
 
 MAX_CENTRES = 512
 NEAR_OCTAVES = 2.0
@@ -40,7 +44,7 @@ class Residuals:
         """Weights for the configs in `rows`; one that was not fitted (-1) takes its neighbours' mean."""
         weights = self.weights[:, rows]
         if len(new := np.flatnonzero(rows < 0)):
-            near = config_likeness([configs[i] for i in new], fitted) ** 4 + 1e-30
+            near = config_likeness([configs[i] for i in new.tolist()], fitted) ** 4 + 1e-30
             weights[:, new] = self.weights @ (near / near.sum(axis=1, keepdims=True)).T
         return weights
 
@@ -96,7 +100,7 @@ def fit_residuals(
     )
 
 
-def _ridge(left: Floats, right: Floats, timed: Flags, target: Floats) -> Floats:
+def _ridge(left: Singles, right: Singles, timed: Flags, target: Singles) -> Floats:
     """W @ right.T, for the W that fits left @ W @ right.T to `target` where it is timed.
 
     Conjugate gradients, in the basis where the problem would be diagonal if `timed` had rank one.

@@ -42,6 +42,8 @@ def infer_sm_count(observed: Observations) -> int:
         count: sum(_error(*curve, count) for curve in curves) for count in {*real, *range(2, LARGEST, 2)}
     }
     best, known = min(errors, key=errors.__getitem__), min(real, key=errors.__getitem__)
+    # Half the true count fits as well as the true one, by claiming two blocks an SM.
+    best = max(count for count in errors if count % best == 0 and errors[count] <= 1.2 * errors[best])
     # Among 160 counts one fits a little better by chance, so a known GPU's is preferred.
     return best if errors[best] < 0.8 * errors[known] else known
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ ANCHOR_RATIO = 4
 COEFFICIENTS = ["gl_us", "g_us", "l_us", "constant_us"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class TwoTables:
     """One variant's tables. A row holds from its wave up to the macro's next; the last row extrapolates."""
 
@@ -32,18 +33,27 @@ class TwoTables:
     micros: pd.DataFrame
     """`macro`, `wave`, `loops` (the anchor) and `micro` (JSON)."""
 
+    @cached_property
+    def _by_macro(self) -> dict[str, list[tuple[int, Floats, dict[int, str]]]]:
+        anchors: dict[tuple[str, int], dict[int, str]] = {}
+        for macro, wave, loops, micro in self.micros.to_numpy().tolist():
+            anchors.setdefault((macro, wave), {})[loops] = micro
+        rows: dict[str, list[tuple[int, Floats, dict[int, str]]]] = {}
+        for macro, wave, *coefficients in self.waves.to_numpy().tolist():
+            rows.setdefault(macro, []).append((wave, np.array(coefficients), anchors[macro, wave]))
+        return rows
+
     def ranked(self, shape: Shape) -> list[dict[str, Any]]:
         """A config for each macro, least predicted latency first."""
+        macros = [json.loads(macro) for macro in self._by_macro]
+        grids, loop_counts = Shapes.of(self.mapping, [shape]).launches(macros)
         options = []
-        for macro, rows in self.waves.groupby("macro", sort=False):
-            launch = self.mapping.launch(shape, json.loads(str(macro)), self.sm_count)
-            row = rows.iloc[max(int(np.searchsorted(rows["wave"], launch.waves, side="right")) - 1, 0)]
-            latency_us = row[COEFFICIENTS] @ np.array(
-                [launch.grid * launch.loops, launch.grid, launch.loops, 1]
-            )
-            anchors = self.micros[(self.micros["macro"] == macro) & (self.micros["wave"] == row["wave"])]
-            micro = anchors["micro"].iloc[int(np.abs(np.log(anchors["loops"] / launch.loops)).argmin())]
-            options.append((latency_us, json.loads(str(macro)) | json.loads(micro)))
+        for macro, rows, grid, loops in zip(
+            macros, self._by_macro.values(), grids[0], loop_counts[0], strict=True
+        ):
+            _, coefficients, anchors = [row for row in rows if row[0] <= np.ceil(grid / self.sm_count)][-1]
+            _, micro = min((abs(np.log(anchor / loops)), micro) for anchor, micro in anchors.items())
+            options.append((coefficients @ [grid * loops, grid, loops, 1], macro | json.loads(micro)))
         return [config for _, config in sorted(options, key=lambda option: option[0])]
 
 

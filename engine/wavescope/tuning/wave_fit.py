@@ -6,6 +6,7 @@ Levels: all configs pooled, each config, each config in each regime, each bucket
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import lapack
 from scipy.optimize import nnls
 
 from wavescope.tuning.geometry import Floats, Ints
@@ -107,17 +108,14 @@ def _fit_config(model: WaveModel, samples: Samples, config: int, overall: Floats
     plain = timed * (design @ overall) / np.einsum("st,st->s", design, priors[regime])
     level = np.exp(np.log(plain / (design @ overall)).sum() / (len(rows) + POOL_WEIGHT))
     shared = _shrunk(design, plain, focus, spread, spread @ overall * level, POOL_WEIGHT)
-    for index, prior in enumerate(priors):
-        own = regime == index
-        if not own.any():
-            model.backbone[index, config] = shared * np.exp(
-                np.log((spread @ prior) / (spread @ overall)).mean()
-            )
-            continue
-        parent = (spread @ shared) * (spread @ prior) / (spread @ overall)
+    against_overall = priors @ spread.T / (spread @ overall)
+    model.backbone[:, config] = np.exp(np.log(against_overall).mean(axis=1))[:, None] * shared
+    for index in np.unique(regime):
+        own, parent = regime == index, (spread @ shared) * against_overall[index]
         backbone = _shrunk(design[own], timed[own], focus[own], spread, parent, CONFIG_WEIGHT)
         model.backbone[index, config] = backbone
-        model.corrections[index, config] = _fit_buckets(design[own], backbone, timed[own])
+        if own.sum() >= BUCKET_WEIGHT / 2:  # fewer would be shrunk to next to nothing
+            model.corrections[index, config] = _fit_buckets(design[own], backbone, timed[own])
 
 
 def _shrunk(
@@ -126,18 +124,24 @@ def _shrunk(
     """A fit to the timings and to the parent's latencies at the anchors, together worth `worth` timings."""
     weight = np.concatenate([weight, np.full(len(anchors), worth / len(anchors))])
     relative = np.concatenate([design / timed[:, None], anchors / parent[:, None]])
-    ratio = np.maximum(relative @ _nnls(relative, weight), 1e-9)
+    coefficients = _nnls(relative, weight)
+    ratio = np.maximum(relative @ coefficients, 1e-9)
+    if np.abs(ratio[: len(design)] - 1).max() < OUTLIER:
+        return coefficients
     # Relative error punishes a high guess more than a low one; dividing by the ratio evens that out.
     return _nnls(relative, weight / np.maximum(np.abs(np.log(ratio)) / OUTLIER, 1) / np.clip(ratio, 0.3, 3))
 
 
 def _nnls(relative: Floats, weight: Floats) -> Floats:
+    """Through the Gram matrix and straight to LAPACK, since a fit solves thousands of these."""
     gram = relative.T @ (relative * weight[:, None])
-    norm = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1))
+    norm = np.sqrt(gram.diagonal()) + 1e-150
+    gram /= norm[:, None] * norm
     # Terms coincide (within one wave, L = vL); a trace of ridge shares the weight among them.
-    lower = np.linalg.cholesky(gram / np.outer(norm, norm) + 1e-4 * np.eye(len(norm)))
-    projected = np.linalg.solve(lower, weight @ relative / norm)
-    coefficients: Floats = nnls(lower.T, projected, maxiter=50 * len(norm))[0] / norm
+    gram.flat[:: len(norm) + 1] += 1e-4
+    upper = lapack.dpotrf(gram)[0]
+    projected = lapack.dtrtrs(upper, weight @ relative / norm, trans=1)[0]
+    coefficients: Floats = nnls(upper, projected, maxiter=50 * len(norm))[0] / norm
     return coefficients
 
 

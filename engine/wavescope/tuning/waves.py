@@ -54,9 +54,12 @@ def terms(grid: Floats, loops: Floats, elements: Floats, sm_count: int) -> Float
 
     v counts waves of that many blocks an SM. The fit finds which steps the timings really have.
     """
-    head = np.stack(np.broadcast_arrays(grid * loops, grid, loops, 1.0, elements), axis=-1)
-    rounds = np.ceil(head[..., 1:2] / (sm_count * BLOCKS_PER_SM))
-    return np.concatenate([head, rounds * head[..., 2:3], rounds], axis=-1)
+    result = np.empty((*np.broadcast(grid, loops, elements).shape, TERMS))
+    for term, values in enumerate((grid * loops, grid, loops, 1.0, elements)):
+        result[..., term] = values
+    result[..., WAVE_TERM:] = np.ceil(result[..., 1:2] / (sm_count * BLOCKS_PER_SM))
+    result[..., 5:WAVE_TERM] = result[..., WAVE_TERM:] * result[..., 2:3]
+    return result
 
 
 def regime_of(shapes: Shapes, family: Floats | Ints) -> Ints:

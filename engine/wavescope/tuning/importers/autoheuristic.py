@@ -37,8 +37,10 @@ def read_autoheuristic(path: Path) -> Timings:
             "can be read, as PyTorch wrote them."
         )
     shape = cells.drop(columns=["choice", "feedback"])
+    # A shape's rows stand together, so only the first of each stretch needs reading.
+    starts = np.any([np.diff(column.cat.codes, prepend=-2) != 0 for _, column in shape.items()], axis=0)
     rows = timing_rows(
-        keyed(shape, _attention_shape if attention else _gemm_shape, path.name),
+        keyed(shape[starts], _attention_shape if attention else _gemm_shape, path.name)[starts.cumsum() - 1],
         keyed(cells[["choice"]], _config, path.name),
         _milliseconds(cells["feedback"], path.name) * 1e3,
         reason="failed in the log",
@@ -87,11 +89,11 @@ def _read(path: Path) -> tuple[dict[str, Any], pd.DataFrame, list[str]]:
 
 
 def _milliseconds(texts: "pd.Series[Any]", source: str) -> Any:
+    codes, used = pd.factorize(texts.cat.codes)
     try:
-        distinct = pa.array(texts.cat.remove_unused_categories().cat.categories).cast(pa.float64())
+        return np.asarray(pa.array(texts.cat.categories[used]).cast(pa.float64()))[codes]
     except pa.ArrowException:
         return Table(source, texts.astype("str").str.strip().to_frame()).numbers("feedback")
-    return np.asarray(distinct)[texts.cat.remove_unused_categories().cat.codes]
 
 
 def _size(row: dict[str, str], name: str) -> int:

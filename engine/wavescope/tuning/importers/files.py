@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import union_categoricals
 
 from wavescope.archives import gunzip, unzip
 from wavescope.errors import LimitError
@@ -110,7 +111,7 @@ def _joined(parts: list[tuple[str, Timings]], options: ImportOptions) -> Timings
         raise TuningError(
             f"The files come from unlike devices ({', '.join(devices.values())}). Import them apart."
         )
-    rows = pd.concat([part.rows for part in timed], ignore_index=True)
+    rows = _stacked([part.rows for part in timed])
     baselines = pd.concat([part.baselines for _, part in parts], ignore_index=True)
     if rows.empty and baselines.empty:
         raise TuningError(f"{name} has a header and no rows.")
@@ -122,6 +123,16 @@ def _joined(parts: list[tuple[str, Timings]], options: ImportOptions) -> Timings
     notes = [note for note in dict.fromkeys(notes) if not any(flag in note for flag in given)]
     sm_count = max(part.sm_count for part in timed)
     return Timings(mapping, rows, next(iter(devices.values()), ""), sm_count, notes, baselines)
+
+
+def _stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """Shapes and configs stay categorical: a log repeats each one hundreds of times."""
+    keys = {name: union_categoricals([_categorical(f[name]) for f in frames]) for name in ("shape", "config")}
+    return pd.concat([frame.drop(columns=list(keys)) for frame in frames], ignore_index=True).assign(**keys)
+
+
+def _categorical(texts: "pd.Series[Any]") -> Any:
+    return texts if isinstance(texts.dtype, pd.CategoricalDtype) else texts.astype("str").astype("category")
 
 
 def _kernel(mapping: KernelMapping) -> str:
@@ -137,8 +148,8 @@ def _settled(timings: Timings, options: ImportOptions) -> Timings:
         if frame.empty:
             return frame
         codes, texts = pd.factorize(frame["shape"])
-        full = pd.array([key(complete(fixed | json.loads(text))) for text in texts], dtype="str")
-        return frame.assign(shape=full.take(codes))
+        full = pd.Categorical([key(complete(fixed | json.loads(text))) for text in texts])
+        return frame.assign(shape=full[codes])
 
-    rows, baselines = respelt(timings.rows, mapping.complete), respelt(timings.baselines, dict)
+    rows, baselines = respelt(timings.rows, mapping.complete), respelt(timings.baselines, dict).astype("str")
     return replace(timings, mapping=mapping, rows=rows, baselines=baselines)

@@ -74,6 +74,6 @@ def _shape(row: dict[str, str], sizes: list[str], matmul: bool) -> dict[str, Any
 
 def _config(row: dict[str, str], matmul: bool) -> dict[str, Any]:
     """Helion's own config, with each block size also under a name that formulas can read."""
-    config: dict[str, Any] = json.loads(row["config"])
+    config = _object(row["config"], "config")
     blocks = [checked_size("a block size", size) for size in _blocks(config)]
     return config | {f"block_{'mnk'[i] if matmul else i}": size for i, size in enumerate(blocks)}
