@@ -9,15 +9,32 @@ from typing import TYPE_CHECKING
 from wavescope.errors import WavescopeError
 
 if TYPE_CHECKING:
+    from wavescope.cycles.profiler import profile_trace
+    from wavescope.tuning.fitting import fit
+    from wavescope.tuning.importers.files import read_timings
     from wavescope.tuning.live.spec import KernelSpec
+    from wavescope.tuning.picking import pick
     from wavescope.variants.api import load_plan, optimize
 
-__all__ = ["KernelSpec", "WavescopeError", "load_plan", "optimize"]
+__all__ = [
+    "KernelSpec",
+    "WavescopeError",
+    "fit",
+    "load_plan",
+    "optimize",
+    "pick",
+    "profile_trace",
+    "read_timings",
+]
 
 _HOMES = {
     "KernelSpec": "wavescope.tuning.live.spec",
+    "fit": "wavescope.tuning.fitting",
     "load_plan": "wavescope.variants.api",
     "optimize": "wavescope.variants.api",
+    "pick": "wavescope.tuning.picking",
+    "profile_trace": "wavescope.cycles.profiler",
+    "read_timings": "wavescope.tuning.importers.files",
 }
 
 

@@ -7,8 +7,8 @@ from wavescope.cli.common import Db, Json, RunRef, key_values, open_store
 from wavescope.cli.output import print_json, say
 
 _FORMATS = (
-    "Any run: bundle, html, csv. Tuning: python, vllm and others. Variants: plan. "
-    "Cycles: folded, folded-scaled, perfetto, vcd and others. An unknown name lists the run's formats."
+    "Any run: bundle, html, csv. Tuning: python, vllm, precompile, tables. Variants: plan. "
+    "Cycles: folded, folded-scaled, perfetto, vcd."
 )
 
 
