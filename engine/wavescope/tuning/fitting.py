@@ -16,11 +16,18 @@ from wavescope.tuning.waves import RAGGED_LEVELS, regime_of
 MIN_SIZES = 3
 MAX_CONFIGS = 2500
 MAX_ROWS = 50_000
+THIN_DOUBT = 0.1
+"""How much faster a config timed once must look to be picked; it falls with each further timing."""
+SAMPLED_CAUTION = 7.0
+"""In a sparse plan a config with few timings is a likely loser, and one lucky timing must not make it win."""
 
 
-def fit(trials: pd.DataFrame, mapping: KernelMapping, sm_count: int) -> Model:
-    """Fit trials with the columns `shape`, `config`, `latency_us` and `status`. No database is needed."""
-    return fit_observations(Observations.of(trials, mapping), sm_count)
+def fit(trials: pd.DataFrame, mapping: KernelMapping, sm_count: int, sampled: bool = False) -> Model:
+    """Fit trials with the columns `shape`, `config`, `latency_us` and `status`. No database is needed.
+
+    `sampled` says that losing configs were dropped early, so that some have very few timings.
+    """
+    return fit_observations(Observations.of(trials, mapping, sampled), sm_count)
 
 
 def fit_observations(observed: Observations, sm_count: int, max_centres: int = MAX_CENTRES) -> Model:
@@ -34,7 +41,10 @@ def fit_observations(observed: Observations, sm_count: int, max_centres: int = M
     grid, loops = shapes.launches(configs)
     timed, regime = observed.latency_us, regime_of(shapes, family[variant])
     macros = macro_values(shapes.mapping, configs)
-    samples = Samples(grid, loops, shapes.elements, timed, np.nanmin(timed, axis=1), regime, macros, sm_count)
+    caution = SAMPLED_CAUTION if observed.sampled else 1.0
+    samples = Samples(
+        grid, loops, shapes.elements, timed, np.nanmin(timed, axis=1), regime, macros, sm_count, caution
+    )
     waves = fit_waves(samples, RAGGED_LEVELS * (family.max() + 1))
     cell = rows, columns = np.nonzero(~np.isnan(timed))
     base = waves.at(grid[cell], loops[cell], samples.elements[rows], regime[rows], columns, sm_count)
@@ -88,6 +98,7 @@ def _coverage(observed: Observations, variant: Ints, family: Ints, waves: Floats
             [(waves * ran)[family[variant] == f].max(axis=0) for f in range(family.max() + 1)]
         )[family],
         timings=ran.sum(axis=0).astype(float),
+        doubt=THIN_DOUBT * (SAMPLED_CAUTION if observed.sampled else 1) / np.maximum(ran.sum(axis=0), 1),
         boxes=boxes,
     )
 
@@ -102,7 +113,8 @@ def _offers(observed: Observations, variant: Ints, family: Ints) -> tuple[Flags,
     successes, safe = count(ran), count(observed.unsafe) == 0
     runs = safe & (successes > count(observed.failed))
     runs |= ~runs.any(axis=1, keepdims=True) & safe & (successes > 0)
-    boxes = find_boxes(sizes, ran & runs[variant], ~ran & runs[variant])
+    passed_over = observed.failed if observed.sampled else ~ran
+    boxes = find_boxes(sizes, ran & runs[variant], passed_over & runs[variant])
     # A sibling's config is borrowed where this variant has no shape at which it would have been offered.
     never_met = count((sides_crossed(boxes, sizes) == 0) | observed.failed) == 0
     return runs | (never_met & ((family[:, None] == family) @ runs)), boxes

@@ -17,8 +17,6 @@ from wavescope.tuning.waves import WaveModel, regime_of
 
 FORMAT = 1
 CHUNK_CELLS = 400_000
-THIN_DOUBT = 0.1
-"""How much faster a config timed once must look to be picked; it falls with each further timing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +35,8 @@ class Coverage:
     """[variant, config]: the highest wave timed in the variant's family."""
     timings: Floats
     """[config]: on how many shapes it ran."""
+    doubt: Floats
+    """[config]: the share by which it must look faster than others to be picked."""
     boxes: Floats
     """Where each config was on offer; see `candidacy`."""
 
@@ -102,7 +102,7 @@ class Model:
         used = np.flatnonzero(allowed.any(axis=0))
         predicted = np.full(allowed.shape, np.inf)
         predicted[:, used] = self._latency_us(batch, self.some(used), used, allowed[:, used])
-        return predicted, predicted * (1 + THIN_DOUBT / np.maximum(self.coverage.timings, 1))
+        return predicted, predicted * (1 + self.coverage.doubt)
 
     def winners(self, batch: Shapes, vendor: bool = True) -> tuple[Ints, Floats]:
         """Each shape's pick, as an index into `configs`, and its predicted latency."""

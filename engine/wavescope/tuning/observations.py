@@ -28,9 +28,11 @@ class Observations:
     failed: Flags
     unsafe: Flags
     """Failures that rule a config out for its whole variant: wrong output, a crash or a hang."""
+    sampled: bool = False
+    """Whether our own sparse plan chose the trials. Then a gap says nothing of what was on offer."""
 
     @classmethod
-    def of(cls, trials: pd.DataFrame, mapping: KernelMapping) -> "Observations":
+    def of(cls, trials: pd.DataFrame, mapping: KernelMapping, sampled: bool = False) -> "Observations":
         shape, shape_keys = pd.factorize(trials["shape"], sort=True)
         config, config_keys = pd.factorize(trials["config"], sort=True)
         size = (len(shape_keys), len(config_keys))
@@ -61,6 +63,7 @@ class Observations:
             latency_us,
             failed,
             unsafe,
+            sampled,
         )
 
     @property

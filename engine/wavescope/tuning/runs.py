@@ -40,7 +40,7 @@ def finish(job: Job) -> Outcome:
         resources = stored_resources(job.store, job.run.id)
         fitting = f"{(resources['blocks_per_sm'] > 0).sum()} of {len(resources)} configs fit {setup.device}"
         return Outcome(fitting if len(resources) else "No timings", summary)
-    observed = Observations.of(trials, setup.mapping)
+    observed = Observations.of(trials, setup.mapping, sampled=setup.source == "measured")
     summary |= {"shapes": len(observed.shapes), "configs": len(observed.configs)}
     summary |= {"failed": int(observed.failed.sum()), "measure_next": measure_next(observed)}
     job.progress(0, 2, "Fitting the wave model")

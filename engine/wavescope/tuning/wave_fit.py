@@ -46,6 +46,8 @@ class Samples:
     regime: Ints
     macros: Floats
     sm_count: int
+    caution: float
+    """Multiplies what a config's parents are worth."""
 
     def terms(self, rows: Ints, config: Ints | int) -> Floats:
         return terms(self.grid[rows, config], self.loops[rows, config], self.elements[rows], self.sm_count)
@@ -107,12 +109,14 @@ def _fit_config(model: WaveModel, samples: Samples, config: int, overall: Floats
     # Each timing as it would be in the overall regime, so that all of them shape the config's curve.
     plain = timed * (design @ overall) / np.einsum("st,st->s", design, priors[regime])
     level = np.exp(np.log(plain / (design @ overall)).sum() / (len(rows) + POOL_WEIGHT))
-    shared = _shrunk(design, plain, focus, spread, spread @ overall * level, POOL_WEIGHT)
+    shared = _shrunk(design, plain, focus, spread, spread @ overall * level, POOL_WEIGHT * samples.caution)
     against_overall = priors @ spread.T / (spread @ overall)
     model.backbone[:, config] = np.exp(np.log(against_overall).mean(axis=1))[:, None] * shared
     for index in np.unique(regime):
         own, parent = regime == index, (spread @ shared) * against_overall[index]
-        backbone = _shrunk(design[own], timed[own], focus[own], spread, parent, CONFIG_WEIGHT)
+        backbone = _shrunk(
+            design[own], timed[own], focus[own], spread, parent, CONFIG_WEIGHT * samples.caution
+        )
         model.backbone[index, config] = backbone
         if own.sum() >= BUCKET_WEIGHT / 2:  # fewer would be shrunk to next to nothing
             model.corrections[index, config] = _fit_buckets(design[own], backbone, timed[own])
