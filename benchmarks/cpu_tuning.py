@@ -37,7 +37,7 @@ def calibrated(name, effort, seed):
         effort, plans = plans_for(subject, target.effort, seed)
         measure, rng = Ledger(executor, interleave=True).measure, np.random.default_rng(seed)
         trials = [trial for plan in plans for trial in calibrate(subject, plan, effort, measure, rng)]
-    model = fit(trials_table(trials).to_pandas(), subject.mapping, subject.device.sm_count)
+    model = fit(trials_table(trials).to_pandas(), subject.mapping, subject.device.sm_count, sampled=True)
     return model, trials, time.perf_counter() - start
 
 
@@ -94,8 +94,9 @@ def report(name, effort, seed):
         )
         again[row] = latencies(kernel, shape, [configs[i] for i in chosen], 15)[which]
     print(
-        f"{name}: {len(trials):,} timings in {calibration_s:.0f} s, {len(trials) / table.size:.3f} of exhaustive "
-        f"search's {table.size:,} ({len(configs)} configs, {len(shapes)} shapes, {exhaustive_s:.0f} s)"
+        f"{name}: {len(trials):,} timings in {calibration_s:.0f} s, {len(trials) / table.size:.3f} of "
+        f"exhaustive search's {table.size:,} ({len(configs)} configs, {len(shapes)} shapes, "
+        f"{exhaustive_s:.0f} s)"
     )
     for column, (method, chosen) in enumerate(picks.items(), start=1):
         ratios, raw = again[:, 0] / again[:, column], table.min(axis=1) / table[range(len(shapes)), chosen]

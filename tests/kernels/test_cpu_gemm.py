@@ -88,7 +88,7 @@ def test_strided_empty_and_copied_operands():
 @pytest.mark.parametrize("openmp", [True, False])
 def test_threads_give_the_same_bits_from_several_callers(openmp, monkeypatch):
     if not openmp:
-        monkeypatch.setattr(threads, "_openmp", lambda: None)
+        monkeypatch.setattr(threads, "openmp", lambda: None)
     weight, inputs = torch.randn(256, 128), [torch.randn(50, 128) for _ in range(6)]
     packed, tile = pack(weight), Tile(12, panel_width(), 64, copy_x=1)
     with ThreadPoolExecutor(3) as pool:

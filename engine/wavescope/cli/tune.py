@@ -66,7 +66,5 @@ def command(
 
 def _next_step(run: "Run") -> None:
     if run.environment.get("backend") == "interpreter":
-        say(
-            "Triton's interpreter ran this. It checks outputs, and says nothing of a GPU's speed."
-        )
+        say("Triton's interpreter ran this. It checks outputs, and says nothing of a GPU's speed.")
     say(f"Next: `wavescope pick {run.id} NAME=SIZE...`, or `wavescope dashboard`.")

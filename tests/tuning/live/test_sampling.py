@@ -53,7 +53,7 @@ def run(toy, effort="quick", judge=lambda shape, config: Trial(shape, config, tr
 def test_picks_on_unseen_shapes_are_nearly_the_best_from_few_timings():
     toy = subject()
     trials, _, plan = run(toy)
-    model = fit(trials_table(trials).to_pandas(), GEMM, SMS)
+    model = fit(trials_table(trials).to_pandas(), GEMM, SMS, sampled=True)
     shapes = draw_shapes(GEMM, toy.space, toy.space.each_variant()[0], 200, np.random.default_rng(9))
     ratios = [min(true_us(s, c) for c in CONFIGS) / true_us(s, model.best(s)) for s in shapes]
     assert np.exp(np.log(ratios).mean()) > 0.98
@@ -73,6 +73,14 @@ def test_a_micro_that_wins_on_one_probe_alone_is_kept():
     trials = [Trial({"m": m}, c, times[c["num_stages"]][m]) for c in CONFIGS[:4] for m in (0, 1)]
     (kept,) = surviving_micros(subject(), trials, 3).values()
     assert [config["num_stages"] for config in kept] == [1, 2]
+
+
+@pytest.mark.parametrize(("latency_us", "stages"), [(9.8, 1), (7.0, 2)])
+def test_other_macros_overrule_a_narrow_win_but_not_a_clear_one(latency_us, stages):
+    trials = [Trial({"m": 1}, config, 9.5 + config["num_stages"] / 2) for config in CONFIGS]
+    trials[1] = Trial({"m": 1}, CONFIGS[1], latency_us)
+    first, *_ = surviving_micros(subject(), trials, 1).values()
+    assert first[0]["num_stages"] == stages
 
 
 def test_wrong_and_failing_configs_leave_the_race():

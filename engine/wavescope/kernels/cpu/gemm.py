@@ -68,7 +68,7 @@ def pack(weight: Tensor, bias: Tensor | None = None, vectors: jit.Vectors | None
     groups, padding = len(stacked), -n % vectors.panel
     if padding:
         stacked = torch.nn.functional.pad(stacked, (0, 0, 0, padding))
-    panels = stacked.unflatten(1, (-1, vectors.panel)).transpose(2, 3)
+    panels = stacked.reshape(groups, -1, vectors.panel, k).transpose(2, 3)
     padded_bias = weight.new_zeros(groups, n + padding)
     if bias is not None:
         padded_bias[:, :n] = bias.detach()

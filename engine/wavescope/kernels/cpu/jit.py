@@ -77,7 +77,7 @@ def assembly(generate: Generator, cpu: Cpu) -> str:
 @functools.cache
 def load(generate: Generator, vectors: Vectors) -> int:
     """The address of the kernel's worker. Only the first use on a machine compiles it."""
-    sources = source_hash(Path(inspect.getfile(generate)))
+    sources = source_hash(*Path(inspect.getfile(generate)).parent.glob("*.py"))
     key = repr((generate.__module__, generate.__qualname__, sources, vectors, host(), llvmlite.__version__))
     path = platformdirs.user_cache_path("wavescope") / "kernels" / hashlib.sha256(key.encode()).hexdigest()
     with _LLVM_LOCK:

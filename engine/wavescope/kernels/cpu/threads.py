@@ -26,7 +26,7 @@ def launch(worker: int, arguments: tuple[int, ...], threads: int) -> None:
     address = block.buffer_info()[0]
     if threads == 1:
         _SIGNATURE(worker)(address)
-    elif parallel := _openmp():
+    elif parallel := openmp():
         parallel(worker, address, threads, 0)
     else:
         call = _SIGNATURE(worker)
@@ -39,7 +39,7 @@ def launch(worker: int, arguments: tuple[int, ...], threads: int) -> None:
 
 
 @functools.cache
-def _openmp() -> Callable[[int, int, int, int], None] | None:
+def openmp() -> Callable[[int, int, int, int], None] | None:
     """`GOMP_parallel` of the runtime that torch links to; GNU, LLVM and Intel OpenMP all export it."""
     for path in (Path(torch.__file__).parent / "lib").glob("libtorch_cpu.*"):
         if parallel := getattr(ctypes.CDLL(str(path)), "GOMP_parallel", None):

@@ -7,6 +7,7 @@ store, a resumed run asks for exactly what the first attempt would have.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from statistics import fmean, median
 
 import numpy as np
 
@@ -20,11 +21,14 @@ from wavescope.tuning.trials import Trial, trials_table
 
 Measure = Callable[[str, Sequence[Probe]], list[Trial]]
 """Takes a stage's name and its probes."""
+Rivals = list[tuple[Config, dict[str, float]]]
+"""A macro's configs, each with its latency by shape."""
 
 HOPELESS = 1.3
 """A micro this much slower than its macro's best on every probe so far meets no further probe."""
 WORTH_KEEPING = 1.04
 """A second micro stays if it beats the first by this much on some probe."""
+NOISE = 0.05
 CONTEST_ROUNDS = 3
 
 
@@ -58,7 +62,7 @@ def planned_timings(subject: Subject, plan: Plan, effort: Effort) -> list[tuple[
 def surviving_micros(subject: Subject, trials: Sequence[Trial], most: int) -> dict[str, list[Config]]:
     """Each macro's best config over the probes, then those that clearly beat it on one."""
     kept = {}
-    for macro, rivals in _by_macro(subject, trials).items():
+    for macro, rivals in _steadied(subject, _by_macro(subject, trials)).items():
         shapes = {shape for _, times in rivals for shape in times}
         rivals.sort(key=lambda rival: (-len(rival[1]), sum(map(math.log, rival[1].values()))))
         chosen = rivals[:1]
@@ -68,6 +72,31 @@ def surviving_micros(subject: Subject, trials: Sequence[Trial], most: int) -> di
                 chosen.append(winner)
         kept[macro] = [config for config, _ in chosen[:most]]
     return kept
+
+
+def _steadied(subject: Subject, macros: dict[str, Rivals]) -> dict[str, Rivals]:
+    """Latencies as ratios to the macro's mean, each moved up to NOISE towards its micro's under all macros.
+
+    One timing cannot rank micros that are a few percent apart, but a dozen macros' timings can.
+    """
+    ratios: dict[tuple[str, str], float] = {}
+    pooled = defaultdict(list)
+    for rivals in macros.values():
+        for shape in {shape for _, times in rivals for shape in times}:
+            logs = [(config, math.log(times[shape])) for config, times in rivals if shape in times]
+            mean = fmean(log for _, log in logs)
+            for config, log in logs:
+                ratios[key(config), shape] = log - mean
+                pooled[key(subject.mapping.micro(config)), shape].append(log - mean)
+
+    def steady(config: Config, shape: str) -> float:
+        own, usual = ratios[key(config), shape], median(pooled[key(subject.mapping.micro(config)), shape])
+        return math.exp(own + min(max(usual - own, -NOISE), NOISE))
+
+    return {
+        macro: [(config, {shape: steady(config, shape) for shape in times}) for config, times in rivals]
+        for macro, rivals in macros.items()
+    }
 
 
 def _screen(subject: Subject, plan: Plan, measure: Measure) -> list[Trial]:
@@ -100,7 +129,7 @@ def _contests(
     if not shapes:
         return []
     try:
-        model = fit(trials_table(trials).to_pandas(), subject.mapping, subject.device.sm_count)
+        model = fit(trials_table(trials).to_pandas(), subject.mapping, subject.device.sm_count, sampled=True)
     except TooThinError:
         return []
     wrong = _wrong(trials)
@@ -113,8 +142,8 @@ def _contests(
     return probes
 
 
-def _by_macro(subject: Subject, trials: Sequence[Trial]) -> dict[str, list[tuple[Config, dict[str, float]]]]:
-    """Each macro's configs that ran and were never wrong, with their latency by shape."""
+def _by_macro(subject: Subject, trials: Sequence[Trial]) -> dict[str, Rivals]:
+    """Each macro's configs that ran and were never wrong."""
     times: dict[str, dict[str, float]] = defaultdict(dict)
     for trial in trials:
         if trial.latency_us:

@@ -73,7 +73,7 @@ def _tensors(output: Any) -> list[Tensor]:
 
 def _widened(tensor: Tensor) -> Tensor:
     narrow = tensor.is_floating_point() and tensor.dtype != torch.float64
-    return torch.atleast_1d(tensor.float() if narrow else tensor.double())
+    return (tensor.float() if narrow else tensor.double()).reshape(tensor.shape or (1,))
 
 
 def _scale(reference: Tensor) -> Tensor:

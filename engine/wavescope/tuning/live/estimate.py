@@ -31,7 +31,17 @@ class Estimate:
     def describe(self) -> str:
         return (
             f"Up to {self.timings:,} timings of {self.configs:,} configs on {self.shapes:,} shapes "
-            f"(all on all: {self.exhaustive_timings:,}), on {self.device}: {_duration(self.seconds)}"
+            f"(all on all: {self.exhaustive_timings:,}), on {self.device}: {self.duration}"
+        )
+
+    @property
+    def duration(self) -> str:
+        if self.seconds is None:
+            return "an unknown time"
+        return (
+            f"about {max(self.seconds, 1):.0f} s"
+            if self.seconds < 120
+            else f"about {self.seconds / 60:.0f} min"
         )
 
 
@@ -71,9 +81,3 @@ def _elapsed(executor: Executor[Any, Any], runs: Sequence[Sequence[Probe]]) -> l
             return None
         elapsed.append(time.perf_counter() - start)
     return elapsed
-
-
-def _duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "time unknown"
-    return f"about {max(seconds, 1):.0f} s" if seconds < 120 else f"about {seconds / 60:.0f} min"

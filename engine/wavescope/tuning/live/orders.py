@@ -28,6 +28,7 @@ class Target:
     gpu: Gpu | None = None
     """Compile for this GPU, and run nothing."""
     scratch: str | None = None
+    """A folder that the caller clears, since workers end by being killed."""
 
     def __call__(self) -> "KernelWorker":
         from wavescope.tuning.live.worker import KernelWorker

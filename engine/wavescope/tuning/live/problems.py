@@ -79,7 +79,7 @@ def attention_reference(q: Tensor, k: Tensor, v: Tensor, causal: bool, mask: Ten
     """In fp32, one sequence at a time, so that long ones fit in memory."""
     group = q.shape[1] // k.shape[1]
     outputs = []
-    for queries, *shared in zip(q.split(1), k.split(1), v.split(1), strict=True):
+    for queries, *shared in zip(q[:, None], k[:, None], v[:, None], strict=True):
         keys, values = (x.float().repeat_interleave(group, 1) for x in shared)
         outputs.append(attention_by_library(queries.float(), keys, values, causal, mask))
     return torch.cat(outputs)

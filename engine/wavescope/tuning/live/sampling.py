@@ -139,7 +139,7 @@ def _affordable(subject: Subject, pool: Sequence[Shape]) -> list[Shape]:
             f"{subject.device.memory_gib} GiB. Tune smaller sizes: the fit extrapolates."
         )
     work = work_of(subject, pool)
-    limit = np.quantile(work[fits], 0.98 if fits.sum() > 200 else 1)
+    limit = float(np.quantile(work[fits], 0.98 if fits.sum() > 200 else 1))
     if subject.device.backend == "interpreter":
         limit = max(_INTERPRETER_WORK, np.sort(work[fits])[:MIN_SIZES].max())
     kept = fits & (work <= limit)

@@ -36,7 +36,7 @@ def typical_shape(mapping: KernelMapping, space: Space) -> dict[str, Any]:
     """One shape in the upper middle of the space, in its first variant, with rows dealt evenly."""
     shape = {name: _typical_size(size) for name, size in space.sizes.items()} | space.each_variant()[0]
     if _is(mapping, ATTENTION) and not _is_fixed(space.sizes["seq_kv"]):
-        shape["seq_kv"] = shape["seq_q"] if shape["seq_q"] > 1 else shape["seq_kv"]
+        shape["seq_kv"] = max(shape["seq_q"], shape["seq_kv"])
     if _is(mapping, ATTENTION) and not _is_fixed(space.sizes["kv_heads"]):
         shape["kv_heads"] = math.gcd(shape["heads"], shape["kv_heads"])
     if fault := fault_of(mapping, shape):

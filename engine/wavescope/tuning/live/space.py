@@ -57,7 +57,7 @@ class Space:
 
     def _parse_value(self, name: str, text: str) -> Any:
         word = text.strip().lower() if name in self.allowed else text.strip()
-        value = _WORDS.get(word.lower(), word)
+        value: Any = _WORDS.get(word.lower(), word)
         kind = type(self.variants[name][0])
         try:
             value = bool(int(value)) if kind is bool else kind(value)
@@ -87,7 +87,7 @@ def _parse_size(name: str, text: str) -> Size:
 
 
 def _check_size(name: str, size: object) -> None:
-    numbers = list(size) if isinstance(size, tuple | list) else [size]
+    numbers: list[Any] = list(size) if isinstance(size, tuple | list) else [size]
     if not numbers or not all(isinstance(number, int) and number >= 1 for number in numbers):
         raise TuningError(f"Sizes of {name} must be whole numbers of at least 1, not {size!r}.")
     if isinstance(size, tuple) and (len(size) != 2 or size[0] > size[1]):

@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -28,13 +30,13 @@ from wavescope.tuning.live.requests import DEFAULT_TIMEOUT_S
 from wavescope.tuning.live.sampling import plans_for
 from wavescope.tuning.live.shapes import typical_shape
 from wavescope.tuning.live.user_kernel import UserFile
-from wavescope.tuning.mapping import Shape, key
+from wavescope.tuning.mapping import VENDOR, Shape, key
 from wavescope.tuning.trials import Setup, Source, Trial, trials_table
 
 
 def tune(job: Job) -> Outcome:
     target = _job_target(job)
-    with _executor(target, job.params) as executor:
+    with _executor(target, job.params, str(job.scratch)) as executor:
         subject = Subject.of(executor.facts)
         _begin(job, subject, "measured")
         effort, plans = plans_for(subject, target.effort, job.seed)
@@ -47,7 +49,9 @@ def tune(job: Job) -> Outcome:
             interleave=subject.device.interleaves,
             known=_stored_trials(job),
             save=lambda trials: job.append(tuning_trials=trials_table(trials)),
-            report=lambda done, stage: job.progress(done, expected.timings, stage),
+            report=lambda done, stage: job.progress(
+                done, expected.timings, f"{stage}; {expected.duration} in all"
+            ),
         )
         trials = [
             trial
@@ -64,7 +68,7 @@ def tune(job: Job) -> Outcome:
 
 def occupancy(job: Job) -> Outcome:
     target = replace(_job_target(job), gpu=find_gpu(job.params["gpu"]))
-    with _executor(target, job.params) as executor:
+    with _executor(target, job.params, str(job.scratch)) as executor:
         subject = Subject.of(executor.facts)
         _begin(job, subject, "predicted")
         shape = typical_shape(subject.mapping, subject.space)
@@ -82,7 +86,7 @@ def occupancy(job: Job) -> Outcome:
 def estimate_request(request: RunRequest) -> Estimate:
     """What `tune` would take. Starts a worker for a few pilot timings, and stores nothing."""
     target = _target(request.params, request.inputs.__getitem__)
-    with _executor(target, request.params) as executor:
+    with TemporaryDirectory() as scratch, _executor(target, request.params, scratch) as executor:
         subject = Subject.of(executor.facts)
         effort, plans = plans_for(subject, target.effort, request.seed)
         return estimate(subject, plans, effort, executor)
@@ -94,9 +98,7 @@ def _job_target(job: Job) -> Target:
         return job.input(name)
 
     job.progress(0, 0, "Loading the kernel")
-    return replace(
-        _target(job.params, permitted), scratch=None if job.params.get("ray") else str(job.scratch)
-    )
+    return _target(job.params, permitted)
 
 
 def _target(params: Mapping[str, Any], source: Callable[[str], Path]) -> Target:
@@ -111,9 +113,12 @@ def _target(params: Mapping[str, Any], source: Callable[[str], Path]) -> Target:
     )
 
 
-def _executor(target: Target, params: Mapping[str, Any]) -> Any:
-    timeout_s = params.get("timeout_s", DEFAULT_TIMEOUT_S)
-    return open_executor(target, timeout_s=timeout_s, ray=params.get("ray"), gpu=target.device == "cuda")
+def _executor(
+    target: Target, params: Mapping[str, Any], scratch: str
+) -> AbstractContextManager[Executor[Any, Any]]:
+    ray, timeout_s = params.get("ray"), params.get("timeout_s", DEFAULT_TIMEOUT_S)
+    target = replace(target, scratch=None if ray else scratch)
+    return open_executor(target, timeout_s=timeout_s, ray=ray, gpu=target.device == "cuda")
 
 
 def _begin(job: Job, subject: Subject, source: Source) -> None:
@@ -190,6 +195,6 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def _require_a_result(trials: Sequence[Trial]) -> None:
-    ours = [trial for trial in trials if "vendor" not in trial.config]
+    ours = [trial for trial in trials if VENDOR not in trial.config]
     if not any(trial.status == "ok" for trial in ours):
         raise TuningError(f"No config ran correctly. The first, {key(ours[0].config)}: {ours[0].reason}")

@@ -35,10 +35,9 @@ class _Problem:
 
 class KernelWorker:
     def __init__(self, target: Target) -> None:
-        self._scratch = tempfile.TemporaryDirectory(prefix="wavescope-kernel-", dir=target.scratch)
         self._budget_ms = target.effort.timing_ms
         self._problem: _Problem | None = None
-        self._device, self._kernel = _open(target, Path(self._scratch.name))
+        self._device, self._kernel = _open(target)
         self._space = self._kernel.space.with_settings(target.settings)
 
     def facts(self) -> Mapping[str, Any]:
@@ -135,7 +134,7 @@ class KernelWorker:
         return reason
 
 
-def _open(target: Target, scratch: Path) -> tuple[Device, Tunable]:
+def _open(target: Target) -> tuple[Device, Tunable]:
     backend = _backend(target)
     interpreted = backend == "interpreter" or (backend == "cpu" and target.file is not None)
     os.environ["TRITON_INTERPRET"] = str(int(interpreted))  # read when a kernel is defined
@@ -143,7 +142,7 @@ def _open(target: Target, scratch: Path) -> tuple[Device, Tunable]:
         require_triton(backend)
     kernel = None
     if target.file:
-        spec = load_spec(target.file, scratch)
+        spec = load_spec(target.file, Path(tempfile.mkdtemp(prefix="wavescope-", dir=target.scratch)))
         kernel = tunable_of(spec, target.file)
         if spec.runs_on == "cpu" and (target.gpu or target.device == "cuda"):
             raise TuningError(f"{target.file.name}:{target.file.variable} says that it runs on the CPU.")
