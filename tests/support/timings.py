@@ -44,8 +44,8 @@ def trials_of(shapes, configs=CONFIGS, mapping=GEMM, noise=0.01, keep=lambda sha
     ]
 
 
-def fitted(trials, mapping=GEMM):
-    return fit(trials_table(trials).to_pandas(), mapping, SMS)
+def fitted(trials, mapping=GEMM, sampled=False):
+    return fit(trials_table(trials).to_pandas(), mapping, SMS, sampled)
 
 
 @functools.cache

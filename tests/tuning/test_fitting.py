@@ -53,7 +53,7 @@ def test_sparse_samples_with_a_dropped_micro_still_pick_well():
         shapes, keep=lambda shape, config: (shapes.index(shape) + CONFIGS.index(config) // 2) % 4 == 0
     )
     trials += [Trial(shape, loser, 1.3 * law_us(shape, loser)) for shape in shapes[:2]]
-    model = fitted(trials)
+    model = fitted(trials, sampled=True)
     assert score(model.best, UNSEEN) > 0.98
     assert all(model.best(shape) != loser for shape in UNSEEN)
 

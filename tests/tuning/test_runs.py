@@ -3,17 +3,31 @@ import pytest
 
 from support.cli import wavescope, wavescope_json
 from support.runs import ended_run, run_here
-from support.timings import CONFIGS, SMS, gemm_model, imported, law_us, plain_table, random_shapes, trials_of
+from support.timings import (
+    CONFIGS,
+    SMS,
+    fitted,
+    gemm_model,
+    imported,
+    law_us,
+    plain_table,
+    random_shapes,
+    trials_of,
+)
 from wavescope.comparison import compare_results
+from wavescope.exporting import export_run
 from wavescope.jobs.rerun import rerun_request
 from wavescope.resources import DATA
 from wavescope.store.bundles import export_bundle, import_bundle
 from wavescope.tuning import presets, runs, workload
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.mapping import ATTENTION, GEMM
+from wavescope.tuning.importers.files import read_timings
+from wavescope.tuning.mapping import ATTENTION, GEMM, KernelMapping
 from wavescope.tuning.options import ImportOptions
 from wavescope.tuning.picking import pick
+from wavescope.tuning.predicting import options_for, predict_rows
 from wavescope.tuning.requests import import_request
+from wavescope.tuning.trials import Trial
 
 TABLE = plain_table(trials_of(random_shapes(30)))
 
@@ -48,6 +62,24 @@ def test_thin_timings_are_kept_and_the_run_says_what_to_measure(store, tmp_path)
         [TABLE.head(8).assign(batch=1), plain_table(trials_of(plan["shapes"], plan["configs"]))]
     )
     assert imported(store, tmp_path, followed).summary["fitted"]
+
+
+def test_exported_timings_import_to_the_same_trials(store, tmp_path):
+    run = imported(store, tmp_path, TABLE.assign(config_raster="z", variant_bias=1, dtype="fp16"))
+    export_run(store, run, "timings", tmp_path / "again.csv", {})
+    again = run_here(store, import_request([tmp_path / "again.csv"], ImportOptions(sms=SMS)))
+    assert runs.stored_trials(store, again.id).equals(runs.stored_trials(store, run.id))
+
+
+def test_predict_reads_a_table_in_the_spelling_of_a_users_kernel(tmp_path):
+    mapping = KernelMapping("own", ("R",), grid="cdiv(R, BLOCK_M)", loops="1")
+    configs = [{"BLOCK_M": 16, "SWIZZLE": 1}, {"BLOCK_M": 16, "SWIZZLE": 3}]
+    model = fitted(
+        [Trial({"R": 320 * i}, c, i * c["SWIZZLE"]) for i in range(1, 20) for c in configs], mapping
+    )
+    (tmp_path / "t.csv").write_text("R,BLOCK_M,SWIZZLE\n3200,16,3\n640,16,1\n")
+    timings = read_timings([tmp_path / "t.csv"], options_for(model, ImportOptions()), need_latency=False)
+    assert list(predict_rows(model, timings)["predicted_us"]) == pytest.approx([30, 2], rel=0.1)
 
 
 def test_a_list_of_winners_is_not_fitted(store, shared):

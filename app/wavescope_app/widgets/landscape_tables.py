@@ -93,7 +93,7 @@ def timings_view(run: Run, setup: Setup, fit: Fitted | None) -> None:
     else:
         notice("warning", "No config ran correctly on this shape. The table gives each one's reason.")
     display.table(own, "timings", height=300)
-    display.export_button(run, "All timings", "csv", ".csv", table="tuning_trials")
+    display.export_button(run, "All timings", "timings", ".csv")
 
 
 def next_view(run: Run) -> None:

@@ -25,8 +25,7 @@ def command(
     from wavescope.paths import replacing
     from wavescope.tables import to_csv
     from wavescope.tuning.importers.files import read_timings
-    from wavescope.tuning.mapping import BUILT_IN
-    from wavescope.tuning.predicting import predict_rows
+    from wavescope.tuning.predicting import options_for, predict_rows
     from wavescope.tuning.runs import load_model
 
     store = open_store(db)
@@ -34,12 +33,10 @@ def command(
         raise typer.BadParameter(f"{output} is an input. Choose another file to write.")
     run = store.run(reference)
     model = load_model(store, run.id)
-    own_keys = None if model.mapping.name in BUILT_IN else ",".join(model.mapping.dims)
-    options = ImportOptions.from_params(run.params) if run.task == "import" else ImportOptions(keys=own_keys)
+    options = ImportOptions.from_params(run.params) if run.task == "import" else ImportOptions()
     renames, fixed = {**options.column, **key_values(column)}, {**options.shape, **key_values(shape)}
-    rows = predict_rows(
-        model, read_timings([file], replace(options, column=renames, shape=fixed), need_latency=False)
-    )
+    options = options_for(model, replace(options, column=renames, shape=fixed))
+    rows = predict_rows(model, read_timings([file], options, need_latency=False))
     output.parent.mkdir(parents=True, exist_ok=True)
     with replacing(output) as draft:
         draft.write_text(to_csv(rows), encoding="utf-8", newline="")

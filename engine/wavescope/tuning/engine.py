@@ -13,6 +13,7 @@ ENGINE = Engine(
         "vllm": "wavescope.tuning.exporters.formats:vllm",
         "sglang": "wavescope.tuning.exporters.formats:vllm",
         "precompile": "wavescope.tuning.exporters.formats:precompile",
+        "timings": "wavescope.tuning.exporters.formats:timings",
         "tables": "wavescope.tuning.exporters.formats:tables",
     },
     again="wavescope.tuning.requests:again",

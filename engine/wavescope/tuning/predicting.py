@@ -1,43 +1,54 @@
 """A model's latency for each row of a timing file."""
 
 import json
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.geometry import Floats, Ints
-from wavescope.tuning.importers.timings import Timings
-from wavescope.tuning.labels import columns_of
-from wavescope.tuning.mapping import COUNTS
+from wavescope.tuning.importers import plain
+from wavescope.tuning.importers.timings import Timings, config_name
+from wavescope.tuning.mapping import BUILT_IN
 from wavescope.tuning.model import Model
+from wavescope.tuning.options import ImportOptions
 
 CHUNK_CELLS = 2_000_000
 
 
+def options_for(model: Model, options: ImportOptions) -> ImportOptions:
+    """Options under which a plain table's columns get the roles that they have in the model."""
+    knobs = {config_name(name) for config in model.configs for name in config} - set(plain.LIBRARY)
+    variant = {config_name(name) for variant in model.variants for name in variant}
+    roles = {name: f"config_{name}" for name in knobs if not plain.is_knob(name)}
+    roles |= {name: f"variant_{name}" for name in variant if not plain.is_variant(name)}
+    needed = [dim for dim in model.mapping.dims if dim not in model.mapping.shape_defaults]
+    own_keys = None if model.mapping.name in BUILT_IN else ",".join(needed)
+    return replace(options, keys=options.keys or own_keys, column={**roles, **options.column})
+
+
+def as_the_model_spells(model: Model, texts: Iterable[str]) -> list[dict[str, Any]]:
+    """Importers write names in lower case; a user's own kernel has its own spelling."""
+    names = [*model.mapping.dims, *(name for row in (*model.variants, *model.configs) for name in row)]
+    own = {config_name(name): name for name in dict.fromkeys(names)} | {name: name for name in names}
+    return [{own.get(name, name): value for name, value in json.loads(text).items()} for text in texts]
+
+
 def predict_rows(model: Model, timings: Timings) -> pd.DataFrame:
     """The file's rows in order: shape, config, `latency_us` as timed, `status` and `predicted_us`."""
-    if timings.mapping.dims != model.mapping.dims:
-        raise TuningError(f"The run models {model.mapping.name}, and the file times {timings.mapping.name}.")
-    rows = timings.rows
+    rows, ours, theirs = timings.rows, model.mapping, timings.mapping
     if rows.empty:
-        raise TuningError(
-            "The file holds configs and no shapes. `wavescope workload --current` scores such a file."
-        )
+        raise TuningError("The file holds no timings. `wavescope workload --current` scores a vLLM file.")
+    needed = {dim.lower() for dim in ours.dims if dim not in ours.shape_defaults}
+    if not needed <= set(theirs.dims) or (ours.name in BUILT_IN and ours.dims != theirs.dims):
+        raise TuningError(f"The run models {ours.name}, and the file times {theirs.name}.")
     (shape, shape_keys), (config, config_keys) = pd.factorize(rows["shape"]), pd.factorize(rows["config"])
-    shapes, configs = ([json.loads(text) for text in keys] for keys in (shape_keys, config_keys))
-    by_shape, by_config = columns_of(shapes), columns_of(configs)
-    first = [name for name in (*model.mapping.dims, COUNTS) if name in by_shape]
-    by_shape = by_shape[first + [name for name in by_shape if name not in first]]
-    results = {"latency_us": rows["latency_us"].to_numpy(), "status": rows["status"].to_numpy()}
-    by_shape = by_shape.rename(columns={name: f"variant_{name}" for name in (*results, "predicted_us")})
-    by_config = by_config.rename(
-        columns={name: f"config_{name}" for name in (*by_shape, *results, "predicted_us")}
-    )
-    columns = [by_shape.take(shape).reset_index(drop=True), by_config.take(config).reset_index(drop=True)]
-    return pd.concat(columns, axis=1).assign(
-        **results, predicted_us=_pairs(model, shapes, configs, shape, config)
-    )
+    shapes, configs = as_the_model_spells(model, shape_keys), as_the_model_spells(model, config_keys)
+    predicted_us = _pairs(model, shapes, configs, shape, config)
+    return plain.as_plain_table(rows, theirs.dims, ["latency_us", "status"]).assign(predicted_us=predicted_us)
 
 
 def _pairs(

@@ -95,11 +95,11 @@ def _rows(
     starts = enough if len(enough) else np.zeros(1, dtype=np.intp)
     row_of = np.maximum(np.searchsorted(starts, buckets, side="right") - 1, 0)
     anchor: Ints = ANCHOR_RATIO ** np.round(np.log(loops) / np.log(ANCHOR_RATIO)).astype(np.intp)
+    regret = np.minimum(np.log(cost / best[:, None]), 1)
     for row, start in enumerate(starts):
         own = row_of == row
         design = np.stack([grid * loops, grid, loops, np.ones_like(grid)], axis=1)[own] / best[own, None]
         scale = np.linalg.norm(design, axis=0)
-        regret = np.minimum(np.log(cost / best[:, None]), 1)
         anchors = [
             (int(a), configs[regret[own & (anchor == a)].mean(axis=0).argmin()])
             for a in np.unique(anchor[own])

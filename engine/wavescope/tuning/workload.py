@@ -17,9 +17,10 @@ from wavescope.tuning.importers import plain
 from wavescope.tuning.importers.timings import config_name
 from wavescope.tuning.importers.tuners import read_json
 from wavescope.tuning.labels import config_label, describe, read_value
-from wavescope.tuning.mapping import BUILT_IN, COUNTS, VENDOR, Config, Shape, key
+from wavescope.tuning.mapping import BUILT_IN, VENDOR, Config, Shape, key
 from wavescope.tuning.model import Model
 from wavescope.tuning.options import ImportOptions
+from wavescope.tuning.predicting import as_the_model_spells, options_for
 
 MAX_CALLS = 20_000
 _WEIGHTS = ("weight", "weights", "count", "calls", "frequency")
@@ -56,9 +57,9 @@ class Totals:
 def read_calls(text: str, source: str, model: Model) -> list[Call]:
     """A table of shapes, with optional columns `weight`, `name`, and the config that each runs today."""
     mapping = model.mapping
-    spelling = {dim.lower(): dim for dim in mapping.dims}
+    spelling = {dim.lower() for dim in mapping.dims}
     needed = [dim.lower() for dim in mapping.dims if dim not in mapping.shape_defaults]
-    options = ImportOptions(keys=None if mapping.name in BUILT_IN else ",".join(needed))
+    options = options_for(model, ImportOptions())
     # Columns pasted from a terminal are set apart by spaces alone.
     text = text if re.search(r"[,;\t|]", text) else re.sub(r"(?<=\S) +(?=\S)", ",", text)
     found = parse_table(
@@ -68,8 +69,7 @@ def read_calls(text: str, source: str, model: Model) -> list[Call]:
     cells = table.cells
     if len(cells) > MAX_CALLS:
         raise LimitError(f"{source} lists {len(cells):,} shapes; the limit is {MAX_CALLS:,}.")
-    fitted = {name for variant in model.variants for name in variant}
-    variant = [name for name in cells.columns if name in fitted or name == COUNTS]
+    variant = [name for name in cells.columns if plain.is_variant(name)]
     dims = [name for name in cells.columns if name in spelling]
     shapes = plain.shape_column(table, mapping if mapping.name in BUILT_IN else None, dims, variant)
     knobs = [
@@ -77,9 +77,7 @@ def read_calls(text: str, source: str, model: Model) -> list[Call]:
         for name in cells.columns
         if (plain.is_knob(name) or name == VENDOR) and name not in (*dims, *variant)
     ]
-    current = (
-        [json.loads(text) for text in plain.config_column(table, knobs)] if knobs else [None] * len(cells)
-    )
+    current = as_the_model_spells(model, plain.config_column(table, knobs)) if knobs else [None] * len(cells)
     weights = next((table.numbers(name) for name in _WEIGHTS if name in cells), np.ones(len(cells)))
     if (bad := ~((weights >= 0) & (weights < 1e15))).any():
         raise TuningError(
@@ -89,8 +87,10 @@ def read_calls(text: str, source: str, model: Model) -> list[Call]:
         raise TuningError(f"{source} lists no shape with a weight above 0.")
     names = next((cells[name] for name in _NAMES if name in cells), [""] * len(cells))
     return [
-        Call({spelling.get(k, k): v for k, v in json.loads(shape).items()}, float(weight), name, config)
-        for shape, weight, name, config in zip(shapes, weights, names, current, strict=True)
+        Call(shape, float(weight), name, config)
+        for shape, weight, name, config in zip(
+            as_the_model_spells(model, shapes), weights, names, current, strict=True
+        )
     ]
 
 

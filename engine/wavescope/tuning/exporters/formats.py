@@ -9,14 +9,16 @@ from wavescope.jsontext import to_json
 from wavescope.paths import replacing
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
+from wavescope.tables import to_csv
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.exporters.picker import picker_source
 from wavescope.tuning.exporters.precompile import shortlist
 from wavescope.tuning.exporters.vllm import file_name, moe_configs, moe_layer
+from wavescope.tuning.importers.plain import as_plain_table
 from wavescope.tuning.labels import read_value
 from wavescope.tuning.mapping import VENDOR, checked_size
 from wavescope.tuning.model import Model
-from wavescope.tuning.runs import load_model, load_setup
+from wavescope.tuning.runs import load_model, load_setup, stored_trials
 from wavescope.tuning.stamps import stamp
 from wavescope.tuning.two_tables import two_tables
 
@@ -73,6 +75,17 @@ def tables(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> No
     _write(path, to_json(head | {"variants": variants}))
 
 
+def timings(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
+    """The trials as a plain table, which `import` reads back."""
+    _settings(options)
+    dims, trials = load_setup(store, run.id).mapping.dims, stored_trials(store, run.id)
+    if trials.empty:
+        raise TuningError(f"Run {run.id} holds no timings.")
+    _write(
+        path, to_csv(as_plain_table(trials, dims, ["latency_us", "spread", "repeats", "status", "reason"]))
+    )
+
+
 def _tiled_variants(model: Model) -> list[int]:
     tiled = model.coverage.runs * [VENDOR not in config for config in model.configs]
     return [index for index, runs in enumerate(tiled) if runs.any()]
@@ -94,4 +107,4 @@ def _stamp(store: Store, run: Run) -> dict[str, Any]:
 
 def _write(path: Path, text: str) -> None:
     with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(text, encoding="utf-8", newline="")

@@ -89,6 +89,7 @@ def _code(mapping: KernelMapping) -> dict[str, str]:
         if dim in mapping.dims
     ]
     lines += [f"if {n} is None:\n        {n} = _variant.get({n!r}, {_python(defaults[n])})" for n in variant]
+    lines += [f"{COUNTS} = {COUNTS} and tuple({COUNTS})"] if COUNTS in read else []
     lines += [f"_s{i} = _HALVINGS[({_python(stride)}) % 8]" for i, stride in enumerate(mapping.strides)]
     strides = [f"_s{i}" for i in range(len(mapping.strides))]
     level = {0: "0", 1: "_RAGGEDNESS[_s0]"}.get(len(strides), "_RAGGEDNESS[_s0 if _s0 < _s1 else _s1]")

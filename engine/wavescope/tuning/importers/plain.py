@@ -1,5 +1,6 @@
 """A plain table: shape columns, config columns and a latency."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.guessing import built_in_mapping, guess_mapping
 from wavescope.tuning.importers.profilers import whole_columns
 from wavescope.tuning.importers.timings import Timings, config_name, keyed, mark_wrong, timing_rows
-from wavescope.tuning.labels import read_value
+from wavescope.tuning.labels import columns_of, read_value
 from wavescope.tuning.mapping import COUNTS, VENDOR, KernelMapping, checked_size
 from wavescope.tuning.options import ImportOptions
 
@@ -35,7 +36,7 @@ _VARIANT = ("dtype", "dtype_b", "layout", "head_dim", "causal", "stage", "activa
 _KNOB = re.compile(
     r"(block|tile|num|group|cluster|warps)_\w+|split_k|waves_per_eu|kpack|matrix_instr\w+|maxnreg"
 )
-_LIBRARY = (VENDOR, "provider", "library", "backend", "kernel")
+LIBRARY = (VENDOR, "provider", "library", "backend", "kernel")
 _ABOUT_THE_TIMING = re.compile(
     r"status|reason|error|device|spread|(.*_)?(id|index|idx|rep|repeats?|run|trial|seed|iter\w*|samples?|count|date"
     r"|time\w*|notes?|comments?|unnamed_\d+|.?flops\w*|gb_?p?s|bandwidth|bw|std\w*|us|ms|ns|s)"
@@ -94,7 +95,7 @@ def read_plain(table: Table, options: ImportOptions, need_latency: bool = True) 
     ]
     knobs = [name for name in cells.columns if is_knob(name) and name not in (*dims, *variant)]
     latency_us, latency = _latency(table, need_latency)
-    library = [name for name in _LIBRARY if name in cells][:1]
+    library = [name for name in LIBRARY if name in cells][:1]
     others = [name for name in cells.columns if name not in (*dims, *variant, *knobs, *library, latency)]
     extra, notes = _other_knobs(table, [*dims, *variant, *knobs, *library], others)
     if not (knobs or extra or library):
@@ -113,6 +114,22 @@ def read_plain(table: Table, options: ImportOptions, need_latency: bool = True) 
         rows = _with_status(rows, cells["status"].str.lower().to_numpy())
     mapping, guessed = (known, []) if known else guess_mapping("kernel", dims, rows["config"])
     return Timings(mapping, rows, _device(table), notes=[*notes, *guessed])
+
+
+def as_plain_table(rows: pd.DataFrame, dims: Sequence[str], results: list[str]) -> pd.DataFrame:
+    """Rows whose shape and config are JSON, as a table that `read_plain` reads back."""
+
+    def spread_out(column: str) -> pd.DataFrame:
+        codes, texts = pd.factorize(rows[column])
+        return columns_of([json.loads(text) for text in texts]).take(codes).reset_index(drop=True)
+
+    shapes, configs = spread_out("shape"), spread_out("config")
+    variant = [name for name in shapes.columns if name not in dims]
+    shapes = shapes[[*(dim for dim in dims if dim in shapes), *variant]]
+    shapes = shapes.rename(columns={name: f"variant_{name}" for name in variant if not is_variant(name)})
+    unusual = [name for name in configs.columns if not (is_knob(config_name(name)) or name in LIBRARY)]
+    configs = configs.rename(columns={name: f"config_{name}" for name in unusual})
+    return pd.concat([shapes, configs, rows[results].reset_index(drop=True)], axis=1)
 
 
 def is_variant(name: str) -> bool:
@@ -142,7 +159,7 @@ def config_column(table: Table, knobs: Sequence[str]) -> Any:
     def config(row: dict[str, Any]) -> dict[str, Any]:
         values = {name: checked_size(name, row[name]) for name in tiles if not np.isnan(row[name])}
         texts = {name: row[name] for name in knobs if name not in tiles and row[name]}
-        library = next((texts[name] for name in _LIBRARY if name in texts), None)
+        library = next((texts[name] for name in LIBRARY if name in texts), None)
         if tiles and not values and library:
             return {VENDOR: library}
         if len(values) < len(tiles):
