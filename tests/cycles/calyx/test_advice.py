@@ -40,11 +40,13 @@ def test_a_test_that_only_a_short_arm_feeds_can_hide_there(tmp_path):
 
 
 def test_independent_calls_could_run_together_and_a_steady_divider_is_only_the_datas_word(tmp_path):
-    wires = """group divide {
+    wires = """
+    group divide {
       first.left = a.out; first.right = 8'd2; first.go = !first.done ? 1'd1;
-      b.in = first.out_quotient; b.write_en = first.done; divide[done] = b.done; }""".replace("\n", "")
+      b.in = first.out_quotient; b.write_en = first.done; divide[done] = b.done; }
+    """
     steps = "divide; invoke second(left = a.out, right = 8'd3)();"
     design = design_of(program("first = std_div_pipe(8); second = std_div_pipe(8);", wires, steps))
     found = advice_on(design, bench_of({"m": (5, 0)}), tmp_path)
-    assert found["independent steps", 5].cycles == 10
-    assert any(not entry.proven for entry in found.values() if entry.kind == "steady group")
+    assert found["independent steps", 9].cycles == 10
+    assert not found["steady group", 5].proven

@@ -53,9 +53,10 @@ def test_the_command_turns_a_miscompiled_program_into_one_that_is_right_by_defau
 
 def test_what_only_the_data_supports_is_offered_apart(store, tmp_path):
     wires = operate("low", "a.out", "8'd9") + operate("high", "b.out", "8'd9") + put("one", "b", "8'd1")
-    wires += put("two", "b", "8'd2")
-    arms = "par { if low.out { seq { one; two; one; } } if high.out { seq { two; one; two; } } }"
-    run = run_here(store, request_for(tmp_path, program("low = std_lt(8); high = std_gt(8);", wires, arms)))
+    divide = "invoke div(left = a.out, right = 8'd2)();"
+    arms = f"par {{ if low.out {{ {divide} }} if high.out {{ seq {{ {divide} one; }} }} }}"
+    cells = "low = std_lt(8); high = std_gt(8); div = std_div_pipe(8);"
+    run = run_here(store, request_for(tmp_path, program(cells, wires, arms)))
     assert run.summary["data_only"]["cycles"] < run.summary["cycles_after"] <= run.summary["cycles_before"]
     assert "else" not in queries.text(store, run.id, IMPROVED)
     assert "may be wrong for other data" in queries.text(store, run.id, DATA_ONLY)

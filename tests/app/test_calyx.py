@@ -1,0 +1,84 @@
+import json
+
+import pytest
+
+from support.calyx import BITS, TRIPLE, compiler
+from support.pages import charts, open_page, texts
+from support.runs import HOSTILE, ended_run, run_here
+from wavescope.cycles.calyx.errors import SourceError
+from wavescope.cycles.calyx.requests import profile_request
+from wavescope.jobs import control
+
+DATA = json.dumps({"m": {"data": [5, 0], "format": BITS}})
+
+
+@pytest.fixture(autouse=True)
+def _jobs_run_at_once(monkeypatch):
+    monkeypatch.setenv("WAVESCOPE_ALLOW_SOURCE", "1")
+    monkeypatch.setattr(control, "submit", run_here)
+
+
+def profiled(store, folder, text=TRIPLE):
+    compiler()
+    (folder / "p.futil").write_text(text)
+    (folder / "p.data").write_text(DATA)
+    return run_here(store, profile_request(folder / "p.futil", None, name=HOSTILE))
+
+
+def labelled(elements, label):
+    return next(element for element in elements if element.label == label)
+
+
+def test_advice_leads_by_apply_to_before_against_after(store, tmp_path):
+    run = profiled(store, tmp_path)
+    app = open_page("cycles", run=run.id, view="Advice")
+    assert "With and without probes" in texts(app)
+    assert "costly with" in set(app.dataframe[-1].value["kind"])
+    labelled(app.button, "Apply").click().run()
+    child = store.run("latest")
+    assert (child.task, child.parent_id) == ("improve", run.id)
+    app = open_page("cycles", run=child.id, view="Advice", detail="Diff")
+    before_after = charts(app)[0]["data"]
+    totals = [sum(bar["x"][row] for bar in before_after) for row in (0, 1)]
+    assert totals == [child.summary["cycles_after"], run.summary["cycles"]]
+    assert "+    static<1> group gather" in texts(app)
+    assert "Area and clock rate are not" in texts(app)
+
+
+def test_a_failed_program_can_be_edited_and_rerun_with_other_data_and_passes(store, tmp_path):
+    with pytest.raises(SourceError):
+        profiled(store, tmp_path, TRIPLE.replace("gather; step;", "gather; stop;"))
+    failed = store.run("latest")
+    app = open_page("cycles", run=failed.id, view="Edit")
+    labelled(app.text_area, "Source").set_value(TRIPLE)
+    labelled(app.text_area, "Data").set_value(DATA.replace("[5,", "[7,"))
+    labelled(app.multiselect, "Passes to switch off").set_value(["group2seq"])
+    labelled(app.button, "Rerun with these changes").click().run()
+    run = store.run("latest")
+    assert (run.parent_id, run.summary["memories"]) == (failed.id, {"m": [7, 21]})
+    assert run.command == "wavescope profile p.futil --data p.data --disable-pass group2seq"
+
+
+def test_an_uploaded_program_is_profiled(store):
+    compiler()
+    app = open_page("cycles", run=ended_run(store, "cycles").id)
+    labelled(app.toggle, "New run").set_value(True).run()
+    next(c for c in (*app.button_group, *app.radio) if "A Calyx program" in c.options).set_value(
+        "A Calyx program"
+    ).run()
+    files = [("p.futil", TRIPLE.encode(), "text/plain"), ("mine.json", DATA.encode(), "text/plain")]
+    app.file_uploader(key="calyx_files").set_value(files).run()
+    app.button(key="calyx_profile").click().run()
+    run = store.run("latest")
+    assert run.summary["memories"] == {"m": [5, 15]}
+    assert run.command == "wavescope profile p.futil --data mine.json"
+
+
+def test_off_loopback_source_is_not_run(store, tmp_path, monkeypatch):
+    run = profiled(store, tmp_path)
+    monkeypatch.delenv("WAVESCOPE_ALLOW_SOURCE")
+    monkeypatch.setattr("streamlit.get_option", {"server.address": "0.0.0.0"}.get)
+    assert labelled(open_page("cycles", run=run.id, view="Advice").button, "Apply").disabled
+    app = open_page("cycles", run=run.id, view="Edit")
+    assert not app.text_area
+    assert "--allow-source" in texts(app)
