@@ -1,12 +1,13 @@
 """The optimised module against Inductor, eager PyTorch and ONNX Runtime, at shapes that the search never saw.
 
-    python benchmarks/variants_speed.py                 # every model; most of an hour, nearly all of it Inductor's
+    python benchmarks/variants_speed.py                 # every model; mostly Inductor's compile time
     python benchmarks/variants_speed.py minilm --stage time
 
 Each stage runs in its own process, so that seconds start from a cold cache and peak memory is its own.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import resource
@@ -14,6 +15,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import timeit
 import types
@@ -23,6 +25,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from torch.utils import _pytree as pytree
 
@@ -51,16 +54,20 @@ Figures = dict[str, Any]
 
 
 class Case:
-    def __init__(self, name: str, folder: Path) -> None:
+    def __init__(self, name: str, options: argparse.Namespace) -> None:
         torch.set_num_threads(THREADS)
         torch.set_grad_enabled(False)
         self.subject = models.load("hf:" + MODELS[name][0], seed=0)
-        self.model, self.folder, self.name = self.subject.model, folder, name
+        self.model, self.folder, self.name = self.subject.model, options.folder, name
+        self.options = options
         assert not set(MODELS[name][1]) & set(self.subject.defaults), (
             "the search must not sample these shapes"
         )
         self.calls = {shape_text(shape): self.subject.example(shape) for shape in MODELS[name][1]}
-        self.plan = folder / f"{name}.plan.json"
+        self.plan = self.folder / f"{name}.plan.json"
+
+    def record(self, stage: str, figures: Figures) -> None:
+        (self.folder / f"{self.name}.{stage}.json").write_text(json.dumps(figures))
 
     def serve(self, model: Callable[..., Any]) -> Figures:
         for call in [*self.calls.values()] * 2:
@@ -122,15 +129,28 @@ def search_stage(case: Case) -> Figures:
 
 
 def compile_stage(case: Case) -> Figures:
+    """With a limit, the process records that it was still compiling then, and ends."""
+
+    def give_up() -> None:
+        case.record("compile", {"seconds": case.options.compile_limit, "unfinished": True})
+        for child in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
+        os._exit(0)
+
+    timer = threading.Timer(case.options.compile_limit, give_up)
+    timer.daemon = True
+    timer.start()
     start, compiled = time.perf_counter(), case.inductor("dynamic")
     for shape in case.calls:
         case.compile(compiled, "dynamic", shape)
+    timer.cancel()
     return {"seconds": time.perf_counter() - start}
 
 
 def time_stage(case: Case) -> Figures:
     contestants = {"eager": case.model, "onnx runtime": case.onnx_runtime(), **case.ours()}
-    for setup in INDUCTOR:
+    for setup in case.options.setup or INDUCTOR:
         contestants[setup] = case.inductor(setup)
         for shape in case.calls:
             case.compile(contestants[setup], setup, shape)
@@ -161,7 +181,7 @@ def contest(case: Case, contestants: dict[str, Any], seconds: float = 3.0) -> Fi
 
 
 def _turn_ms(call: Callable[[], Any]) -> float:
-    """A short call is repeated, and its first run dropped: that one meets another contestant's cache and threads."""
+    """A short call's first run is dropped, since it meets another contestant's cache and threads."""
     first = 1e3 * timeit.timeit(call, number=1)
     return (
         first
@@ -192,7 +212,7 @@ def report(names: list[str], folder: Path) -> None:
                 peer: float(np.median(np.divide(times, rounds["wavescope"])))
                 for peer, times in rounds.items()
             }
-            over["best"] = min(over[setup] for setup in INDUCTOR)
+            over["best"] = min(over[setup] for setup in INDUCTOR if setup in over)
             rows.append([over[peer] for peer in peers])
             _row(name, shape, statistics.median(rounds["wavescope"]), *rows[-1])
         _row(name, "geometric mean", "", *map(statistics.geometric_mean, zip(*rows, strict=True)))
@@ -219,7 +239,9 @@ def report(names: list[str], folder: Path) -> None:
             found["search"]["peak_mb"],
             found["eager"]["peak_mb"],
         )
-        seconds = [round(found[stage]["seconds"]) for stage in ("search", "compile")]
+        seconds = [
+            f"{'over ' * ('unfinished' in found[s])}{found[s]['seconds']:.0f}" for s in ("search", "compile")
+        ]
         error = f"{max(found['time']['errors'].values()):.0e}"
         _row(
             name,
@@ -233,12 +255,25 @@ def report(names: list[str], folder: Path) -> None:
         )
 
 
-def _in_new_process(name: str, stage: str, folder: Path) -> None:
+def _in_new_process(name: str, stage: str, options: argparse.Namespace) -> None:
     from huggingface_hub.constants import HF_HOME
 
     with tempfile.TemporaryDirectory() as cold:
         caches = {"XDG_CACHE_HOME": cold, "TORCHINDUCTOR_CACHE_DIR": cold, "HF_HOME": HF_HOME}
-        command = [sys.executable, __file__, name, "--stage", stage, "--folder", str(folder), "--here"]
+        command = [
+            sys.executable,
+            __file__,
+            name,
+            "--stage",
+            stage,
+            "--folder",
+            str(options.folder),
+            "--here",
+        ]
+        command += [
+            f"--compile-limit={options.compile_limit}",
+            *(f"--setup={s}" for s in options.setup or ()),
+        ]
         subprocess.run(command, env=os.environ | (caches if stage != "time" else {}), check=True)
 
 
@@ -247,6 +282,8 @@ def main() -> None:
     parser.add_argument("models", nargs="*", help=", ".join(MODELS))
     parser.add_argument("--stage", action="append", choices=[*STAGES, "report"])
     parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir()) / "wavescope-variants")
+    parser.add_argument("--setup", action="append", choices=INDUCTOR, help="of Inductor; default: all")
+    parser.add_argument("--compile-limit", type=float, default=3600, metavar="SECONDS")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     names, stages = args.models or list(MODELS), args.stage or [*STAGES, "report"]
@@ -254,11 +291,10 @@ def main() -> None:
     for name in names:
         for stage in filter(STAGES.__contains__, stages):
             if args.here:
-                (args.folder / f"{name}.{stage}.json").write_text(
-                    json.dumps(STAGES[stage](Case(name, args.folder)))
-                )
+                case = Case(name, args)
+                case.record(stage, STAGES[stage](case))
             else:
-                _in_new_process(name, stage, args.folder)
+                _in_new_process(name, stage, args)
     if "report" in stages:
         report(names, args.folder)
 

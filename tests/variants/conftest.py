@@ -4,7 +4,7 @@ import torch
 
 @pytest.fixture(autouse=True, scope="module")
 def _threads(request):
-    """Two threads for the kernels' own tests. Elsewhere one, since spinning threads crawl on a busy machine."""
+    """One thread unless a module asks for more, since spinning threads crawl on a busy machine."""
     before = torch.get_num_threads()
     torch.set_num_threads(getattr(request.module, "THREADS", 1))
     yield

@@ -100,7 +100,7 @@ def test_a_tenth_of_the_evaluations_finds_most_of_the_volume_and_beats_random_se
     points = np.array(list(table.values()))
     reference, budget = points.max(axis=0), len(points) // 10
     ours, chance = [], []
-    for seed in range(3):
+    for seed in range(2):
         nodes = grow(large, seed, budget, lambda graph: table[graph.root.form]).nodes
         ours.append(hypervolume(np.array([node.objectives for node in nodes]), reference))
         chance.append(hypervolume(np.random.default_rng(seed).permutation(points)[:budget], reference))

@@ -80,7 +80,7 @@ def test_a_plan_loads_in_a_new_process_without_a_search(searched):
 
 
 def test_a_plan_for_another_model_is_refused(searched):
-    with pytest.raises(PlanError, match="another model.*subgraph 0 differs"):
+    with pytest.raises(PlanError, match=r"another model.*subgraph 0 differs"):
         wavescope.load_plan(searched[2], built_ins.Encoder(16, 2).eval())
     with pytest.raises(PlanError, match="takes no argument 'tokens'"):
         wavescope.load_plan(searched[2], mlp())
@@ -229,5 +229,5 @@ def test_a_model_that_draws_random_numbers_is_refused():
     "options", [{"budget_s": 0}, {"budget_s": float("nan")}, {"seed": -1}, {"pin": "s0v1"}]
 )
 def test_bad_settings_are_refused(options):
-    with pytest.raises(SearchError, match="must be|Cannot pin"):
+    with pytest.raises(SearchError, match=r"must be|Cannot pin"):
         wavescope.optimize(mlp(), [(torch.ones(2, 32),)], **options)

@@ -176,6 +176,12 @@ def test_winograd_leaves_other_convolutions_alone(options):
     assert not rewrites(convolution.WINOGRAD_4, nn.Conv2d(16, 16, 3, padding=2, **options), *IMAGES)
 
 
+@pytest.mark.skipif(not CPU.onednn, reason="PyTorch was built without oneDNN")
+@pytest.mark.parametrize("groups", [1, 4, 16])
+def test_onednn_convolves_at_sizes_that_it_was_not_packed_for(groups):
+    assert rewrites(kernels.ONEDNN, nn.Conv2d(16, 32, 3, 2, 1, groups=groups), *IMAGES)
+
+
 def test_our_norm_and_pooling_kernels_and_the_way_back():
     assert rewrites(kernels.ROWWISE, mlp(), *TOKENS)
     assert rewrites(kernels.ROWWISE, nn.MaxPool2d(3, 2, 1), *IMAGES)

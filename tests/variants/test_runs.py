@@ -14,7 +14,7 @@ from wavescope.comparison import compare_results
 from wavescope.errors import LimitError, WavescopeError
 from wavescope.exporting import export_run
 from wavescope.jobs.rerun import rerun_request
-from wavescope.variants import queries
+from wavescope.variants import built_ins, queries, recording
 from wavescope.variants.errors import SearchError
 from wavescope.variants.naming import check_model, parse_shapes
 from wavescope.variants.requests import search_request
@@ -22,9 +22,9 @@ from wavescope.variants.settings import Settings
 
 SOURCE = """
 import torch
-
+from torch import nn
 def build(shapes=((1, 3), (2, 40))):
-    model = torch.nn.Sequential(torch.nn.Linear(32, 64), torch.nn.GELU(), torch.nn.Dropout(), torch.nn.Linear(64, 32))
+    model = nn.Sequential(nn.Linear(32, 64), nn.GELU(), nn.Dropout(), nn.Linear(64, 32))
     return model, [(torch.randn(*shape, 32),) for shape in shapes]
 
 def broken():
@@ -86,10 +86,11 @@ def test_a_shape_of_the_wrong_kind_says_what_is_expected(store):
         run_here(store, search_request("encoder", ["1x2x3"]))
 
 
-def test_optimize_can_store_its_search(store):
-    library.optimize(mlp(), [(torch.randn(3, 32),)], budget_s=0.2, db=store.path)
+def test_optimize_can_store_its_search_as_it_goes(store, monkeypatch):
+    monkeypatch.setattr(recording, "_STORE_EVERY_S", 0)
+    library.optimize(built_ins.Layer(32, 4).eval(), [(torch.randn(2, 3, 32),)], budget_s=0.01, db=store.path)
     [run] = store.runs()
-    assert (run.status, queries.found(store, run.id).shapes) == ("done", ["3x32"])
+    assert (run.status, queries.found(store, run.id).shapes) == ("done", ["2x3x32"])
     with pytest.raises(SearchError, match=r"Call wavescope\.optimize there again"):
         rerun_request(store, run)
 

@@ -12,12 +12,13 @@ from wavescope_app.figures import theme
 from wavescope_app.figures.theme import label, styled
 
 FRONT_HELP = (
-    "Lower left is better. Faint points are dominated: another variant is as good in every objective. A point "
-    "of the front may lose on these two axes and win on another. Latency is the sum of a variant's measured kernels."
+    "Lower left is better. Faint points are dominated: another variant is as good in every objective. "
+    "A point of the front may lose on these two axes and win on another. Latency is the sum of a "
+    "variant's measured kernels."
 )
 WINNERS_HELP = (
-    "Each cell names the variant that runs at that shape, with its speed-up over the original subgraph, timed "
-    "inside the model. A change of colour along a row is a switch."
+    "Each cell names the variant that runs at that shape, with its speed-up over the original subgraph, "
+    "timed inside the model. A change of colour along a row is a switch."
 )
 SPEEDUP_HELP = (
     "The whole module against each peer, interleaved. Above 1 is faster; whiskers are two standard errors."

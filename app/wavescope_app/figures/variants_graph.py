@@ -16,7 +16,8 @@ def dot(graph: str, other: str) -> str:
     """Operators that `other` lacks are highlighted."""
     shared = {text for text, _ in _boxes(other)}
     lines = [
-        'node [shape=box, style="rounded,filled", fontname="sans-serif", fontsize=10, height=0.25, margin="0.1,0.04", color="none"]'
+        'node [shape=box, style="rounded,filled", fontname="sans-serif", fontsize=10]',
+        'node [height=0.25, margin="0.1,0.04", color="none"]',
     ]
     lines += [
         f'bgcolor="transparent"; ranksep=0.22; nodesep=0.15; edge [color="{theme.GREY}", arrowsize=0.5]'

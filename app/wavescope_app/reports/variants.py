@@ -50,6 +50,6 @@ def comparison_sections(store: Store, baseline: Run, candidate: Run) -> list[Sec
     shapes = [shape for shape in old.shapes if shape in new.shapes]
     for subgraph in common_subgraphs(old, new)[: _FRONTS_SHOWN if shapes else 0]:
         figure = figures.two_fronts(old.variants(subgraph), new.variants(subgraph), *_axes(shapes))
-        how = "Each run's measured front. Lower left is better; the gap between the two originals shows the noise, or the machines."
+        how = "Measured fronts; lower left is better. The originals differ only by noise, or by machine."
         sections.append(Section(f"Fronts of {old.name(subgraph)}", figure, how))
     return sections

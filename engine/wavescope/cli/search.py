@@ -18,9 +18,7 @@ Model = Annotated[
 MoreShapes = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")]
 Shapes = Annotated[
     list[str] | None,
-    typer.Option(
-        help="Sample shapes, such as 1x8,1x64,4x128: batch x tokens, batch x pixels, or batch x source x target."
-    ),
+    typer.Option(help="Such as 1x8,4x128: batch x tokens, batch x pixels, or batch x source x target."),
 ]
 Budget = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="Time to search. Default: sized to the model.")
@@ -74,7 +72,8 @@ def _details(run: "Run") -> None:
     print_table(["shape", "measured ms", *(f"over {peer}" for peer in peers)], rows)
     say(
         f"Kept {len(summary['kept'])} of {summary['variants']} variants ({summary['rejected']} rejected) in "
-        f"{summary['search_s']:.0f} s. Weights {summary['weight_mb']:.0f} MB, largest error {summary['error']:.0e}."
+        f"{summary['search_s']:.0f} s. Weights {summary['weight_mb']:.0f} MB, "
+        f"largest error {summary['error']:.0e}."
     )
     for note in summary["notes"]:
         say(note)

@@ -52,7 +52,7 @@ def load_plan(
     max_weight_mb: float | None = None,
     pin: str | Sequence[str] | None = None,
 ) -> Optimized:
-    """The module of a saved plan. The model is captured and the result checked again, but nothing is searched.
+    """The module of a saved plan. The model is captured and checked again, but not searched.
 
     Without `examples`, made-up tensors of the saved shapes stand in. `pin` may also name variants by their
     ids in `Optimized.front()`. It and `max_weight_mb` default to the saved ones.

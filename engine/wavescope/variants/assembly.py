@@ -40,7 +40,7 @@ def find(captured: Captured, settings: Settings, observer: Observer) -> Result:
             fronts,
             stand_ins.describe(captured),
             [[list(tensor.shape) for tensor in tensors] for tensors in captured.examples],
-            searcher.tiles and searcher.tiles.to_json(),
+            searcher.tiles.to_json() if searcher.tiles else None,
             settings.max_weight_mb,
             settings.pin,
         )
@@ -64,8 +64,8 @@ def apply(captured: Captured, plan: Plan, binder: Binder | None = None) -> Optim
             or classes[front.subgraph].graph.root != front.variants[0].graph.root
         ):
             raise PlanError(
-                f"The plan was made for another model, or another version of it: subgraph {front.subgraph} differs. "
-                "Search this model to make its own."
+                f"The plan was made for another model, or another version of it: "
+                f"subgraph {front.subgraph} differs. Search this model to make its own."
             )
     samples = sorted(filter(None, map(captured.sample, captured.examples)), key=lambda sample: sample.size)
     try:

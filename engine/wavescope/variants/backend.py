@@ -33,12 +33,13 @@ def backend(
     graph: fx.GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
     """`options` takes the keywords of `wavescope.optimize`, but for `db`."""
-    given = dict(options or {})
+    given: dict[str, Any] = {"pin": (), **(options or {})}
     if unknown := given.keys() - set(_OPTIONS):
         raise SearchError(
             f"The wavescope backend has no option {min(unknown)!r}. It takes {', '.join(_OPTIONS)}."
         )
-    return _Compiled(graph, example_inputs, Settings(**given | {"pin": as_pins(given.get("pin", ()))})).run
+    given["pin"] = as_pins(given["pin"])
+    return _Compiled(graph, example_inputs, Settings(**given)).run
 
 
 class _Bound(nn.Module):
@@ -61,7 +62,7 @@ class _Bound(nn.Module):
 
 
 class _Number:
-    """Stands for the tensor that Dynamo wraps a Python float in, so that the float is traced as a constant."""
+    """Stands for the tensor that Dynamo wraps a Python float in, so that it is traced as a constant."""
 
     def __init__(self, number: float) -> None:
         self.item = lambda: number

@@ -54,7 +54,7 @@ class Bench:
         self.verdicts: dict[str, Verdict] = {}
 
     def weight_bytes(self, schedule: Schedule) -> int:
-        """The site's own weights, which the original model keeps, and all that the variant derives from them."""
+        """The site's own weights, which the model keeps, and all that the variant derives from them."""
         return self._own_bytes + sum(schedule.derived().values()) * self.element_bytes
 
     def __call__(self, graph: Graph) -> Floats | None:
@@ -120,6 +120,8 @@ def _key(step: Node, layouts: dict[Node, Any], weights: Sequence[Tensor]) -> Any
     def describe(arg: Node | None) -> Any:
         if arg is None or not arg.constant:
             return arg and layouts[arg]
+        if arg.op.startswith("pack."):
+            return arg.dims, *arg.params.items()
         return arg.dims, len(arg.dims) > 1 and arg.op == "weight" and not weights[
             arg["index"]
         ].is_contiguous()

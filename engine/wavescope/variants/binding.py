@@ -84,7 +84,7 @@ def _execute(steps: list[Step], rest: list[Any], *inputs: Any) -> Tensor:
 
 
 class Binder:
-    """Makes runners. Those that need the same derived weight share it, and it is freed with the last of them."""
+    """Makes runners. They share derived weights, each of which is freed with its last runner."""
 
     def __init__(self, pick: TilePicker | None = None) -> None:
         self.pick = pick

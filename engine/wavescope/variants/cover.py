@@ -1,6 +1,7 @@
 """Choose the few variants of each front to keep, within a cap on memory."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -28,7 +29,7 @@ class Cover:
 
 def beats(winner: Variant, other: Variant, sample: int) -> bool:
     """Whether the gain at this sample stands out from the noise of both timings."""
-    noise = np.hypot(*((v.noise or [0.0] * (sample + 1))[sample] for v in (winner, other)))
+    noise = math.hypot(*((v.noise or [0.0] * (sample + 1))[sample] for v in (winner, other)))
     return bool(other.latency_us[sample] > winner.latency_us[sample] * (1 + max(_LEAST_GAIN, 2 * noise)))
 
 
@@ -43,8 +44,8 @@ def room_bytes(program: Program, max_weight_mb: float | None) -> float:
         return max((_DEFAULT_COPIES - 1) * own, _DEFAULT_ROOM_BYTES)
     if not max_weight_mb * 2**20 >= own:
         raise SearchError(
-            f"The cap of {max_weight_mb:g} MB is below the model's own weights, {own / 2**20:.2f} MB, which stay "
-            'for shapes that the plan cannot serve. Raise it, or pin "smallest" to add nothing to them.'
+            f"The cap of {max_weight_mb:g} MB is below the model's own weights, {own / 2**20:.2f} MB, "
+            'which stay for shapes that the plan cannot serve. Raise it, or pin "smallest".'
         )
     return max_weight_mb * 2**20 - own
 

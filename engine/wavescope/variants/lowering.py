@@ -1,4 +1,4 @@
-"""From a variant's graph to a list of kernel calls, with each weight in the layout that its kernel streams."""
+"""From a variant's graph to kernel calls, with each weight in the layout that its kernel streams."""
 
 import math
 from collections.abc import Callable
@@ -86,7 +86,8 @@ def _conv(kernel: str, weight: Node, args: list[Node | None], params: dict[str, 
         filters = Node("pack.winograd", weight, bias, shape=(*weight.dims[:2], side + 2, side + 2), side=side)
         return Node("conv.winograd", x, filters, residual, **common)
     if kernel == "onednn":
-        weight = Node("pack.conv_onednn", weight, shape=weight.dims, **window)
-    elif kernel == "channels_last" and weight.dims[2:] != (1, 1):
+        filters = Node("pack.conv_onednn", weight, shape=weight.dims, **window)
+        return Node("conv.onednn", x, filters, bias, residual, activation=params["activation"])
+    if kernel == "channels_last" and weight.dims[2:] != (1, 1):
         weight = Node("pack.channels_last", weight, shape=weight.dims)
     return Node(f"conv.{kernel}", x, weight, bias, residual, **params)

@@ -64,7 +64,7 @@ class _Effects:
     def __init__(self, objectives: int) -> None:
         self._sums: dict[tuple[str, str | None], Floats] = defaultdict(lambda: np.zeros(objectives))
         self._counts: dict[tuple[str, str | None], int] = defaultdict(int)
-        self._latencies = np.array([1.0] * (objectives - 1) + [0.0])
+        self._latencies: Floats = np.array([1.0] * (objectives - 1) + [0.0])
 
     def learn(self, move: Move, change: Floats) -> None:
         self._sums[move.name, move.replaces] += change
@@ -74,7 +74,8 @@ class _Effects:
         """A draw from what the move may do."""
         key = (move.name, move.replaces)
         if count := self._counts[key]:
-            return self._sums[key] / count + rng.normal(0, doubt / (2 + 2 * count)) * self._latencies
+            mean: Floats = self._sums[key] / count
+            return mean + rng.normal(0, doubt / (2 + 2 * count)) * self._latencies
         # Most of a kernel's promise is against the vendor's, and is spent once that has been replaced.
         promise = move.rule.promise - (0.1 if move.replaces not in (None, "vendor") else 0)
         return (rng.normal(0, doubt) - promise) * self._latencies
@@ -118,7 +119,7 @@ class Search:
         return self._rng.dirichlet(np.full(count, 0.7))
 
     def _cost(self, points: Floats, weights: Floats) -> float:
-        """The best of these points under the weights. Unlike a weighted sum, it can favour any undominated point."""
+        """The best point's Chebyshev cost, which unlike a weighted sum can favour any point of a front."""
         gaps = (points - self.root.front.min(axis=0)) * weights
         return float(((1 - _BALANCE) * gaps.max(axis=-1) + _BALANCE * gaps.sum(axis=-1)).min())
 
@@ -192,7 +193,7 @@ class Search:
         if node.objectives is None:
             node.exhausted = True
         else:
-            node.cost = np.log(node.objectives / self.nodes[0].objectives)
+            node.cost = np.log(node.objectives / np.asarray(self.nodes[0].objectives))
             node.front = node.cost[None]
         if parent:
             parent.children.append(node)

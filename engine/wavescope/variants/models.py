@@ -1,12 +1,13 @@
 """Load the model that a command names, and make its examples."""
 
+import contextlib
 import inspect
 import math
 import runpy
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -102,36 +103,35 @@ def _download(name: str) -> Any:
     transformers.logging.disable_progress_bar()
     try:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        kind = getattr(transformers, (config.architectures or [""])[0], None)
-        if not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
-            kind = transformers.AutoModel
+        named = getattr(transformers, (config.architectures or [""])[0], None)
+        kind: Any = named if hasattr(named, "main_input_name") else transformers.AutoModel
         return kind.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
     except Exception as error:  # the hub's client has many kinds of failure, and no common base for them
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise SearchError(f"Cannot load {name!r} from Hugging Face or from a folder: {reason}") from error
 
 
+def _takes(model: nn.Module, example: dict[str, Any]) -> bool:
+    with contextlib.suppress(ValueError, RuntimeError), torch.no_grad():
+        model(**example)
+        return True
+    return False
+
+
 def _hugging_face(name: str, device: str) -> Subject:
-    model = _download(name)
+    model = _download(name).to(device)
     config, takes = model.config, inspect.signature(model.forward).parameters
     for part in (getattr(module, "config", None) for module in model.modules()):
         if hasattr(part, "use_cache"):
             part.use_cache = False  # type: ignore[union-attr]
     main = model.main_input_name
     if main == "pixel_values" and "input_ids" not in takes and "decoder_input_ids" not in takes:
+        pictures = _images(model, main, getattr(config, "num_channels", 3), _IMAGES, device)
+        side = getattr(config, "image_size", None)
         # Some vision Transformers take only the size that they were trained at.
-        fixed = (
-            "interpolate_pos_encoding" in takes
-            and config.model_type != "dinov2"
-            and isinstance(side := getattr(config, "image_size", None), int)
-        )
-        return _images(
-            model,
-            main,
-            getattr(config, "num_channels", 3),
-            ((1, side), (2, side)) if fixed else _IMAGES,
-            device,
-        )
+        if isinstance(side, int) and not _takes(model, pictures.example(_IMAGES[0])):
+            return replace(pictures, defaults=((1, side), (2, side)))
+        return pictures
     if main == "input_ids" and "pixel_values" not in takes:
         if config.is_encoder_decoder:
             return _pairs(model, (main, "decoder_input_ids"), config.vocab_size, device)
@@ -150,8 +150,8 @@ def _hugging_face(name: str, device: str) -> Subject:
             lambda batch, count: {main: _floats(device, batch, count)},
         )
     raise SearchError(
-        f"Cannot make examples for {name!r}, a {type(model).__name__}. Write a function that returns the model "
-        "and its examples, and search file.py:function."
+        f"Cannot make examples for {name!r}, a {type(model).__name__}. Write a function that returns "
+        "the model and its examples, and search file.py:function."
     )
 
 

@@ -34,7 +34,8 @@ def check_model(spec: str) -> str:
     if (found := model_file(spec)) and found[1].isidentifier():
         return spec
     raise SearchError(
-        f"Cannot tell which model {spec!r} is. Use hf:NAME, file.py:function, or a built-in: {', '.join(BUILT_INS)}."
+        f"Cannot tell which model {spec!r} is. "
+        f"Use hf:NAME, file.py:function, or a built-in: {', '.join(BUILT_INS)}."
     )
 
 
@@ -48,7 +49,8 @@ def parse_shapes(text: str) -> list[Shape]:
             sizes := tuple(map(int, word.split("x")))
         ):
             raise SearchError(
-                f"Cannot read the shape {word[:40]!r}. Write positive sizes joined by x, the batch first: 1x8,4x128."
+                f"Cannot read the shape {word[:40]!r}. "
+                "Write positive sizes joined by x, the batch first: 1x8,4x128."
             )
         if math.prod(sizes) > MAX_SHAPE_PRODUCT:
             raise LimitError(f"The sizes of {word} multiply to more than {MAX_SHAPE_PRODUCT:,}.")

@@ -100,7 +100,7 @@ class Recorder(Observer):
     def _latency_rows(self, study: Study, node: TreeNode, choices: Sequence[Mapping[int, str]]) -> list[Row]:
         if node.objectives is None or study.verdict(node).reason:
             return []
-        entrant = study.raced.get(node.number)
+        entrant = study.raced.get(node.number) if choices else None  # the race comes last
         return [
             {
                 "subgraph": study.index,

@@ -37,7 +37,13 @@ def search_request(
     }
     command = ["search", model, *(str(part) for pair in options.items() if pair[1] for part in pair)]
     command += [part for pin in settings.pin for part in ("--pin", pin)] + ["--inductor"] * inductor
-    params = {"model": model, "shapes": texts, "device": device, "threads": threads, "inductor": inductor}
+    params: dict[str, object] = {
+        "model": model,
+        "shapes": texts,
+        "device": device,
+        "threads": threads,
+        "inductor": inductor,
+    }
     params |= {
         "budget_s": settings.budget_s,
         "max_weight_mb": settings.max_weight_mb,

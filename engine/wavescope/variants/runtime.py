@@ -121,7 +121,8 @@ class Dispatcher:
 
     def choose(self, binding: Binding) -> tuple[list[Runner], dict[int, str]]:
         """A runner for each site, and the id of each searched class's variant."""
-        program, picks, choices = self.captured.program, {}, {}
+        program, choices = self.captured.program, {}
+        picks: dict[int, int] = {}
         for front, kept, predict in zip(self.plan.fronts, self.covers, self._predictors, strict=True):
             group = program.classes[front.subgraph]
             pick = predict(predictor.features(group.input_dims, binding)) if len(kept.variants) > 1 else 0
@@ -148,7 +149,7 @@ def _constant(leaf: Any) -> Any:
 
 
 class Optimized(nn.Module):
-    """Calls like the original model, which stays at `.original`. For inference; safe to call from many threads."""
+    """Calls like the original model, which stays at `.original`. For inference only; thread-safe."""
 
     def __init__(self, captured: Captured, plan: Plan, binder: Binder | None = None) -> None:
         super().__init__()
@@ -177,9 +178,9 @@ class Optimized(nn.Module):
             return pytree.tree_unflatten(results, program.results)
 
     def choices(self, *args: Any, **kwargs: Any) -> dict[int, str] | None:
-        """The id of the variant that each subgraph runs for these arguments; None if the original model runs."""
+        """The id of each subgraph's variant for these arguments; None if the original model runs."""
         route = None if self._moved else self._dispatcher.route((args, kwargs))[0]
-        return route and dict(route.choices)
+        return dict(route.choices) if route else None
 
     @property
     def weight_bytes(self) -> int:

@@ -51,7 +51,7 @@ class Captured:
         return None
 
     def with_ones(self, sample: Sample) -> list[Sample]:
-        """The sample with every free size cut to 1, and with only the batch cut, for models that need more."""
+        """The sample with every free size cut to 1, then with only the batch cut."""
         found = []
         for every in (True, False):
             tensors = list(sample.tensors)
@@ -86,7 +86,8 @@ def capture(model: nn.Module, examples: Sequence[Any]) -> Captured:
         tensors = convention.tensors(call)
         if tensors is None:
             raise SearchError(
-                f"Example {number} differs from the first in more than its tensors. Pass the same arguments in each."
+                f"Example {number} differs from the first in more than its tensors. "
+                "Pass the same arguments in each."
             )
         flat.append([tensor.detach() for tensor in tensors])
     if not convention.names:

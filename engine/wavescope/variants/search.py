@@ -81,7 +81,8 @@ def target_of(group: SiteClass, tuned: bool = False) -> Target:
         and group.dtype != torch.float64
         and bool(importlib.util.find_spec("triton"))
     )
-    return Target(own_cpu, own_cpu and torch.backends.mkldnn.is_available(), triton, own_cpu and tuned)
+    onednn = own_cpu and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    return Target(own_cpu, onednn, triton, own_cpu and tuned)
 
 
 class Searcher:
@@ -118,7 +119,6 @@ class Searcher:
         self._tune_tiles()
         # Small classes first: what they leave unused goes to those that matter most.
         waiting = sorted(self.studies, key=self._claim)
-        self._binder.keep_recent(_RECENT_WEIGHTS_BYTES)
         while waiting:
             left_s = (1 - _RACE) * self.budget_s - self.elapsed_s()
             seconds = left_s * self._claim(waiting[0]) / sum(map(self._claim, waiting))
@@ -133,7 +133,7 @@ class Searcher:
         return math.sqrt(len(study.group.sites) * shares.mean() * sum(study.original_us))
 
     def _record(self) -> list[Sample]:
-        """Run the captured graph on each example, check it, and keep the inputs of each class's first site."""
+        """Run the captured graph on each example, check it, and keep each class's inputs."""
         examples = {tuple(x.shape for x in tensors): tensors for tensors in self._captured.examples}
         served = [sample for sample in map(self._captured.sample, examples.values()) if sample]
         samples = [
@@ -141,8 +141,8 @@ class Searcher:
         ]
         if not samples:
             raise CaptureError(
-                "The captured graph does not give the model's results on any example. Does the model draw random "
-                "numbers, or keep state between calls?"
+                "The captured graph does not give the model's results on any example. "
+                "Does the model draw random numbers, or keep state between calls?"
             )
         for probe in self._captured.with_ones(samples[0]):
             if self._observe(probe, False):
@@ -154,16 +154,16 @@ class Searcher:
         firsts = {study.group.sites[0]: study for study in self.studies}
         seen: dict[int, tuple[list[Any], float]] = {}
 
-        def watch(site: int, runner: Any, has_conv: bool, *inputs: Any) -> Tensor:
+        def watch(site: int, runner: Any, has_conv: bool, *inputs: Any) -> Any:
             latency_us, result = timed(runner, *inputs)
             if site in firsts:
                 seen[site] = ([x.clone() if isinstance(x, Tensor) else x for x in inputs], latency_us)
-            # Nearly every fast convolution leaves channels innermost, so that is what the next site will meet.
+            # Fast convolutions leave channels innermost, so that is what the next site will meet.
             return (
                 result.contiguous(memory_format=torch.channels_last)
                 if has_conv and result.dim() == 4
                 else result
-            )  # type: ignore[no-any-return]
+            )
 
         runners = {
             site: partial(
@@ -215,13 +215,17 @@ class Searcher:
             )
             self._binder.pick = tiles.picker(self.tiles)
 
-    def _grow(self, study: Study, until_s: float) -> None:
+    def bench(self, study: Study) -> Bench:
         weights, count = self._program.weights(study.group.sites[0]), len(self.samples)
         sweep = cache_sweeper(self._program.sources, weights)
         checks = [study.inputs[0], *study.inputs[count:]]
-        bench = Bench(
+        self._binder.keep_recent(_RECENT_WEIGHTS_BYTES)
+        return Bench(
             study.group.graph, weights, study.inputs[:count], checks, self._binder, self._timings, sweep
         )
+
+    def _grow(self, study: Study, until_s: float) -> None:
+        bench = self.bench(study)
         search = Search(
             study.group.graph,
             target_of(study.group, bool(self.tiles)),
@@ -293,7 +297,7 @@ class Searcher:
 
 
 def _finalists(study: Study, model_us: Floats) -> list[TreeNode]:
-    """The original, the best all-rounder at each level of memory, and the specialists that clearly beat them."""
+    """The original, the best all-rounder at each level of memory, and specialists that beat them."""
     front = study.front()
     points = np.array([node.objectives for node in front])
     latencies, memory = points[:, :-1], points[:, -1] / points[:, -1].min()

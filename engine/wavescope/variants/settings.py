@@ -39,6 +39,6 @@ class Settings:
         """A variant's id means nothing before the search that gives it."""
         if unknown := [pin for pin in self.pin if pin not in NAMED_PINS]:
             raise SearchError(
-                f"Cannot pin {unknown[0]!r} in a new search. Use {', '.join(NAMED_PINS)}, or load the plan of the "
-                "search that found that variant."
+                f"Cannot pin {unknown[0]!r} in a new search. Use {', '.join(NAMED_PINS)}, "
+                "or load the plan of the search that found that variant."
             )

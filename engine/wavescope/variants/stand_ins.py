@@ -52,7 +52,7 @@ def rebuild(plan: Plan, model: nn.Module) -> list[FullCall]:
     try:
         for shapes in map(iter, plan.shapes):
             named = {name: _rebuild(saved, shapes, generator) for name, saved in plan.arguments.items()}
-            bound = inspect.BoundArguments(signature, named)  # type: ignore[arg-type]
+            bound = inspect.BoundArguments(signature, named)
             calls.append(FullCall(bound.args, bound.kwargs))
     except (
         KeyError,

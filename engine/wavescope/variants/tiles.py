@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 import torch
 
 from wavescope.kernels.cpu.gemm import Tile, gemm, pack, panel_width
-from wavescope.tuning.fitting import TooThinError, fit
+from wavescope.tuning.errors import TooThinError
+from wavescope.tuning.fitting import fit
 from wavescope.tuning.mapping import GEMM
 from wavescope.tuning.model import Model
 from wavescope.tuning.trials import Trial, trials_table

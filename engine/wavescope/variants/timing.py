@@ -26,7 +26,7 @@ def timed(function: Callable[..., Any], *args: Any) -> tuple[float, Any]:
 
 
 def cache_sweeper(weights: Sequence[Tensor], spared: Sequence[Tensor]) -> Callable[[], None]:
-    """Reads the rest of the model's weights, as a call would, so that a kernel finds its own as cold as in use."""
+    """Reads the model's other weights, as a call would, so that a kernel finds its own as cold as in use."""
     own = {weight.untyped_storage().data_ptr() for weight in spared}
     others = {
         w.data_ptr(): w for w in weights if w.untyped_storage().data_ptr() not in own and w.is_contiguous()

@@ -30,20 +30,22 @@ def generate(module: Any, vectors: Vectors) -> None:
     with Function(module, "worker", [POINTER], vectors.lanes) as code:
         (block,) = code.arguments
         x, gain, shift, out, rows, width, eps, centre = read_arguments(block, 4, 4)
-        with code.claim(block, rows.ceil_div(_ROWS_A_CLAIM)) as claim:
-            with code.loop(claim * _ROWS_A_CLAIM, ((claim + 1) * _ROWS_A_CLAIM).min(rows)) as row:
-                source, target = x + row * width, out + row * width
-                mean, factor = _moments(code, source, width, read_float(eps), centre)
+        with (
+            code.claim(block, rows.ceil_div(_ROWS_A_CLAIM)) as claim,
+            code.loop(claim * _ROWS_A_CLAIM, ((claim + 1) * _ROWS_A_CLAIM).min(rows)) as row,
+        ):
+            source, target = x + row * width, out + row * width
+            mean, factor = _moments(code, source, width, read_float(eps), centre)
 
-                def write(offset: Value, count: Value | None) -> None:
-                    result = code.variable(((source + offset).load(count) - mean) * factor)
-                    with code.when(gain.is_set()):
-                        result.set(result.get() * (gain + offset).load(count))
-                    with code.when(shift.is_set()):
-                        result.set(result.get() + (shift + offset).load(count))
-                    (target + offset).store(result.get(), count)
+            def write(offset: Value, count: Value | None) -> None:
+                result = code.variable(((source + offset).load(count) - mean) * factor)
+                with code.when(gain.is_set()):
+                    result.set(result.get() * (gain + offset).load(count))
+                with code.when(shift.is_set()):
+                    result.set(result.get() + (shift + offset).load(count))
+                (target + offset).store(result.get(), count)
 
-                each_vector(code, width, write)
+            each_vector(code, width, write)
 
 
 def _moments(code: Function, row: Value, width: Value, eps: Value, centre: Value) -> tuple[Value, Value]:

@@ -82,7 +82,7 @@ def _storage(tensor: Tensor) -> int:
 
 
 def _tape(made: Recording, inputs: list[Tensor], weights: set[int], out: Tensor) -> _Tape | None:
-    parallel, buffers = threads._openmp(), {_storage(buffer): buffer.nbytes for buffer in made.buffers}
+    parallel, buffers = threads.openmp(), {_storage(buffer): buffer.nbytes for buffer in made.buffers}
     whole = buffers.pop(out.data_ptr(), None) == out.nbytes
     if not (parallel and whole and made.launches and made.room_bytes >= 0):
         return None

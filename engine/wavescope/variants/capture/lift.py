@@ -72,9 +72,10 @@ def _unflattened(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     """A projection between a reshape to two dimensions and a reshape back."""
     if name(node) not in RESHAPES or lifted_op(flat := operand(node)) != "linear" or len(flat.users) > 1:
         return None
-    if name(operand(flat)) in RESHAPES and lifter.live(x := operand(operand(flat))):
-        if dims(x)[-1:] == dims(operand(flat))[-1:] and dims(node) == (*dims(x)[:-1], dims(flat)[-1]):
-            return _projection(lifter, node, x, *flat.args[1:3])
+    if name(operand(flat)) not in RESHAPES or not lifter.live(x := operand(operand(flat))):
+        return None
+    if dims(x)[-1:] == dims(operand(flat))[-1:] and dims(node) == (*dims(x)[:-1], dims(flat)[-1]):
+        return _projection(lifter, node, x, *flat.args[1:3])
     return None
 
 
@@ -152,7 +153,7 @@ def _rms_chain(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     """x * rsqrt(mean(x ** 2) + eps), as most language models spell it."""
     if name(node) != "mul":
         return None
-    for x, root in (node.args, node.args[::-1]):
+    for x, root in ((operand(node), operand(node, 1)), (operand(node, 1), operand(node))):
         if (
             name(root) != "rsqrt"
             or name(total := operand(root)) != "add"
@@ -185,7 +186,9 @@ def _arithmetic(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     kind = name(node)
     if kind not in ("add", "mul", "div") or len(node.args) != 2 or node.kwargs:
         return None
-    x, y = node.args if kind == "div" or _alike(lifter, operand(node), node) else node.args[::-1]
+    x, y = operand(node), operand(node, 1)
+    if kind != "div" and not _alike(lifter, x, node):
+        x, y = y, x
     if not _alike(lifter, x, node):
         return None
     if isinstance(y, int | float):

@@ -45,7 +45,7 @@ def match(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     static = all(isinstance(size, int) for size in (query[1], key[1], query[3], values[3]))
     if not static or query[0] != key[0] or key[:3] != values[:3] or query[1] % key[1]:
         return None
-    if parts.mask and (len(dims(node)) == 3 and len(dims(parts.mask)) > 2 or parts.causal):
+    if parts.mask and (parts.causal or len(dims(node)) == 3 <= len(dims(parts.mask))):
         return None
     mask = parts.mask and _mask(lifter, node, parts, (query[2], key[2]))
     scale = query[3] ** -0.5 if parts.scale is None else parts.scale

@@ -22,7 +22,7 @@ class Lifter:
         return all(node is None or (is_tensor(node) and self.stages[node] is Stage.WEIGHTS) for node in nodes)
 
     def live(self, node: Any) -> bool:
-        """Whether the node is a floating-point tensor that changes from call to call, and is never overwritten."""
+        """Whether the node is a tensor of floats that changes with each call, and is never overwritten."""
         if not is_tensor(node) or node in self.volatile:
             return False
         return self.stages[node] is Stage.CALL and bool(value(node).is_floating_point())

@@ -125,7 +125,7 @@ class Program:
 
 def _tolerant(node: fx.Node, is_volatile: bool) -> Any:
     """The node's function, with views swapped for reshapes, which take any memory layout."""
-    swaps = {
+    swaps: dict[Any, Any] = {
         aten.view.default: aten.reshape.default,
         aten._unsafe_view.default: aten.reshape.default,
         aten.view_as.default: aten.reshape_as.default,

@@ -39,7 +39,8 @@ class SizeSpace:
                 if isinstance(size, torch.SymInt):
                     environment = size.node.shape_env
                     # `_expr` is the size's own symbol, from before tracing tied it to others.
-                    for symbol in (size.node._expr, size.node.expr):
+                    symbols: tuple[Any, Any] = (size.node._expr, size.node.expr)
+                    for symbol in symbols:
                         if symbol.is_Symbol:
                             places.setdefault(symbol, (index, dim))
         inputs = [tuple(map(expression, fake.shape)) for fake in fakes]

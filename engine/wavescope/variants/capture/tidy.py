@@ -38,7 +38,7 @@ def tidy(graph: fx.Graph) -> None:
         for target in effects.written(node):
             if effects.base(target).op == "placeholder":
                 raise CaptureError(
-                    f"The model overwrites an input or a buffer in place, with {node.target}{source_line(node)}. "
+                    f"The model overwrites an input or a buffer, with {node.target}{source_line(node)}. "
                     "Only a model without side effects can be searched; work on a clone there."
                 )
     share_repeats(graph)

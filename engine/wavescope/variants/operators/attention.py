@@ -23,7 +23,7 @@ def additive_mask(mask: Tensor, dtype: torch.dtype, true_keeps: bool) -> Tensor:
 
 
 def settled_mask(mask: Tensor, covers_scores: bool) -> Mask:
-    """A mask that depends on sizes alone. One that hides nothing is dropped, and a causal one becomes a flag."""
+    """For a mask that depends on sizes alone: an empty one is dropped, and a causal one becomes a flag."""
     if not mask.any():
         return None
     future = mask.new_full(mask.shape[-2:], -math.inf).triu(1)
@@ -31,7 +31,7 @@ def settled_mask(mask: Tensor, covers_scores: bool) -> Mask:
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
-    return x if x.dim() == 4 else x.unflatten(2, (heads, x.shape[2] // heads)).transpose(1, 2)
+    return x if x.dim() == 4 else torch.unflatten(x, 2, (heads, x.shape[2] // heads)).transpose(1, 2)
 
 
 def _merge_heads(x: Tensor) -> Tensor:
@@ -79,6 +79,13 @@ def own(
     return own_attention.attention(q, k, v, bias, heads, kv_heads, scale, causal)
 
 
+def _by_head(x: Tensor, matrices: Tensor) -> Tensor:
+    """[batch, heads, queries, i] times [heads, i, o], without a copy of the matrices for each batch."""
+    batch, heads, queries, _ = x.shape
+    product = torch.bmm(x.transpose(0, 1).flatten(1, 2), matrices)
+    return product.view(heads, batch, queries, matrices.shape[2]).transpose(0, 1)
+
+
 def absorbed(
     q: Tensor,
     memory: Tensor,
@@ -92,16 +99,10 @@ def absorbed(
     """Attention over `memory` without projecting it; `keys` and `values` are the projections' weights."""
     q = split_heads(q, heads)
     batch, _, queries, _ = q.shape
-    by_head = (q * scale).transpose(0, 1).flatten(1, 2)
-    probes = torch.bmm(by_head, keys.unflatten(0, (heads, -1))).unflatten(1, (batch, queries)).transpose(0, 1)
-    scores = torch.bmm(probes.flatten(1, 2), memory.mT).unflatten(1, (heads, queries))
-    weights = _weights(scores, mask, False)
-    mixed = torch.bmm(weights.flatten(1, 2), memory).unflatten(1, (heads, queries)).transpose(0, 1)
-    out = (
-        torch.bmm(mixed.flatten(1, 2), values.unflatten(0, (heads, -1)).mT)
-        .unflatten(1, (batch, queries))
-        .transpose(0, 1)
-    )
+    keys, values = (weight.reshape(heads, -1, weight.shape[1]) for weight in (keys, values))
+    probes = _by_head(q * scale, keys).flatten(1, 2)
+    weights = _weights(torch.bmm(probes, memory.mT).view(batch, heads, queries, -1), mask, False)
+    out = _by_head(torch.bmm(weights.flatten(1, 2), memory).view(batch, heads, queries, -1), values.mT)
     if bias is not None:
         out = torch.addcmul(out, weights.sum(-1, keepdim=True), bias.reshape(heads, 1, -1))
     return _merge_heads(out)

@@ -1,7 +1,7 @@
 """Every rule, and the moves that they offer on a graph."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wavescope.variants.graph import Graph, Node, label
 from wavescope.variants.rules import (
@@ -65,11 +65,15 @@ class Move:
 
 
 def moves(graph: Graph, target: Target, rules: Sequence[Rule] = RULES) -> list[Move]:
-    return [
-        Move(rule, label(node), changes, _replaced_kernel(node, changes))
-        for rule in rules
-        for node, changes in rule.matches(graph, target)
-    ]
+    found: dict[str, Move] = {}
+    for rule in rules:
+        for node, changes in rule.matches(graph, target):
+            move = Move(rule, label(node), changes, _replaced_kernel(node, changes))
+            # The parts of a split projection read the same weight, and need telling apart.
+            while move.name in found:
+                move = replace(move, place=move.place + "'")
+            found[move.name] = move
+    return list(found.values())
 
 
 def _replaced_kernel(node: Node, changes: dict[Node, Node]) -> str | None:
