@@ -70,9 +70,7 @@ def report_windows(store, summary):
             seconds.append(time.perf_counter() - start)
         shapes = sum(len(bars.x) for bars in figure.data)
         lanes = len(figure.layout.yaxis.tickvals)
-        print(
-            f"  {width:9,} cycles, {lanes} lanes: {statistics.median(seconds):.2f} s, {shapes:,} shapes"
-        )
+        print(f"  {width:9,} cycles, {lanes} lanes: {statistics.median(seconds):.2f} s, {shapes:,} shapes")
 
 
 def main():

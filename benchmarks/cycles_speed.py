@@ -62,9 +62,7 @@ def main():
         for variable in VcdFile(folder / TRACE).variables
         if variable.name.endswith("_probe_out")
     ]
-    print(
-        f"{(folder / TRACE).stat().st_size / 1e6:.0f} MB, {profile_trace(folder).cycles:,} cycles"
-    )
+    print(f"{(folder / TRACE).stat().st_size / 1e6:.0f} MB, {profile_trace(folder).cycles:,} cycles")
     repeats = {ours: 5, pywellen_load: 5, vcdvcd_pass: 2, ours_through_pywellen: 1}
     seconds = {work: [] for work in repeats}
     for turn in range(max(repeats.values())):

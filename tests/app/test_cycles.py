@@ -60,7 +60,7 @@ def test_every_view_renders(run):
     ]
     assert sum(charts(pages["Flame graph"])[0]["data"][0]["values"]) == pytest.approx(32)
     assert "invoke_w0" in set(pages["Statistics"].dataframe[-1].value["name"])
-    assert "&lt;img src=x&gt;" in pages["Source"].get("html")[-1].proto.body
+    assert any("&lt;img src=x&gt;" in html.proto.body for html in pages["Source"].get("html"))
     assert len(charts(pages["Area"])) == 2
     for table in ("instances", "arms"):
         assert charts(open_page("cycles", run=run.id, view="Statistics", table=table))[0]["data"]

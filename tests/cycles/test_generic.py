@@ -170,3 +170,13 @@ def test_past_the_budget_signals_lose_their_lanes_but_not_their_counts(tmp_path,
     profile = profiled(tmp_path, {"a": "11..11..11.."})
     assert (profile.folded(), profile.calls[0].active.total) == ("top;a 6\n", 6)
     assert "have no lanes" in profile.notes[0]
+
+
+def test_past_the_budget_deep_modules_lose_their_lanes_but_not_their_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(toggles, "MAX_MODULE_SPANS", 2)
+    profile = profiled(tmp_path, {"unit.a": "11..11..11.."})
+    assert [(f.label, f.total_cycles, len(f.active)) for f in profile.calls[:2]] == [
+        ("top", 6, 6),
+        ("unit", 6, 0),
+    ]
+    assert "more than 1 deep" in profile.notes[0]

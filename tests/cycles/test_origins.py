@@ -48,7 +48,7 @@ def test_python_names_replace_or_join_calyxs(tmp_path):
         "main {g.py: 3};tdcc (ctrl) {compiler-generated};init {g.py: 8};x (primitive) {g.py: 4} 1\n" in mixed
     )
     assert "w {g.py: 5} [worker {g.py: 1}]" in mixed
-    with pytest.raises(TraceError, match="no view 'dahlia'. It has: calls, py, mixed"):
+    with pytest.raises(TraceError, match=r"no view 'dahlia'. It has: calls, py, mixed"):
         profile.folded(view="dahlia")
 
 

@@ -1,6 +1,6 @@
 """A Calyx trace on its own axis: only the cycles in which the entry component is running."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
@@ -16,7 +16,9 @@ _CACHE_BYTES = 64 << 20
 class Activity:
     """Gives each net's high cycles as the bits of an `int`."""
 
-    def __init__(self, entry: Instance, series: Mapping[int, Series], samples: int) -> None:
+    def __init__(self, entry: Instance, series: dict[int, Series], samples: int) -> None:
+        """Takes `series` over."""
+
         def level(port: str) -> Mask:
             net = entry.ports.get(port)
             return np.zeros(samples, np.bool_) if net is None else series[net].high(samples)
@@ -34,6 +36,12 @@ class Activity:
         starts, ends = self._cycles_before[runs.starts], self._cycles_before[runs.ends]
         self.executions = tuple(map(Execution, starts.tolist(), ends.tolist(), finished.tolist()))
         self.restarts: Ints = starts[1:]
+        self._packed: dict[int, int] = {}
+        # A net that changes often is smaller as bits. A register's data is wanted by value.
+        data = {register.data for instance in entry.walk() for register in instance.registers.values()}
+        for net in [net for net in series if net not in data and 8 * series[net].at.nbytes > self.cycles]:
+            self._packed[net] = self._high(net)
+            del series[net]
         self.high = lru_cache(_CACHE_BYTES // (self.cycles // 8 + 1) + 1)(self._high)
 
     def series(self, net: int) -> Series:
@@ -41,7 +49,9 @@ class Activity:
         return Series(self._cycles_before.take(sampled.at), sampled.value)
 
     def _high(self, net: int | None) -> int:
-        return 0 if net is None else bits_of(self.series(net).high(self.cycles))
+        if net is None:
+            return 0
+        return self._packed[net] if net in self._packed else bits_of(self.series(net).high(self.cycles))
 
     def any_high(self, nets: Iterable[int]) -> int:
         return any_of(map(self.high, nets))

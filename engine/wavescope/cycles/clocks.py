@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wavescope.cycles.errors import TraceError
-from wavescope.cycles.spans import Ints
+from wavescope.cycles.spans import Ints, Mask
 from wavescope.cycles.waves.sampling import Ticks, rising_edges
 from wavescope.cycles.waves.signals import Progress, Variable, Waveform
 
@@ -43,10 +43,11 @@ class Timing:
     period: Ints
 
     @classmethod
-    def of(cls, starts: Ints, ends: Ints) -> "Timing":
-        periods = ends - starts
-        breaks = np.flatnonzero(np.append(True, (periods[1:] != periods[:-1]) | (starts[1:] != ends[:-1])))
-        return cls(breaks, starts[breaks], periods[breaks])
+    def of(cls, bounds: Ints, counted: Mask) -> "Timing":
+        """The time from `bounds[i]` to the next is a cycle if `counted[i]`."""
+        periods = np.diff(bounds[: len(counted) + 1])
+        breaks = counted & np.append(True, (periods[1:] != periods[:-1]) | ~counted[:-1])
+        return cls(np.flatnonzero(breaks[counted]), bounds[: len(counted)][breaks], periods[breaks])
 
     def starts(self, cycles: Ints) -> Ints:
         piece = np.searchsorted(self.start_cycle, cycles, "right") - 1

@@ -80,8 +80,9 @@ def watched_nets(entry: Instance) -> set[int]:
     nets = {entry.ports[port] for port in ("reset",) if port in entry.ports}
     for instance in entry.walk():
         nets |= {instance.ports[port] for port in ("go", "done") if port in instance.ports}
-        for probes in (instance.groups, *instance.calls.values()):
-            nets |= {net for several in probes.values() for net in several}
+        nets.update(*instance.groups.values())
+        for calls in instance.calls.values():
+            nets.update(*calls.values())
         for name, net in instance.go_holes.items():
             if not probed or is_control_group(name) or name.startswith("early_reset_"):
                 nets.add(net)

@@ -18,12 +18,13 @@ from wavescope.cycles.protocols import find_channels, find_state_registers, read
 from wavescope.cycles.records import Frame, Mode
 from wavescope.cycles.sidecars import Sidecars, read_sidecars
 from wavescope.cycles.spans import Ints
-from wavescope.cycles.toggles import MAX_SIGNAL_SPANS, Toggles
+from wavescope.cycles.toggles import Toggles
 from wavescope.cycles.unprobed import unprobed_frames
 from wavescope.cycles.waves.formats import open_waveform
 from wavescope.cycles.waves.sampling import Recorder, Sampler, Ticks
 from wavescope.cycles.waves.signals import Progress, Waveform
 
+_LATEST = (1 << 63) - 1
 _CONTROL_FILES = ("fsm.json", "path-descriptors.json", "ctrl-pos.json")
 
 
@@ -64,6 +65,23 @@ def profile_waveform(
 def _calyx_profile(
     waveform: Waveform, entry: Instance, clock: Clock, cars: Sidecars, progress: Progress | None
 ) -> Profile:
+    activity, timing = _read_activity(waveform, entry, clock, progress)
+    probed = any(instance.probed for instance in entry.walk())
+    calls = (probed_frames if probed else unprobed_frames)(entry, activity, cars)
+    notes = [
+        *waveform.notes,
+        *_run_notes(entry, activity),
+        *_coverage_notes(entry, activity, calls, cars, probed),
+    ]
+    mode: Mode = "probes" if probed else "calyx"
+    return Profile(
+        mode, activity.cycles, clock, waveform.timescale, timing, calls, notes, cars, Design(entry, activity)
+    )
+
+
+def _read_activity(
+    waveform: Waveform, entry: Instance, clock: Clock, progress: Progress | None
+) -> tuple[Activity, Timing]:
     nets = sorted(watched_nets(entry))
     sampler, recorder = Sampler(waveform, clock.source, nets), Recorder(nets)
     for changes in sampler.changes(progress):
@@ -76,20 +94,9 @@ def _calyx_profile(
             f"In {waveform.name}, {entry.path} never runs: none of {len(edges):,} cycles has go high "
             "and done and reset low. Simulate for longer, or see the signals alone with --clock none."
         )
-    probed = any(instance.probed for instance in entry.walk())
-    calls = (probed_frames if probed else unprobed_frames)(entry, activity, cars)
-    samples = np.flatnonzero(activity.running)
-    edges = np.append(edges, max(sampler.last_time, 2 * int(edges[-1]) - int(edges[-2:][0])))
-    timing = Timing.of(edges[samples - 1], edges[samples])
-    notes = [
-        *waveform.notes,
-        *_run_notes(entry, activity),
-        *_coverage_notes(entry, activity, calls, cars, probed),
-    ]
-    mode: Mode = "probes" if probed else "calyx"
-    return Profile(
-        mode, activity.cycles, clock, waveform.timescale, timing, calls, notes, cars, Design(entry, activity)
-    )
+    # A last cycle that no edge ends is taken to be as long as the one before.
+    last_end = min(max(sampler.last_time, 2 * int(edges[-1]) - int(edges[-2:][0])), _LATEST)
+    return activity, Timing.of(np.append(edges, last_end), activity.running[1:])
 
 
 def _generic_profile(waveform: Waveform, clock: Clock, progress: Progress | None) -> Profile:
@@ -114,12 +121,8 @@ def _generic_profile(waveform: Waveform, clock: Clock, progress: Progress | None
     ]
     read = [read_channel(channel, series, cycles) for channel in channels]
     marks += [frame for _, frames in read for frame in frames]
-    notes = [*waveform.notes, *filter(None, [clock.note])]
-    if not toggles.has_signal_spans:
-        notes.append(
-            f"With over {MAX_SIGNAL_SPANS:,} bursts of change, signals are counted but have no lanes."
-        )
-    timing, handshakes = Timing.of(bounds[:-1], bounds[1:]), [handshake for handshake, _ in read]
+    notes = [*waveform.notes, *filter(None, [clock.note]), *toggles.notes()]
+    timing, handshakes = Timing.of(bounds, np.ones(cycles, np.bool_)), [handshake for handshake, _ in read]
     found = toggles.frames(), notes, Sidecars(), None, marks, toggles.signals(cycles), handshakes
     return Profile("generic", cycles, clock, waveform.timescale, timing, *found)
 

@@ -38,6 +38,11 @@ class Frame:
     own: Spans = NEVER
     flat: int = 0
     scaled: float = 0.0
+    counted: int = 0  # its cycles, where there were too many to keep in `active`
+
+    @property
+    def total_cycles(self) -> int:
+        return self.counted or self.active.total
 
     def lineage(self) -> list["Frame"]:
         """From the root to this frame."""

@@ -71,7 +71,9 @@ class Sidecars:
 
     def node_of(self, component: str, control_group: str) -> ControlNode | None:
         group = self.control_groups.get((component, control_group))
-        return next((n for n in self.nodes(component) if group and n.position in group.positions), None)
+        if group is None:
+            return None
+        return next((node for node in self.nodes(component) if node.position in group.positions), None)
 
 
 def read_sidecars(paths: Sequence[Path]) -> Sidecars:
@@ -197,7 +199,9 @@ def _area(cars: Sidecars, data: Any) -> None:
             for resource, amount in row.items()
             if resource not in ("Instance", "Module") and str(amount).strip()[:1].isdigit()
         }
-        cars.area[_text(cell)] = {resource: amount for resource, amount in amounts.items() if math.isfinite(amount)}
+        cars.area[_text(cell)] = {
+            resource: amount for resource, amount in amounts.items() if math.isfinite(amount)
+        }
     if not any(cars.area.values()):
         raise ValueError("it gives no cell a number")
 

@@ -110,7 +110,7 @@ def module_rows(profile: Profile) -> Iterator[Row]:
             path = frame.instance
             yield {
                 "module": path,
-                "active_cycles": frame.active.total,
+                "active_cycles": frame.total_cycles,
                 "signals": signals[path],
                 "changes": changes[path],
             }

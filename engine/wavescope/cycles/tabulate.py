@@ -14,7 +14,7 @@ from wavescope.cycles.model import Profile
 from wavescope.cycles.spans import Spans
 from wavescope.cycles.statistics import Row
 
-_BATCH_ROWS = 2_000_000
+_BATCH_ROWS = 1_000_000
 
 
 class Tracks:
@@ -108,7 +108,7 @@ def _frame_rows(profile: Profile, lanes: Sequence[Lane], tracks: Tracks) -> Iter
             "line": frame.line,
             "lane": lane_of.get(frame),
             "track": tracks.number(frame.active),
-            "total_cycles": max(frame.active.total, frame.flat),
+            "total_cycles": frame.total_cycles,
             "flat": frame.flat,
             "scaled": frame.scaled,
         }

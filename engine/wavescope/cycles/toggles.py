@@ -1,7 +1,7 @@
 """Activity of every signal and module, tallied a batch at a time so that no history need be kept."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from wavescope.cycles.waves.sampling import Changes
 from wavescope.cycles.waves.signals import UNKNOWN, Scope, Variable
 
 MAX_SIGNAL_SPANS = 4_000_000
+MAX_MODULE_SPANS = 12_000_000
 _ROOT = "(trace)"  # above signals that are in no one module
 
 
@@ -38,6 +39,14 @@ class Toggles:
         self._module_spans: dict[Scope, list[Spans]] = defaultdict(list)
         self._signal_spans: dict[int, list[Spans]] = defaultdict(list)
         self._span_count = 0
+        self._module_cycles = Counter[Scope]()
+        self._spans_at_depth = [0] * (max(map(len, self._scopes)) + 1)  # of the levels that still have lanes
+
+    def notes(self) -> Iterator[str]:
+        if not self.has_signal_spans:
+            yield f"With over {MAX_SIGNAL_SPANS:,} bursts of change, signals are counted but have no lanes."
+        if (depth := len(self._spans_at_depth) - 1) < max(map(len, self._scopes)):
+            yield f"Modules more than {depth} deep are counted but have no lanes, as they would be too long."
 
     @property
     def has_signal_spans(self) -> bool:
@@ -76,8 +85,15 @@ class Toggles:
             parts = below.pop(scope, []) + [when[net] for net in self._own_nets.get(scope, ()) if net in when]
             if parts:
                 cycles = parts[0] if len(parts) == 1 else _distinct(np.concatenate(parts))
-                self._module_spans[scope].append(Spans.from_cycles(cycles))
                 below[scope[:-1]].append(cycles)
+                self._module_cycles[scope] += len(cycles)
+                if len(scope) < len(self._spans_at_depth):
+                    self._module_spans[scope].append(Spans.from_cycles(cycles))
+                    self._spans_at_depth[len(scope)] += len(self._module_spans[scope][-1])
+        while sum(self._spans_at_depth) > MAX_MODULE_SPANS and len(self._spans_at_depth) > 2:
+            self._spans_at_depth.pop()
+            for scope in [scope for scope in self._module_spans if len(scope) == len(self._spans_at_depth)]:
+                del self._module_spans[scope]
 
     def signals(self, cycles: int) -> list[SignalActivity]:
         high = (self._high + cycles * (self._held == 1)).astype(np.int64).tolist()
@@ -96,13 +112,14 @@ class Toggles:
         ]
 
     def frames(self) -> list[Frame]:
-        """The module tree, with the signals that changed as its leaves."""
+        """The module tree, with the signals that changed as its leaves. Call it once."""
         modules: dict[Scope, Frame] = {}
         single_top = () not in self._own_nets and sum(len(scope) == 1 for scope in self._scopes) == 1
         for scope in self._scopes[single_top:]:
             label, parent = scope[-1] if scope else _ROOT, modules.get(scope[:-1])
             modules[scope] = Frame("calls", "module", label, parent, label, self._path(scope))
-            modules[scope].active = _joined(self._module_spans.get(scope, []))
+            modules[scope].active = _joined(self._module_spans.pop(scope, []))
+            modules[scope].counted = self._module_cycles[scope]
         spans = {net: _joined(parts) for net, parts in self._signal_spans.items()}
         leaves = []
         for v in self._variables:
@@ -110,6 +127,7 @@ class Toggles:
                 leaf = Frame("calls", "signal", v.name, modules[v.scope], v.name, self._path(v.scope))
                 leaf.active = leaf.own = spans.get(v.net, NEVER)
                 leaf.flat, leaf.scaled = int(self._changes[v.net]), float(self._shares[v.net])
+                leaf.counted = leaf.flat
                 leaves.append(leaf)
         return [*modules.values(), *leaves]
 
@@ -119,7 +137,7 @@ class Toggles:
 
 def _distinct(cycles: Ints) -> Ints:
     ordered = np.sort(cycles)
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    return ordered.compress(np.append(True, ordered[1:] != ordered[:-1]))
 
 
 def _joined(parts: list[Spans]) -> Spans:

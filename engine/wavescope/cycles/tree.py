@@ -49,7 +49,8 @@ class Tree:
             np.add.at(steps, spans.starts, np.int32(len(frames)))
             np.add.at(steps, spans.ends, np.int32(-len(frames)))
         shares = np.zeros(cycles + 1)
-        np.cumsum(1 / np.maximum(np.cumsum(steps[:-1], dtype=np.int32), 1), out=shares[1:])
+        np.divide(1, np.maximum(np.cumsum(steps, out=steps), 1, out=steps)[:-1], out=shares[1:])
+        np.cumsum(shares, out=shares)
         for spans, frames in leaves.items():
             flat, scaled = spans.total, float((shares.take(spans.ends) - shares.take(spans.starts)).sum())
             for frame in frames:

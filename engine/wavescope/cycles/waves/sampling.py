@@ -64,14 +64,14 @@ class Sampler:
         self._clock = clock
         self._nets = sorted({*nets, clock} if isinstance(clock, int) else set(nets))
         self._held = np.full(max(self._nets, default=0) + 1, UNKNOWN, np.int64)
-        self._edges: list[Ints] = [np.zeros(0, np.int64)]
+        self._edges = bytearray()
         self._edge_count = 0
         self._level = UNKNOWN
         self.last_time = 0
 
     @property
     def edge_times(self) -> Ints:
-        return np.concatenate(self._edges)
+        return np.frombuffer(self._edges, np.int64)
 
     def changes(self, progress: Progress | None = None, *, tail: bool = True) -> Iterator[Changes]:
         """Each batch holds all the changes of its samples. `tail` includes the one after the last edge."""
@@ -97,7 +97,7 @@ class Sampler:
             ticks, others = np.flatnonzero(clocked), np.flatnonzero(~clocked)
             edges = self._rising(block.times.take(block.step.take(ticks)), block.value.take(ticks))
         sample = (self._edge_count + np.searchsorted(edges, block.times, "right")).astype(np.int32)
-        self._edges.append(edges)
+        self._edges += edges.astype(np.int64, copy=False).data
         self._edge_count += len(edges)
         within(self._edge_count, errors.MAX_CYCLES, "cycles")
         return Changes(block.net.take(others), sample.take(block.step.take(others)), block.value.take(others))
@@ -138,28 +138,39 @@ def rising_edges(times: Ints, levels: Ints, level_before: int = UNKNOWN) -> Ints
     last = np.append(times[1:] != times[:-1], True)[: len(times)]
     if not last.all():
         times, levels = times[last], levels[last]
-    return times[(levels == 1) & (np.append(level_before, levels[:-1]) == 0)]
+    edges: Ints = times.compress((levels == 1) & (np.append(level_before, levels[:-1]) == 0))
+    return edges
 
 
 class Recorder:
-    """Gathers some nets' changes into one series each."""
+    """Gathers some nets' changes into one series each.
+
+    Byte arrays grow in place; joining a list of pieces at the end would need the memory twice.
+    """
 
     def __init__(self, nets: Sequence[int]) -> None:
-        self._parts: dict[int, list[Series]] = {net: [] for net in nets}
+        self._at = {net: bytearray() for net in nets}
+        self._values = {net: bytearray() for net in nets}
+        self._wide: set[int] = set()
 
     def add(self, changes: Changes) -> None:
         for net, rows in changes.by_net():
-            if net in self._parts:
-                value = changes.value[rows]
-                small = value.astype(np.int8 if value.max() < 128 else np.int64)
-                self._parts[net].append(Series(changes.at[rows].copy(), small))
+            if net not in self._at:
+                continue
+            values = changes.value[rows]
+            if net not in self._wide and values.max() > np.iinfo(np.int8).max:
+                self._wide.add(net)
+                self._values[net] = bytearray(np.frombuffer(self._values[net], np.int8).astype(np.int64).data)
+            self._at[net] += changes.at[rows].data
+            self._values[net] += values.astype(np.int64 if net in self._wide else np.int8).data
 
     def series(self) -> dict[int, Series]:
+        """Hands the series over, and keeps nothing."""
         series = {}
-        while self._parts:
-            net, parts = self._parts.popitem()
-            parts.append(Series(np.zeros(0, np.int32), np.zeros(0, np.int8)))
-            series[net] = Series(
-                np.concatenate([p.at for p in parts]), np.concatenate([p.value for p in parts])
+        for net in list(self._at):
+            held = self._values.pop(net)
+            values: Ints = (
+                np.frombuffer(held, np.int64) if net in self._wide else np.frombuffer(held, np.int8)
             )
+            series[net] = Series(np.frombuffer(self._at.pop(net), np.int32), values)
         return series

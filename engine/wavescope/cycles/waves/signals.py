@@ -55,6 +55,12 @@ class Block:
         times, step = np.unique(np.append(time, max(last_time, time.max(initial=0))), return_inverse=True)
         return cls(times, step[:-1], net, value)
 
+    def joined(self, other: "Block") -> "Block":
+        """With other nets' changes over the same time stamps."""
+        step = np.searchsorted(self.times[:-1], other.times)[other.step]
+        pairs = (self.step, step), (self.net, other.net), (self.value, other.value)
+        return Block(self.times, *map(np.concatenate, pairs))
+
 
 @dataclass(slots=True)
 class Codes:
@@ -80,7 +86,7 @@ class Codes:
 
 class Waveform(Protocol):
     name: str
-    variables: Sequence[Variable]
+    variables: list[Variable]
     timescale: str
     codes: Codes
     notes: list[str]

@@ -18,7 +18,7 @@ from wavescope.cycles.errors import TraceError, within
 from wavescope.cycles.waves import wellen
 from wavescope.cycles.waves.signals import Block, Codes, Progress, Variable
 from wavescope.cycles.waves.vcd_header import read_header
-from wavescope.cycles.waves.vcd_lines import LineScanner
+from wavescope.cycles.waves.vcd_lines import LineScanner, is_narrow
 
 SLICE_BYTES = 3 << 20
 _SLICE_BYTES_PER_NET = 256  # pywellen reads the declarations again for each slice
@@ -47,9 +47,13 @@ class VcdFile:
         chosen = set(nets)
         wanted = {code: variable for code, variable in self._header.nets.items() if variable.net in chosen}
         size_bytes, now = self._path.stat().st_size, 0
-        for offset, body, block in self._scanned(LineScanner.suited(wanted) if self._scan else None):
+        narrow = {code: each for code, each in wanted.items() if self._scan and is_narrow(code, each)}
+        wide = {code: variable for code, variable in wanted.items() if code not in narrow}
+        for offset, body, block in self._scanned(LineScanner(narrow) if narrow else None):
             if block is None or block.times[0] < now:
                 block = self._parse(offset, body, wanted, now)
+            elif wide:
+                block = block.joined(self._parse(offset, body, wide, now))
             now = int(block.times[-1])
             if progress:
                 progress(offset + len(body), size_bytes)
@@ -163,8 +167,8 @@ class VcdFile:
                 f"{self._place(offset, line - 1)}: not a value change ({reason}). "
                 "Cut the file before that line to profile what comes before it."
             ) from error
-        time, nets, value = np.array(rows, np.int64).reshape(-1, 3).T
-        return Block.timed(time, nets, value, now)
+        time, nets, values = np.array(rows, np.int64).reshape(-1, 3).T
+        return Block.timed(time, nets, values, now)
 
     def _place(self, offset: int, lines_on: int) -> str:
         with self._path.open("rb") as file:

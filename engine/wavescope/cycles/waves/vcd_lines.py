@@ -1,11 +1,10 @@
-"""Pick a few narrow nets out of a VCD body that has one change a line, as simulators write it.
+"""Pick narrow nets out of a VCD body that has one change a line, as simulators write it.
 
 pywellen parses every net and hands each change over as a Python tuple, which costs more than all the rest of
 a Calyx profile. This does the narrow job with whole-array operations, and declines any text it is unsure of.
 """
 
 from collections.abc import Mapping
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +44,10 @@ _KIND = _table(
 _BIT = _table(255, {b"0lL": 0, b"1hH": 1})
 
 
+def is_narrow(code: bytes, variable: Variable) -> bool:
+    return len(code) <= _MAX_CODE_BYTES and variable.kind == "bits" and variable.width_bits <= _MAX_WIDTH_BITS
+
+
 class LineScanner:
     def __init__(self, nets: Mapping[bytes, Variable]) -> None:
         keyed = sorted((int.from_bytes(code, "little"), variable.net) for code, variable in nets.items())
@@ -56,16 +59,6 @@ class LineScanner:
         for code in nets:
             likely[code[-1], code[-2] if len(code) > 1 else list(b" 01xXzZuUwWhHlL-")] = True
         self._likely = likely.ravel()
-
-    @classmethod
-    def suited(cls, nets: Mapping[bytes, Variable]) -> Self | None:
-        narrow = all(
-            len(code) <= _MAX_CODE_BYTES
-            and variable.kind == "bits"
-            and variable.width_bits <= _MAX_WIDTH_BITS
-            for code, variable in nets.items()
-        )
-        return cls(nets) if nets and narrow else None
 
     def scan(self, body: bytes) -> Block | None:
         """`body` ends with a newline. None means that it needs a full parser."""
