@@ -139,7 +139,7 @@ def _shrunk(
 def _nnls(relative: Floats, weight: Floats) -> Floats:
     """Through the Gram matrix and straight to LAPACK, since a fit solves thousands of these."""
     gram = relative.T @ (relative * weight[:, None])
-    norm = np.sqrt(gram.diagonal()) + 1e-150
+    norm = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
     gram /= norm[:, None] * norm
     # Terms coincide (within one wave, L = vL); a trace of ridge shares the weight among them.
     gram.flat[:: len(norm) + 1] += 1e-4
