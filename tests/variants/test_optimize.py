@@ -55,6 +55,7 @@ def test_unseen_shapes_are_served_by_variants_without_capturing_again(searched, 
     tokens = torch.randint(99, shape)
     close(fast(tokens), model(tokens))
     close(fast(tokens=tokens), model(tokens))
+    assert fast.embedding is model.embedding
     assert fast.choices(tokens) == {0: "s0v1", 1: "s1v1"}
 
 

@@ -69,7 +69,7 @@ def _linear(kernel: str, weight: Node, args: list[Node | None], params: dict[str
         args = [x, Node("pack.linear", weight, bias, shape=weight.dims), residual]
     elif kernel == "onednn":
         args = [x, Node("pack.linear_onednn", weight, shape=weight.dims), bias, residual]
-    return Node(f"linear.{kernel}", *args, **params)
+    return Node(f"linear.{kernel}", *args, activation=params["activation"])
 
 
 def _conv(kernel: str, weight: Node, args: list[Node | None], params: dict[str, Any]) -> Node:

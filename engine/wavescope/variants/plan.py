@@ -114,6 +114,8 @@ def graph_from_json(saved: list[dict[str, Any]]) -> Graph:
         params = {
             key: tuple(value) if isinstance(value, list) else value for key, value in entry["params"].items()
         }
+        if "." in entry["op"] and not entry["op"].startswith("const."):
+            raise ValueError("a plan names operators; only lowering may name a kernel")
         shape = None if entry["shape"] is None else tuple(map(int, entry["shape"]))
         nodes.append(
             Node(

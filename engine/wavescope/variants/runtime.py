@@ -211,6 +211,13 @@ class Optimized(nn.Module):
         """Write the plan, for `wavescope.load_plan`. It holds no weights."""
         self._dispatcher.plan.save(Path(path))
 
+    def __getattr__(self, name: str) -> Any:
+        """Other attributes, such as `config`, are the original's."""
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            return getattr(super().__getattr__("original"), name)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "Optimized":
         # Packed weights, locks and symbolic sizes cannot be copied, so the copy is captured anew.
         captured = self._dispatcher.captured
