@@ -4,6 +4,8 @@ python benchmarks/tuning_import.py [--rounds 3]
 """
 
 import argparse
+import contextlib
+import io
 import statistics
 import subprocess
 import sys
@@ -49,7 +51,7 @@ def one_round(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         rounds = [one_round(Path(folder)) for _ in range(parser.parse_args().rounds)]
     times = [statistics.median(column) for column in zip(*rounds, strict=True)]
     print("| Timed | pandas reads (s) | Wavescope imports (s) | ratio |\n|---|---|---|---|")

@@ -1,10 +1,15 @@
+import pandas as pd
 import pytest
 
 from support.pages import charts, open_page, texts
-from support.runs import HOSTILE, ended_run, running_run
+from support.runs import HOSTILE, ended_run, run_here, running_run
 from support.timings import CONFIGS, imported, plain_table, random_shapes, trials_of
 from wavescope.jobs import control
-from wavescope.tuning.mapping import ATTENTION, GROUPED_GEMM, KernelMapping
+from wavescope.store.runs import RunRequest
+from wavescope.store.samples import load_samples
+from wavescope.tuning import runs
+from wavescope.tuning.mapping import ATTENTION, GEMM, GROUPED_GEMM, KernelMapping, key
+from wavescope.tuning.trials import Setup
 from wavescope_app.reports.sections import comparison_report, run_report
 
 LINE = [{"m": 256 * i, "n": 512, "k": 512} for i in range(1, 7)]
@@ -53,6 +58,26 @@ def test_every_view_draws_other_kernels_with_hostile_names(store, tmp_path, mapp
         assert "<b>" not in str(charts(app)), view
         assert all("![i](" not in caption.value for caption in app.caption), view
     assert len(run_report(store, run)) > 3
+
+
+def test_every_view_of_the_sample_runs_draws(store):
+    samples = [run for run in load_samples(store) if run.kind == "tuning"]
+    assert samples
+    for run in samples:
+        assert [view for view, _ in each_view(run)][:7] == VIEWS[:7]
+
+
+def test_a_compiled_run_lists_its_resources(store):
+    def task(job):
+        runs.begin(job, Setup(GEMM, "H100", 132, "predicted"))
+        row = {"variant": "{}", "config": key(CONFIGS[0]), "registers": 96, "blocks_per_sm": 4}
+        job.append(tuning_resources=pd.DataFrame([row]))
+        return runs.finish(job)
+
+    run = run_here(store, RunRequest("tuning", "occupancy", "compiled"), task)
+    [(view, app)] = each_view(run)
+    assert (view, run.headline) == ("Resources", "1 of 1 configs fit H100")
+    assert app.dataframe[-1].value[["config", "registers"]].to_numpy().tolist() == [["16×32×32 w4 s2", 96]]
 
 
 def test_the_url_restores_the_plane_and_its_explained_pick(run):

@@ -21,41 +21,26 @@ def _along(axis: Axis, y: str, traces: list[go.Scatter], height: int) -> go.Figu
     return figure.update_xaxes(type="log" if axis.log else "linear").update_layout(showlegend=True)
 
 
+def _curve(curve: pd.DataFrame, dots: pd.DataFrame, colour: str, stepped: bool) -> list[go.Scatter]:
+    name, hover = legend_name(curve["label"].iloc[0]), "%{x:,}: %{y:,.1f} µs "
+    line = go.Scatter(
+        x=curve["size"], y=curve["predicted_us"], mode="lines", hovertemplate=hover + "predicted"
+    )
+    line.update(line={"color": colour, "shape": "vh" if stepped else "linear"})
+    points = go.Scatter(x=dots["size_0"], y=dots["latency_us"], mode="markers", hovertemplate=hover + "timed")
+    points.update(
+        marker={"color": colour, "size": 9, "line": {"color": "black", "width": 1}}, showlegend=False
+    )
+    return [trace.update(name=name, legendgroup=name) for trace in (line, points)]
+
+
 def staircase(curves: pd.DataFrame, timed: pd.DataFrame, axis: Axis, colours: Mapping[str, str]) -> go.Figure:
     """Predicted lines with timed points on them. Dotted rules end the first config's waves."""
     traces = []
     timed = timed[timed["size_0"].between(axis.low, axis.high)]
     for label, curve in curves.groupby("label", sort=False):
-        colour, name, dots = (
-            colours.get(str(label), theme.GREY),
-            legend_name(str(label)),
-            timed[timed["label"] == label],
-        )
-        line = {"color": colour, "shape": "linear" if axis.log else "vh"}
-        hover = "%{x:,}: %{y:,.1f} µs "
-        traces.append(
-            go.Scatter(
-                x=curve["size"],
-                y=curve["predicted_us"],
-                name=name,
-                legendgroup=name,
-                mode="lines",
-                line=line,
-                hovertemplate=hover + "predicted",
-            )
-        )
-        marker = {"color": colour, "size": 9, "line": {"color": "black", "width": 1}}
-        traces.append(
-            go.Scatter(
-                x=dots["size_0"],
-                y=dots["latency_us"],
-                name=name,
-                legendgroup=name,
-                showlegend=False,
-                mode="markers",
-                marker=marker,
-                hovertemplate=hover + "timed",
-            )
+        traces += _curve(
+            curve, timed[timed["label"] == label], colours.get(str(label), theme.GREY), not axis.log
         )
     figure = _along(axis, "latency (µs)", traces, 440).update_yaxes(
         type="log" if axis.log else "linear", rangemode="tozero"

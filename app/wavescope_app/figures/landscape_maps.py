@@ -13,6 +13,7 @@ from wavescope.tuning.landscape import Axis, Plane
 from wavescope_app.figures import theme
 
 WAVE_EDGES = 12
+LOG_WAVE_EDGES = 4  # later ones crowd together on log axes
 LEGEND_CHARS = 46
 _UNITS = {
     "m": "rows",
@@ -70,9 +71,10 @@ def _cells(plane: Plane, z: Any, **options: Any) -> go.Heatmap:
 def _steps(plane: Plane) -> list[tuple[int, int, int, int]]:
     """Row and column of both cells wherever the ruler's wave count changes between neighbours."""
     found, waves = [], plane.ruler_waves
+    last = LOG_WAVE_EDGES if plane.x.log else WAVE_EDGES
     for down, right in ((0, 1), (1, 0)):
         here, there = waves[: len(plane.ys) - down, : len(plane.xs) - right], waves[down:, right:]
-        rows, columns = np.nonzero((np.abs(there - here) > 0) & (here <= WAVE_EDGES))
+        rows, columns = np.nonzero((np.abs(there - here) > 0) & (here <= last))
         found += [(int(r), int(c), int(r) + down, int(c) + right) for r, c in zip(rows, columns, strict=True)]
     return found
 
@@ -145,7 +147,7 @@ def _log_bar(low: float, high: float, title: str) -> dict[str, Any]:
         "title": title,
         "thickness": 12,
         "tickvals": np.log10(ticks),
-        "ticktext": [f"{float(f'{t:.2g}'):,g}" for t in ticks],
+        "ticktext": [f"{float(f'{t:.2g}'):,.10g}" for t in ticks],
     }
 
 

@@ -26,8 +26,15 @@ def choose_variant(fit: Fitted) -> int:
     variants = fit.model.variants
     if len(variants) == 1:
         return 0
-    with st.container(width=260):
-        return url.choice("Variant", range(len(variants)), "variant", show=lambda i: describe(variants[i]))
+    differ = {
+        name
+        for variant in variants
+        for name in variant
+        if any(v.get(name) != variant[name] for v in variants)
+    }
+    labels = [describe({name: value for name, value in v.items() if name in differ}) for v in variants]
+    with st.container(width=260 if max(map(len, labels)) < 50 else 600):
+        return url.choice("Variant", range(len(variants)), "variant", show=labels.__getitem__)
 
 
 def allow_vendor(fit: Fitted) -> bool:

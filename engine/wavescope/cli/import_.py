@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from wavescope.cli.common import Db, Detach, Json, Name, Seed, key_values, open_store, print_run, run_job
-from wavescope.cli.output import say
+from wavescope.cli.output import print_json, say
 from wavescope.tuning.options import ImportOptions
 
 if TYPE_CHECKING:
     from wavescope.store.runs import Run
+    from wavescope.store.store import Store
 
 _FILES = (
     "Run bundles, or timings: CSV or Parquet tables, AutoHeuristic logs, CUTLASS or aiter CSV, Kernel Tuner "
@@ -43,29 +44,33 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Read kernel timings and fit them, or read run bundles."""
-    from wavescope.cli.output import print_json
-    from wavescope.store.bundles import import_bundle, is_bundle
+    from wavescope.store.bundles import is_bundle
     from wavescope.tuning.requests import import_request
 
     store = open_store(db)
     bundles = [file for file in files if file.is_file() and is_bundle(file)]
-    if not bundles:
+    if len(bundles) == len(files):
+        _import_bundles(store, bundles, name, as_json)
+    elif bundles:
+        raise typer.BadParameter(f"{bundles[0].name} is a run bundle. Import bundles and timings apart.")
+    else:
         options = ImportOptions(gpu, sms, kernel, keys, grid, loops, key_values(column), key_values(shape))
         request = import_request(files, options, name=name, seed=seed)
         run_job(store, request, as_json=as_json, detach=detach, details=describe_fit)
-        return
-    if len(bundles) < len(files):
-        raise typer.BadParameter(f"{bundles[0].name} is a run bundle. Import bundles and timings apart.")
+
+
+def _import_bundles(store: "Store", bundles: list[Path], name: str | None, as_json: bool) -> None:
+    from wavescope.store.bundles import import_bundle
+
     runs = [import_bundle(store, bundle) for bundle in bundles]
-    if name:
-        for run in runs:
+    for run in runs:
+        if name:
             store.annotate(run.id, name=name, notes=run.notes)
+        if not as_json:
+            print_run(store.run(run.id), as_json=False)
     if as_json:
-        print_json(
-            {**runs[-1].summary, "run": runs[-1].id, "status": runs[-1].status, "runs": [r.id for r in runs]}
-        )
-    for run in [] if as_json else runs:
-        print_run(store.run(run.id), as_json=False)
+        last = runs[-1]
+        print_json({**last.summary, "run": last.id, "status": last.status, "runs": [run.id for run in runs]})
 
 
 def describe_fit(run: "Run") -> None:

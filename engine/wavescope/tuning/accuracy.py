@@ -41,7 +41,9 @@ def hold_out(
     training = split_by_size(observed, seed)
     train, test = observed.take(training), observed.take(~training)
     try:
-        predicted = fit_observations(train, sm_count, max_centres).predict(test.shapes)
+        predicted = fit_observations(train, sm_count, max_centres).predict_cells(
+            test.shapes, ~np.isnan(test.latency_us)
+        )
     except TooThinError:
         return None
     timed, rows = test.usable_us, np.arange(len(test.shapes))

@@ -16,7 +16,7 @@ from wavescope.tuning.trials import Setup
 
 def import_timings(job: Job) -> Outcome:
     options = ImportOptions.from_params(job.params)
-    job.progress(0, 3, "Reading the timings")
+    job.progress(0, 2, "Reading the timings")
     timings = read_timings(job.inputs().values(), options)
     setup, notes = _setup(timings, options)
     runs.begin(job, setup)

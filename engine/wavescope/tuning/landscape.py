@@ -178,7 +178,8 @@ def first_waves(model: Model, base: Shape, dims: Sequence[str]) -> list[Axis]:
     """Linear axes that reach the first few waves, where the steps are large enough to see."""
     variant = model.nearest_variant(model.mapping.variant(base))
     limits = np.array([measured_axis(model, variant, dim).high for dim in dims])
-    ladder = np.minimum(np.outer(2.0 ** np.arange(2, 24), [1, 1.5]).reshape(-1, 1), limits)
+    least = 4 * model.coverage.smallest[variant, [model.mapping.dims.index(dim) for dim in dims]]
+    ladder = np.minimum(np.maximum(np.outer(2.0 ** np.arange(2, 24), [1, 1.5]).reshape(-1, 1), least), limits)
     batch = _sweep(model, base, dict(zip(dims, ladder.T, strict=True)))
     winner = model.winners(batch, vendor=all(VENDOR in config for config in model.configs))[0]
     grid = batch.launches(model.configs)[0][np.arange(len(batch)), winner]

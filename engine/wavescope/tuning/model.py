@@ -63,6 +63,10 @@ class Model:
         index = {key(config): i for i, config in enumerate(self.configs)}
         return self._latency_us(batch, configs, np.array([index.get(key(c), -1) for c in configs], np.intp))
 
+    def predict_cells(self, batch: Shapes, wanted: Flags) -> Floats:
+        """Like `predict` for the fitted configs, but infinite in the cells that are not `wanted`."""
+        return self._latency_us(batch, self.configs, np.arange(len(self.configs)), wanted)
+
     def _latency_us(
         self, batch: Shapes, configs: Sequence[Config], fitted: Ints, wanted: Flags | None = None
     ) -> Floats:

@@ -7,7 +7,9 @@ from pathlib import Path
 from wavescope.jobs.rerun import same_request
 from wavescope.store.runs import Run, RunRequest
 from wavescope.store.store import Store
+from wavescope.tuning.live.requests import tune_request
 from wavescope.tuning.options import ImportOptions
+from wavescope.tuning.runs import find_setup
 from wavescope.tuning.sources import timing_files
 
 
@@ -25,9 +27,7 @@ def import_request(
 
 def again(store: Store, run: Run) -> RunRequest:
     """An import is read again. Shipped tables have no timings to read, so their kernel is measured here."""
-    if run.task != "import" or store.files(run.id):
-        return same_request(store, run)
-    from wavescope.tuning.live.requests import tune_request
-    from wavescope.tuning.runs import load_setup
-
-    return replace(tune_request(load_setup(store, run.id).mapping.name, "auto", "quick"), parent_id=run.id)
+    setup = find_setup(store, run.id)
+    if run.task == "import" and setup and setup.source == "predicted":
+        return replace(tune_request(setup.mapping.name, "auto", "quick"), parent_id=run.id)
+    return same_request(store, run)

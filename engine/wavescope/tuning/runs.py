@@ -1,6 +1,7 @@
 """A tuning run in the store: what its task writes, and the queries that read it back."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -43,15 +44,16 @@ def finish(job: Job) -> Outcome:
     observed = Observations.of(trials, setup.mapping, sampled=setup.source == "measured")
     summary |= {"shapes": len(observed.shapes), "configs": len(observed.configs)}
     summary |= {"failed": int(observed.failed.sum()), "measure_next": measure_next(observed)}
-    job.progress(0, 2, "Fitting the wave model")
+    job.progress(1, 2, "Fitting the wave model, and scoring it on held-out shapes")
     try:
-        model = fit_observations(observed, setup.sm_count)
+        # Half of a fit is matrix products, which let the other fit's Python run meanwhile.
+        with ThreadPoolExecutor(1) as pool:
+            scoring = pool.submit(hold_out, observed, setup.sm_count, job.seed)
+            model, holdout = fit_observations(observed, setup.sm_count), scoring.result()
     except TooThinError as error:
         ran = np.isfinite(observed.usable_us).any()
         headline = f"{len(trials):,} timings to browse, with no fit" if ran else "No config ran correctly"
         return Outcome(headline, summary | {"why_not_fitted": str(error)})
-    job.progress(1, 2, "Scoring it on held-out shapes")
-    holdout = hold_out(observed, setup.sm_count, job.seed)
     model = replace(model, error=holdout.error, error_is_held_out=True) if holdout else model
     picks = holdout.picks if holdout else pd.DataFrame()
     job.replace(tuning_models=pd.DataFrame({"model": [model.to_json()]}), tuning_holdout=picks)

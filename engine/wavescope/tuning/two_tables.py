@@ -15,7 +15,7 @@ from wavescope.tuning.model import Model
 from wavescope.tuning.probes import probe_shapes
 from wavescope.tuning.waves import bucket, first_wave
 
-PROBES = 6000
+PROBES = 2500
 MIN_ROW_PROBES = 8
 MIN_WIN_SHARE = 0.002
 ANCHOR_RATIO = 4

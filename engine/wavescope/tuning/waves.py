@@ -55,7 +55,7 @@ def terms(grid: Floats, loops: Floats, elements: Floats, sm_count: int) -> Float
     v counts waves of that many blocks an SM. The fit finds which steps the timings really have.
     """
     result = np.empty((*np.broadcast(grid, loops, elements).shape, TERMS))
-    for term, values in enumerate((grid * loops, grid, loops, 1.0, elements)):
+    for term, values in enumerate((grid * loops, grid, loops, np.ones(()), elements)):
         result[..., term] = values
     result[..., WAVE_TERM:] = np.ceil(result[..., 1:2] / (sm_count * BLOCKS_PER_SM))
     result[..., 5:WAVE_TERM] = result[..., WAVE_TERM:] * result[..., 2:3]

@@ -19,7 +19,9 @@ from wavescope.tuning.mapping import ATTENTION, GEMM, VENDOR, checked_size
 # A log gives the compute capability alone; these are the parts that it most often means.
 _LIKELY_GPU = {(8, 0): "A100", (9, 0): "H100", (10, 0): "B200"}
 _ATTENTION = {"b": "batch", "h": "heads", "m": "seq_q", "kv_seq_length": "seq_kv", "n": "head_dim"}
+_UNUSED = re.compile("iscontig|stride_0|q_stride")
 _HEAD_BYTES = 1 << 16
+_BLOCK_BYTES = 1 << 22
 
 
 def is_autoheuristic(path: Path) -> bool:
@@ -68,12 +70,13 @@ def _read(path: Path) -> tuple[dict[str, Any], pd.DataFrame, list[str]]:
             lines = ((number, line) for number, line in enumerate(file, start=1) if line.strip())
             facts, (header_line, header) = json.loads(next(lines)[1]), next(lines)
         names = header.strip().split(",")
+        used = [name for name in names if not _UNUSED.search(name)]
         table = arrow_csv.read_csv(
             path,
-            arrow_csv.ReadOptions(skip_rows=header_line, column_names=names),
+            arrow_csv.ReadOptions(skip_rows=header_line, column_names=names, block_size=_BLOCK_BYTES),
             arrow_csv.ParseOptions(invalid_row_handler=ragged),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string()))
+                column_types=dict.fromkeys(used, pa.dictionary(pa.int32(), pa.string())), include_columns=used
             ),
         )
     except (ValueError, StopIteration, pa.ArrowException) as error:
@@ -85,7 +88,7 @@ def _read(path: Path) -> tuple[dict[str, Any], pd.DataFrame, list[str]]:
     cells = table.to_pandas()
     cells.index += header_line + 1
     notes = [f"{path.name} has a cut row, which is left out: {text[:80]!r}" for text in cut]
-    return facts, cells[~cells[names[-1]].isin([names[-1]]) & (cells[names[0]] != "")], notes
+    return facts, cells[~cells.iloc[:, -1].isin([cells.columns[-1]]) & (cells.iloc[:, 0] != "")], notes
 
 
 def _milliseconds(texts: "pd.Series[Any]", source: str) -> Any:
