@@ -213,7 +213,9 @@ def _fixed_trip_counts(view: _View) -> Iterator[Advice]:
     for site, loop in zip(view.compound("while"), loops, strict=True):
         if loop.attributes != site.node.attributes:
             trips = s.attribute(loop.attributes, "bound")
-            message = f"This loop always runs {trips:,} times. As `repeat {trips}` it can be static."
+            message = (
+                f"This loop always runs {trips:,} times. As `repeat {trips}` it is static if its body is."
+            )
             cycles = view.overhead(site) + view.total(f"{site.descriptor}c") or len(
                 view.controls[site.descriptor]
             )
