@@ -101,6 +101,12 @@ def test_an_instance_that_restarts_as_it_reports_done_keeps_its_frame(tmp_path):
     assert folded(tmp_path, RUNS | signals) == {"main;invoke_c0;c [unit];g": 3}
 
 
+def test_a_static_invoke_that_only_pulses_go_keeps_its_frame(tmp_path):
+    signals = {"invoke_c0UG___main_group_probe_out": "111", "c___invoke_c0UG___main_cell_probe_out": "111"}
+    signals |= {"c.go": "1", "c.gUG___unit_group_probe_out": "111"}
+    assert folded(tmp_path, RUNS | signals) == {"main;invoke_c0;c [unit];g": 3}
+
+
 def test_a_group_that_holds_go_through_done_is_then_the_leaf(tmp_path):
     signals = {"runUG___main_group_probe_out": "111", "c___runUG___main_cell_probe_out": "111"}
     signals |= {"c.go": "111", "c.done": "..1", "c.gUG___unit_group_probe_out": "11"}
@@ -145,7 +151,7 @@ def slow_stacks(high):
             paths.append(path)
             if f"{prefix}{callee}___{group}___{component}_primitive_probe_out" in high:
                 paths.append((*path, f"{callee} (primitive)"))
-            if callee == "w" and {"w___invoke_w0UG___main_cell_probe_out", "w.go"} <= high:
+            if callee == "w" and "w___invoke_w0UG___main_cell_probe_out" in high:
                 inner = instance(
                     "w.",
                     "worker",

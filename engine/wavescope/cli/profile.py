@@ -12,6 +12,18 @@ if TYPE_CHECKING:
     from wavescope.store.runs import Run
     from wavescope.store.store import Store
 
+Input = Annotated[
+    Path,
+    typer.Argument(help="A VCD or FST, gzipped or not; a Petal folder, zipped or not; or a .futil program."),
+]
+Extras = Annotated[
+    list[Path] | None,
+    typer.Option("--with", help="A side-car, source file or utilisation report of the trace. Repeatable."),
+]
+Clock = Annotated[
+    str | None, typer.Option(metavar="PATH", help="The clock signal, or `none` for even steps of time.")
+]
+
 _ROWS_SHOWN = 8
 _SHOWN = {
     "groups": ["instance", "name", "total_cycles", "activations", "mean_cycles"],
@@ -23,21 +35,9 @@ _SHOWN = {
 
 
 def command(
-    path: Annotated[
-        Path,
-        typer.Argument(
-            help="A VCD or FST, gzipped or not; a Petal folder, zipped or not; or a .futil program."
-        ),
-    ],
-    extras: Annotated[
-        list[Path] | None,
-        typer.Option(
-            "--with", help="A side-car, source file or utilisation report of the trace. Repeatable."
-        ),
-    ] = None,
-    clock: Annotated[
-        str | None, typer.Option(metavar="PATH", help="The clock signal, or `none` for even steps of time.")
-    ] = None,
+    path: Input,
+    extras: Extras = None,
+    clock: Clock = None,
     data: Data = None,
     simulator: Simulator = "auto",
     max_cycles: MaxCycles = DEFAULT_MAX_CYCLES,

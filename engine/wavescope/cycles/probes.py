@@ -106,25 +106,26 @@ class _Builder:
         callee = owner.children.get(self._cars.shared.get((owner.component, cell), cell))
         if callee is None and "shared-cells.json" not in self._cars.present:
             callee = self._stand_in(owner, cell)
-        if callee is None:
+        if callee is None or "go" not in callee.ports:
             return
-        bits &= self._activity.high(callee.ports.get("go"))
-        # A static invoke can start in the cycle in which its callee reports the one before as done.
+        # An invoke's probe is exact. Its callee's ports are not: a static invoke may raise go for only
+        # one cycle, and may start as the one before is reported done.
         if not group.frame.name.startswith("invoke_"):
             bits &= self._activity.busy(callee)
         if bits:
             self.instance(group, instance_frame(owner, cell, callee), callee, bits)
 
     def _stand_in(self, owner: Instance, cell: str) -> Instance | None:
-        """The one instance that runs whenever `cell` is called, and is not called by its own name then."""
+        """The one instance that starts whenever `cell` is called, and is not called by its own name then."""
         if cell in owner.primitives or (owner.component, cell) in self._cars.primitives:
             return None
         probes = _probes_by_callee(owner, "cell")
         called = self._activity.any_high(probes[cell])
+        starts = called & ~(called << 1)
         fits = [
             child
             for name, child in owner.children.items()
-            if not called & ~self._activity.high(child.ports.get("go"))
+            if not starts & ~self._activity.high(child.ports.get("go"))
             and not called & any_of(map(self._activity.high, probes.get(name, ())))
         ]
         return fits[0] if len(fits) == 1 else None

@@ -111,10 +111,7 @@ def _generic_profile(waveform: Waveform, clock: Clock, progress: Progress | None
     for changes in sampler.changes(progress, tail=isinstance(clock.source, Ticks)):
         recorder.add(changes)
         toggles.add(changes)
-    if isinstance(clock.source, Ticks):
-        bounds = clock.source.start + clock.source.period * np.arange(len(sampler.edge_times) + 2)
-    else:
-        bounds = np.append(0, _edges(sampler, waveform, clock))
+    bounds = _bounds(sampler, waveform, clock)
     cycles, series = len(bounds) - 1, recorder.series()
     marks = [
         f for register in registers for f in state_frames(register, series, waveform.codes.labels, cycles)
@@ -123,8 +120,25 @@ def _generic_profile(waveform: Waveform, clock: Clock, progress: Progress | None
     marks += [frame for _, frames in read for frame in frames]
     notes = [*waveform.notes, *filter(None, [clock.note]), *toggles.notes()]
     timing, handshakes = Timing.of(bounds, np.ones(cycles, np.bool_)), [handshake for handshake, _ in read]
-    found = toggles.frames(), notes, Sidecars(), None, marks, toggles.signals(cycles), handshakes
-    return Profile("generic", cycles, clock, waveform.timescale, timing, *found)
+    return Profile(
+        "generic",
+        cycles,
+        clock,
+        waveform.timescale,
+        timing,
+        toggles.frames(),
+        notes,
+        marks=marks,
+        signals=toggles.signals(cycles),
+        handshakes=handshakes,
+    )
+
+
+def _bounds(sampler: Sampler, waveform: Waveform, clock: Clock) -> Ints:
+    """When each cycle starts, and the last one ends."""
+    if isinstance(clock.source, Ticks):
+        return clock.source.start + clock.source.period * np.arange(len(sampler.edge_times) + 2)
+    return np.append(0, _edges(sampler, waveform, clock))
 
 
 def _edges(sampler: Sampler, waveform: Waveform, clock: Clock) -> Ints:
