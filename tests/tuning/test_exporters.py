@@ -131,9 +131,9 @@ def test_exports_are_stamped_and_respect_the_cap(store, tmp_path):
 
 def test_a_vllm_file_minimises_both_gemms_and_scores_as_a_baseline(store, tmp_path):
     table = plain_table(trials_of(random_shapes(50, experts=8, topk=2), mapping=GROUPED_GEMM))
-    run = imported(store, tmp_path, table, gpu="NVIDIA Z1")
+    run = imported(store, tmp_path, table, gpu="NVIDIA H100 80GB HBM3")
     export_run(store, run, "vllm", tmp_path, {"hidden": "1024", "intermediate": "512"})
-    path = tmp_path / "E=8,N=512,device_name=NVIDIA_Z1.json"
+    path = tmp_path / "E=8,N=512,device_name=NVIDIA_H100_80GB_HBM3.json"
     saved = {int(tokens): config for tokens, config in json.loads(path.read_text()).items()}
     assert list(saved[1]) == [
         "BLOCK_SIZE_M",

@@ -14,6 +14,7 @@ import pytest
 from wavescope.errors import WavescopeError
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.files import read_timings
+from wavescope.tuning.importers.plain import as_plain_table
 from wavescope.tuning.observations import Observations
 from wavescope.tuning.options import ImportOptions
 
@@ -258,6 +259,32 @@ def test_a_vllm_file_is_a_baseline(read):
     timings = read(VLLM, "E=8,N=64,device_name=NVIDIA_H20.json")
     assert (len(timings.rows), timings.device) == (0, "NVIDIA H20")
     assert json.loads(timings.baselines["shape"].item()) == {"m": 16, "experts": 8, "n": 128}
+
+
+@pytest.mark.parametrize("name", ["plain.csv", "log.txt", "cutlass.csv", "aiter.csv", "mm.autotune.json"])
+def test_timings_written_as_a_plain_table_read_back(read, name):
+    timings = read(SAMPLES[name], name)
+    table = as_plain_table(timings.rows, timings.mapping.dims, ["latency_us", "status"])
+    assert rows_of(read(table.to_csv(index=False))) == rows_of(timings)
+
+
+def test_libraries_stay_apart_in_a_table_with_no_tile(read):
+    rows = rows_of(read("m,n,vendor,us\n8,8,cublas,1\n8,8,cublaslt,2\n", shape={"K": "4"}))
+    assert [(shape["k"], config) for shape, config, *_ in rows] == [
+        (4, {"vendor": "cublas"}),
+        (4, {"vendor": "cublaslt"}),
+    ]
+
+
+def test_cutlass_kernels_of_another_precision_are_another_variant(read):
+    text = CUTLASS.replace("Runtime", "Runtime,accum,beta").replace("0.5\n", "0.5,f16,1\n")
+    shape = rows_of(read(text, shape={"batch": "8"}))[0][0]
+    assert (shape["dtype_sum"], shape["beta"], shape["batch"]) == ("float16", 1, 8)
+
+
+def test_a_formula_may_name_a_knob_as_the_tuner_spelt_it(read):
+    timings = read(KERNEL_TUNER.replace("block_size_x", "MWG"), "cache.json", grid="cdiv(x, MWG)")
+    assert timings.mapping.launch({"x": 64, "y": 1}, {"MWG": 16}, 1).grid == 4
 
 
 def test_unlike_kernels_and_devices_never_mix(tmp_path):

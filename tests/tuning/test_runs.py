@@ -22,7 +22,7 @@ from wavescope.store.bundles import export_bundle, import_bundle
 from wavescope.tuning import presets, runs, workload
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.files import read_timings
-from wavescope.tuning.mapping import ATTENTION, GEMM, KernelMapping
+from wavescope.tuning.mapping import ATTENTION, KernelMapping
 from wavescope.tuning.options import ImportOptions
 from wavescope.tuning.picking import pick
 from wavescope.tuning.predicting import options_for, predict_rows
@@ -72,7 +72,7 @@ def test_exported_timings_import_to_the_same_trials(store, tmp_path):
 
 
 def test_predict_reads_a_table_in_the_spelling_of_a_users_kernel(tmp_path):
-    mapping = KernelMapping("own", ("R",), grid="cdiv(R, BLOCK_M)", loops="1")
+    mapping = KernelMapping("gemm", ("R",), grid="cdiv(R, BLOCK_M)", loops="1")
     configs = [{"BLOCK_M": 16, "SWIZZLE": 1}, {"BLOCK_M": 16, "SWIZZLE": 3}]
     model = fitted(
         [Trial({"R": 320 * i}, c, i * c["SWIZZLE"]) for i in range(1, 20) for c in configs], mapping
@@ -153,11 +153,29 @@ def test_a_workload_reads_each_shapes_own_config_and_refuses_bad_input():
 
 
 def test_a_preset_holds_the_models_weights():
-    calls = presets.preset("Llama-3-8B", GEMM, [1])
+    calls = presets.preset("Llama-3-8B", gemm_model(), [1])
     embedding = 128_256 * 4096
     assert sum(c.weight * c.shape["n"] * c.shape["k"] for c in calls) + embedding == pytest.approx(
         8.03e9, rel=0.001
     )
-    assert presets.preset("llama-3-8b", ATTENTION, [5])[0].shape["kv_heads"] == 8
     with pytest.raises(TuningError, match="Presets that do: llama"):
-        presets.preset("gpt", GEMM)
+        presets.preset("gpt", gemm_model())
+
+
+def test_a_preset_asks_for_causal_attention_and_an_untimed_variant_is_flagged():
+    sizes = {"heads": 32, "kv_heads": 8, "head_dim": 128}
+    shapes = [{"seq_q": 64 * i, **sizes, "causal": int(i % 3 == 0)} for i in range(1, 13)]
+    model = fitted(trials_of(shapes, mapping=ATTENTION), ATTENTION)
+    [call] = presets.preset("llama-3-8b", model, [384])
+    other = workload.Call(call.shape | {"head_dim": 64})
+    assert call.shape["causal"] == 1
+    assert list(workload.total_time(model, [call, other]).rows["outside_timings"]) == [False, True]
+
+
+def test_a_table_with_no_tile_fits_without_made_up_waves(store, tmp_path):
+    run = imported(
+        store, tmp_path, TABLE.rename(columns={"block_m": "mwg", "block_n": "nwg", "block_k": "kwg"})
+    )
+    assert "waves are not modelled" in run.summary["notes"][-1]
+    chosen = pick(runs.load_model(store, run.id), {"m": 2048, "n": 2048, "k": 2048})
+    assert (chosen.config["mwg"], chosen.grid) == (128, 1)

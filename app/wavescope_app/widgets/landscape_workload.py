@@ -57,7 +57,7 @@ def _inputs(fit: Fitted) -> tuple[list[Call], str, bool]:
         counts = [
             checked_size("A token count", read_value("m", word)) for word in tokens.replace(",", " ").split()
         ]
-        calls = presets.preset(source, model.mapping, counts[:64])
+        calls = presets.preset(source, model, counts[:64])
     if is_triton_moe(model) and (upload := st.file_uploader("Or your current vLLM or SGLang file", "json")):
         with saved_uploads([upload]) as [path]:
             calls, current = totals.with_vllm(calls, read_text(path), path.name, model), ""
@@ -107,7 +107,7 @@ def _results(fits: list[Fitted], results: list[Totals]) -> None:
     if outside := int(last.rows["outside_timings"].sum()):
         notice(
             "warning",
-            f"{outside} of {len(last.rows)} shapes lie outside the timed sizes, and are extrapolated.",
+            f"{outside} of {len(last.rows)} shapes lie outside the timed sizes or variants.",
         )
     caption = f"Each shape's part of the total on {fits[-1].setup.device}. Current is {last.current}."
     display.chart(workload_bars(last.rows), caption, key="workload", sources=["predicted"])

@@ -34,7 +34,7 @@ def command(
     if path.is_file() or path.suffix.lower() in (".csv", ".tsv", ".txt"):
         calls = workload.read_calls(read_text(path), path.name, model)
     else:
-        calls = presets.preset(shapes, model.mapping, tokens or presets.DEFAULT_TOKENS)
+        calls = presets.preset(shapes, model, tokens or presets.DEFAULT_TOKENS)
     if current and current.lower().endswith(".json"):
         calls, current = workload.with_vllm(calls, read_text(Path(current)), Path(current).name, model), None
     totals = workload.total_time(
@@ -46,6 +46,8 @@ def command(
         print_json({"run": run.id, **{name: getattr(totals, name) for name in facts}, "shapes": rows})
         return
     print_table(list(totals.rows), totals.rows.to_numpy().tolist())
+    if outside := int(totals.rows["outside_timings"].sum()):
+        say(f"Warning: {outside} of {len(calls)} shapes lie outside the timed sizes or variants.", err=True)
     noise = ", within the expected error" if totals.within_noise else ""
     say(
         f"Predicted total: {duration(totals.pick_us)} with our picks, {duration(totals.current_us)} with "

@@ -51,5 +51,5 @@ def _setup(timings: Timings, options: ImportOptions) -> tuple[Setup, list[str]]:
             else "so waves are not known"
         )
         notes.append(f"{unknown}, {found}. --gpu or --sms sets the count.")
-    name = gpu.name if gpu and options.gpu else device or "Unnamed GPU"
+    name = gpu.name if gpu and gpu.name.lower() == device.lower() else device or "Unnamed GPU"
     return Setup(timings.mapping, name, sm_count, "imported"), notes

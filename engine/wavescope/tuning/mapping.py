@@ -77,6 +77,11 @@ class KernelMapping:
         read = formulas.names(self.grid) | formulas.names(self.loops)
         return read - {*self.dims, *self.shape_defaults, COUNTS}
 
+    @property
+    def is_built_in(self) -> bool:
+        """A user's kernel is named after its file, which may well be gemm.py."""
+        return self.name in BUILT_IN and self.dims == BUILT_IN[self.name].dims
+
     def macro(self, config: Config) -> dict[str, Any]:
         keys = self.macro_keys | {VENDOR}
         return {name: value for name, value in config.items() if name in keys}

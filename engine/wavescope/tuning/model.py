@@ -118,12 +118,13 @@ class Model:
         return [self.configs[int(index)] for index in indices]
 
     def outside(self, batch: Shapes) -> Flags:
-        """Whether some size of each shape lies beyond those timed in its variant."""
+        """Whether some size of each shape lies beyond those timed, or its variant was not timed at all."""
         rows, sizes = self.variant_rows(batch), batch.sizes.astype(np.float32)
         low, high = (
             ends[rows].astype(np.float32) for ends in (self.coverage.smallest, self.coverage.largest)
         )
-        return np.asarray(((sizes < low) | (sizes > high)).any(axis=1))
+        untimed = np.array([variant not in self.variants for variant in batch.variants])[batch.variant]
+        return np.asarray(((sizes < low) | (sizes > high)).any(axis=1) | untimed)
 
     def best(self, shape: Shape, vendor: bool = True) -> dict[str, Any]:
         return dict(self.configs[self.winners(self.batch([shape]), vendor)[0][0]])

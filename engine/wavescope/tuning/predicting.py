@@ -12,7 +12,6 @@ from wavescope.tuning.errors import TuningError
 from wavescope.tuning.geometry import Floats, Ints
 from wavescope.tuning.importers import plain
 from wavescope.tuning.importers.timings import Timings, config_name
-from wavescope.tuning.mapping import BUILT_IN
 from wavescope.tuning.model import Model
 from wavescope.tuning.options import ImportOptions
 
@@ -26,7 +25,7 @@ def options_for(model: Model, options: ImportOptions) -> ImportOptions:
     roles = {name: f"config_{name}" for name in knobs if not plain.is_knob(name)}
     roles |= {name: f"variant_{name}" for name in variant if not plain.is_variant(name)}
     needed = [dim for dim in model.mapping.dims if dim not in model.mapping.shape_defaults]
-    own_keys = None if model.mapping.name in BUILT_IN else ",".join(needed)
+    own_keys = None if model.mapping.is_built_in else ",".join(needed)
     return replace(options, keys=options.keys or own_keys, column={**roles, **options.column})
 
 
@@ -43,7 +42,7 @@ def predict_rows(model: Model, timings: Timings) -> pd.DataFrame:
     if rows.empty:
         raise TuningError("The file holds no timings. `wavescope workload --current` scores a vLLM file.")
     needed = {dim.lower() for dim in ours.dims if dim not in ours.shape_defaults}
-    if not needed <= set(theirs.dims) or (ours.name in BUILT_IN and ours.dims != theirs.dims):
+    if not needed <= set(theirs.dims) or (ours.is_built_in and ours.dims != theirs.dims):
         raise TuningError(f"The run models {ours.name}, and the file times {theirs.name}.")
     (shape, shape_keys), (config, config_keys) = pd.factorize(rows["shape"]), pd.factorize(rows["config"])
     shapes, configs = as_the_model_spells(model, shape_keys), as_the_model_spells(model, config_keys)

@@ -8,9 +8,11 @@ from typing import Any
 from wavescope.resources import DATA
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.mapping import ATTENTION, GEMM, GROUPED_GEMM, KernelMapping, checked_size
+from wavescope.tuning.model import Model
 from wavescope.tuning.workload import Call
 
 DEFAULT_TOKENS = (16, 256, 2048)
+_DECODER = {"layout": "nt", "causal": 1}
 
 
 @cache
@@ -22,14 +24,16 @@ def preset_names(mapping: KernelMapping) -> list[str]:
     return [name for name, sizes in _models().items() if any(_layers(mapping, sizes, 1))]
 
 
-def preset(name: str, mapping: KernelMapping, tokens: Sequence[int] = DEFAULT_TOKENS) -> list[Call]:
+def preset(name: str, model: Model, tokens: Sequence[int] = DEFAULT_TOKENS) -> list[Call]:
     """One forward pass at each token count; a shape's weight is how many layers run it."""
+    mapping, fitted = model.mapping, {key for variant in model.variants for key in variant}
+    variant = {key: value for key, value in _DECODER.items() if key in fitted}
     if name.lower() not in (names := preset_names(mapping)):
         raise TuningError(
             f"No preset {name!r} runs {mapping.name}. Presets that do: {', '.join(names) or 'none'}."
         )
     return [
-        Call(shape, weight, f"{layer}, {count:,} tokens")
+        Call(shape | variant, weight, f"{layer}, {count:,} tokens")
         for count in tokens
         for layer, shape, weight in _layers(mapping, _models()[name.lower()], checked_size("tokens", count))
     ]

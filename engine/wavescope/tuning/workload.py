@@ -17,7 +17,7 @@ from wavescope.tuning.importers import plain
 from wavescope.tuning.importers.timings import config_name
 from wavescope.tuning.importers.tuners import read_json
 from wavescope.tuning.labels import config_label, describe, read_value
-from wavescope.tuning.mapping import BUILT_IN, VENDOR, Config, Shape, key
+from wavescope.tuning.mapping import VENDOR, Config, Shape, key
 from wavescope.tuning.model import Model
 from wavescope.tuning.options import ImportOptions
 from wavescope.tuning.predicting import as_the_model_spells, options_for
@@ -71,7 +71,7 @@ def read_calls(text: str, source: str, model: Model) -> list[Call]:
         raise LimitError(f"{source} lists {len(cells):,} shapes; the limit is {MAX_CALLS:,}.")
     variant = [name for name in cells.columns if plain.is_variant(name)]
     dims = [name for name in cells.columns if name in spelling]
-    shapes = plain.shape_column(table, mapping if mapping.name in BUILT_IN else None, dims, variant)
+    shapes = plain.shape_column(table, mapping if mapping.is_built_in else None, dims, variant)
     knobs = [
         name
         for name in cells.columns

@@ -40,8 +40,10 @@ def python(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> No
 def vllm(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
     """Into a folder, under the name that the loader looks for. It admits no stamp, so the name is that."""
     model = load_model(store, run.id)
-    layer = moe_layer(model, _settings(options, _LAYER, {name for v in model.variants for name in v}))
-    path = path / file_name(layer, load_setup(store, run.id).device) if path.is_dir() else path
+    settings = _settings(options, _LAYER, {"device", *(name for v in model.variants for name in v)})
+    device = str(settings.pop("device", load_setup(store, run.id).device))
+    layer = moe_layer(model, settings)
+    path = path / file_name(layer, device) if path.is_dir() else path
     _write(path, to_json(moe_configs(model, layer), indent=4) + "\n")
 
 

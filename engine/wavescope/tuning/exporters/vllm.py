@@ -20,7 +20,9 @@ def moe_layer(model: Model, settings: Mapping[str, Any]) -> dict[str, Any]:
     require_triton_moe(model)
     typical = model.typical_shape(model.nearest_variant(model.mapping.variant(settings)))
     sizes = {"experts": typical["experts"], "topk": typical["topk"], "hidden": typical["k"]}
-    return sizes | {"intermediate": max(typical["n"] // 2, 1)} | dict(settings)
+    return (
+        sizes | {"intermediate": max(typical["n"] // 2, 1)} | model.mapping.variant(typical) | dict(settings)
+    )
 
 
 def moe_configs(model: Model, layer: Mapping[str, Any]) -> dict[str, dict[str, int]]:
@@ -51,4 +53,8 @@ def _spelt(config: Mapping[str, Any]) -> dict[str, int]:
 
 def file_name(layer: Mapping[str, Any], device: str) -> str:
     safe = "".join(character if character.isalnum() or character in "-." else "_" for character in device)
-    return f"E={layer['experts']},N={layer['intermediate']},device_name={safe}.json"
+    weights = str(layer.get("dtype_b", layer.get("dtype", "")))
+    suffix = ",dtype=fp8_w8a8" if weights.startswith(("float8", "fp8")) else ""
+    if weights == "int8":
+        suffix = ",dtype=int8_w8a8" if layer.get("dtype") == "int8" else ",dtype=int8_w8a16"
+    return f"E={layer['experts']},N={layer['intermediate']},device_name={safe}{suffix}.json"

@@ -121,7 +121,7 @@ def _attention_shape(row: dict[str, str]) -> dict[str, Any]:
     shape["dtype"] = dtype_name(row.get("dtype", ""))
     if "subgraph_num_nodes" in row:
         shape["score"] = f"{row['subgraph_num_nodes']}n{row.get('subgraph_num_args_used', '')}a"
-    return ATTENTION.complete(shape)
+    return shape
 
 
 def _config(row: dict[str, str]) -> dict[str, Any]:

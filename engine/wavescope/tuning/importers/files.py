@@ -12,7 +12,7 @@ from pandas.api.types import union_categoricals
 
 from wavescope.archives import gunzip, unzip
 from wavescope.errors import LimitError
-from wavescope.tables import MAX_TABLE_BYTES, Table, parse_table, read_table, read_text
+from wavescope.tables import MAX_TABLE_BYTES, Table, column_name, parse_table, read_table, read_text
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.gpus import match_gpu
 from wavescope.tuning.importers import plain, profilers
@@ -35,6 +35,7 @@ def read_timings(
 ) -> Timings:
     """Timing files, folders and archives of one kernel on one device, as one table in the order given."""
     options = options or ImportOptions()
+    options = replace(options, shape={column_name(name): value for name, value in options.shape.items()})
     with tempfile.TemporaryDirectory() as scratch:
         given = [file for path in paths for file in timing_files(Path(path))]
         files = [file for i, path in enumerate(given) for file in _unpacked(path, Path(scratch, str(i)))]
@@ -141,7 +142,7 @@ def _kernel(mapping: KernelMapping) -> str:
 
 def _settled(timings: Timings, options: ImportOptions) -> Timings:
     """With the user's formulas, and each shape in its one full spelling."""
-    mapping = with_formulas(timings.mapping, options)
+    mapping = with_formulas(timings.mapping, options, timings.rows["config"])
     fixed = read_shape(options.shape, mapping.dims)
 
     def respelt(frame: pd.DataFrame, complete: Any) -> pd.DataFrame:

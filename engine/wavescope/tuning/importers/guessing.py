@@ -9,7 +9,7 @@ import pandas as pd
 
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.timings import config_name
-from wavescope.tuning.mapping import ATTENTION, GEMM, GROUPED_GEMM, KernelMapping
+from wavescope.tuning.mapping import ATTENTION, GEMM, GROUPED_GEMM, VENDOR, KernelMapping
 from wavescope.tuning.options import ImportOptions
 
 MAX_DIMS = 12
@@ -46,15 +46,27 @@ def guess_mapping(
     return replace(mapping, grid=grid, elements=volume), [guess_note(grid)]
 
 
+def checked_for_tiles(mapping: KernelMapping, configs: "pd.Series[str]") -> tuple[KernelMapping, list[str]]:
+    """A built-in mapping, without its waves if no config gives a tile: they would be made up."""
+    own = [config for config in map(json.loads, configs.unique()) if VENDOR not in config]
+    if not own or any(mapping.macro_keys & config.keys() for config in own):
+        return mapping, []
+    note = "No column gives the tile, so waves are not modelled. Rename one with --column, or give --grid."
+    return replace(mapping, grid="1", loops=" * ".join(mapping.dims)), [note]
+
+
 def guess_note(grid: str) -> str:
     return f"The files give no launch, so G is {grid} and L is 1. --grid and --loops set them."
 
 
-def with_formulas(mapping: KernelMapping, options: ImportOptions) -> KernelMapping:
-    """The user's own formulas, with names spelt as the importers spell them."""
+def with_formulas(mapping: KernelMapping, options: ImportOptions, configs: "pd.Series[str]") -> KernelMapping:
+    """The user's own formulas, with names spelt as the timings spell them."""
+    own = {config_name(name): name for text in configs.unique() for name in json.loads(text)}
 
     def spelt(formula: str) -> str:
-        return re.sub(r"[A-Za-z_]\w*", lambda name: config_name(name[0]), formula)
+        return re.sub(
+            r"[A-Za-z_]\w*", lambda name: own.get(config_name(name[0]), config_name(name[0])), formula
+        )
 
     grid, loops = options.grid and spelt(options.grid), options.loops and spelt(options.loops)
     return replace(mapping, grid=grid or mapping.grid, loops=loops or mapping.loops)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from wavescope.tables import Table, TableError, column_name
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.importers.guessing import built_in_mapping, guess_mapping
+from wavescope.tuning.importers.guessing import built_in_mapping, checked_for_tiles, guess_mapping
 from wavescope.tuning.importers.profilers import whole_columns
 from wavescope.tuning.importers.timings import Timings, config_name, keyed, mark_wrong, timing_rows
 from wavescope.tuning.labels import columns_of, read_value
@@ -95,7 +95,7 @@ def read_plain(table: Table, options: ImportOptions, need_latency: bool = True) 
     ]
     knobs = [name for name in cells.columns if is_knob(name) and name not in (*dims, *variant)]
     latency_us, latency = _latency(table, need_latency)
-    library = [name for name in LIBRARY if name in cells][:1]
+    library = [name for name in LIBRARY if name in cells]
     others = [name for name in cells.columns if name not in (*dims, *variant, *knobs, *library, latency)]
     extra, notes = _other_knobs(table, [*dims, *variant, *knobs, *library], others)
     if not (knobs or extra or library):
@@ -106,13 +106,16 @@ def read_plain(table: Table, options: ImportOptions, need_latency: bool = True) 
         shape_column(table, known, dims, variant),
         config_column(table, [*knobs, *extra, *library]),
         latency_us,
+        table.numbers("spread") if "spread" in cells else np.nan,
         reason=next(
             (cells[n].replace("", "failed").to_numpy() for n in ("reason", "error") if n in cells), None
         ),
     )
     if "status" in cells:
         rows = _with_status(rows, cells["status"].str.lower().to_numpy())
-    mapping, guessed = (known, []) if known else guess_mapping("kernel", dims, rows["config"])
+    mapping, guessed = (
+        checked_for_tiles(known, rows["config"]) if known else guess_mapping("kernel", dims, rows["config"])
+    )
     return Timings(mapping, rows, _device(table), notes=[*notes, *guessed])
 
 
@@ -159,10 +162,13 @@ def config_column(table: Table, knobs: Sequence[str]) -> Any:
     def config(row: dict[str, Any]) -> dict[str, Any]:
         values = {name: checked_size(name, row[name]) for name in tiles if not np.isnan(row[name])}
         texts = {name: row[name] for name in knobs if name not in tiles and row[name]}
-        library = next((texts[name] for name in LIBRARY if name in texts), None)
-        if tiles and not values and library:
-            return {VENDOR: library}
-        if len(values) < len(tiles):
+        named = next((texts[name] for name in LIBRARY if name in texts), None)
+        if VENDOR in texts and not values:
+            return {VENDOR: texts[VENDOR]}
+        if named and not values and (tiles or len(texts) == 1):
+            return {VENDOR: named}
+        # A named kernel may have no size along some dim.
+        if len(values) < len(tiles) and not (values and "kernel" in texts):
             missing = next(name for name in tiles if name not in values)
             raise TuningError(f"{missing} is empty. For a library call, name it in a column called vendor.")
         texts.pop(VENDOR, None)

@@ -41,7 +41,7 @@ def whole_columns(table: Table, names: Collection[str], others: Sequence[str] = 
 
 def read_cutlass(table: Table) -> Timings:
     cells = table.cells
-    shapes = whole_columns(table, ("m", "n", "k", "batch_count"), ("a", "b"))
+    shapes = whole_columns(table, ("m", "n", "k", "batch_count"), ("a", "b", "c", "d", "accum", "beta"))
     configs = whole_columns(table, _CUTLASS_SIZES, ("provider", "operation", *_CUTLASS_KNOBS))
     blank = pd.Series("", cells.index)
     disposition = cells.get("disposition", blank).str.lower()
@@ -57,13 +57,18 @@ def read_cutlass(table: Table) -> Timings:
 
 
 def _cutlass_shape(row: dict[str, Any]) -> dict[str, Any]:
-    shape = {name: row[name] for name in "mnk"} | {"batch": row.get("batch_count", 1)}
+    sizes = {"m": "m", "n": "n", "k": "k", "batch_count": "batch"}
+    shape: dict[str, Any] = {name: checked_size(old, row[old]) for old, name in sizes.items() if old in row}
     if "a" in row and "b" in row:
         operands = [row[name].lower().partition(":") for name in "ab"]
         shape["dtype"], second = (dtype_name(dtype) for dtype, _, _ in operands)
         shape["layout"] = "".join("t" if order.startswith("col") else "n" for _, _, order in operands)
         shape |= {"dtype_b": second} if second != shape["dtype"] else {}
-    return GEMM.complete(shape)
+    # Kernels of another precision, or that also read C, do other work and must not race these.
+    output = row.get("d") or row.get("c")
+    shape |= {"dtype_out": dtype_name(output.partition(":")[0])} if output else {}
+    shape |= {"dtype_sum": dtype_name(row["accum"])} if row.get("accum") else {}
+    return shape | ({"beta": 1} if row.get("beta", "").strip("0.,") else {})
 
 
 def _cutlass_config(row: dict[str, Any]) -> dict[str, Any]:
