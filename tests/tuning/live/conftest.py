@@ -1,4 +1,5 @@
 import os
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -41,6 +42,7 @@ def orders(monkeypatch, brief):
 
     monkeypatch.setattr(tasks, "open_executor", open_executor)
     monkeypatch.setattr(os, "environ", os.environ.copy())  # a worker sets TRITON_INTERPRET
+    monkeypatch.setattr(sys, "path", sys.path.copy())
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     yield seen

@@ -10,7 +10,7 @@ import torch
 from support.runs import run_here
 from wavescope.tuning.gpus import find_gpu
 from wavescope.tuning.live.devices import open_device
-from wavescope.tuning.live.orders import Inspection, Probe
+from wavescope.tuning.live.orders import Probe
 from wavescope.tuning.live.requests import tune_request
 from wavescope.tuning.live.triton_kernels import triton_kernel
 from wavescope.tuning.mapping import key
@@ -118,8 +118,7 @@ def test_a_gpu_run_compiles_times_with_l2_flushed_and_outlives_a_sticky_fault(
     assert run.status == "done", run.error
     assert (run.summary["device"], run.summary["sm_count"]) == (H100["name"], 132)
     assert (stored_resources(store, run.id)["blocks_per_sm"] > 0).tolist() == [True, True]
-    assert isinstance(orders[0], Inspection)
-    assert all(len(order.configs) == 1 for order in orders if isinstance(order, Probe))
+    assert all(len(order.configs) <= 1 for order in orders if isinstance(order, Probe))
     trials = stored_trials(store, run.id)
     assert trials.loc[trials["status"] != "ok", "reason"].tolist() == [
         "lost its worker: RuntimeError: CUDA error: an illegal memory access was encountered"

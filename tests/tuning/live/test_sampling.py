@@ -157,5 +157,7 @@ def test_impossible_and_oversized_spaces_are_refused():
         plans_for(subject("grouped_gemm", experts="2", topk="4"), EFFORTS["quick"], 0)
     with pytest.raises(LimitError, match="too many to check in 80 GiB"):
         plans_for(subject(n="1000000", k="1000000"), EFFORTS["quick"], 0)
+    with pytest.raises(LimitError, match="too many to check in 24 GiB"):  # idle experts take memory too
+        plans_for(subject("grouped_gemm", 24, m="1", experts="128", n="8192", k="8192"), EFFORTS["quick"], 0)
     with pytest.raises(LimitError, match="the limit is 4,096"):
         plans_for(subject("grouped_gemm", experts="2000000000"), EFFORTS["quick"], 0)

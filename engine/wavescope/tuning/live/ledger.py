@@ -52,27 +52,44 @@ class Ledger:
         return [self._known[pair] for pair in pairs if pair in self._known]
 
     def _run(self, probes: Sequence[Probe], together: int) -> Iterator[list[Trial]]:
-        """A group that takes its worker down is tried again singly, to find the config at fault."""
-        suspects = []
-        for probe, answer in self._executor.map(self._pieces(probes, together)):
-            if not isinstance(answer, Lost):
-                yield answer
-            elif len(probe.configs) == 1:
-                yield [Trial(probe.shape, probe.configs[0], None, None, 0, "failed", LOST + answer.reason)]
+        """When a worker is lost, its shape and config wait until the culprit is known."""
+        lost: list[tuple[Probe, Lost]] = []
+        held: set[str] = set()
+        for probe, answer in self._executor.map(self._pieces(probes, together, held)):
+            if isinstance(answer, Lost):
+                lost.append((probe, answer))
+                held |= {key(probe.shape), *map(key, probe.configs)}
             else:
-                suspects.append(probe)
-        if suspects:
-            yield from self._run(suspects, 1)
+                yield answer
+        if lost:
+            yield from self._blame(lost, probes)
+            yield from self._run(probes, together)
 
-    def _pieces(self, probes: Sequence[Probe], together: int) -> Iterator[Probe]:
-        asked = set()
+    def _blame(self, lost: Sequence[tuple[Probe, Lost]], probes: Sequence[Probe]) -> Iterator[list[Trial]]:
+        """The shape is at fault if it loses a worker with no config at all. Else a group is tried singly."""
+        alone = {key(probe.shape): Probe(probe.shape, []) for probe, _ in lost}
+        verdicts = {key(probe.shape): answer for probe, answer in self._executor.map(alone.values())}
+        for probe in self._pieces(probes, _TOGETHER, set()):
+            if isinstance(verdict := verdicts.get(key(probe.shape)), Lost):
+                yield _failures(probe, f"making the inputs or the reference {verdict.reason}")
+        for probe, answer in lost:
+            if len(probe.configs) > 1:
+                yield from self._run([probe], 1)
+            elif not isinstance(verdicts[key(probe.shape)], Lost):
+                yield _failures(probe, LOST + answer.reason)
+
+    def _pieces(self, probes: Sequence[Probe], together: int, held: set[str]) -> Iterator[Probe]:
+        asked: set[tuple[str, str]] = set()
         for probe in probes:
+            pairs = {_pair(probe.shape, config): config for config in probe.configs}
             fresh = [
-                c for c in probe.configs if (p := _pair(probe.shape, c)) not in self._known and p not in asked
+                config for pair, config in pairs.items() if pair not in self._known and pair not in asked
             ]
-            asked |= {_pair(probe.shape, config) for config in fresh}
+            asked |= pairs.keys()
             for start in range(0, len(fresh), together):
-                if configs := [c for c in fresh[start : start + together] if key(c) not in self._deadly]:
+                barred = self._deadly | held
+                configs = [config for config in fresh[start : start + together] if key(config) not in barred]
+                if configs and key(probe.shape) not in held:
                     yield Probe(probe.shape, configs)
 
     def _remember(self, trials: Iterable[Trial]) -> None:
@@ -80,6 +97,10 @@ class Ledger:
             self._known[_pair(trial.shape, trial.config)] = trial
             if (trial.reason or "").startswith(LOST):
                 self._deadly.add(key(trial.config))
+
+
+def _failures(probe: Probe, reason: str) -> list[Trial]:
+    return [Trial(probe.shape, config, None, None, 0, "failed", reason) for config in probe.configs]
 
 
 def _pair(shape: Shape, config: Config) -> tuple[str, str]:

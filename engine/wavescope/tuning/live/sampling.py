@@ -16,7 +16,7 @@ from wavescope.tuning.fitting import MIN_SIZES
 from wavescope.tuning.geometry import Floats, Ints, Shapes
 from wavescope.tuning.live.effort import Effort
 from wavescope.tuning.live.orders import Subject
-from wavescope.tuning.live.shapes import draw_shapes, fault_of, step_of, with_routing
+from wavescope.tuning.live.shapes import allocated_elements, draw_shapes, fault_of, step_of, with_routing
 from wavescope.tuning.mapping import COUNTS, Config, Shape, key
 
 POOL = 3000
@@ -131,7 +131,7 @@ def staircase(
 
 def _affordable(subject: Subject, pool: Sequence[Shape]) -> list[Shape]:
     """Without what memory cannot hold, and the costliest corner, which the fit reaches by extrapolation."""
-    elements = Shapes.of(subject.mapping, pool).elements
+    elements = allocated_elements(subject.mapping, pool)
     fits = elements * _BYTES_PER_ELEMENT <= subject.device.memory_gib * 2**30
     if not fits.any():
         raise LimitError(

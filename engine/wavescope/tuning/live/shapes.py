@@ -8,6 +8,7 @@ import numpy as np
 
 from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
+from wavescope.tuning.geometry import Floats, Shapes
 from wavescope.tuning.live.space import Size, Space, bounds
 from wavescope.tuning.mapping import ATTENTION, COUNTS, GROUPED_GEMM, MAX_EXPERTS, KernelMapping, Shape, key
 
@@ -70,6 +71,14 @@ def with_routing(mapping: KernelMapping, shape: Shape, rng: np.random.Generator)
         weights = popularity * (counts < tokens)
         counts = np.minimum(counts + rng.multinomial(left, weights / weights.sum()), tokens)
     return {**shape, COUNTS: tuple(counts.tolist())}
+
+
+def allocated_elements(mapping: KernelMapping, shapes: Sequence[Shape]) -> Floats:
+    """A grouped GEMM reads only the experts that have rows, but holds them all."""
+    elements = Shapes.of(mapping, shapes).elements
+    if _is(mapping, GROUPED_GEMM):
+        return np.maximum(elements, [float(s["experts"] * s["n"] * s["k"]) for s in shapes])
+    return elements
 
 
 def step_of(size: Size) -> int:

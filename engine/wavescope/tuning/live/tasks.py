@@ -40,10 +40,10 @@ def tune(job: Job) -> Outcome:
         subject = Subject.of(executor.facts)
         _begin(job, subject, "measured")
         effort, plans = plans_for(subject, target.effort, job.seed)
-        if subject.device.gpu:
-            _inspect(job, subject, executor, [plan.probes[0] for plan in plans])
         expected = estimate(subject, plans, effort, executor)
         print(expected.describe())
+        if subject.device.gpu:
+            _inspect(job, subject, executor, [plan.probes[0] for plan in plans])
         ledger = Ledger(
             executor,
             interleave=subject.device.interleaves,
@@ -197,4 +197,9 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
 def _require_a_result(trials: Sequence[Trial]) -> None:
     ours = [trial for trial in trials if VENDOR not in trial.config]
     if not any(trial.status == "ok" for trial in ours):
-        raise TuningError(f"No config ran correctly. The first, {key(ours[0].config)}: {ours[0].reason}")
+        hint = ". If that is only rounding, as with TF32, raise the spec's `tolerance`" * (
+            ours[0].status == "wrong"
+        )
+        raise TuningError(
+            f"No config ran correctly. The first, {key(ours[0].config)}: {ours[0].reason}{hint}"
+        )

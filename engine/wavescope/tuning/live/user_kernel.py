@@ -34,7 +34,7 @@ def load_spec(file: UserFile, scratch: Path) -> KernelSpec:
     path = scratch / file.name  # Triton reads a kernel's source back from its file
     path.write_bytes(file.source)
     if file.folder:
-        sys.path.append(file.folder)
+        sys.path.insert(0, file.folder)
     found = importlib.util.spec_from_file_location("wavescope_user_kernel", path)
     assert found and found.loader
     module = sys.modules[found.name] = importlib.util.module_from_spec(found)
@@ -68,13 +68,28 @@ def tunable_of(spec: KernelSpec, file: UserFile) -> Tunable:
         mapping=mapping,
         space=space,
         configs=configs,
-        kernel_hash=hashlib.sha256(file.source).hexdigest()[:16],
+        kernel_hash=hashlib.sha256(file.source + _neighbours(file.folder)).hexdigest()[:16],
         inputs=spec.inputs,
         run=run,
         reference=spec.reference,
         vendor=spec.vendor,
         tolerance=spec.tolerance,
     )
+
+
+def _neighbours(folder: str) -> bytes:
+    """The source of the modules imported from beside the file, where the kernel itself may live."""
+    if not folder:
+        return b""
+    sources = []
+    for name, module in sorted(sys.modules.items()):
+        home = Path(folder, name.partition(".")[0])
+        if not (home.is_dir() or home.with_suffix(".py").is_file()):
+            continue
+        path = Path(getattr(module, "__file__", None) or "")
+        if path.suffix == ".py" and (path.with_suffix("") == home or path.is_relative_to(home)):
+            sources.append(path.read_bytes())
+    return b"".join(sources)
 
 
 def _configs_and_run(spec: KernelSpec) -> tuple[list[Config], Callable[..., Any]]:
@@ -88,14 +103,35 @@ def _configs_and_run(spec: KernelSpec) -> tuple[list[Config], Callable[..., Any]
         raise LimitError(f"There are {len(given):,} configs; the limit is {MAX_CONFIGS:,}.")
     originals = {key(_as_dict(config)): config for config in given}
     configs: list[Config] = [_as_dict(config) for config in originals.values()]
-    if not hasattr(autotuner, "configs"):
-        return configs, spec.run
+    if hasattr(autotuner, "configs"):
+        return configs, _pinning(autotuner, originals, spec.run)
+    if any(getattr(config, "pre_hook", None) for config in given):
+        raise TuningError(
+            "Only @triton.autotune calls a config's pre_hook: pass the autotuned kernel as configs."
+        )
+    return configs, spec.run
+
+
+def _pinning(autotuner: Any, originals: Mapping[str, Any], launch: Callable[..., Any]) -> Callable[..., Any]:
+    """A `run` that makes the autotuner launch one config and time nothing."""
+    own_prune = autotuner.early_config_prune
+
+    def prune(pinned: list[Any], *arguments: Any, **keywords: Any) -> list[Any]:
+        if pinned[0] not in own_prune(list(originals.values()), *arguments, **keywords):
+            raise ValueError("the kernel's early_config_prune rules this config out here")
+        return pinned[:1]
 
     def run(*inputs: Any, **config: Any) -> Any:
-        autotuner.configs = [originals[key(config)]]  # with one config, Triton launches it and times nothing
-        return spec.run(*inputs)
+        # Triton prunes only among several configs, so the pinned one is then listed twice.
+        pinned = [originals[key(config)]] * (2 if own_prune else 1)
+        if autotuner.configs != pinned:
+            autotuner.configs = pinned
+            autotuner.cache.clear()
+        return launch(*inputs)
 
-    return configs, run
+    if own_prune:
+        autotuner.early_config_prune = prune
+    return run
 
 
 def _as_dict(config: Any) -> dict[str, Any]:

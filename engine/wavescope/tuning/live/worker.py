@@ -111,7 +111,10 @@ class KernelWorker:
 
         gpu = self._device.gpu
         assert gpu
-        inputs = self._inputs(order.shape, "cuda" if self._device.backend == "cuda" else "meta")
+        try:
+            inputs = self._inputs(order.shape, "cuda" if self._device.backend == "cuda" else "meta")
+        except torch.OutOfMemoryError:
+            return Resources(reason="not compiled: the inputs do not fit in memory")
         try:
             compiled = compile_launches(self._kernel.bind(order.config, inputs), gpu.arch)
         except Exception as error:
