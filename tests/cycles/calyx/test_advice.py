@@ -50,3 +50,10 @@ def test_independent_calls_could_run_together_and_a_steady_divider_is_only_the_d
     found = advice_on(design, bench_of({"m": (5, 0)}), tmp_path)
     assert found["independent steps", 9].cycles == 10
     assert not found["steady group", 5].proven
+
+
+def test_steps_whose_timing_carries_meaning_get_no_advice(tmp_path):
+    wires = "static<1> group delay {} static<1> group set { a.in = 8'd7; a.write_en = 1'd1; }"
+    wires += "static<1> group get { b.in = a.out; b.write_en = 1'd1; }"
+    design = design_of(program("", wires, "static par { set; static seq { delay; get; } }"))
+    assert ("independent steps", 5) not in advice_on(design, bench_of({"m": (5, 0)}), tmp_path)

@@ -10,6 +10,7 @@ from wavescope.cycles.calyx.errors import SimulationError, SourceError
 from wavescope.cycles.calyx.inspection import check_build, inspect
 from wavescope.cycles.calyx.memories import results
 from wavescope.cycles.calyx.passes import Passes
+from wavescope.cycles.calyx.probes import private_groups
 from wavescope.cycles.calyx.report import describe
 from wavescope.cycles.calyx.requests import profile_request
 from wavescope.jobs.rerun import rerun_request
@@ -156,3 +157,26 @@ def test_verilator_agrees_with_icarus(tmp_path):
         assert trace.stat().st_size > 1000
     assert found["icarus"] == found["verilator"]
     assert found["verilator"].words["m"] == (5, 15)
+
+
+def test_invokes_of_like_named_cells_and_watched_groups_get_names_of_their_own():
+    calls = "invoke r(in = a.out)();" * 11 + "invoke r1(in = r.out)(); copy;"
+    wires = put("copy", "b", "r1.out") + "seen.in = copy[done]; seen.write_en = 1'd1;"
+    design = design_of(program("r = std_reg(8); r1 = std_reg(8); seen = std_reg(1);", wires, calls))
+    private, sites = private_groups(design)
+    assert len({site.enable for site in sites if site.enable}) == 15
+    assert private.entry.continuous[0].value.group == "copyUG"
+
+
+def test_a_design_with_no_external_memory_says_that_nothing_was_compared(store, tmp_path):
+    lines = describe(profile(store, tmp_path, TRIPLE.replace("@external", "")).summary)
+    assert "no result was compared" in lines[0]
+    assert "same memories" not in "".join(lines)
+
+
+def test_a_users_own_file_may_lie_in_a_folder_named_primitives():
+    own = {
+        "primitives/own.futil": "comb primitive own() -> (out: 1) { assign out = 1; }",
+        "primitives/core.futil": "",
+    }
+    assert {"own", "std_lt"} <= design_of('import "primitives/own.futil";' + TRIPLE, **own).definitions.keys()

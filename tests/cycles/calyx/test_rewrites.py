@@ -149,3 +149,25 @@ def test_a_component_whose_argument_is_also_its_reference_is_left_alone():
     assert list(pinned_components(design_of(text))) == ["twice"]
     result = rewrite(design_of(text), Plan()).design
     assert outputs(result, calyx.unoptimised(compiler())) == [3] * len(INPUTS)
+
+
+def test_a_callee_that_drives_its_outputs_from_groups_is_never_inlined():
+    callee = f"""component source() -> (out: 8, valid: 1) {{
+      cells {{ r = std_reg(8); }}
+      wires {{ {put("fill", "r", "8'd4")} {put("show", "r", "8'd0", "out = r.out; valid = 1'd1;")} }}
+      control {{ seq {{ fill; show; }} }}
+    }}"""
+    text = program("c = source();", "", "invoke c()(out = b.in, valid = b.write_en);", callee)
+    assert "inline" not in rewritten(text, lambda a: 4, Plan(trust_data=True))
+
+
+def test_wires_to_a_component_without_a_handshake_are_kept():
+    latch = """component latch(en: 1, x: 8) -> (out: 8) {
+      cells { r = std_reg(8); }
+      wires { r.in = x; r.write_en = en; out = r.out; done = r.done; }
+      control {}
+    }"""
+    wires = put("feed", "b", "8'd0", "l.en = 1'd1; l.x = a.out;") + put("take", "b", "l.out")
+    text = program("l = latch();", wires, "feed; take;", latch)
+    assert "without a handshake" in pinned_components(design_of(text))["main"]
+    rewritten(text, lambda a: a, Plan(trust_data=True))

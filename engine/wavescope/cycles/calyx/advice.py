@@ -16,7 +16,7 @@ from wavescope.cycles.calyx.passes import Passes
 from wavescope.cycles.calyx.probes import Site
 from wavescope.cycles.calyx.rewrites.draft import Draft
 from wavescope.cycles.calyx.rewrites.effects import footprint, races, touched
-from wavescope.cycles.calyx.rewrites.exclusive import cases, proven_cases
+from wavescope.cycles.calyx.rewrites.exclusive import cases, nested, proven_cases
 from wavescope.cycles.calyx.rewrites.pinning import pinned_components
 from wavescope.cycles.calyx.rewrites.static_groups import as_group, stages
 from wavescope.cycles.calyx.rewrites.trips import bound_loops
@@ -45,7 +45,18 @@ class _View:
     def __init__(self, inspection: Inspection, component: s.Component) -> None:
         name, profile = component.name, inspection.profile
         self.draft = Draft(inspection.build.design, component)
-        self.sites = [site for site in inspection.sites if site.component == name]
+        own = [site for site in inspection.sites if site.component == name]
+        # Inside static control and racing `par`s, when a step runs may be part of what it means.
+        timed = [
+            site.descriptor
+            for site in own
+            if not site.enable
+            and (s.is_static(site.node) or races(self.draft, nested(self.draft, site.node)))
+        ]
+        self.loops = [site for site in own if isinstance(site.node, s.While) and not site.enable]
+        self.sites = [
+            x for x in own if not any(x.descriptor.startswith(d) and x.descriptor != d for d in timed)
+        ]
         self.dynamic_groups = {e: count for (c, e), count in inspection.dynamic_groups.items() if c == name}
         self.enables: dict[str, list[Enable]] = defaultdict(list)
         self.controls: dict[str, list[Control]] = defaultdict(list)
@@ -192,7 +203,7 @@ def _unbalanced_pars(view: _View) -> Iterator[Advice]:
 
 
 def _independent_steps(view: _View) -> Iterator[Advice]:
-    for site in view.compound("seq"):
+    for site in (site for site in view.compound("seq") if not s.is_static(site.node)):
         steps = [(node, f"{site.descriptor}{index}") for index, node in enumerate(s.children(site.node))]
         for (first, first_slot), (second, second_slot) in pairwise(steps):
             if footprint(view.draft, first).conflicts(footprint(view.draft, second)):
@@ -210,15 +221,13 @@ def _fixed_trip_counts(view: _View) -> Iterator[Advice]:
     bounded = Draft(view.draft.design, view.draft.component)
     bound_loops(bounded)
     loops = [node for node in s.walk(bounded.control) if isinstance(node, s.While)]
-    for site, loop in zip(view.compound("while"), loops, strict=True):
+    for site, loop in zip(view.loops, loops, strict=True):
         if loop.attributes != site.node.attributes:
             trips = s.attribute(loop.attributes, "bound")
             message = (
                 f"This loop always runs {trips:,} times. As `repeat {trips}` it is static if its body is."
             )
-            cycles = view.overhead(site) + view.total(f"{site.descriptor}c") or len(
-                view.controls[site.descriptor]
-            )
+            cycles = view.overhead(site) + view.total(f"{site.descriptor}c")
             yield Advice("fixed trip count", loop.line, cycles, message)
 
 

@@ -113,10 +113,7 @@ def gather(main: str, read: Callable[[str], str | None]) -> Sources:
         named: list[s.Import | s.Extern] = [d for d in program.definitions if isinstance(d, s.Extern)]
         for entry in [*program.imports, *named]:
             target = _beside(name, entry.path)
-            # A copy of the library beside the program would clash with the one the compiler brings.
-            if target in texts or (isinstance(entry, s.Import) and entry.path.startswith("primitives/")):
-                continue
-            if (text := read(target)) is not None:
+            if target not in texts and (text := read(target)) is not None:
                 texts[target] = text
                 pending += [target] if isinstance(entry, s.Import) else []
     return Sources(main, texts)
@@ -124,12 +121,12 @@ def gather(main: str, read: Callable[[str], str | None]) -> Sources:
 
 def load(sources: Sources, library: Path) -> Design:
     """Join the user's files into one program, and read the signatures that it takes from `library`."""
-    programs = _parse_all(sources)
+    programs = _parse_all(sources, library)
     imports: dict[str, s.Import] = {}
     definitions: list[s.Component | s.Extern | s.Primitive] = []
     for name, program in reversed(programs.items()):
         for entry in program.imports:
-            if _beside(name, entry.path) not in sources.texts:
+            if _is_library(entry, library) or _beside(name, entry.path) not in sources.texts:
                 if not _is_file(library / entry.path):
                     raise SourceError(sources.point_at(entry.line, _missing(entry.path)))
                 imports.setdefault(entry.path, entry)
@@ -146,15 +143,20 @@ def load(sources: Sources, library: Path) -> Design:
     return Design(sources, joined, known)
 
 
-def _parse_all(sources: Sources) -> dict[str, s.Program]:
+def _parse_all(sources: Sources, library: Path) -> dict[str, s.Program]:
     programs: dict[str, s.Program] = {}
     pending = [sources.main]
     while pending:
         name = pending.pop()
         if name in sources.texts and name not in programs:
             programs[name] = parse(sources.texts[name], name, sources.order.index(name) * LINES_PER_FILE)
-            pending += [_beside(name, entry.path) for entry in programs[name].imports]
+            pending += [_beside(name, e.path) for e in programs[name].imports if not _is_library(e, library)]
     return programs
+
+
+def _is_library(entry: s.Import, library: Path) -> bool:
+    # A copy of the library beside the program would clash with the one that the compiler brings.
+    return entry.path.startswith("primitives/") and _is_file(library / entry.path)
 
 
 def _is_file(path: Path) -> bool:

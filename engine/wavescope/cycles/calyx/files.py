@@ -5,7 +5,7 @@ import re
 from pathlib import Path, PureWindowsPath
 
 IMPROVED, DIFF, DATA_ONLY = "improved.futil", "improved.diff", "data-only.futil"
-_OWN_FILE = re.compile(r'^(\s*(?:import|extern)\s*")(?!primitives/)([^"\n]*)', re.MULTILINE)
+_OWN_FILE = re.compile(r'^(\s*(?:import(?!\s*"primitives/)|extern)\s*")([^"\n]*)', re.MULTILINE)
 
 
 def input_name(path: str) -> str:

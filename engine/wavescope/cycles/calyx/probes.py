@@ -10,12 +10,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import count
 
 from wavescope.cycles.calyx import syntax as s
 from wavescope.cycles.calyx.design import Design
+from wavescope.cycles.calyx.errors import SourceError
 from wavescope.cycles.calyx.interfaces import go_ports
 from wavescope.cycles.calyx.parser import parse
-from wavescope.cycles.calyx.rewrites.draft import rename_group, renamer
+from wavescope.cycles.calyx.rewrites.draft import rename_assignment, rename_group, renamer
 
 PROBE = "wavescope_probe"
 _PRIMITIVE = f"""comb primitive {PROBE}<"share"=1>[ID](in: 1) -> (@stable one: 1, out: 1) {{
@@ -83,7 +85,21 @@ class _Copier:
         self._groups += [group for group in component.groups if s.Hole(group.name, "go") in targets]
         alone = isinstance(component.control, s.Enable | s.Invoke)
         control = self._visit(component.control, f"{component.name}.{'0' * alone}")
-        return replace(component, groups=tuple(self._groups), control=control)
+        follow = renamer(self._watched())
+        groups = tuple(rename_group(group, {}, follow) for group in self._groups)
+        continuous = tuple(rename_assignment(a, follow) for a in component.continuous)
+        return replace(component, groups=groups, continuous=continuous, control=control)
+
+    def _watched(self) -> dict[str, str]:
+        """The copy of each group whose go or done another wire reads."""
+        present, copies = {group.name for group in self._groups}, {}
+        for a in (*self._component.continuous, *(a for group in self._groups for a in group.assignments)):
+            for name in (x.group for x in a.reads() if isinstance(x, s.Hole) and x.group not in present):
+                if self._uses[name] != 1:
+                    reason = f"`{name}` is watched here and used in several places, so it cannot be probed."
+                    raise SourceError(self._design.sources.point_at(a.line, reason))
+                copies[name] = f"{name}UG"
+        return copies
 
     def _visit(self, node: s.Control, slot: str) -> s.Control:
         if isinstance(node, s.Empty):
@@ -108,8 +124,8 @@ class _Copier:
 
     def _invoke(self, node: s.Invoke, slot: str) -> s.Control:
         stem = f"invoke_{node.cell}" + (f"_{node.comb_group}" if node.comb_group else "")
-        name = f"{stem}{self._uses[f'invoke {stem}']}UG"
-        self._uses[f"invoke {stem}"] += 1
+        taken = {site.enable for site in self.sites}
+        name = next(name for number in count() if (name := f"{stem}{number}UG") not in taken)
         self.sites.append(Site(self._component.name, slot, node, name))
         held = self._sources[node.comb_group].assignments if node.comb_group else ()
         if not node.static:

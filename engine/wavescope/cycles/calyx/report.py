@@ -23,11 +23,17 @@ def findings(checks: Mapping[str, Any]) -> Iterator[tuple[Level, str]]:
         )
     elif not verified:
         yield "warning", "With optimisations off the design does not finish, so its results are unchecked."
+    if not checks["memories_compared"]:
+        yield "warning", "The design has no @external memory, so no result was compared between builds."
+    if unknown := checks["unknown_words"]:
+        causes = "as after a read past a memory's end"
+        yield "warning", f"{unknown:,} words of the result are unknown, {causes}, and were not compared."
     if checks["out_of_bounds"]:
         yield "warning", "The design addresses a memory beyond its end."
     if checks["probes_neutral"]:
         agreed = " A build with no optimisations agrees on them." * (verified and not checks["miscompiled"])
-        yield "info", f"With and without probes it takes {plain}, and leaves the same memories.{agreed}"
+        same = f", and leaves the same memories.{agreed}" if checks["memories_compared"] else "."
+        yield "info", f"With and without probes it takes {plain}{same}"
     else:
         memories = "" if checks["probed_memories_equal"] else ", and the memories differ"
         changed = f"{checks['probed_cycles']:,} cycles with them, {plain} without{memories}"

@@ -41,6 +41,10 @@ class Result:
     words: Mapping[str, tuple[int | None, ...]]
     out_of_bounds: bool = False
 
+    @property
+    def unknown_words(self) -> int:
+        return sum(words.count(None) for words in self.words.values())
+
     def differing(self, reference: Result) -> list[str]:
         """The memories that differ from `reference`. A word that is unknown there may hold anything."""
         return [

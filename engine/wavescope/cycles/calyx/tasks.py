@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -62,6 +62,10 @@ def improve(job: Job) -> Outcome:
             f"The design had not finished after {build.plain.cycles:,} cycles, so there is no result to "
             "preserve. Raise --max-cycles, or see where it stays with `wavescope profile`."
         )
+    if build.remedy and not build.plain.finished:  # a build that hangs has no cycle count to beat
+        mended = build.passes | build.remedy
+        plain = build.bench.limited(2 * build.expected.cycles + 100).run(build.design, mended)
+        build = replace(build, passes=mended, plain=plain)
     before = inspect(build, job.scratch / "before", report)
     found = _search(job, before, report)
     after = _rebuilt(job, build, found, report)
@@ -124,6 +128,8 @@ def _checks(inspection: Inspection) -> dict[str, Any]:
         "miscompiled": build.miscompiled,
         "wrong_memories": build.plain.differing(build.expected) if build.miscompiled else [],
         "faulty_passes": list(build.remedy.disable) if build.remedy else [],
+        "memories_compared": len(build.plain.words),
+        "unknown_words": build.expected.unknown_words,
         "out_of_bounds": build.plain.out_of_bounds,
     }
 

@@ -89,7 +89,7 @@ def cases_for(build: Build, seed: int) -> list[Case]:
         right = build.passes | (build.remedy or Passes())
         if (
             expected.finished
-            and not expected.out_of_bounds
+            and not (expected.out_of_bounds or expected.unknown_words)
             and other.run(build.design, right).agrees_with(expected)
         ):
             return [given, Case(image, expected)]

@@ -76,10 +76,23 @@ class _Instance:
             and len(draft.groups) + len(self._calls) * len(callee.groups) <= MAX_GROUPS
             and not any(cell_of(a.target) == self._name for a in wires)
             and all(map(self._is_kept_output, read - {""}))
+            and self._only_reads_arguments()
             and all(callee.is_comb(cell) for cell in self._per_call)
             and not any(callee.cells[cell].reference for cell in callee.continuous if cell)
             and all(self._is_plain_call(call, tested) for call in self._calls)
         )
+
+    def _only_reads_arguments(self) -> bool:
+        """Whether the callee's steps leave alone its outputs and its handshake, which inlining removes."""
+        callee = self._callee
+        roles = ("go", "clk", "reset")
+        given = [p for p in callee.component.inputs if not any(s.attribute(p.attributes, r) for r in roles)]
+        wires = [a for group in callee.groups.values() for a in group.assignments]
+        wires += [a for cell in self._per_call for a in callee.continuous[cell]]
+        atoms = [atom for a in wires for atom in (a.target, *a.reads())]
+        atoms += [atom for node in s.walk(callee.control) for atom in control_atoms(node)]
+        own = {atom.name for atom in atoms if isinstance(atom, s.Port) and not atom.cell}
+        return own <= {port.name for port in given}
 
     def _is_kept_output(self, name: str) -> bool:
         """Whether the output is a plain view of the instance's own state, and so valid between calls."""
@@ -94,6 +107,7 @@ class _Instance:
             all(isinstance(bound.get(port.name), s.Port) for port in tested if not port.cell)
             # Without a write enable, an output bound to a register's input changes nothing.
             and all(cell_of(a) and draft.library_type(cell_of(a)) == "std_reg" for _, a in call.outputs)
+            and not any(draft.is_go(a) for _, a in call.outputs)
             and all(
                 hoistable(draft, a, call.comb_group) is not None for a in bound.values() if call.comb_group
             )

@@ -73,6 +73,12 @@ def _reasons(draft: Draft) -> Iterator[str]:
         if draft.is_go(a.target) or isinstance(a.target, s.Hole) or a.target in handshake or any(timed):
             yield f"the continuous assignment on line {a.line} takes part in a handshake"
     driven = {cell_of(a.target) for group in draft.groups.values() for a in group.assignments}
+    shown = read_cells(draft, [atom for a in draft.continuous.get("", ()) for atom in a.reads()])
+    yield from (
+        f"an output follows {cell}, which groups drive"
+        for cell in sorted(shown & driven)
+        if draft.is_comb(cell)
+    )
     for node in s.walk(component.control):
         if s.attribute(node.attributes, "sync") is not None:
             yield "it uses @sync"
@@ -94,6 +100,10 @@ def _side_channels(draft: Draft, node: s.Control, handshake: set[s.Port], driven
         foreign = isinstance(atom, s.Hole) and not any(a.target == s.Hole(atom.group, "go") for a in active)
         if foreign or atom in handshake or (draft.is_done(atom) and cell_of(atom) not in writes):
             yield f"{where} watches a handshake that it did not start"
+    started = {cell_of(a.target) for a in active if draft.is_go(a.target)}
+    for cell in sorted({cell_of(a.target) for a in active} - started - {""}):
+        if isinstance(draft.definition(cell), s.Component) and not draft.is_comb(cell):
+            yield f"{where} drives {cell} without a handshake"
     for cell in sorted(reads & driven - writes):
         addressed = any(a.target.name.startswith("addr") for a in draft.continuous.get(cell, ()))
         if draft.is_comb(cell) or (draft.library_type(cell).startswith("comb_mem") and not addressed):

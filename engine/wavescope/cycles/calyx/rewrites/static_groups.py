@@ -95,6 +95,10 @@ def stages(draft: Draft, group: s.Group) -> list[s.Group]:
     second = _stage(draft, group, followers, followers, settled=heads)
     if first is None or second is None or not (simple or _is_repeatable(draft, first, second, heads)):
         return []
+    if not all(
+        _is_idle(draft, a) for a in _wires(group) if a.target not in {k.target for k in first + second}
+    ):
+        return []
     if not followers:
         return [_static(group, group.name, first, cycles)]
     return [_static(group, f"{group.name}_start", first, cycles), _static(group, group.name, second, 1)]
@@ -116,6 +120,13 @@ def _stage(
             a = replace(a, guard=None)
         kept.append(a)
     return None if any(draft.is_done(atom) for a in kept for atom in a.reads()) else kept
+
+
+def _is_idle(draft: Draft, assignment: s.Assignment) -> bool:
+    """Whether a wire that no started cell needs can be left out: nothing else can see it."""
+    cell = cell_of(assignment.target)
+    watched = any(cell_of(atom) == cell for a in draft.all_continuous() for atom in a.reads())
+    return bool(cell) and not watched and (draft.is_comb(cell) or draft.library_type(cell) == "std_reg")
 
 
 def _always_holds(draft: Draft, terms: list[s.Guard], running: set[str], settled: set[str]) -> bool:
