@@ -8,7 +8,7 @@ run: .venv/.has-run
 	$(BIN)/wavescope dashboard --port $(PORT)
 
 test: lint tools
-	$(BIN)/pytest -n 2 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/.has-test
 	$(BIN)/ruff check .
@@ -24,13 +24,15 @@ benchmark-tools: .venv/.has-benchmarks tools
 screenshots: tools
 	$(BIN)/python scripts/screenshots.py
 
-$(BIN)/python:
+.venv/.made:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
+	@touch $@
 
-.venv/.has-run: pyproject.toml | $(BIN)/python
+.venv/.has-run: pyproject.toml | .venv/.made
 	$(BIN)/python -m pip install --quiet -e .
 	@touch $@
 
-.venv/.has-%: pyproject.toml | $(BIN)/python
+.venv/.has-%: pyproject.toml | .venv/.made
 	$(BIN)/python -m pip install --quiet -e '.[$*]'
 	@touch $@

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import streamlit as st
 
-from wavescope.errors import WavescopeError
 from wavescope_app.widgets.jobs import job_strip
-from wavescope_app.widgets.text import notice
+from wavescope_app.widgets.text import guarded
 
 HERE = Path(__file__).parent
 PAGES = {
@@ -29,8 +28,5 @@ st.logo(str(HERE / "logo.svg"), size="large")
 st.html(HERE / "style.css")
 pages = [st.Page(f"views/{name}.py", title=name.title(), icon=icon) for name, icon in PAGES.items()]
 page = st.navigation([st.Page(home, default=True, visibility="hidden"), *pages], position="top")
-try:
-    job_strip()
-    page.run()
-except WavescopeError as error:
-    notice("error", str(error))
+guarded(job_strip)
+guarded(page.run)

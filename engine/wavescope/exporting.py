@@ -25,9 +25,7 @@ def export_run(store: Store, run: Run, format: str, path: Path, options: Mapping
         raise RunError(
             f"A {run.kind} run has no format {format!r}. Use one of: {', '.join(sorted(exporters))}."
         )
-    if path.resolve() == store.path:
-        raise RunError(f"{path} is the database. Choose another file to write.")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    _make_room(store, path)
     pkgutil.resolve_name(exporters[format])(store, run, path, options)
 
 
@@ -51,7 +49,14 @@ def export_tables(store: Store, run: Run, path: Path, options: Mapping[str, str]
 
 def export_html(store: Store, runs: list[Run], path: Path) -> None:
     """One run, or a baseline and a candidate. The dashboard package draws it."""
+    _make_room(store, path)
     entry_points(group="wavescope.reports")["html"].load()(store, runs, path)
+
+
+def _make_room(store: Store, path: Path) -> None:
+    if path.resolve() == store.path or path.resolve().is_relative_to(store.folder):
+        raise RunError(f"{path} is part of the database. Choose another file to write.")
+    path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _html(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
@@ -59,4 +64,8 @@ def _html(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> Non
 
 
 def _bundle(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
-    export_bundle(store, run, path, inputs=options.get("inputs") != "no")
+    # A slip here would send someone's private source along, so nothing is guessed.
+    settings = {f"{name}={value}".casefold() for name, value in options.items()}
+    if unknown := settings - {"inputs=yes", "inputs=no"}:
+        raise RunError(f"A bundle takes inputs=yes or inputs=no, not {min(unknown)}.")
+    export_bundle(store, run, path, inputs="inputs=no" not in settings)

@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from dataclasses import replace
 
 import psutil
@@ -77,6 +78,22 @@ def test_a_missing_input_is_refused_and_leaves_no_run(store, tmp_path):
     with pytest.raises(RunError, match=r"Cannot read .*absent\.vcd: No such file"):
         control.submit(store, counting(inputs={"a": tmp_path / "absent.vcd"}))
     assert store.runs() == []
+
+
+def test_work_in_the_callers_process_stops_at_its_next_write_after_a_cancel(store):
+    def task(job):
+        control.cancel(store, job.run.id)
+        job.describe(late=True)
+
+    with pytest.raises(RunError, match="was cancelled"):
+        run_here(store, counting(), task)
+    assert [(run.status, "late" in run.environment) for run in store.runs()] == [("cancelled", False)]
+
+
+def test_user_code_that_exits_is_a_failure_and_not_a_crash(store):
+    with pytest.raises(SystemExit):
+        run_here(store, counting(), lambda job: sys.exit(2))
+    assert "SystemExit: 2" in store.run("latest").error
 
 
 def test_progress_tells_the_time_left():

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support.runs import HOSTILE, run_here, running_run
+from support.runs import HOSTILE, ended_run, run_here, running_run
 from wavescope.errors import LimitError, WavescopeError
+from wavescope.exporting import export_html, export_run
 from wavescope.jobs.job import Outcome
 from wavescope.store import bundles
 from wavescope.store.bundles import export_bundle, import_bundle, is_bundle
@@ -52,9 +53,11 @@ def set_cell(table, column, value):
 def test_a_run_arrives_whole_once_and_without_running_its_code(store, laptop, bundle, tmp_path):
     original = store.run("latest")
     arrived = import_bundle(laptop, bundle)
-    assert replace(arrived, revision=0) == replace(original, revision=0, origin="bundle")
+    assert replace(arrived, revision=0, queued_at=None) == replace(
+        original, revision=0, queued_at=None, origin="bundle"
+    )
     assert laptop.file(arrived.id, "kernel.py").read_bytes() == (tmp_path / "kernel.py").read_bytes()
-    assert import_bundle(laptop, bundle) == arrived
+    assert import_bundle(laptop, bundle).id == arrived.id
     assert len(laptop.runs()) == 1
     assert not (tmp_path / "executed").exists()
     assert is_bundle(bundle.rename(tmp_path / "renamed.zip"))
@@ -67,6 +70,29 @@ def test_a_later_state_of_a_run_overwrites_nothing(store, laptop, bundle):
     export_bundle(store, store.run(first.id), bundle)
     assert import_bundle(laptop, bundle).id != first.id
     assert sorted(run.headline for run in laptop.runs()) == ["fast", "faster"]
+
+
+def test_latest_is_the_run_just_imported_however_old_it_is(laptop, bundle):
+    ended_run(laptop, "cycles")
+    assert import_bundle(laptop, bundle) == laptop.run("latest")
+
+
+def test_inputs_are_left_out_on_request_and_a_full_bundle_adds_them_later(store, laptop, bundle, tmp_path):
+    run, bare = store.run("latest"), tmp_path / "bare.wavescope"
+    for slip in ({"inputs": "false"}, {"input": "no"}):
+        with pytest.raises(RunError, match="takes inputs=yes or inputs=no"):
+            export_run(store, run, "bundle", bare, slip)
+    export_run(store, run, "bundle", bare, {"Inputs": "No"})
+    assert laptop.files(import_bundle(laptop, bare).id) == []
+    assert laptop.files(import_bundle(laptop, bundle).id) == store.files(run.id) != []
+
+
+def test_no_export_overwrites_the_database(store, bundle):
+    run = store.run("latest")
+    with pytest.raises(RunError, match="part of the database"):
+        export_run(store, run, "bundle", store.path, {})
+    with pytest.raises(RunError, match="part of the database"):
+        export_html(store, [run, run], store.path)
 
 
 def test_a_running_job_is_not_exported(store, tmp_path):

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import streamlit as st
@@ -34,11 +35,12 @@ def trusted() -> bool:
 def all_runs() -> list[Run]:
     """Newest first. Free while the database is unchanged, so that polling does not disturb a timing job."""
     here = store()
-    files = [
-        path.stat() for path in (here.path, here.path.with_name(f"{here.path.name}.wal")) if path.exists()
-    ]
-    stamp = [(file.st_ino, file.st_mtime_ns, file.st_size) for file in files]
-    runs: list[Run] = _remembered(repr((here.path, stamp)), lambda: current_runs(here)) if files else []
+    stamp = []
+    for path in (here.path, here.path.with_name(f"{here.path.name}.wal")):
+        with suppress(FileNotFoundError):  # the log comes and goes with each write
+            file = path.stat()
+            stamp.append((file.st_ino, file.st_mtime_ns, file.st_size))
+    runs: list[Run] = _remembered(repr((here.path, stamp)), lambda: current_runs(here)) if stamp else []
     died = any(run.active and not JobFiles(here.folder, run.id).alive() for run in runs)
     return current_runs(here) if died else runs
 

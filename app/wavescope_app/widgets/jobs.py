@@ -15,6 +15,7 @@ from wavescope.jobs import control
 from wavescope.paths import relative_name
 from wavescope.store.runs import Run, RunRequest
 from wavescope_app.widgets.data import all_runs, store, trusted
+from wavescope_app.widgets.text import guarded
 
 PAGE_OF_KIND = {"tuning": "views/landscape.py", "variants": "views/variants.py", "cycles": "views/cycles.py"}
 _JOBS_SHOWN = 4
@@ -70,14 +71,11 @@ def job_strip() -> None:
     active = [run for run in all_runs() if run.active]
     st.session_state["jobs_watched"] = {run.id: run.status for run in active}
     with st.container():
-        st.fragment(_strip, run_every=1 if active else 4)()
+        st.fragment(lambda: guarded(_strip), run_every=1 if active else 4)()
 
 
 def _strip() -> None:
-    try:
-        active = sorted((run for run in all_runs() if run.active), key=lambda run: run.queued_at)
-    except WavescopeError:
-        return  # the page reports it on its next run
+    active = sorted((run for run in all_runs() if run.active), key=lambda run: run.queued_at)
     if {run.id: run.status for run in active} != st.session_state["jobs_watched"]:
         st.rerun()
     for run in active[:_JOBS_SHOWN]:

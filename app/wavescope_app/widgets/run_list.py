@@ -5,14 +5,13 @@ import hashlib
 import pandas as pd
 import streamlit as st
 
-from wavescope.errors import WavescopeError
 from wavescope.store.bundles import SUFFIX
 from wavescope.store.runs import Run
 from wavescope_app.widgets.data import store
 from wavescope_app.widgets.display import export_button, table
 from wavescope_app.widgets.jobs import open_run
 from wavescope_app.widgets.runs import run_label
-from wavescope_app.widgets.text import notice
+from wavescope_app.widgets.text import guarded
 
 _ROWS_IN_VIEW = 14
 
@@ -105,10 +104,10 @@ def _confirm_delete(runs: list[Run]) -> None:
     st.text("\n".join(map(run_label, runs)))
     st.caption("Their results, logs and kept inputs go too. Export a bundle first to keep a copy.")
     if st.button(f"Delete {len(runs)} run{'s' * (len(runs) > 1)}", type="primary"):
-        try:
-            for run in runs:
-                store().delete(run.id)
-        except WavescopeError as error:  # a dialog runs outside the page's own handler
-            notice("error", str(error))
-        else:
-            st.rerun()
+        guarded(lambda: _delete(runs))  # a dialog runs outside the page's own guard
+
+
+def _delete(runs: list[Run]) -> None:
+    for run in runs:
+        store().delete(run.id)
+    st.rerun()

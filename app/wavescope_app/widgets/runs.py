@@ -6,7 +6,6 @@ import pandas as pd
 import streamlit as st
 
 from wavescope.comparison import settings_of
-from wavescope.errors import WavescopeError
 from wavescope.jobs import control
 from wavescope.jobs.rerun import rerun_request
 from wavescope.store.bundles import SUFFIX
@@ -16,7 +15,7 @@ from wavescope_app.widgets import url
 from wavescope_app.widgets.data import all_runs, cached, store
 from wavescope_app.widgets.display import export_button, table
 from wavescope_app.widgets.jobs import resume, start
-from wavescope_app.widgets.text import notice, plain
+from wavescope_app.widgets.text import guarded, notice, plain
 
 _ORIGINS = {"local": "", "bundle": "From a bundle", "sample": "Sample"}
 
@@ -44,7 +43,7 @@ def pick_run(
         notice("warning", f"This database has no {kind} run {wanted}. It may have been deleted.")
     if not runs:
         st.info(empty)
-        _guarded(new_run)
+        guarded(new_run)
         return None
     with st.container(horizontal=True, vertical_alignment="center"):
         run = runs[
@@ -58,21 +57,13 @@ def pick_run(
         with st.popover("Details", icon=":material/info:"):
             _details(run)
     if again:
-        _guarded(lambda: start(rerun_request(store(), run)))
+        guarded(lambda: start(rerun_request(store(), run)))
     if adding:
         with st.container(border=True):
-            _guarded(new_run)
+            guarded(new_run)
     _byline(run, runs)
     _status(run)
     return run
-
-
-def _guarded(action: Callable[[], object]) -> None:
-    """A refused form or button must not take the rest of the page with it."""
-    try:
-        action()
-    except WavescopeError as error:
-        notice("error", str(error))
 
 
 def _forget_view_of_other_run(run: Run) -> None:
@@ -136,4 +127,4 @@ def _status(run: Run) -> None:
             "error" if run.status == "failed" else "warning", f"{ending} {run.error or ''}\n{advice}".strip()
         )
         if run.resumable and st.button("Resume", icon=":material/play_arrow:"):
-            _guarded(lambda: resume(run))
+            guarded(lambda: resume(run))

@@ -1,9 +1,12 @@
 """Users' text stays text. Streamlit reads Markdown in labels, captions, alerts and metrics."""
 
 import re
+from collections.abc import Callable
 from typing import Literal
 
 import streamlit as st
+
+from wavescope.errors import WavescopeError
 
 _NOTICES: dict[str, tuple[str, Literal["red", "orange", "blue"]]] = {
     "error": ("Error", "red"),
@@ -25,3 +28,11 @@ def notice(level: Literal["error", "warning", "info"], text: str) -> None:
     with st.container(border=True, horizontal=True, wrap=False):
         st.badge(title, color=colour)
         st.text(text, width="stretch")
+
+
+def guarded(action: Callable[[], object]) -> None:
+    """Show an expected failure in place, so that the rest of the page still draws."""
+    try:
+        action()
+    except WavescopeError as error:
+        notice("error", str(error))

@@ -61,7 +61,7 @@ def enqueue(store: Store, run_id: str, request: RunRequest) -> Run:
         )
         db.add_run(run)
         for file in files:
-            db.add_file(run_id, file)
+            store.record(db, run_id, file)
         return db.runs("id = ?", run_id)[0]
 
 

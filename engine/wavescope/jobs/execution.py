@@ -30,7 +30,7 @@ def execute(store: Store, run_id: str, task: Task | None = None) -> None:
             db.describe(run_id, describe_machine())
         print(f"{time.strftime('%H:%M:%S')} started {run.task}: {run.name}")
         outcome = (task or _task_of(run))(Job(store, store.run(run_id)))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         with store.write() as db:
             end_run(db, run_id, "failed", error=_explain(error, run_id))
         raise
@@ -78,7 +78,7 @@ def _task_of(run: Run) -> Task:
     return task
 
 
-def _explain(error: Exception, run_id: str) -> str:
+def _explain(error: BaseException, run_id: str) -> str:
     if isinstance(error, WavescopeError):
         return str(error)
     if isinstance(error, OSError) and error.errno:

@@ -2,14 +2,15 @@
 
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from wavescope.jobs.liveness import JobFiles, Progress
 from wavescope.store.runs import Code, Run
-from wavescope.store.session import Rows
+from wavescope.store.session import Rows, Session
 from wavescope.store.store import RunError, Store
 
 _REPORT_EVERY_S = 0.1
@@ -78,27 +79,35 @@ class Job:
 
     def append(self, **tables: Rows) -> None:
         """Add a batch to each named table, in one transaction."""
-        with self.store.write() as db:
+        with self._write() as db:
             for table, rows in tables.items():
                 db.append(self.run.id, table, rows)
 
     def replace(self, **tables: Rows) -> None:
         """Like `append`, after dropping the run's earlier rows of those tables."""
-        with self.store.write() as db:
+        with self._write() as db:
             for table, rows in tables.items():
                 db.clear(self.run.id, table)
                 db.append(self.run.id, table, rows)
 
     def describe(self, **facts: object) -> None:
         """Record facts such as `device` or `threads` in the run's environment."""
-        with self.store.write() as db:
+        with self._write() as db:
             db.describe(self.run.id, facts)
 
     def attach(self, name: str, path: Path) -> None:
         """Keep an output file with the run."""
         file = self.store.keep("output", name, path)
+        with self._write() as db:
+            self.store.record(db, self.run.id, file)
+
+    @contextmanager
+    def _write(self) -> Iterator[Session]:
         with self.store.write() as db:
-            db.add_file(self.run.id, file)
+            # A run in the user's own process is not killed by a cancel; it stops here.
+            if not db.runs("id = ? AND status = 'running'", self.run.id):
+                raise RunError(f"Run {self.run.id} was cancelled.")
+            yield db
 
 
 def _link(kept: Path, path: Path) -> None:

@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,8 +20,8 @@ from wavescope.errors import LimitError, WavescopeError
 from wavescope.paths import relative_name, replacing
 from wavescope.store import migrations
 from wavescope.store.connection import CONFIG
-from wavescope.store.runs import JSON_COLUMNS, Origin, Run, Status, new_run_id
-from wavescope.store.session import Session
+from wavescope.store.runs import JSON_COLUMNS, Origin, Run, Status, new_run_id, utc_now
+from wavescope.store.session import Rows, Session
 from wavescope.store.store import RunError, Store
 
 SUFFIX = ".wavescope"
@@ -67,30 +67,38 @@ def export_bundle(store: Store, run: Run, path: Path, *, inputs: bool = True, lo
 
 
 def import_bundle(store: Store, path: Path, origin: Origin = "bundle") -> Run:
-    """Add the bundle's run. Importing it again changes nothing; another state of it gets a new id."""
+    """Add the bundle's run. Importing it again adds no second run; another state of it gets a new id."""
     with open_zip(path) as archive, _staged(archive, path.name) as (run, staging):
-        tables = {name: staging.rows(run.id, name) for name in staging.tables()}
-        for file in staging.files(run.id):
+        tables = {name: staging.rows(run.id, name) for name in staging.tables() if name != "run_files"}
+        files = staging.files(run.id)
+        for file in files:
             relative_name(file.name)
             with archive.open(f"files/{file.sha256}") as member:
                 if store.keeper.keep(member)[0] != file.sha256:
                     raise ValueError(f"{file.name!r} does not match its hash")
         with store.write() as db:
-            twins = db.runs("created_at = ? AND finished_at IS NOT DISTINCT FROM ?", *_moments(run))
-            if twins:
-                return twins[0]
-            run_id = new_run_id() if db.runs("id = ?", run.id) else run.id
-            db.add_run(replace(run, id=run_id, origin=origin, pinned=False))
-            for name, rows in tables.items():
-                db.append(run_id, name, rows)
-        if _LOG in archive.namelist():
+            run_id = _place(db, replace(run, origin=origin, pinned=False), tables)
+            known = {file.name for file in db.files(run_id)}
+            for file in files:  # an earlier bundle of this run may have left its inputs out
+                if file.name not in known:
+                    store.record(db, run_id, file)
+        if _LOG in archive.namelist() and not store.log_path(run_id).exists():
             with replacing(store.log_path(run_id)) as draft, draft.open("wb") as log:
                 shutil.copyfileobj(archive.open(_LOG), log)
     return store.run(run_id)
 
 
-def _moments(run: Run) -> tuple[object, object]:
-    return run.created_at, run.finished_at
+def _place(db: Session, run: Run, tables: Mapping[str, Rows]) -> str:
+    """Store a run unless this very state of it is here already, and return its id here."""
+    same = "created_at = ? AND finished_at IS NOT DISTINCT FROM ?"
+    if twins := db.runs(same, run.created_at, run.finished_at):
+        db.update_run(twins[0].id, queued_at=utc_now())
+        return twins[0].id
+    run_id = new_run_id() if db.runs("id = ?", run.id) else run.id
+    db.add_run(replace(run, id=run_id, queued_at=utc_now()))
+    for name, rows in tables.items():
+        db.append(run_id, name, rows)
+    return run_id
 
 
 @contextmanager

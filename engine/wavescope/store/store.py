@@ -16,6 +16,8 @@ from wavescope.store.files import FileKeeper
 from wavescope.store.runs import Run, RunFile
 from wavescope.store.session import Session
 
+_LAST_TO_ARRIVE = "queued_at = (SELECT max(queued_at) FROM runs WHERE origin <> 'sample')"
+
 
 class RunError(WavescopeError):
     """A run cannot be found, or cannot do what was asked."""
@@ -62,7 +64,7 @@ class Store:
         with self.read() as db:
             exact = (
                 db.runs("id = ?", reference)
-                or (db.runs("origin <> 'sample'") if reference == "latest" else [])
+                or (db.runs(_LAST_TO_ARRIVE) if reference == "latest" else [])
                 or db.runs("name = ?", reference)
             )
             found = exact[:1] or db.runs("starts_with(id, ?) AND ? <> ''", reference.lower(), reference)
@@ -93,6 +95,12 @@ class Store:
         with source:
             return RunFile(role, name, *self.keeper.keep(source))
 
+    def record(self, db: Session, run_id: str, file: RunFile) -> None:
+        """Give a kept file to a run, unless deleting another run has just taken it away."""
+        if not self.keeper.path(file.sha256).exists():
+            raise RunError(f"{file.name} was deleted with another run while this one was stored. Try again.")
+        db.add_file(run_id, file)
+
     def log_path(self, run_id: str) -> Path:
         return self.folder / "logs" / f"{run_id}.log"
 
@@ -118,6 +126,8 @@ class Store:
             for table in db.tables():
                 db.clear(run_id, table)
             db.execute("DELETE FROM runs WHERE id = ?", run_id)
-            hashes -= {sha256 for (sha256,) in db.execute("SELECT sha256 FROM run_files")}
-        for path in (*map(self.keeper.path, hashes), self.log_path(run_id)):
-            path.unlink(missing_ok=True)
+        # After the commit, and with the database held again: a run stored meanwhile may use these files.
+        with self.read() as db:
+            for sha256 in hashes - {sha256 for (sha256,) in db.execute("SELECT sha256 FROM run_files")}:
+                self.keeper.path(sha256).unlink(missing_ok=True)
+        self.log_path(run_id).unlink(missing_ok=True)

@@ -22,7 +22,7 @@ CREATE TABLE runs (
     summary VARCHAR NOT NULL,      -- JSON object: what the command prints with --json
     error VARCHAR,
     created_at TIMESTAMP NOT NULL, -- all times are UTC
-    queued_at TIMESTAMP NOT NULL,  -- later than created_at after a resume
+    queued_at TIMESTAMP NOT NULL,  -- when it was last submitted, resumed or imported here
     started_at TIMESTAMP,
     finished_at TIMESTAMP,
     pinned BOOLEAN DEFAULT false,  -- the baseline that other runs of its kind are compared with
