@@ -136,3 +136,12 @@ def test_what_cannot_be_searched_is_named(model, examples, message):
 def test_too_many_examples_are_refused():
     with pytest.raises(LimitError, match="up to 16 examples"):
         capture(nn.ReLU(), [(X,)] * 17)
+
+
+def test_attention_whose_scores_are_overwritten_is_left_alone():
+    def forward(m, x):
+        scores = x @ x.transpose(-2, -1) * 0.25
+        scores[:, 1:, 1:] += 3.0
+        return scores.softmax(-1) @ x
+
+    assert not any("attention" in ops for ops in operators(captured_faithfully(Lambda(forward), X)))

@@ -163,3 +163,16 @@ def test_a_call_that_copies_an_input_or_shares_memory_is_never_replayed(make):
     for x, residual in (make(), make()):
         assert torch.equal(taped(x, residual), project(x, weight, residual))
     assert function.calls == 2
+
+
+def test_a_freed_copy_is_never_mistaken_for_a_later_buffer():
+    first, second = pack(torch.randn(256, 64)), pack(torch.randn(64, 256))
+
+    def block(x):
+        return project(project(x, first), second)
+
+    for rows in range(2, 40):
+        taped = Taped(function := counted(block))
+        for x in torch.randn(2, 64, rows).mT:
+            assert torch.equal(taped(x), block(x))
+        assert function.calls == 2

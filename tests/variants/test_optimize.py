@@ -148,11 +148,12 @@ def test_other_branches_arguments_and_dtypes_run_the_original():
             self.inner = mlp()
 
         def forward(self, x, gain=1.0, *, extra=None):
-            y = self.inner(x) * gain * (2 if len(x) > 50 else 5 if len(x) == 1 else 3)
+            y = self.inner(x) * gain * (2 if x.shape[0] > 50 else 5 if x.shape[0] == 1 else 3)
             return {"y": y if extra is None else y + extra, "rows": len(x.shape), "nothing": None}
 
     model, x = Branchy().eval(), torch.randn(4, 32)
-    fast = optimize(model, (x,), (torch.randn(9, 32),), (torch.randn(60, 32),))
+    with pytest.warns(UserWarning, match="cannot serve 60x32"):
+        fast = optimize(model, (x,), (torch.randn(9, 32),), (torch.randn(60, 32),))
     assert fast.choices(x, 1.0, extra=None) is not None
     for args, kwargs in [
         ((torch.randn(51, 32),), {}),
@@ -232,3 +233,9 @@ def test_a_model_that_draws_random_numbers_is_refused():
 def test_bad_settings_are_refused(options):
     with pytest.raises(SearchError, match=r"must be|Cannot pin"):
         wavescope.optimize(mlp(), [(torch.ones(2, 32),)], **options)
+
+
+def test_a_graph_that_disagrees_at_one_example_is_refused():
+    model = Lambda(lambda m, x: x + 1 if torch.compiler.is_exporting() or len(x) < 5 else x + 2)
+    with pytest.raises(SearchError, match="results at 9x4"):
+        optimize(model, (torch.ones(3, 4),), (torch.ones(9, 4),))

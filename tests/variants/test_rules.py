@@ -1,6 +1,11 @@
 """Each rule against the model that it rewrites, size 1 included, and then all of them in random sequences."""
 
+import os
 import random
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 import torch
@@ -193,6 +198,7 @@ def test_cuda_is_offered_triton_and_no_cpu_kernel():
     offered = {move.rule.name for move in moves(graph, Target(triton=True))}
     assert offered == {
         "triton_gemm",
+        "triton_attention",
         "merge_projections",
         "swap_operands",
         "explicit_attention",
@@ -227,3 +233,20 @@ def test_any_sequence_of_rules_keeps_the_meaning(build, examples):
 
 def test_rule_names_are_unique():
     assert len({rule.name for rule in RULES}) == len(RULES)
+
+
+@pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
+def test_the_triton_rules_keep_the_meaning_in_tritons_interpreter():
+    program = """if True:
+        import torch
+        from support import variants
+        from wavescope.variants import built_ins
+        from wavescope.variants.rules import attention, kernels, rule
+        variants.CPU = rule.Target(triton=True)
+        layer, examples = built_ins.Layer(32, 2).eval(), [(torch.randn(2, 5, 32),), (torch.randn(1, 1, 32),)]
+        layer.mlp.forward = lambda x: 0
+        print([len(variants.rewrites(r, layer, *examples)) for r in (attention.TRITON, kernels.TRITON)])
+    """
+    environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": str(Path(__file__).parents[1])}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    assert done.stdout.strip() == "[1, 4]", done.stderr

@@ -30,6 +30,9 @@ def build(shapes=((1, 3), (2, 40))):
 def broken():
     return 1 / 0
 
+def leaving():
+    raise SystemExit(2)
+
 def lonely():
     return torch.nn.ReLU()
 """
@@ -72,6 +75,7 @@ def test_a_files_run_reruns_after_the_file_is_gone_compares_and_exports(store, s
     ("function", "message"),
     [
         ("broken", r"net\.py, line 9: ZeroDivisionError"),
+        ("leaving", "SystemExit: 2"),
         ("absent", "no function 'absent'"),
         ("lonely", r"return \(model, examples\)"),
     ],

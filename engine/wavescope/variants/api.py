@@ -1,6 +1,7 @@
 """The Python entry points: search a model, or load the plan of an earlier search."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 from torch import nn
 
 from wavescope.variants import stand_ins
-from wavescope.variants.assembly import apply, find
+from wavescope.variants.assembly import apply, find, unserved_note
 from wavescope.variants.plan import Plan
 from wavescope.variants.runtime import Optimized
 from wavescope.variants.samples import capture
@@ -41,7 +42,10 @@ def optimize(
         from wavescope.variants.tasks import search_live  # the store is not needed otherwise
 
         return search_live(Path(db), model, examples, settings)
-    return find(capture(model, examples), settings, Observer()).module
+    result = find(capture(model, examples), settings, Observer())
+    if result.unserved:
+        warnings.warn(unserved_note(result.unserved), stacklevel=2)
+    return result.module
 
 
 def load_plan(

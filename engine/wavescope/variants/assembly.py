@@ -11,7 +11,7 @@ from wavescope.variants.binding import Binder
 from wavescope.variants.errors import PlanError
 from wavescope.variants.plan import Plan
 from wavescope.variants.runtime import Optimized
-from wavescope.variants.samples import Captured, Sample
+from wavescope.variants.samples import Captured, Sample, shape_label
 from wavescope.variants.search import Observer, Searcher, Study
 from wavescope.variants.settings import Settings
 
@@ -24,6 +24,14 @@ class Result:
     studies: list[Study]
     choices: list[dict[int, str]]  # each class's variant at each sample
     error: float  # of the whole module, over the samples
+    unserved: list[str]  # the shapes of examples at which the original model runs
+
+
+def unserved_note(shapes: Sequence[str]) -> str:
+    return (
+        f"The captured graph cannot serve {'; '.join(shapes)}, so the original model runs there. The model "
+        "branches on a size, or fixes one: len(x) and int(size) do, and x.shape[0] does not."
+    )
 
 
 def find(captured: Captured, settings: Settings, observer: Observer) -> Result:
@@ -53,7 +61,8 @@ def find(captured: Captured, settings: Settings, observer: Observer) -> Result:
             plain = replace(front, variants=front.variants[:1])
             plan = replace(plan, fronts=[plain if other is front else other for other in plan.fronts])
     choices = [module._dispatcher.choose(sample.binding)[1] for sample in searcher.samples]
-    return Result(module, plan, searcher.samples, searcher.studies, choices, error)
+    unserved = [label for label in map(shape_label, captured.examples) if label not in plan.samples]
+    return Result(module, plan, searcher.samples, searcher.studies, choices, error, unserved)
 
 
 def apply(captured: Captured, plan: Plan, binder: Binder | None = None) -> Optimized:
@@ -86,8 +95,9 @@ def apply(captured: Captured, plan: Plan, binder: Binder | None = None) -> Optim
 def _check(module: Optimized, captured: Captured, samples: Sequence[Sample]) -> tuple[float, bool]:
     worst = 0.0
     for sample in samples:
-        runners, _ = module._dispatcher.choose(sample.binding)
-        results = captured.program.run(sample.tensors, sample.held, runners)
+        runners = module._dispatcher.choose(sample.binding)[0]
+        for _ in range(2):  # the first call records the kernels' tapes, and the second replays them
+            results = captured.program.run(sample.tensors, sample.held, runners)
         error, agrees = checking.model_error(results, captured.eager(sample.tensors))
         worst = max(worst, error)
         if not agrees:

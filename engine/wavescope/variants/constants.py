@@ -1,24 +1,8 @@
 """Algebra on weights. Rules build these expressions; they are computed once, when a variant is bound."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
-import torch
 
 from wavescope.variants.graph import Node
-
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "const.rows": lambda x, start, stop: x[start:stop],
-    "const.reshape": lambda x, sizes: x.reshape(sizes),
-    "const.concat": lambda *parts: torch.cat(parts),
-    "const.zeros": lambda like: like.new_zeros(len(like)),
-    "const.times": torch.mul,
-    "const.plus": torch.add,
-    "const.scaled": lambda x, by: x * by,
-    "const.product": torch.matmul,
-    "const.rsqrt": lambda x, eps: torch.rsqrt(x + eps),
-}
 
 
 def is_view(node: Node) -> bool:

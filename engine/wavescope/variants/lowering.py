@@ -7,10 +7,10 @@ from typing import Any
 
 from wavescope.variants import constants
 from wavescope.variants.graph import Graph, Node, walk
-from wavescope.variants.operators import attention, conv, linear, pointwise
+from wavescope.variants.operators import attention, conv, linear, pointwise, weights
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **constants.FUNCTIONS,
+    **weights.KERNELS,
     **pointwise.KERNELS,
     **attention.KERNELS,
     **linear.KERNELS,
@@ -57,10 +57,8 @@ def lower(graph: Graph) -> Schedule:
         else:
             lowered[node] = Node(f"{node.op}.{kernel}" if kernel else node.op, *args, **params)
     nodes = walk(lowered[graph.root])
-    weights = {arg: None for node in nodes for arg in node.args if arg and arg.constant}
-    return Schedule(
-        [n for n in nodes if n.op != "input"], [n for n in nodes if n.op == "input"], list(weights)
-    )
+    used = {arg: None for node in nodes for arg in node.args if arg and arg.constant}
+    return Schedule([n for n in nodes if n.op != "input"], [n for n in nodes if n.op == "input"], list(used))
 
 
 def _linear(kernel: str, weight: Node, args: list[Node | None], params: dict[str, Any]) -> Node:

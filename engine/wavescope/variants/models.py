@@ -160,7 +160,7 @@ def load_file(
 ) -> tuple[nn.Module, Any]:
     """What the user's function returns: a model and its examples. It gets `shapes` if any were given."""
     torch.manual_seed(seed)
-    sys.path.append(str(folder))
+    sys.path.insert(0, str(folder))
     try:
         build = runpy.run_path(str(path), run_name=path.stem).get(function)
         if not callable(build):
@@ -172,7 +172,7 @@ def load_file(
         built = build(shapes=list(shapes)) if shapes else build()
     except WavescopeError:
         raise
-    except Exception as error:  # the user's code
+    except (Exception, SystemExit) as error:  # the user's code
         lines = [
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
         ]

@@ -53,19 +53,23 @@ def search_request(
         "variants", "search", name or model.removeprefix("hf:"), params, settings.seed, {}, command
     )
     if found := model_file(model):
-        path, function = found
+        path, function = found[0].resolve(), found[1]
         if not path.is_file():
             raise SearchError(f"There is no file {path}.")
-        params["model"] = f"{path.resolve()}:{function}"
+        params["model"] = f"{path}:{function}"
         return replace(
             request, name=name or f"{path.name}:{function}", inputs={path.name: path}, executes="python"
         )
     return request
 
 
-def again(store: Store, run: Run) -> RunRequest:
+def require_named_model(run: Run) -> None:
     if "model" not in run.params:
         raise SearchError(
             "This run searched a model in another program's memory. Call wavescope.optimize there again."
         )
+
+
+def again(store: Store, run: Run) -> RunRequest:
+    require_named_model(run)
     return same_request(store, run)

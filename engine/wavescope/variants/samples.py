@@ -25,6 +25,7 @@ class Sample:
     tensors: list[Tensor]
     binding: Binding
     held: list[Any]
+    proven: bool
 
     @property
     def size(self) -> int:
@@ -47,7 +48,9 @@ class Captured:
         fit, binding = self.program.sizes.bind(tensors)
         if fit is not Fit.NONE:
             with contextlib.suppress(RuntimeError, IndexError):
-                return Sample(shape_label(tensors), tensors, binding, self.program.hold(binding)[0])
+                return Sample(
+                    shape_label(tensors), tensors, binding, self.program.hold(binding)[0], fit is Fit.PROVEN
+                )
         return None
 
     def with_ones(self, sample: Sample) -> list[Sample]:

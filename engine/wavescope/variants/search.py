@@ -136,13 +136,14 @@ class Searcher:
         """Run the captured graph on each example, check it, and keep each class's inputs."""
         examples = {tuple(x.shape for x in tensors): tensors for tensors in self._captured.examples}
         served = [sample for sample in map(self._captured.sample, examples.values()) if sample]
-        samples = [
-            sample for sample in sorted(served, key=lambda sample: sample.size) if self._observe(sample, True)
-        ]
-        if not samples:
+        samples = [sample for sample in sorted(served, key=lambda s: s.size) if self._observe(sample, True)]
+        # At run time only unproven shapes are checked again, so a proven one must never disagree.
+        wrong = [s for s in served if s.proven and not any(s is kept for kept in samples)]
+        if wrong or not samples:
+            where = wrong[0].label if wrong else "any example"
             raise CaptureError(
-                "The captured graph does not give the model's results on any example. "
-                "Does the model draw random numbers, or keep state between calls?"
+                f"The captured graph does not give the model's results at {where}. "
+                "Does the model draw random numbers, keep state, or act differently while it is traced?"
             )
         for probe in self._captured.with_ones(samples[0]):
             if self._observe(probe, False):

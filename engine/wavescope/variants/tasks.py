@@ -19,11 +19,12 @@ from wavescope.jobs.job import Job, Outcome
 from wavescope.store.runs import RunRequest
 from wavescope.store.store import Store
 from wavescope.variants import models
-from wavescope.variants.assembly import Result, find
+from wavescope.variants.assembly import Result, find, unserved_note
 from wavescope.variants.errors import SearchError
 from wavescope.variants.naming import check_model, model_file, parse_shapes, shape_text
 from wavescope.variants.plan import PLAN_FILE
 from wavescope.variants.recording import Recorder
+from wavescope.variants.requests import require_named_model
 from wavescope.variants.runtime import Optimized
 from wavescope.variants.samples import Captured, capture, shape_label
 from wavescope.variants.settings import MAX_THREADS, Settings
@@ -33,6 +34,7 @@ _SECONDS_A_SHAPE = 0.4
 
 
 def search(job: Job) -> Outcome:
+    require_named_model(job.run)
     params = job.params
     settings = Settings(params["budget_s"], job.seed, params["max_weight_mb"], tuple(params["pin"]))
     if params["device"] != "cpu" and not torch.cuda.is_available():
@@ -99,13 +101,8 @@ def _search(
     job.attach(PLAN_FILE, job.scratch / PLAN_FILE)
     peers: dict[str, Callable[..., Any]] = {"wavescope": result.module, "eager": model}
     notes = _add_inductor(job, captured, result, peers) if job.params.get("inductor") else []
-    served = {sample.label for sample in result.samples}
-    if skipped := [
-        labels.get(label, label) for label in map(shape_label, captured.examples) if label not in served
-    ]:
-        notes.append(
-            f"The captured graph cannot serve {'; '.join(skipped)}, so the original model runs there."
-        )
+    if result.unserved:
+        notes.append(unserved_note([labels.get(label, label) for label in result.unserved]))
     speeds = _time_whole(job, captured, result, peers, recorder.shapes)
     return _outcome(result, speeds, search_s, notes), result.module
 

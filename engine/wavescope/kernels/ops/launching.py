@@ -33,7 +33,9 @@ class Address(int):
 class Recording:
     room_bytes: int
     launches: list[tuple[int, tuple[int, ...], int]] = field(default_factory=list)
-    buffers: list[Tensor] = field(default_factory=list)  # kept, so that no two share an address
+    # Both are kept alive, so that a freed copy's address cannot be mistaken for a later buffer's.
+    buffers: list[Tensor] = field(default_factory=list)
+    operands: list[Tensor] = field(default_factory=list)
 
 
 _RECORDING: ContextVar[Recording | None] = ContextVar("recording", default=None)
@@ -86,8 +88,10 @@ def address(tensor: Tensor | None) -> int:
         return 0
     if tensor.dtype is not torch.float32 or not tensor.is_cpu:
         raise OperandError(f"CPU kernels take fp32 tensors on the CPU; got {describe(tensor)}.")
-    if not _RECORDING.get():
+    made = _RECORDING.get()
+    if not made:
         return tensor.data_ptr()
+    made.operands += [tensor] * (made.room_bytes >= 0)
     pointer = Address(tensor.data_ptr())
     pointer.storage = tensor.untyped_storage().data_ptr()
     return pointer

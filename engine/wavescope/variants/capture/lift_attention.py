@@ -36,7 +36,7 @@ class _Parts(NamedTuple):
 
 
 def match(lifter: Lifter, node: fx.Node) -> fx.Node | None:
-    parts = _fused(node) or _spelled(node)
+    parts = _fused(node) or _spelled(node, lifter.volatile)
     if parts is None or not all(lifter.live(x) and len(dims(x)) == len(dims(node)) for x in parts[:3]):
         return None
     if len(dims(node)) not in (3, 4) or parts.mask in lifter.volatile:
@@ -95,7 +95,7 @@ def _fused(node: fx.Node) -> _Parts | None:
     return _Parts(*(given[key] for key in ("query", "key", "value", "attn_mask", "scale", "is_causal")))
 
 
-def _spelled(node: fx.Node) -> _Parts | None:
+def _spelled(node: fx.Node, volatile: set[fx.Node]) -> _Parts | None:
     if name(node) not in ("matmul", "bmm") or name(softmax := operand(node)) != "softmax":
         return None
     if len(softmax.users) > 1 or not is_last(operand(softmax, 1), softmax):
@@ -119,7 +119,14 @@ def _spelled(node: fx.Node) -> _Parts | None:
         scores, scale = operand(scores), scale * (by if name(scores) == "mul" else 1 / by)
     if name(scores) not in ("matmul", "bmm") or dims(scores) != dims(softmax) or len(scores.users) > 1:
         return None
-    if value(scores).dtype != value(node).dtype or not _swaps(key := operand(scores, 1), -2, -1):
+    step = softmax
+    while step is not scores and step not in volatile:
+        step = operand(step)
+    if (
+        step in volatile
+        or value(scores).dtype != value(node).dtype
+        or not _swaps(key := operand(scores, 1), -2, -1)
+    ):
         return None
     return _Parts(operand(scores), operand(key), operand(node, 1), mask, scale, mask_keeps=not hides)
 

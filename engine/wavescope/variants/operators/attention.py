@@ -79,6 +79,19 @@ def own(
     return own_attention.attention(q, k, v, bias, heads, kv_heads, scale, causal)
 
 
+def triton(
+    q: Tensor, k: Tensor, v: Tensor, mask: Mask, heads: int, kv_heads: int, scale: float, causal: bool
+) -> Tensor:
+    from wavescope.kernels.gpu.attention import flash_attention  # not every platform has Triton
+
+    bias, causal = _flag(mask, causal)
+    q, k, v = split_heads(q, heads), split_heads(k, kv_heads), split_heads(v, kv_heads)
+    # The kernel takes no mask, and its causal diagonal matches PyTorch's only on a square.
+    if bias is not None or k.shape != v.shape or (causal and q.shape[2] != k.shape[2]):
+        return vendor(q, k, v, bias, heads, kv_heads, scale, causal)
+    return _merge_heads(flash_attention(q, k, v, causal, scale))
+
+
 def _by_head(x: Tensor, matrices: Tensor) -> Tensor:
     """[batch, heads, queries, i] times [heads, i, o], without a copy of the matrices for each batch."""
     batch, heads, queries, _ = x.shape
@@ -112,5 +125,6 @@ KERNELS: dict[str, Callable[..., Tensor]] = {
     "attention.vendor": vendor,
     "attention.explicit": explicit,
     "attention.own": own,
+    "attention.triton": triton,
     "absorbed_attention": absorbed,
 }

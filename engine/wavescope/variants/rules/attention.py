@@ -15,3 +15,10 @@ FUSED = kernel_rule(
     lambda node, target: node.op == "attention" and target.own_cpu,
     0.08,
 )
+TRITON = kernel_rule(
+    "triton_attention",
+    "Our Triton flash attention.",
+    "triton",
+    lambda node, target: node.op == "attention" and target.triton,
+    0.02,
+)

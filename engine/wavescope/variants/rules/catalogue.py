@@ -30,6 +30,7 @@ RULES = (
     operand_swap.RULE,
     attention.EXPLICIT,
     attention.FUSED,
+    attention.TRITON,
     batch_norm.RULE,
     norm_affine.RULE,
     scales.RULE,
