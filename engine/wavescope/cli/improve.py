@@ -27,17 +27,16 @@ Enable = Annotated[
 PassOption = Annotated[
     list[str] | None, typer.Option("--pass-option", "-x", metavar="PASS:OPTION", help="As for `calyx -x`.")
 ]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", dir_okay=False, help="Where to write it. Default: NAME-improved.futil."),
+]
 
 
 def command(
     program: Annotated[Path, typer.Argument(help="A .futil file, or sample:NAME.")],
     data: Data = None,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", dir_okay=False, help="Where to write it. Default: NAME-improved.futil."
-        ),
-    ] = None,
+    output: Output = None,
     simulator: Simulator = "auto",
     max_cycles: MaxCycles = DEFAULT_MAX_CYCLES,
     disable: Disable = None,

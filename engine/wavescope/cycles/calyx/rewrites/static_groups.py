@@ -95,13 +95,11 @@ def stages(draft: Draft, group: s.Group) -> list[s.Group]:
     second = _stage(draft, group, followers, followers, settled=heads)
     if first is None or second is None or not (simple or _is_repeatable(draft, first, second, heads)):
         return []
-    if not all(
-        _is_idle(draft, a) for a in _wires(group) if a.target not in {k.target for k in first + second}
-    ):
+    kept = {a.target for a in first + second}
+    if not all(a.target in kept or _is_idle(draft, a) for a in _wires(group)):
         return []
-    if not followers:
-        return [_static(group, group.name, first, cycles)]
-    return [_static(group, f"{group.name}_start", first, cycles), _static(group, group.name, second, 1)]
+    start = _static(group, f"{group.name}_start" if followers else group.name, first, cycles)
+    return [start, _static(group, group.name, second, 1)] if followers else [start]
 
 
 def _stage(
