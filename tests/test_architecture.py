@@ -16,7 +16,7 @@ SOURCES = {
     for path in (ROOT / top).rglob("*.py")
 }
 ENGINES = ("wavescope.tuning", "wavescope.variants", "wavescope.cycles")
-HEAVY = ("torch", "triton", "numba", "llvmlite", "transformers", "ray")
+HEAVY = ("torch", "triton", "llvmlite", "transformers", "ray")
 
 FORBIDDEN = {
     "wavescope": ("wavescope_app", "streamlit", "plotly"),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-_PACKAGES = ("wavescope", "torch", "triton", "numba", "numpy", "pywellen")
+_PACKAGES = ("wavescope", "torch", "triton", "llvmlite", "numpy", "pywellen")
 
 
 def version_of(package: str) -> str | None:

@@ -84,7 +84,7 @@ for page, run in (word.split(":") for word in sys.argv[1:]):
         app = open_page(page, run=run, view=view)
         assert not any(":red-badge[Error]" in text.value for text in app.markdown), (page, view)
 open_page("compare")
-assert not {"torch", "triton", "numba", "transformers"} & set(sys.modules)
+assert not {"torch", "triton", "llvmlite", "transformers"} & set(sys.modules)
 """
     pages = ["overview:", *(f"{PAGES[run.kind]}:{run.id}" for run in samples)]
     command = [sys.executable, "-c", script, *pages]

@@ -98,7 +98,9 @@ def _download(name: str) -> Any:
     try:
         import transformers
     except ImportError as error:
-        raise SearchError("hf: models need Transformers: pip install 'wavescope[transformers]'.") from error
+        raise SearchError(
+            "hf: models need Transformers: run `pip install '.[transformers]'` in the checkout."
+        ) from error
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
