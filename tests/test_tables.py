@@ -55,6 +55,14 @@ def test_encodings(tmp_path, encoding):
     assert values(read_table(tmp_path / "t.csv", has_m, "")) == parsed(CLEAN)
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("m,name\n1,测试", "utf-8"), ("m;Latency (µs)\n1;2", "cp1252")]
+)
+def test_a_short_file_is_not_taken_for_another_encoding(tmp_path, text, encoding):
+    (tmp_path / "t.csv").write_text(text, encoding=encoding)
+    assert tables.read_text(tmp_path / "t.csv") == text
+
+
 def test_parquet_reads_like_csv(tmp_path):
     pd.DataFrame({"M": [16, 4096], "Latency us": [3.5, 1250.25]}).to_parquet(tmp_path / "t.parquet")
     assert values(read_table(tmp_path / "t.parquet", has_m, "")) == parsed(CLEAN)

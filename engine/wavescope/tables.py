@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from bs4 import UnicodeDammit
 
 from wavescope.errors import LimitError, WavescopeError
 
@@ -76,10 +76,11 @@ def read_text(path: Path, source: str | None = None) -> str:
     source = source or path.name
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise LimitError(f"{source} is larger than the limit of {MAX_TABLE_BYTES >> 30} GiB for a table.")
-    text = charset_normalizer.from_bytes(path.read_bytes()).best()
-    if text is None:
+    # A byte-order mark decides; then these, in order. Guessing from statistics misreads short files.
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise TableError(f"{source} is not text. Save a spreadsheet as CSV first.")
-    return str(text)
+    return text
 
 
 def read_table(path: Path, is_header: IsHeader, expected: str) -> Table:

@@ -7,8 +7,8 @@ from wavescope.cli.common import Db, Json, RunRef, key_values, open_store
 from wavescope.cli.output import print_json, say
 
 _FORMATS = (
-    "Any run: bundle, html, csv. Tuning: python, vllm, precompile, tables. Variants: plan. "
-    "Cycles: folded, folded-scaled, perfetto, vcd."
+    "Any run: bundle, html, csv. Tuning: python, triton, vllm, sglang, precompile, tables, timings. "
+    "Variants: plan. Cycles: folded, folded-scaled, perfetto, vcd."
 )
 
 
