@@ -4,8 +4,12 @@ from pathlib import Path
 import pytest
 
 from support.jobs import COUNTING, add_counting_tables
+from support.ray_cluster import ENVIRONMENT
 from wavescope.jobs import control
 from wavescope.store.store import Store
+
+# Ray reads these once, when it is first imported; without them it leaves loopback.
+os.environ.update(ENVIRONMENT)
 
 SHARED = Path(os.environ.get("WAVESCOPE_SHARED", Path(__file__).parents[2] / "shared"))
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from support.jobs import until
-from support.ray_cluster import ENVIRONMENT, two_nodes
+from support.ray_cluster import two_nodes
 from support.runs import run_here
 from support.workers import Obedient
 from wavescope.cycles.calyx.files import IMPROVED
@@ -20,9 +20,7 @@ from wavescope.jobs.executors.protocol import ExecutorError, Lost
 
 @pytest.fixture(scope="module")
 def address():
-    with pytest.MonkeyPatch.context() as patch, two_nodes() as address:
-        for name, value in ENVIRONMENT.items():
-            patch.setenv(name, value)
+    with two_nodes() as address:
         yield address
 
 

@@ -45,9 +45,17 @@ def pick_run(
         st.info(empty)
         guarded(new_run)
         return None
+    last = max(runs.values(), key=lambda run: (run.origin != "sample", run.queued_at))
     with st.container(horizontal=True, vertical_alignment="center"):
         run = runs[
-            url.choice("Run", list(runs), "run", show=lambda key: run_label(runs[key]), hide_label=True)
+            url.choice(
+                "Run",
+                list(runs),
+                "run",
+                default=last.id,
+                show=lambda key: run_label(runs[key]),
+                hide_label=True,
+            )
         ]
         _forget_view_of_other_run(run)
         again = st.button("Rerun", icon=":material/replay:", help="Do it again on this machine, as a new run")

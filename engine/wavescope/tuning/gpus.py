@@ -17,11 +17,8 @@ class Gpu:
     shared_bytes_per_sm: int
     shared_bytes_per_block: int
     warps_per_sm: int
-    fp16_tflops: float
-    memory_gb_per_s: float
     warp_size: int = 32
     registers_per_sm: int = 65536
-    registers_per_thread: int = 255
     reserved_shared_bytes: int = 1024
     """Shared memory that the driver takes from each block."""
     blocks_per_sm: int = 32

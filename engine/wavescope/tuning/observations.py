@@ -10,6 +10,7 @@ import pandas as pd
 from wavescope.errors import LimitError
 from wavescope.tuning.geometry import Flags, Floats, Ints, Shapes
 from wavescope.tuning.mapping import VENDOR, Config, KernelMapping
+from wavescope.tuning.trials import LOST
 
 MAX_SHAPES = 100_000
 MAX_CELLS = 20_000_000
@@ -51,9 +52,7 @@ class Observations:
         failed.flat[cell[~ok]] = True
         failed.flat[cell[ok]] = False
         unsafe = np.zeros(size, dtype=bool)
-        lost = (
-            trials["reason"].astype("str").str.startswith("lost its worker") if "reason" in trials else False
-        )
+        lost = trials["reason"].astype("str").str.startswith(LOST) if "reason" in trials else False
         unsafe.flat[cell[((trials["status"] == "wrong") | lost).to_numpy(dtype=bool)]] = True
         return cls(
             Shapes.of(mapping, [json.loads(text) for text in shape_keys]),

@@ -78,11 +78,8 @@ def _live_gpu() -> Device:
         shared_bytes_per_sm=facts.shared_memory_per_block if amd else facts.shared_memory_per_multiprocessor,
         shared_bytes_per_block=facts.shared_memory_per_block if amd else facts.shared_memory_per_block_optin,
         warps_per_sm=facts.max_threads_per_multi_processor // facts.warp_size,
-        fp16_tflops=published.fp16_tflops if published else 0,
-        memory_gb_per_s=published.memory_gb_per_s if published else 0,
         warp_size=facts.warp_size,
         registers_per_sm=131072 if amd else facts.regs_per_multiprocessor,
-        registers_per_thread=512 if amd else 255,
         reserved_shared_bytes=0 if amd or facts.major < 8 else 1024,
         blocks_per_sm=published.blocks_per_sm if published else 32,
     )

@@ -7,9 +7,8 @@ from typing import Any
 from wavescope.jobs.executors.protocol import Executor, Lost
 from wavescope.tuning.live.orders import Probe
 from wavescope.tuning.mapping import Config, Shape, key
-from wavescope.tuning.trials import Trial
+from wavescope.tuning.trials import LOST, Trial
 
-LOST = "lost its worker: "
 _SAVE_EVERY_S = 2
 _TOGETHER = 128
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
+from wavescope.tuning.mapping import MAX_SIZE
 
-MAX_SIZE = 2**31
 MAX_VARIANTS = 16
 
 Size = int | tuple[int, int] | list[int]

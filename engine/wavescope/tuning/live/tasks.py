@@ -23,7 +23,7 @@ from wavescope.tuning.live.calibration import calibrate
 from wavescope.tuning.live.catalog import DEVICES, KERNELS
 from wavescope.tuning.live.effort import effort_named
 from wavescope.tuning.live.estimate import Estimate, estimate
-from wavescope.tuning.live.ledger import LOST, Ledger
+from wavescope.tuning.live.ledger import Ledger
 from wavescope.tuning.live.occupancy import Resources
 from wavescope.tuning.live.orders import Inspection, Subject, Target
 from wavescope.tuning.live.requests import DEFAULT_TIMEOUT_S
@@ -31,7 +31,7 @@ from wavescope.tuning.live.sampling import plans_for
 from wavescope.tuning.live.shapes import typical_shape
 from wavescope.tuning.live.user_kernel import UserFile
 from wavescope.tuning.mapping import VENDOR, Shape, key
-from wavescope.tuning.trials import Setup, Source, Trial, trials_table
+from wavescope.tuning.trials import LOST, Setup, Source, Trial, trials_table
 
 
 def tune(job: Job) -> Outcome:
