@@ -99,7 +99,7 @@ def _bars(shapes: pd.DataFrame, colour: str, start_cycle: int, end_cycle: int, u
         insidetextanchor="middle",
         textangle=0,
         textfont_size=11,
-        hovertext=[_hover(*row, unit) for row in zip(*columns, strict=True)],
+        hovertext=[_hover(unit, *row) for row in zip(*columns, strict=True)],
         hoverinfo="text",
         marker={"color": colour, "line_width": 0},
     )
@@ -111,7 +111,7 @@ def _fitted(label: str, characters: int) -> str:
     return theme.label(f"{label[: characters - 1]}…") if characters > 3 else ""
 
 
-def _hover(lane: str, label: str, mix: str, start: int, end: int, unit: str) -> str:
+def _hover(unit: str, lane: str, label: str, mix: str, start: int, end: int) -> str:
     when = f"{unit} {start:,}" if end - start == 1 else f"{unit}s {start:,} to {end - 1:,} ({end - start:,})"
     what = theme.label(mix).replace("\n", "<br>") if mix else f"<b>{theme.label(label)}</b>"
     return f"{what}<br>{when}<br>{theme.label(lane)}"

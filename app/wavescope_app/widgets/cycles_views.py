@@ -95,7 +95,7 @@ def source_view(run: Run, cycles: int) -> None:
     if len(lines) < lines["line"].max():
         st.caption("Only lines with cycles are listed. Give the source file with the trace to see the rest.")
     rows = "".join(
-        _listed(*row, cycles) for row in shown[["cycles", "control_cycles", "line", "text"]].to_numpy(object)
+        _listed(cycles, *row) for row in shown[["cycles", "control_cycles", "line", "text"]].to_numpy(object)
     )
     head = "<tr><th>cycles</th><th>control</th><th>line</th><th>source</th></tr>"
     st.html(f'{_LISTING_STYLE}<table class="listing">{head}{rows}</table>')
@@ -103,7 +103,7 @@ def source_view(run: Run, cycles: int) -> None:
         table(lines, "source")
 
 
-def _listed(active: float, control: float, line: int, text: str, cycles: int) -> str:
+def _listed(cycles: int, active: float, control: float, line: int, text: str) -> str:
     counts = "".join(f"<td>{'' if pd.isna(count) else f'{count:,.0f}'}</td>" for count in (active, control))
     share = 0 if pd.isna(active) else 100 * active / cycles
     bar = f"background: linear-gradient(to right, rgba(230, 159, 0, 0.35) {share:.1f}%, transparent 0)"

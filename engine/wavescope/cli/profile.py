@@ -82,7 +82,8 @@ def _details(store: "Store", run: "Run") -> None:
                 f"\n{name.capitalize()}"
                 + (f" (first {_ROWS_SHOWN} of {len(rows):,})" * (len(rows) > _ROWS_SHOWN))
             )
-            print_table(columns, rows.head(_ROWS_SHOWN).to_numpy(object, na_value=None).tolist())
+            shown = rows.head(_ROWS_SHOWN)
+            print_table(columns, shown.astype(object).where(shown.notna(), "").to_numpy().tolist())
     for note in run.summary.get("notes", []):
         say(f"\nNote: {note}")
     if "checks" in run.summary:

@@ -39,7 +39,7 @@ def store_profile(job: Job, profile: Profile) -> Outcome:
 
 
 def outcome_of(profile: Profile) -> Outcome:
-    summary = {
+    summary: dict[str, object] = {
         "cycles": profile.cycles,
         "mode": profile.mode,
         "clock": profile.clock.path or None,
