@@ -1,6 +1,10 @@
 PYTHON ?= python3
 PORT ?= 8501
 BIN := .venv/bin
+# uv installs PyTorch minutes sooner. To use your pip settings: make INSTALL=".venv/bin/pip install"
+INSTALL ?= $(BIN)/uv pip install --quiet --python $(BIN)/python
+# uv leaves compiling to the first import, which must then be allowed to keep its work.
+export PYTHONDONTWRITEBYTECODE :=
 
 .PHONY: run test lint tools benchmark-tools screenshots
 
@@ -8,7 +12,7 @@ run: .venv/.has-run
 	$(BIN)/wavescope dashboard --port $(PORT)
 
 test: lint tools
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/.has-test
 	$(BIN)/ruff check .
@@ -27,12 +31,13 @@ screenshots: tools
 .venv/.made:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
 	@touch $@
 
 .venv/.has-run: pyproject.toml | .venv/.made
-	$(BIN)/python -m pip install --quiet -e .
+	$(INSTALL) -e .
 	@touch $@
 
 .venv/.has-%: pyproject.toml | .venv/.made
-	$(BIN)/python -m pip install --quiet -e '.[$*]'
+	$(INSTALL) -e '.[$*]'
 	@touch $@
