@@ -44,8 +44,10 @@ def choice(
     by_text = {str(option): option for option in options}
     wanted = (st.query_params.get(key), None if default is None else str(default), next(iter(by_text)))
     st.session_state[_widget(key)] = next(text for text in wanted if text in by_text)
-    draw: Callable[..., str | None] = st.selectbox if style == "select" else st.segmented_control
-    escape = str if style == "select" else plain
+    draw: Callable[..., str | None] = st.selectbox
+    escape: Callable[[str], str] = str
+    if style == "buttons":
+        draw, escape = st.segmented_control, plain
     text = draw(
         label,
         list(by_text),

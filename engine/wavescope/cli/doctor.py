@@ -7,7 +7,8 @@ from wavescope.errors import WavescopeError
 
 def command(db: Db = None, as_json: Json = False) -> None:
     """Say what is installed, and how to get the rest."""
-    from wavescope.capabilities import Tool, capabilities
+    from wavescope.capabilities import capabilities
+    from wavescope.cycles.calyx.toolchain import Tool
 
     store = open_store(db)
     try:
