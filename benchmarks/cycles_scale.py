@@ -48,7 +48,9 @@ def report_size(size, database):
     folder = simulated(size)
     # A shell in between, since Linux starts a child's peak memory at its parent's.
     script = ["sh", "-c", '"$@"; true', "sh", sys.executable, "-c", TO_FOLDED, folder]
-    folded_s, folded_bytes = map(float, subprocess.check_output(script).split())
+    # The median, since the first reading may find the trace outside the page cache.
+    readings = sorted(tuple(map(float, subprocess.check_output(script).split())) for _ in range(3))
+    folded_s, folded_bytes = readings[1]
     summary, command_s, command_bytes = whole_command(folder, database)
     print(
         f"{(folder / TRACE).stat().st_size / 1e6:6,.0f} MB, {summary['cycles']:9,} cycles: "

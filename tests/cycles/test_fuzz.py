@@ -132,7 +132,7 @@ def test_the_line_scanner_agrees_with_the_libraries_on_damaged_traces(tmp_path):
     trace = workers_folder(tmp_path) / "instrumented.vcd"
     head, mark, body = trace.read_bytes().partition(b"#0\n")
     agreed = 0
-    for seed in SEEDS:
+    for seed in (*SEEDS, 319, 580):  # these two put `$comment` inside an id code
         trace.write_bytes(head + mark + damaged_text(body, random.Random(seed)))
         with suppress(WavescopeError):
             slow, fast = (profile_waveform(VcdFile(trace, scan=scan), Sidecars()) for scan in (False, True))
