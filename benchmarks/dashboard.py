@@ -60,7 +60,7 @@ def timed(page: Page, control: Locator) -> float:
     return float(page.evaluate("window.changed - window.pressed")) / 1000
 
 
-def widget_changes(page: Page, most: int = 3) -> Iterator[tuple[str, float]]:
+def widget_changes(page: Page, most: int = 2) -> Iterator[tuple[str, float]]:
     """Change the first few toggles and drop-downs of the view on show."""
     toggles = page.locator("[class*=st-key-url_] [data-testid=stCheckbox] label:visible")
     for place in range(min(toggles.count(), most)):
@@ -70,8 +70,10 @@ def widget_changes(page: Page, most: int = 3) -> Iterator[tuple[str, float]]:
     for place in range(min(boxes.count(), most)):
         if place < boxes.count():
             label = boxes.nth(place).get_attribute("aria-label") or ""
-            boxes.nth(place).click()
-            page.get_by_role("option").first.wait_for()
+            options = page.get_by_role("option")
+            while not options.count():  # a redraw under the pointer closes the list again
+                boxes.nth(place).click()
+                page.wait_for_timeout(400)
             others = page.get_by_role("option", selected=False)
             if others.count():
                 yield label, timed(page, others.first)
