@@ -57,7 +57,7 @@ def _matches(run: Run, words: str) -> bool:
 
 
 def _queue(runs: list[Run]) -> None:
-    line = sorted((run for run in runs if run.active), key=lambda run: run.queued_at)
+    line = control.queue_of(runs)
     st.caption("Jobs run one at a time, in this order, because two timing jobs at once spoil both.")
     if not line:
         st.info("Nothing is running. Jobs started here or by the `wavescope` command show up in this list.")

@@ -75,7 +75,7 @@ def job_strip() -> None:
 
 
 def _strip() -> None:
-    active = sorted((run for run in all_runs() if run.active), key=lambda run: run.queued_at)
+    active = control.queue_of(all_runs())
     if {run.id: run.status for run in active} != st.session_state["jobs_watched"]:
         st.rerun()
     for run in active[:_JOBS_SHOWN]:

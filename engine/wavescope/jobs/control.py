@@ -108,6 +108,11 @@ def current_run(store: Store, reference: str) -> Run:
     return _checked(store, store.run(reference))
 
 
+def queue_of(runs: list[Run]) -> list[Run]:
+    """The runs that have not ended, in the order in which they take their turns."""
+    return sorted((run for run in runs if run.active), key=lambda run: (run.queued_at, run.id))
+
+
 def progress_of(store: Store, run: Run) -> Progress:
     return JobFiles(store.folder, run.id).progress()
 

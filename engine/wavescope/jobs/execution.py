@@ -8,7 +8,7 @@ from collections.abc import Callable
 from wavescope.engines import engine_of
 from wavescope.environment import describe_machine
 from wavescope.errors import WavescopeError
-from wavescope.jobs.control import current_runs, end_run, enqueue
+from wavescope.jobs.control import current_runs, end_run, enqueue, queue_of
 from wavescope.jobs.job import Job, Outcome
 from wavescope.jobs.liveness import JobFiles, Progress
 from wavescope.store.runs import Run, RunRequest, new_run_id, utc_now
@@ -56,8 +56,7 @@ def execute_here(store: Store, request: RunRequest, task: Task | None = None) ->
 def _wait_for_turn(store: Store, run_id: str) -> bool:
     """Wait for every run that was queued earlier, since two timing jobs at once spoil both."""
     while True:
-        line = sorted((run for run in current_runs(store) if run.active), key=lambda r: (r.queued_at, r.id))
-        ids = [run.id for run in line]
+        ids = [run.id for run in queue_of(current_runs(store))]
         if run_id not in ids:
             return False
         files = JobFiles(store.folder, run_id)
