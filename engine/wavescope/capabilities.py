@@ -7,6 +7,7 @@ from collections import Counter
 from wavescope.cycles.calyx.toolchain import Tool, survey
 from wavescope.environment import core_count, cpu_name, version_of
 
+CAPABILITY_COLUMNS = ("part", "state", "detail")
 _GPU_LISTERS = (
     ("nvidia-smi", "--query-gpu=name", "--format=csv,noheader"),
     ("rocm_agent_enumerator", "-t", "GPU"),
@@ -24,6 +25,11 @@ def capabilities() -> list[Tool]:
         Tool("Ray", version_of("ray"), _extra("ray", "--ray")),
         *survey(),
     ]
+
+
+def capability_row(tool: Tool) -> tuple[str, str, str]:
+    """Under `CAPABILITY_COLUMNS`."""
+    return tool.name, "ok" if tool.found else "missing", tool.found or tool.remedy
 
 
 def _extra(name: str, purpose: str) -> str:

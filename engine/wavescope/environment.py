@@ -6,8 +6,7 @@ import re
 from importlib import metadata
 from pathlib import Path
 
-import psutil
-
+MAX_THREADS = 1024
 _PACKAGES = ("wavescope", "torch", "triton", "llvmlite", "numpy", "pywellen")
 
 
@@ -30,6 +29,8 @@ def core_count() -> int:
 
 
 def describe_machine() -> dict[str, object]:
+    import psutil  # not needed by `--help`, which imports this module
+
     return {
         "machine": f"{cpu_name()}, {core_count()} cores",
         "memory_gib": round(psutil.virtual_memory().total / 2**30),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from wavescope.cli.output import print_json, printable, say
+from wavescope.environment import MAX_THREADS
 
 if TYPE_CHECKING:
     from wavescope.jobs.liveness import Progress
@@ -22,6 +23,9 @@ Seed = Annotated[int, typer.Option("--seed", min=0, help="Seed of every random c
 Name = Annotated[str | None, typer.Option("--name", help="A name for the run.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Queue the job and return at once.")]
 Ray = Annotated[str | None, typer.Option("--ray", metavar="ADDRESS", help="Fan out over this Ray cluster.")]
+Threads = Annotated[
+    int | None, typer.Option("--threads", min=1, max=MAX_THREADS, help="CPU threads. Default: PyTorch's.")
+]
 RunRef = Annotated[
     str, typer.Argument(metavar="RUN", help="A run's id, the start of it, its name, or `latest`.")
 ]

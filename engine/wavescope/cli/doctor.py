@@ -7,7 +7,7 @@ from wavescope.errors import WavescopeError
 
 def command(db: Db = None, as_json: Json = False) -> None:
     """Say what is installed, and how to get the rest."""
-    from wavescope.capabilities import capabilities
+    from wavescope.capabilities import CAPABILITY_COLUMNS, capabilities, capability_row
     from wavescope.cycles.calyx.toolchain import Tool
 
     store = open_store(db)
@@ -19,5 +19,4 @@ def command(db: Db = None, as_json: Json = False) -> None:
     if as_json:
         print_json({"tools": [asdict(tool) for tool in tools]})
     else:
-        rows = [(tool.name, "ok" if tool.found else "missing", tool.found or tool.remedy) for tool in tools]
-        print_table(["part", "state", "detail"], rows)
+        print_table(CAPABILITY_COLUMNS, map(capability_row, tools))
