@@ -1,11 +1,15 @@
 """A cycle profile, or the difference between two, as the sections of a report."""
 
+from collections.abc import Iterator
+
 from wavescope.cycles import queries
+from wavescope.cycles.calyx import queries as calyx_queries
+from wavescope.cycles.calyx.report import findings, improvement_findings
 from wavescope.cycles.compare import path_changes
 from wavescope.cycles.timeline import MAX_LANES, MAX_SHAPES, Window, timeline
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope_app.figures import cycles_flame, cycles_shares, cycles_timeline
+from wavescope_app.figures import calyx, cycles_flame, cycles_shares, cycles_timeline
 from wavescope_app.reports.sections import Section
 
 TABLES = {
@@ -33,6 +37,7 @@ def run_sections(store: Store, run: Run) -> list[Section]:
     lanes = cycles_timeline.timeline_figure({run.name: timeline(store, run.id, Window(0, cycles))})
     stacks = queries.table(store, run.id, "stacks").query("view == 'calls'")
     sections = [
+        *(_source_sections(store, run) if "checks" in run.summary else ()),
         *(Section("Note", str(note)) for note in run.summary.get("notes", [])),
         Section("Timeline", lanes, cycles_timeline.HOW_TO_READ),
         Section(
@@ -51,6 +56,26 @@ def run_sections(store: Store, run: Run) -> list[Section]:
                 sections.append(Section(f"{title}, in cycles", chart, cycles_shares.HOW_TO_READ[name]))
             sections.append(Section(title, rows, meaning))
     return sections
+
+
+def _source_sections(store: Store, run: Run) -> Iterator[Section]:
+    """What a run from Calyx source adds to its profile."""
+    summary, improved = run.summary, "cycles_before" in run.summary
+    found = [*findings(summary["checks"]), *(improvement_findings(summary) if improved else ())]
+    yield Section("Checks", "\n".join(text for _, text in found))
+    proven = "Proven means that it holds for every input, and not only for the data that was simulated."
+    if not improved:
+        advice = calyx_queries.advice(store, run.id)
+        stakes = "Cycles are those that the pattern takes up; they overlap, so they do not add up."
+        yield Section("Advice", advice if len(advice) else "None.", f"{stakes} {proven}")
+        return
+    figure = calyx.before_after_figure(summary["before"]["classes"], summary["classes"])
+    yield Section("Before and after", figure, calyx.HOW_TO_READ_BEFORE_AFTER)
+    if summary["rules"]:
+        figure = calyx.worth_figure(summary["rules"], summary["cycles_after"])
+        yield Section("What each rewrite is worth", figure, calyx.HOW_TO_READ_WORTH)
+    changes = calyx_queries.changes(store, run.id)
+    yield Section("Changes", changes if len(changes) else "None.", f"{proven} Only those were applied.")
 
 
 def comparison_sections(store: Store, baseline: Run, candidate: Run) -> list[Section]:
