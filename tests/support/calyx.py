@@ -72,3 +72,15 @@ TRIPLE = program(
     + "comb group test { more.left = i.out; more.right = 8'd3; }",
     "while more.out with test { seq { gather; step; } }",
 )
+# The same, by a state machine.
+MACHINE = TRIPLE.replace("while more.out with test { seq { gather; step; } }", "loop;").replace(
+    "comb group test { more.left = i.out; more.right = 8'd3; }",
+    """more.left = i.out; more.right = 8'd3;
+    fsm loop {
+      0 : {} => { loop[start] -> 1, default -> 0, },
+      1 : { gather[go] = !gather[done] ? 1'd1; } => { gather[done] -> 2, default -> 1, },
+      2 : { step[go] = !step[done] ? 1'd1; } => { step[done] -> 3, default -> 2, },
+      3 : {} => { more.out -> 1, i.out != 8'd0 -> 4, default -> 0, },
+      4 : { loop[done] = 1'd1; } => 0,
+    }""",
+)

@@ -5,10 +5,11 @@ import typer
 
 from wavescope.cli.common import Db, Json, RunRef, key_values, open_store
 from wavescope.cli.output import print_json, say
+from wavescope.cli.pick import warn_of_mismatches
 
 _FORMATS = (
     "Any run: bundle, html, csv. Tuning: python, triton, vllm, sglang, precompile, tables, timings. "
-    "Variants: plan. Cycles: folded, folded-scaled, perfetto, vcd."
+    "Variants: plan. Cycles: folded, folded-scaled, perfetto, vcd, petal."
 )
 
 
@@ -29,6 +30,8 @@ def command(
     store = open_store(db)
     run = current_run(store, reference)
     export_run(store, run, format.lower(), output, key_values(options))
+    if run.kind == "tuning" and format.lower() not in ("bundle", "html", "csv", "timings"):
+        warn_of_mismatches(store, run)
     if as_json:
         print_json({"run": run.id, "format": format.lower(), "path": output})
     else:

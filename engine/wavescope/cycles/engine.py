@@ -14,6 +14,7 @@ ENGINE = Engine(
         "folded-scaled": "wavescope.cycles.exporters.text:export_folded_scaled",
         "csv": "wavescope.cycles.exporters.text:export_csv",
         "perfetto": "wavescope.cycles.exporters.perfetto:export_perfetto",
+        "petal": "wavescope.cycles.calyx.traces:export_petal",
         "vcd": "wavescope.cycles.exporters.waveform:export_vcd",
     },
 )

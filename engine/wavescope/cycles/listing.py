@@ -66,7 +66,26 @@ def enable_lines(program: str, descriptors: dict[Key, str]) -> dict[Key, int]:
 
 
 def calyx_lines(enables: Sequence[Enable], controls: Sequence[Control], cars: Sidecars) -> list[SourceLine]:
-    program = cars.sources[cars.program] if cars.program else ""
+    """The program, then each other Calyx file, with the components that it alone defines."""
+    program = cars.program or _UNNAMED
+    others = [name for name in cars.sources if name.lower().endswith(".futil") and name != program]
+    homes = {
+        component: file
+        for file in (*others, program)
+        for component, *_ in _words(cars.sources.get(file, ""))
+        if component
+    }
+    rows, elsewhere = [], _UNNAMED if homes else program
+    for file in dict.fromkeys((program, *homes.values(), elsewhere)):
+        own = [enable for enable in enables if homes.get(enable.component, elsewhere) == file]
+        statements = [control for control in controls if homes.get(control.component, elsewhere) == file]
+        rows += _file_lines(file, cars.sources.get(file, ""), own, statements)
+    return rows
+
+
+def _file_lines(
+    file: str, program: str, enables: Sequence[Enable], controls: Sequence[Control]
+) -> list[SourceLine]:
     definitions = definition_lines(program)
     active: dict[int, list[Spans]] = defaultdict(list)
     labels: dict[int, str] = {}
@@ -81,7 +100,7 @@ def calyx_lines(enables: Sequence[Enable], controls: Sequence[Control], cars: Si
             active[control.line].append(control.active)
             labels[control.line] = f"{control.keyword} in {control.component}"
             own[control.line] += control.own_cycles
-    return _listing(cars.program or _UNNAMED, program, labels, active, own)
+    return _listing(file, program, labels, active, own)
 
 
 def origin_lines(calls: Sequence[Frame], dahlia: Sequence[Frame], cars: Sidecars) -> list[SourceLine]:

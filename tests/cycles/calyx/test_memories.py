@@ -1,10 +1,10 @@
 import json
-import random
 from contextlib import suppress
 
 import pytest
 
 from support.calyx import BITS, IMPORTS, design_of
+from support.fuzzing import mangled, rounds
 from wavescope.cycles.calyx.errors import DataError
 from wavescope.cycles.calyx.memories import read_memories
 from wavescope.errors import LimitError
@@ -80,14 +80,15 @@ def test_memories_past_the_limit_are_refused():
 
 
 def test_any_json_is_read_or_refused_clearly():
-    rng, fixed, read_count = random.Random(0), design(), 0
+    fixed, read_count = design(), 0
     odd = [None, True, -1, 0, 8, 16, 10**40, 0.5, float("nan"), "x", "sNaN", "1e-9999", [], [[]], [1, 2], {}]
-    for _ in range(2000):
+    for rng in rounds(2000):
         form = dict(rng.choice([BITS, FIXED, BITS | {"numeric_type": "ieee754_float", "width": 16}]))
         form[rng.choice([*form, "int_width", "other"])] = rng.choice(odd)
         entry = {"data": rng.choice([[1, 2], [rng.choice(odd), 1], rng.choice(odd)]), "format": form}
+        text = json.dumps({"m": entry})
         with suppress(DataError):
-            memory = read_memories(json.dumps({"m": entry}), fixed)["m"]
+            memory = read_memories(rng.choice([text, text, mangled(text, rng)]), fixed)["m"]
             assert len(memory.values(memory.words)) == 2
             read_count += 1
     assert read_count > 50

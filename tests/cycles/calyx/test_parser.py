@@ -1,8 +1,7 @@
-import random
-
 import pytest
 
-from support.calyx import TRIPLE, compiler
+from support.calyx import MACHINE, TRIPLE, compiler
+from support.fuzzing import rounds
 from wavescope.cycles.calyx import syntax as s
 from wavescope.cycles.calyx.design import Sources, load, read_sources
 from wavescope.cycles.calyx.errors import SourceError
@@ -83,6 +82,15 @@ def test_the_compilers_copy_has_no_positions_and_knows_its_source_lines():
     assert origins[[line.strip() for line in text.splitlines()].index("repeat 0 {")] == 31
 
 
+@pytest.mark.parametrize("word", ["fsm", "comb", "group", "invoke", "default", "static-x", "ref_"])
+def test_a_word_of_the_language_can_still_be_a_name(word):
+    wires = f"{word}.in = {word}.out; group {word} {{ {word}[done] = {word}.done; }}"
+    text = f"component main() -> () {{ cells {{ {word} = r(); }} wires {{ {wires} }} control {{ {word}; }} }}"
+    (main,) = parse(text).components
+    assert main.cells[0].name == main.groups[0].name == main.control.group == word
+    assert main.continuous[0].target == s.Port(word, "in")
+
+
 def test_the_compilers_whole_library_parses():
     files = list(compiler().library.glob("primitives/**/*.futil"))
     assert len(files) > 5
@@ -129,10 +137,10 @@ def mutated(text, rng):
 
 
 def test_damaged_text_is_refused_clearly_or_prints_back_as_it_was_read():
-    rng, accepted = random.Random(0), 0
-    for _ in range(300):
+    accepted = 0
+    for rng in rounds(300):
         try:
-            program = parse(mutated(EVERYTHING, rng))
+            program = parse(mutated(rng.choice([EVERYTHING, MACHINE]), rng))
         except WavescopeError:
             continue
         accepted += 1

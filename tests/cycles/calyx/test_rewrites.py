@@ -15,6 +15,7 @@ from wavescope.cycles.calyx.rewrites.pinning import pinned_components
 from wavescope.cycles.calyx.rewrites.plan import RULES, Plan, rewrite
 
 INPUTS = (0, 1, 2, 7, 200)
+THREE = "8'd3"
 
 
 def outputs(design, passes):
@@ -148,17 +149,20 @@ def test_a_component_whose_argument_is_also_its_reference_is_left_alone():
     text = program("c = twice();", "", "invoke b(in = a.out)(); invoke c[r = b](x = b.out)();", callee)
     assert list(pinned_components(design_of(text))) == ["twice"]
     result = rewrite(design_of(text), Plan()).design
-    assert outputs(result, calyx.unoptimised(compiler())) == [3] * len(INPUTS)
+    assert outputs(result, calyx.unoptimised(compiler(), Passes())) == [3] * len(INPUTS)
 
 
-def test_a_callee_that_drives_its_outputs_from_groups_is_never_inlined():
+def test_a_callee_that_drives_its_outputs_from_groups_is_inlined_with_those_wires():
     callee = f"""component source() -> (out: 8, valid: 1) {{
       cells {{ r = std_reg(8); }}
       wires {{ {put("fill", "r", "8'd4")} {put("show", "r", "8'd0", "out = r.out; valid = 1'd1;")} }}
       control {{ seq {{ fill; show; }} }}
     }}"""
     text = program("c = source();", "", "invoke c()(out = b.in, valid = b.write_en);", callee)
-    assert "inline" not in rewritten(text, lambda a: 4, Plan(trust_data=True))
+    assert "inline" in rewritten(text, lambda a: 4)
+    beside = text.replace("invoke c", "par { seq { load; load; invoke a(in = b.out)(); } invoke c")
+    racing = design_of(beside.replace("b.write_en);", "b.write_en); }"))
+    assert "inline" not in {change.rule for change in rewrite(racing, Plan()).changes}
 
 
 def test_wires_to_a_component_without_a_handshake_are_kept():
@@ -171,3 +175,66 @@ def test_wires_to_a_component_without_a_handshake_are_kept():
     text = program("l = latch();", wires, "feed; take;", latch)
     assert "without a handshake" in pinned_components(design_of(text))["main"]
     rewritten(text, lambda a: a, Plan(trust_data=True))
+
+
+def cycles_after(text, plan=None):
+    return bench_of({"m": (5, 0)}).run(rewrite(design_of(text), plan or Plan()).design, Passes()).cycles
+
+
+def test_a_generators_always_true_guards_hide_nothing():
+    assert cycles_after(TRIPLE.replace(".in = ", ".in = 1'd1 ? ")) == cycles_after(TRIPLE)
+
+
+ADDER = f"""component adder(x: 8) -> (out: 8) {{
+  cells {{ r = std_reg(8); add = std_add(8); }}
+  wires {{ {put("sum", "r", "add.out", operate("add", "r.out", "x"))} out = r.out; }}
+  control {{ seq {{ sum; sum; }} }}
+}}"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "control"),
+    [
+        ("b.in = c.out; b.write_en = c.done; call[done] = b.done;", "call;"),
+        ("call[done] = c.done;", "call; invoke b(in = c.out)();"),
+    ],
+)
+def test_a_call_that_is_written_as_a_group_is_inlined(ending, control):
+    start = operate("more", "a.out", "8'd1") + "c.x = more.out; c.go = !c.done ? 1'd1;"
+    text = program("c = adder(); more = std_add(8);", f"group call {{ {start} {ending} }}", control, ADDER)
+    assert "inline" in rewritten(text, lambda a: 2 * (a + 1))
+    assert [c.name for c in rewrite(design_of(text), Plan()).design.program.components] == ["main"]
+
+
+def test_a_result_that_lasts_one_cycle_is_stored_in_that_cycle():
+    unit = """primitive late(@clk clk: 1, @reset reset: 1, @go @interval(2) go: 1, in: 8)
+      -> (out: 8, @done done: 1) {
+      logic busy; logic [7:0] held;
+      always @(posedge clk) begin
+        busy <= !reset && go && !busy; held <= in; done <= !reset && busy; out <= busy ? held + 1 : 0;
+      end
+    }"""
+    wires = "u.in = a.out; u.go = !u.done ? 1'd1; b.in = u.out; b.write_en = u.done; run[done] = b.done;"
+    delayed = "invoke mult(left = a.out, right = b.out)();" * 2 + "run;"  # `b` is in use until late
+    text = program("u = late(); mult = std_mult_pipe(8);", f"group run {{ {wires} }}", delayed, unit)
+    rewritten(text, lambda a: a + 1)
+    assert "static<3> group run {" in format_program(rewrite(design_of(text), Plan()).design.program)
+
+
+def test_logic_that_several_rewrites_copy_is_built_once():
+    again = "if more.out with test { gather; } if more.out with same { gather; }"
+    text = TRIPLE.replace("load; ", f"load; {again}")
+    text = text.replace("comb group", f"comb group same {{ {operate('more', 'i.out', THREE)} }} comb group")
+    rewritten(text, lambda a: 5 * a, plan := Plan(frozenset({"conditions"})))
+    assert [c.prototype for c in rewrite(design_of(text), plan).design.entry.cells].count("std_lt") == 1
+
+
+def test_nested_calls_do_not_multiply_the_program():
+    text, callee = ADDER, "adder"
+    for level in range(4):
+        text += f"""component level{level}(x: 8) -> () {{
+          cells {{ c = {callee}(); }} wires {{}} control {{ seq {{ {"invoke c(x = x)();" * 8} }} }}
+        }}"""
+        callee = f"level{level}"
+    result = rewrite(design_of(program("c = level3();", "", "invoke c(x = a.out)();", text)), Plan()).design
+    assert sum(1 for component in result.bottom_up() for _ in s.walk(component.control)) < 400

@@ -45,7 +45,7 @@ class _View:
     def __init__(self, inspection: Inspection, component: s.Component) -> None:
         name, profile = component.name, inspection.profile
         self.draft = Draft(inspection.build.design, component)
-        own = [site for site in inspection.sites if site.component == name]
+        own = [site for site in inspection.sites if site.component == name and not site.home]
         # Inside static control and racing `par`s, when a step runs may be part of what it means.
         timed = [
             site.descriptor
@@ -92,6 +92,12 @@ class _View:
         return (whole[0], len(whole)) if len(set(whole)) == 1 else None
 
 
+def _views(inspection: Inspection) -> Iterator[_View]:
+    """A component that the compiler always inlines has no activity of its own."""
+    probed = {site.component for site in inspection.sites}
+    return (_View(inspection, c) for c in inspection.build.design.bottom_up() if c.name in probed)
+
+
 def advise(inspection: Inspection, helpful: Mapping[Passes, int]) -> list[Advice]:
     """The most cycles first. `helpful` gives the cycles measured under other pass choices."""
     build = inspection.build
@@ -102,8 +108,8 @@ def advise(inspection: Inspection, helpful: Mapping[Passes, int]) -> list[Advice
         )
         for passes, cycles in helpful.items()
     ]
-    for component in build.design.bottom_up():
-        view = _View(inspection, component)
+    for view in _views(inspection):
+        component = view.draft.component
         for advice in (advice for finder in _FINDERS for advice in finder(view) if advice.cycles > 0):
             proven = advice.proven and component.name not in pinned
             found.append(replace(advice, proven=proven, component=component.name))
@@ -113,8 +119,7 @@ def advise(inspection: Inspection, helpful: Mapping[Passes, int]) -> list[Advice
 def observed_latencies(inspection: Inspection) -> dict[int, int]:
     """By line, the dynamic groups whose every run in this profile took one number of cycles."""
     seen: dict[int, set[int | None]] = defaultdict(set)
-    for component in inspection.build.design.bottom_up():
-        view = _View(inspection, component)
+    for view in _views(inspection):
         for site in view.sites:
             if isinstance(site.node, s.Enable) and view.total(site.descriptor):
                 steady = view.steady_cycles(site)
@@ -177,8 +182,8 @@ def _hidden_conditions(view: _View) -> Iterator[Advice]:
         arms = view.arms[slot, str(feeding[0])] if len(feeding) == 1 else []
         if arms and all(arm.min_wait for arm in arms):
             message = (
-                f"Only the short arm ({arms[0].label}) of the `par` on line {body.line} feeds this test. "
-                "Compute the test at the end of that arm, and it costs nothing."
+                f"Only the short arm ({arms[0].label}) of the `par` on {view.draft.where(body)} feeds this "
+                "test. Compute the test at the end of that arm, and it costs nothing."
             )
             yield Advice("hidden condition", site.node.line, sum(arm.activations for arm in arms), message)
 
@@ -210,9 +215,8 @@ def _independent_steps(view: _View) -> Iterator[Advice]:
                 continue
             before, after = view.bits(first_slot), view.bits(second_slot)
             if not any_of(bits & after.get(instance, 0) for instance, bits in before.items()):
-                message = (
-                    f"{_name(second)} shares no state with {_name(first)} before it. Run them in a `par`."
-                )
+                earlier, later = _name(view, first), _name(view, second)
+                message = f"{later} shares no state with {earlier} before it. Run them in a `par`."
                 cycles = min(view.total(first_slot), view.total(second_slot))
                 yield Advice("independent steps", second.line, cycles, message)
 
@@ -231,10 +235,10 @@ def _fixed_trip_counts(view: _View) -> Iterator[Advice]:
             yield Advice("fixed trip count", loop.line, cycles, message)
 
 
-def _name(node: s.Control) -> str:
+def _name(view: _View, node: s.Control) -> str:
     if isinstance(node, s.Enable | s.Invoke):
         return f"`{node.group}`" if isinstance(node, s.Enable) else f"`invoke {node.cell}`"
-    return f"`{s.keyword(node)}` (line {node.line})"
+    return f"`{s.keyword(node)}` ({view.draft.where(node)})"
 
 
 _FINDERS: tuple[Callable[[_View], Iterator[Advice]], ...] = (

@@ -59,7 +59,7 @@ class Bench:
         settled = replace(self, simulator=allowed[-1])
         return settled, settled.run(design, passes)
 
-    def reference(self, design: Design, plain: Result) -> Result:
+    def reference(self, design: Design, passes: Passes, plain: Result) -> Result:
         """The results with every optimisation off."""
         room = plain.cycles * UNOPTIMISED_SLOWDOWN + 10_000 if plain.finished else self.max_cycles
-        return self.limited(room).run(design, calyx.unoptimised(self.compiler))
+        return self.limited(room).run(design, calyx.unoptimised(self.compiler, passes))

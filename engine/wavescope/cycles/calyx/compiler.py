@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 import re
 import subprocess
 import tempfile
@@ -25,9 +26,9 @@ def optimisations(compiler: Compiler) -> tuple[str, ...]:
     return tuple(name for name in OPTIMISATIONS if name in compiler.default_passes)
 
 
-def unoptimised(compiler: Compiler) -> Passes:
+def unoptimised(compiler: Compiler, chosen: Passes) -> Passes:
     # `-p no-opt` would do, but that it cannot compile `repeat`.
-    return Passes(disable=optimisations(compiler))
+    return Passes(disable=optimisations(compiler)) | chosen.waived()
 
 
 def check_passes(compiler: Compiler, passes: Passes) -> None:
@@ -38,24 +39,39 @@ def check_passes(compiler: Compiler, passes: Passes) -> None:
             raise SourceError(f"The compiler has no pass {name!r}. {hint}")
 
 
-def validate(compiler: Compiler, design: Design) -> None:
-    _run(compiler, design, ["-p", "validate"])
+def validate(compiler: Compiler, design: Design, passes: Passes) -> None:
+    try:
+        _run(compiler, design, ["-p", "validate", *passes.waived().flags()])
+    except SourceError as error:
+        if "[Papercut]" not in str(error):
+            raise
+        raise SourceError(f"{error}\nIf this is meant, switch the check off with `-d papercut`.") from None
 
 
 def to_verilog(compiler: Compiler, design: Design, passes: Passes) -> str:
     # The checks for conflicting drivers are left out: Icarus cannot read them.
-    return _run(compiler, design, [*passes.flags(), "-b", "verilog", "--disable-verify"])
+    flags = _spelt_out(compiler, passes, None) if compiler.resumed else passes.flags()
+    return _run(compiler, design, [*flags, "-b", "verilog", "--disable-verify"])
+
+
+def resumed(compiler: Compiler, last_pass: str) -> Compiler:
+    """For a program that was `lowered` to `last_pass`. Some passes would do more if they ran again."""
+    order = compiler.default_passes
+    rest = (*order[: order.index("canonicalize") + 1], *order[order.index(last_pass) + 1 :])
+    return replace(compiler, default_passes=rest, resumed=True)
 
 
 def lowered(compiler: Compiler, design: Design, passes: Passes, last_pass: str) -> s.Program:
     """The program as the compiler holds it just after `last_pass`."""
+    return parse(_run(compiler, design, _spelt_out(compiler, passes, last_pass)), "the compiled program")
+
+
+def _spelt_out(compiler: Compiler, passes: Passes, last_pass: str | None) -> list[str]:
     order = list(compiler.default_passes)
     checked = order.index("canonicalize") + 1
     order[checked:checked] = passes.enable
-    flags = [word for name in order[: order.index(last_pass) + 1] for word in ("-p", name)]
-    return parse(
-        _run(compiler, design, [*flags, *replace(passes, enable=()).flags()]), "the compiled program"
-    )
+    order = order[: order.index(last_pass) + 1] if last_pass else order
+    return [*(word for name in order for word in ("-p", name)), *replace(passes, enable=()).flags()]
 
 
 def _run(compiler: Compiler, design: Design, flags: Sequence[str]) -> str:
@@ -66,13 +82,26 @@ def _run(compiler: Compiler, design: Design, flags: Sequence[str]) -> str:
         command = [str(compiler.executable), "program.futil", "-l", str(compiler.library), *flags]
         try:
             result = subprocess.run(
-                command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=COMPILE_SECONDS
+                command,
+                cwd=folder,
+                env=_environment(compiler),
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=COMPILE_SECONDS,
             )
         except subprocess.TimeoutExpired:
             raise SourceError(f"The compiler did not finish in {COMPILE_SECONDS} s.") from None
     if result.returncode:
         raise SourceError(_explain(result.stderr, design, origins))
     return result.stdout
+
+
+def _environment(compiler: Compiler) -> dict[str, str] | None:
+    """A newer compiler looks for its floating-point units by this variable, whatever `-l` says."""
+    if not (compiler.library / "primitives/float/HardFloat-1").is_dir():
+        return None
+    return os.environ | {"CALYX_PRIMITIVES_DIR": str(compiler.library)}
 
 
 def _with_local_externs(design: Design, folder: Path) -> s.Program:

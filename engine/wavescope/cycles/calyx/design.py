@@ -35,6 +35,11 @@ class Sources:
             return f"{name}: {message}"
         return f"{name}, line {number}: {message}\n{quote_line(self.texts[name], number)}"
 
+    def spell(self, line: int) -> str:
+        """As a sentence names it; the main file goes without saying."""
+        name, number = self.locate(line)
+        return f"line {number}" + f" of {name}" * (name != self.main)
+
     @property
     def order(self) -> list[str]:
         return [self.main, *sorted(name for name in self.texts if name != self.main)]
@@ -139,7 +144,8 @@ def load(sources: Sources, library: Path) -> Design:
     known = dict(_library(library / "primitives/compile.futil", library))
     for path in imports:
         known |= _library(library / path, library)
-    joined = replace(programs[sources.main], imports=tuple(imports.values()), definitions=tuple(definitions))
+    comments = {line: texts for program in programs.values() for line, texts in program.comments.items()}
+    joined = s.Program(tuple(imports.values()), tuple(definitions), programs[sources.main].trailers, comments)
     return Design(sources, joined, known)
 
 

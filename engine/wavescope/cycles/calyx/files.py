@@ -5,6 +5,7 @@ import re
 from pathlib import Path, PureWindowsPath
 
 IMPROVED, DIFF, DATA_ONLY = "improved.futil", "improved.diff", "data-only.futil"
+TRACE_ZIP = "simulated-trace.zip"
 _OWN_FILE = re.compile(r'^(\s*(?:import(?!\s*"primitives/)|extern)\s*")([^"\n]*)', re.MULTILINE)
 
 

@@ -12,10 +12,12 @@ from wavescope.cycles.calyx import compiler as calyx
 from wavescope.cycles.calyx.bench import Bench
 from wavescope.cycles.calyx.design import Design
 from wavescope.cycles.calyx.errors import SimulationError, SourceError
+from wavescope.cycles.calyx.files import input_name
 from wavescope.cycles.calyx.passes import WORTH_TRYING, Passes
 from wavescope.cycles.calyx.probes import Site, add_probes, private_groups
 from wavescope.cycles.calyx.sidecars import write_sidecars
 from wavescope.cycles.calyx.simulation import TRACE_NAME, Result
+from wavescope.cycles.calyx.toolchain import Compiler
 from wavescope.cycles.model import Profile
 from wavescope.cycles.profiler import profile_trace
 
@@ -63,7 +65,7 @@ def check_build(design: Design, passes: Passes, bench: Bench, report: Report = l
     report("Simulating with optimisations off")
     reference = None
     with suppress(SourceError, SimulationError):
-        reference = bench.reference(design, plain)
+        reference = bench.reference(design, passes, plain)
     if reference is None or not reference.finished:
         return Build(design, passes, bench, plain, None)
     # A build that is cut short is wrong only if the slower reference finished within the same limit.
@@ -79,32 +81,45 @@ def _remedy(design: Design, passes: Passes, bench: Bench, reference: Result) -> 
         with suppress(SourceError, SimulationError):
             if bench.limited(2 * reference.cycles + 100).run(design, passes | remedy).agrees_with(reference):
                 return remedy
-    return calyx.unoptimised(bench.compiler)
+    return calyx.unoptimised(bench.compiler, passes)
 
 
 def inspect(build: Build, folder: Path, report: Report = lambda _: None) -> Inspection:
-    """Leaves in `folder` what Petal's flow would: the trace, its side-cars, and the source."""
+    """Leaves in `folder` what Petal's flow would: the trace and its side-cars."""
     report("Simulating with probes")
     folder.mkdir(parents=True, exist_ok=True)
-    private, sites = private_groups(build.design)
+    private, sites = private_groups(build.design, inlining="inline" not in build.passes.disable)
     plain = build.plain
     bench = build.bench.limited(2 * plain.cycles + 100) if plain.finished else build.bench
-    for design, passes in _probed_builds(build, private, sites):
-        probed = bench.run(design, passes, folder / TRACE_NAME)
+    for design, compiler, passes in _probed_builds(build, private, sites):
+        probed = replace(bench, compiler=compiler).run(design, passes, folder / TRACE_NAME)
         if _same(probed, plain):
             break
-    dynamic_groups = write_sidecars(folder, design, sites, bench.compiler, passes)
-    sources = build.design.sources
-    (folder / "calyx.futil").write_text(sources.texts[sources.main], encoding="utf-8")
+    dynamic_groups = write_sidecars(folder, design, sites, compiler, passes)
     report("Reading the trace")
-    return Inspection(build, probed, profile_trace(folder), sites, dynamic_groups)
+    profile = profile_trace(folder, extras=_listings(build.design, folder / "sources"))
+    return Inspection(build, probed, profile, sites, dynamic_groups)
 
 
-def _probed_builds(build: Build, private: Design, sites: list[Site]) -> Iterator[tuple[Design, Passes]]:
+def _listings(design: Design, folder: Path) -> list[Path]:
+    """Write out the files that define components, the main one last. The profile knows a file by its name."""
+    sources = design.sources
+    imported = {sources.locate(component.line)[0] for component in design.bottom_up()} - {sources.main}
+    folder.mkdir(exist_ok=True)
+    paths = []
+    for name in (*sorted(imported), sources.main):
+        paths.append(folder / f"{input_name(name).replace('/', '-').removesuffix('.futil')}.futil")
+        paths[-1].write_text(sources.texts[name], encoding="utf-8")
+    return paths
+
+
+def _probed_builds(
+    build: Build, private: Design, sites: list[Site]
+) -> Iterator[tuple[Design, Compiler, Passes]]:
     """Ways to probe, the most faithful first."""
     compiler, passes = build.bench.compiler, build.passes
-    if compiler.newer:  # it spares `@protected` cells
-        yield add_probes(private, sites), passes
+    if compiler.newer and not any(site.home for site in sites):  # it spares `@protected`, unless inlined
+        yield add_probes(private, sites), compiler, passes
     else:
         # Probes would not survive the removal of dead assignments, and dead assignments that stay can
         # change the schedule. So the compiler runs up to that pass first, and the probes go in after it.
@@ -113,11 +128,11 @@ def _probed_builds(build: Build, private: Design, sites: list[Site]) -> Iterator
             own = {component.name for component in private.bottom_up()}
             for component in calyx.lowered(compiler, private, passes, "dead-assign-removal").components:
                 program = program.with_component(component) if component.name in own else program
-            rest = replace(passes, enable=()) | _KEEP_PROBES | Passes(disable=("group2seq",))
+            rest = calyx.resumed(compiler, "dead-assign-removal"), replace(passes, enable=()) | _KEEP_PROBES
             probed = add_probes(private.with_program(program), sites)
-            calyx.to_verilog(compiler, probed, rest)
-            yield probed, rest
-    yield add_probes(private, sites), passes | _KEEP_PROBES
+            calyx.to_verilog(rest[0], probed, rest[1])
+            yield probed, *rest
+    yield add_probes(private, sites), compiler, passes | _KEEP_PROBES
 
 
 def _same(probed: Result, plain: Result) -> bool:

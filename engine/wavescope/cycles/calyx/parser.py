@@ -12,10 +12,12 @@ from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_a
 
 from wavescope.cycles.calyx import syntax as s
 from wavescope.cycles.calyx.errors import SourceError
+from wavescope.cycles.calyx.machines import Machine, State, with_machines
 from wavescope.errors import LimitError
 
 MAX_NESTING = 120
 _RADIX = {"b": 2, "o": 8, "d": 10, "x": 16}
+_KEYWORDS = ("COMB", "REF", "INVOKE", "REPEAT", "_GROUP", "_STATIC", "_FSM", "_DEFAULT")
 _TOKEN_WORDS = {
     "NAME": "a name",
     "INT": "a number",
@@ -29,6 +31,7 @@ _TOKEN_WORDS = {
     "_OR": "'|'",
     "_AND": "'&'",
     "$END": "the end of the file",
+    **{name: repr(name.strip("_").lower()) for name in _KEYWORDS},
 }
 _scan = threading.local()  # one parser serves every thread, and its callbacks take no context
 
@@ -46,7 +49,8 @@ def parse(text: str, name: str = "program", line_offset: int = 0) -> s.Program:
                 f"{name}: component {component.name} nests deeper than {MAX_NESTING} levels. "
                 "Move the inner part into a component of its own."
             )
-    return replace(program, comments=_attach(_scan.comments, text.split("\n")))
+    comments = _attach(_scan.comments, text.split("\n"))
+    return replace(program, comments={line + line_offset: texts for line, texts in comments.items()})
 
 
 def quote_line(text: str, line: int) -> str:
@@ -127,6 +131,7 @@ class _Builder(Transformer[Token, s.Program]):
         return items
 
     ports = attributes = angle_attributes = cells = wires = references = bindings = _collect
+    assignments = transitions = _collect
 
     def program(self, *items: Any) -> s.Program:
         return s.Program(
@@ -140,7 +145,7 @@ class _Builder(Transformer[Token, s.Program]):
 
     def component(self, timing: dict[str, Any], name: Token, *parts: Any) -> s.Component:
         attributes, inputs, outputs, cells, wires, control = parts
-        return s.Component(
+        component = s.Component(
             name=str(name),
             inputs=inputs,
             outputs=outputs,
@@ -151,6 +156,8 @@ class _Builder(Transformer[Token, s.Program]):
             **timing,
             **_at(name, attributes),
         )
+        machines = [wire for wire in wires if isinstance(wire, Machine)]
+        return with_machines(component, machines) if machines else component
 
     def extern(self, path: Token, *primitives: s.Primitive) -> s.Extern:
         return s.Extern(path[1:-1], primitives, **_at(path))
@@ -188,8 +195,24 @@ class _Builder(Transformer[Token, s.Program]):
     def group(self, timing: dict[str, Any], name: Token, attributes: s.Attributes, *body: Any) -> s.Group:
         return s.Group(str(name), body, **timing, **_at(name, attributes))
 
+    def machine(self, name: Token, attributes: s.Attributes, *states: State) -> Machine:
+        return Machine(str(name), states, **_at(name, attributes))
+
+    def state(self, number: Token, assignments: Any, transitions: Any) -> State:
+        return State(int(number), assignments, transitions, **_at(number))
+
+    def transition(self, guard: s.Guard, following: Token) -> tuple[s.Guard, int]:
+        return guard, int(following)
+
+    def otherwise(self, following: Token) -> tuple[None, int]:
+        return None, int(following)
+
+    def jump(self, following: Token) -> tuple[tuple[None, int]]:
+        return (self.otherwise(following),)
+
     def assignment(self, attributes: s.Attributes, name: Token, *parts: Any) -> s.Assignment:
         selector, guard, value = parts
+        guard = s.conjunction(guard)  # generators write `1'd1 ?`, which says nothing
         return s.Assignment(_place(name, selector), value, guard, **_at(name, attributes))
 
     def port_selector(self, name: Token) -> tuple[bool, str]:

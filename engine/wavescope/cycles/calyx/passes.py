@@ -17,9 +17,12 @@ OPTIMISATIONS = (
     "infer-share",
     "inline",
     "comb-prop",
+    "constant-port-prop",
     "dead-assign-removal",
     "dead-cell-removal",
 )
+# Some generators' output is sound and fails these all the same.
+CHECKS = ("papercut", "well-formed")
 OFF_BY_DEFAULT = ("unroll-bound", "par-to-seq", "register-unsharing")
 _DIRECTIVE = "// compile with:"
 
@@ -36,6 +39,10 @@ class Passes:
             tuple(dict.fromkeys(self.enable + other.enable)),
             tuple(dict.fromkeys(self.options + other.options)),
         )
+
+    def waived(self) -> Passes:
+        """The checks that are switched off. No build of the program gets by with them on."""
+        return Passes(tuple(name for name in self.disable if name in CHECKS))
 
     def flags(self) -> list[str]:
         """The `calyx` arguments that make this choice."""

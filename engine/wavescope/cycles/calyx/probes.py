@@ -8,13 +8,14 @@ so passes that count stateful cells ignore it and none merges two; it reads its 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import chain, count
 
 from wavescope.cycles.calyx import syntax as s
 from wavescope.cycles.calyx.design import Design
 from wavescope.cycles.calyx.errors import SourceError
+from wavescope.cycles.calyx.inlined import is_inlined, separated
 from wavescope.cycles.calyx.interfaces import go_ports
 from wavescope.cycles.calyx.parser import parse
 from wavescope.cycles.calyx.rewrites.draft import rename_assignment, rename_group, renamer
@@ -34,26 +35,39 @@ class Site:
     descriptor: str
     node: s.Control
     enable: str = ""  # the private group's name; empty for a compound statement
+    home: str = ""  # the component that holds it until the compiler inlines that into `component`
 
 
-def private_groups(design: Design) -> tuple[Design, list[Site]]:
-    """Give each enable, `with` and `invoke` a group of its own."""
+def private_groups(design: Design, *, inlining: bool = True) -> tuple[Design, list[Site]]:
+    """Give each enable, `with` and `invoke` a group of its own. With `inlining`, `@inline` will be obeyed."""
+    design, hosts = separated(design) if inlining else (design, {})
     program, sites = design.program, []
     for component in design.bottom_up():
-        copier = _Copier(design, component)
+        copier = _Copier(design, component, {c.name for c in component.cells if inlining and is_inlined(c)})
         program = program.with_component(copier.finish())
+        slots = {
+            name: copier.dissolved.get(host.cell, f"{component.name}.0")
+            for name, host in hosts.items()
+            if host.component == component.name
+        }
+        sites = [_moved(x, component.name, slots[x.component]) if x.component in slots else x for x in sites]
         sites += copier.sites
     return design.with_program(program), sites
 
 
-def add_probes(design: Design, sites: Iterable[Site]) -> Design:
+def _moved(site: Site, host: str, slot: str) -> Site:
+    """The site of an inlined component, below the first `invoke` of it."""
+    rest = site.descriptor.removeprefix(f"{site.component}.").removeprefix("0")
+    return replace(site, component=host, descriptor=slot + rest, home=site.home or site.component)
+
+
+def add_probes(design: Design, sites: Sequence[Site]) -> Design:
     """Probe the groups of `private_groups`, which the compiler may since have split in two."""
-    invoked = {
-        (site.component, site.enable): site.node.cell for site in sites if isinstance(site.node, s.Invoke)
-    }
-    program = design.program
+    invoked = {(x.home or x.component, x.enable): x.node.cell for x in sites if isinstance(x.node, s.Invoke)}
+    hosts = {site.home: site.component for site in sites}
+    program, numbers = design.program, count()
     for component in design.bottom_up():
-        prober = _Prober(design, component)
+        prober = _Prober(design, component, hosts.get(component.name, component.name), numbers)
         groups = tuple(prober.probe(g, invoked.get((component.name, g.name))) for g in component.groups)
         cells = (*component.cells, *prober.probes.values())
         program = program.with_component(replace(component, cells=cells, groups=groups))
@@ -69,10 +83,23 @@ def probed_enable(cell: str, component: str) -> str | None:
     return cell.removesuffix(suffix) if cell.endswith(suffix) else None
 
 
+def _tested_in_several_arms(control: s.Control) -> set[str | None]:
+    """The compiler gives the arms one register for such a `with` group, so copies would be another design."""
+    found: set[str | None] = set()
+    for par in (node for node in s.walk(control) if s.keyword(node) == "par"):
+        arms = (
+            {n.comb_group for n in s.walk(arm) if isinstance(n, s.If | s.While)} for arm in s.children(par)
+        )
+        found |= {group for group, uses in Counter(chain.from_iterable(arms)).items() if uses > 1}
+    return found
+
+
 class _Copier:
-    def __init__(self, design: Design, component: s.Component) -> None:
-        self._design, self._component = design, component
+    def __init__(self, design: Design, component: s.Component, inlined: set[str]) -> None:
+        self._design, self._component, self._inlined = design, component, inlined
+        self.dissolved: dict[str, str] = {}  # the first slot that invokes each inlined cell
         self._sources = {group.name: group for group in component.groups}
+        self._joint = _tested_in_several_arms(component.control)
         self._uses: Counter[str] = Counter()
         self._groups: list[s.Group] = []
         self.sites: list[Site] = []
@@ -110,7 +137,11 @@ class _Copier:
             return self._invoke(node, slot)
         self.sites.append(Site(self._component.name, f"{slot}-", node))
         if isinstance(node, s.If | s.While) and node.comb_group:
-            node = replace(node, comb_group=self._private(node, node.comb_group, f"{slot}-c"))
+            group = node.comb_group
+            again = group in self._joint and self._uses[group]
+            node = replace(
+                node, comb_group=f"{group}UG" if again else self._private(node, group, f"{slot}-c")
+            )
         letters = "tf" if isinstance(node, s.If) else "b"
         selectors = iter(map(str, range(len(node.body))) if isinstance(node, s.Block) else letters)
         return s.map_children(node, lambda child: self._visit(child, f"{slot}-{next(selectors)}"))
@@ -123,6 +154,9 @@ class _Copier:
         return names[group]
 
     def _invoke(self, node: s.Invoke, slot: str) -> s.Control:
+        if node.cell in self._inlined:
+            self.dissolved.setdefault(node.cell, slot)
+            return node
         stem = f"invoke_{node.cell}" + (f"_{node.comb_group}" if node.comb_group else "")
         taken = {site.enable for site in self.sites}
         name = next(name for number in count() if (name := f"{stem}{number}UG") not in taken)
@@ -142,8 +176,8 @@ class _Copier:
 
 
 class _Prober:
-    def __init__(self, design: Design, component: s.Component) -> None:
-        self._name = component.name
+    def __init__(self, design: Design, component: s.Component, host: str, numbers: Iterator[int]) -> None:
+        self._name, self._numbers = host, numbers
         self._definitions = {cell.name: design.definitions[cell.prototype] for cell in component.cells}
         self.probes: dict[str, s.Cell] = {}
 
@@ -167,21 +201,18 @@ class _Prober:
             elif definition := self._definitions.get(a.target.cell):
                 kind = "cell" if isinstance(definition, s.Component) else "primitive"
                 if a.target.name in go_ports(definition):
-                    yield a.target.cell, kind, a.guard if kind == "cell" else _when_high(a)
+                    yield a.target.cell, kind, a.guard if kind == "cell" else s.conjunction(a.guard, a.value)
                 elif invoking or (definition.comb and (group.comb or kind == "primitive")):
                     yield a.target.cell, kind, None
 
     def _drive(self, path: str, kind: str, guard: s.Guard | None) -> s.Assignment:
         name = f"{path}___{self._name}_{kind}_probe"
-        self.probes.setdefault(name, s.Cell(name, PROBE, (len(self.probes),), attributes=(("protected", 1),)))
+        self.probes.setdefault(
+            name, s.Cell(name, PROBE, (next(self._numbers),), attributes=(("protected", 1),))
+        )
         return s.Assignment(s.Port(name, "in"), s.Port(name, "one"), guard)
 
 
 def _any(guards: list[s.Guard | None]) -> s.Guard | None:
     known = tuple(guard for guard in guards if guard is not None)
     return None if len(known) < len(guards) else known[0] if len(known) == 1 else s.Operation("|", known)
-
-
-def _when_high(assignment: s.Assignment) -> s.Guard | None:
-    parts = tuple(part for part in (assignment.guard, assignment.value) if part is not None and part != s.ONE)
-    return None if not parts else parts[0] if len(parts) == 1 else s.Operation("&", parts)

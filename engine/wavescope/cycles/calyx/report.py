@@ -45,7 +45,10 @@ def _miscompiled(checks: Mapping[str, Any]) -> str:
     passes = checks["faulty_passes"]
     cause = f"The pass at fault is {passes[0]}" if len(passes) == 1 else "No single pass is at fault"
     remedy = " ".join(f"-d {name}" for name in passes)
-    return f"Miscompiled: with optimisations on, the design {wrong}. {cause}; `{remedy}` mends it."
+    found = f"Miscompiled: with optimisations on, the design {wrong}. {cause}; `{remedy}` mends it."
+    if race := checks.get("race"):
+        return f"{found} Or the program is at fault: the arms of the `par` on {race} share a cell."
+    return found
 
 
 def place(entry: Mapping[str, Any]) -> str:

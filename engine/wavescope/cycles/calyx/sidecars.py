@@ -65,7 +65,7 @@ def _positions(sites: Sequence[Site]) -> dict[str, Any]:
     controls: dict[str, list[object]] = defaultdict(list)
     enables: dict[str, dict[str, int]] = defaultdict(dict)
     for position, site in enumerate(sites):
-        line = site.node.line if site.node.line < LINES_PER_FILE else 0
+        line = site.node.line % LINES_PER_FILE  # its component tells the file
         if site.enable:
             paths[site.component]["enables"][site.enable] = site.descriptor
             enables[site.component] |= {site.enable: line} if line else {}

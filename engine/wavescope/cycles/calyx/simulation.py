@@ -17,6 +17,7 @@ from wavescope.cycles.calyx.errors import SimulationError, ToolchainError
 from wavescope.cycles.calyx.toolchain import SIMULATORS, simulators
 
 BUILD_SECONDS = 1800
+STALL_SECONDS = 10.0
 TRACE_NAME = "instrumented.vcd"
 _TESTBENCH = Path(__file__).with_name("testbench.sv")
 # Verilator 5.006 drops this call as unused, and the design would then read and write its memories in `/`.
@@ -24,6 +25,8 @@ _DATA_ARGUMENT = re.compile(r'CODE = \$value\$plusargs\("DATA=%s", DATA\);')
 _COMPONENT = re.compile(
     r"^module \S+\((?P<ports>[^;]*)\);\n// COMPONENT START(?P<body>.*?)^(?=// COMPONENT END)", re.M | re.S
 )
+# The library checks addresses under Verilator only, on every glitch, and not those of writes.
+_BOUNDS_CHECK = re.compile(r"`ifdef VERILATOR\s+always_comb (begin[^`]*Out of bounds[^`]*)`endif")
 _VERILATOR = (
     *("--cc", "--exe", "--main", "--timing", "--top-module", "toplevel", "--Mdir", "build"),
     *("-Wno-fatal", "-Wno-lint", "-Wno-style", "--x-assign", "0", "--x-initial", "0"),
@@ -63,12 +66,13 @@ class Simulation:
 
     folder: Path
     command: tuple[str, ...]
+    stall_seconds: float = 0  # if it gives signs of life, how long it may go without one
 
     def run(self, image: Image, max_cycles: int) -> Result:
         for name, words in image.items():
             (self.folder / f"{name}.dat").write_text("".join(f"{word:x}\n" for word in words))
         # A design caught in a combinational loop never reaches its cycle limit.
-        seconds = 20 + max_cycles / 100
+        seconds = self.stall_seconds or 20 + max_cycles / 100
         log = _call([*self.command, f"+CYCLE_LIMIT={max_cycles}"], self.folder, seconds)
         ending = re.search(r"^wavescope: (finished|stopped) (\d+)$", log, re.MULTILINE)
         if ending is None:
@@ -99,17 +103,28 @@ def build(verilog: str, simulator: str, entry: str, *, trace: bool = False) -> I
     with tempfile.TemporaryDirectory(prefix="wavescope-") as name:
         folder = Path(name)
         verilog = _DATA_ARGUMENT.sub('DATA = ".";', verilog)
-        (folder / "design.sv").write_text(_grounded(verilog), encoding="utf-8")
+        (folder / "design.sv").write_text(_grounded(_bounds_checked(verilog)), encoding="utf-8")
         shutil.copy(_TESTBENCH, folder)
         sources = [f"-DENTRY={entry}", *(["-DTRACE"] if trace else []), _TESTBENCH.name, "design.sv"]
         if simulator == "icarus":
             _call(["iverilog", "-g2012", "-s", "toplevel", "-o", "design.vvp", *sources], folder)
-            yield Simulation(folder, ("vvp", "-n", "design.vvp"))
+            yield Simulation(folder, ("vvp", "-n", "design.vvp"), STALL_SECONDS + len(verilog) / 1e5)
         else:
             # Verilator leaves names that begin with `_` out of a trace; most are the compiler's guards.
             underscored = ["--trace-underscore"] if re.search(r"^logic _\w*_probe", verilog, re.M) else []
             _verilate([*sources, *([*_VERILATOR_TRACE, *underscored] if trace else [])], folder, trace)
             yield Simulation(folder, (str(folder / "build/Vtoplevel"), "+verilator+error+limit+1000"))
+
+
+def _bounds_checked(verilog: str) -> str:
+    """Have each memory say, once and in either simulator, that it was addressed beyond its end."""
+    once = 'begin if (!strayed) $display("Out of bounds"); strayed <= 1; end'
+
+    def clocked(check: re.Match[str]) -> str:
+        body = re.sub(r"\$error\([^;]*;", once, check[1].replace(" && !write_en", ""))
+        return f"logic strayed = 0;\nalways @(posedge clk) if (!reset) {body}"
+
+    return _BOUNDS_CHECK.sub(clocked, verilog)
 
 
 def _grounded(verilog: str) -> str:
@@ -148,18 +163,11 @@ def _runtime_cache(trace: bool) -> tempfile.TemporaryDirectory[str]:
 def _call(command: list[str], folder: Path, seconds: float = BUILD_SECONDS) -> str:
     program = Path(command[0]).name
     try:
-        result = subprocess.run(
-            command,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=seconds,
-        )
+        result = _run_while_alive(command, folder, seconds)
     except subprocess.TimeoutExpired:
         raise SimulationError(
-            f"{program} did not finish in {seconds:.0f} s. The design may have a combinational loop."
+            f"{program} got no further for {seconds:.0f} s. The design may have a combinational loop, as "
+            "when a group's `done` depends on the group's own assignments within one cycle."
         ) from None
     except FileNotFoundError:
         raise ToolchainError(f"{program} is not installed, and the simulation needs it.") from None
@@ -167,6 +175,25 @@ def _call(command: list[str], folder: Path, seconds: float = BUILD_SECONDS) -> s
         output = (result.stdout[-500:] + result.stderr[:1500]).strip()
         raise SimulationError(f"{program} failed{_first_fault(output, folder)}:\n{output}")
     return result.stdout + result.stderr
+
+
+def _run_while_alive(command: list[str], folder: Path, seconds: float) -> subprocess.CompletedProcess[str]:
+    """The time limit starts anew whenever the test bench's `pulse` file has grown."""
+    pulse, pipe, seen = folder / "pulse", subprocess.PIPE, 0
+    with subprocess.Popen(
+        command, cwd=folder, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True, errors="replace"
+    ) as process:
+        try:
+            while True:
+                try:
+                    output = process.communicate(timeout=seconds)
+                    return subprocess.CompletedProcess(command, process.returncode, *output)
+                except subprocess.TimeoutExpired:
+                    before, seen = seen, pulse.stat().st_size if pulse.exists() else 0
+                    if seen <= max(before, 1):  # the first sign comes during reset
+                        raise
+        finally:
+            process.kill()
 
 
 def _first_fault(output: str, folder: Path) -> str:

@@ -94,6 +94,12 @@ def atoms(guard: Guard | None) -> Iterator[Atom]:
         yield guard
 
 
+def conjunction(*guards: Guard | None) -> Guard | None:
+    """The guard that holds when all of `guards` do; None always holds."""
+    parts = tuple(guard for guard in guards if guard is not None and guard != ONE)
+    return Operation("&", parts) if len(parts) > 1 else next(iter(parts), None)
+
+
 def substitute(guard: Guard, change: Callable[[Atom], Atom]) -> Guard:
     if isinstance(guard, Operation):
         return Operation(guard.operator, tuple(substitute(operand, change) for operand in guard.operands))

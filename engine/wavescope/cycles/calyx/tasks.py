@@ -25,11 +25,12 @@ from wavescope.cycles.calyx.printer import format_program
 from wavescope.cycles.calyx.report import NOT_MEASURED
 from wavescope.cycles.calyx.requests import passes_of
 from wavescope.cycles.calyx.rewrites.draft import Change
-from wavescope.cycles.calyx.rewrites.pinning import has_fixed_interface, pinned_components
+from wavescope.cycles.calyx.rewrites.pinning import first_race, has_fixed_interface, pinned_components
 from wavescope.cycles.calyx.rewrites.plan import RULES
 from wavescope.cycles.calyx.search import Candidate, Improvement, search
 from wavescope.cycles.calyx.simulation import BUILD_SECONDS
 from wavescope.cycles.calyx.toolchain import find_compiler
+from wavescope.cycles.calyx.traces import keep_trace
 from wavescope.cycles.calyx.trials import Judge, Trial, Verdict, cases_for
 from wavescope.cycles.tasks import store_profile
 from wavescope.jobs.executors.choose import open_executor
@@ -44,6 +45,7 @@ def profile_source(job: Job) -> Outcome:
     build, memories = _check(job, report)
     inspection = inspect(build, job.scratch / "petal", report)
     outcome = store_profile(job, inspection.profile)
+    keep_trace(job, job.scratch / "petal", build.design.sources)
     report("Trying other compiler passes")
     advice = [_located(build.design, entry) for entry in advise(inspection, helpful_passes(build))]
     job.replace(calyx_advice=pa.Table.from_pylist(advice))
@@ -70,6 +72,7 @@ def improve(job: Job) -> Outcome:
     found = _search(job, before, report)
     after = _rebuilt(job, build, found, report)
     outcome = store_profile(job, after.profile)
+    keep_trace(job, job.scratch / "after", after.build.design.sources)
     cycles_before, cycles_after = build.plain.cycles, after.build.plain.cycles
     summary = {
         **outcome.summary,
@@ -106,7 +109,7 @@ def _check(job: Job, report: Report) -> tuple[Build, dict[str, Memory]]:
         return read_text(inputs[input_name(name)]) if input_name(name) in inputs else None
 
     design = load(gather(params["program"], read), compiler.library)
-    calyx.validate(compiler, design)
+    calyx.validate(compiler, design, passes_of(params))
     text = read_text(job.input(params["data"]), MAX_DATA_BYTES) if params["data"] else None
     memories = read_memories(text, design, params["data"] or "")
     image = {name: memory.words for name, memory in memories.items()}
@@ -128,9 +131,10 @@ def _checks(inspection: Inspection) -> dict[str, Any]:
         "miscompiled": build.miscompiled,
         "wrong_memories": build.plain.differing(build.expected) if build.miscompiled else [],
         "faulty_passes": list(build.remedy.disable) if build.remedy else [],
+        "race": first_race(build.design) if build.miscompiled else None,
         "memories_compared": len(build.plain.words),
         "unknown_words": build.expected.unknown_words,
-        "out_of_bounds": build.plain.out_of_bounds,
+        "out_of_bounds": build.plain.out_of_bounds or build.expected.out_of_bounds,
     }
 
 
@@ -221,7 +225,7 @@ def _store_search(job: Job, design: Design, found: Improvement) -> dict[str, Any
         for rule, cycles in found.cycles_without.items()
     ]
     fixed = {component.name for component in design.bottom_up() if has_fixed_interface(component)}
-    own = {component.name for component in design.program.components} - fixed
+    own = {component.name for component in best.rewritten.design.program.components} - fixed
     return {
         "flags": str(best.passes),
         "rules": rules,

@@ -25,6 +25,18 @@ module toplevel;
     end
   end
 
+`ifdef __ICARUS__
+  // A sign of life. Icarus spins in a combinational loop for ever, where Verilator reports it.
+  integer pulse;
+  initial pulse = $fopen("pulse");
+  always @(posedge clk) begin
+    if (edges[3:0] == 0) begin
+      $fwrite(pulse, ".");
+      $fflush(pulse);
+    end
+  end
+`endif
+
   always @(negedge clk) begin
     if (go && done === 1'b1) begin
       $display("wavescope: finished %0d", edges - 4);

@@ -39,6 +39,7 @@ class Compiler:
     library: Path  # the folder that holds `primitives/`
     passes: frozenset[str]
     default_passes: tuple[str, ...]
+    resumed: bool = False  # then `default_passes` are not the executable's own, and must be spelt out
 
     @property
     def newer(self) -> bool:

@@ -85,7 +85,7 @@ def cases_for(build: Build, seed: int) -> list[Case]:
         return [given]
     other = Bench(bench.compiler, image, bench.simulator, given.max_cycles)
     with suppress(SourceError, SimulationError):
-        expected = other.run(build.design, calyx.unoptimised(bench.compiler))
+        expected = other.run(build.design, calyx.unoptimised(bench.compiler, build.passes))
         right = build.passes | (build.remedy or Passes())
         if (
             expected.finished

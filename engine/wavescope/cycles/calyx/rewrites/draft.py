@@ -144,6 +144,9 @@ class Draft:
     def note(self, rule: str, line: int, description: str) -> None:
         self.changes.append(Change(rule, line, description))
 
+    def where(self, node: s.Node) -> str:
+        return self.design.sources.spell(node.line)
+
     def all_continuous(self) -> list[s.Assignment]:
         return [assignment for assignments in self.continuous.values() for assignment in assignments]
 

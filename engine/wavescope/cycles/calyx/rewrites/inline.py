@@ -6,38 +6,52 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from wavescope.cycles.calyx import syntax as s
+from wavescope.cycles.calyx.design import Design
 from wavescope.cycles.calyx.rewrites import draft as drafts
+from wavescope.cycles.calyx.rewrites.calls import spell_out_calls
 from wavescope.cycles.calyx.rewrites.conditions import hoistable, wire_up
-from wavescope.cycles.calyx.rewrites.draft import Draft, cell_of, control_atoms
+from wavescope.cycles.calyx.rewrites.draft import Change, Draft, cell_of, control_atoms
 from wavescope.cycles.calyx.rewrites.effects import transform
+from wavescope.cycles.calyx.rewrites.pinning import has_fixed_interface, pinned_components
 
 MAX_GROUPS = 3000  # in a component after inlining
+MAX_COPIES = 256  # of statements, for one instance's further calls; nested calls would multiply without it
 
 
 def inline_calls(draft: Draft, pinned: Collection[str]) -> None:
-    draft.control = transform(draft, draft.control, lambda node: _skip_relay(draft, node))
-    own = {component.name for component in draft.design.program.components}
-    for cell in list(draft.cells.values()):
-        if cell.prototype in own and cell.prototype not in pinned and not cell.reference:
-            instance = _Instance(draft, cell.name)
-            if instance.can_inline():
+    callees = [cell for cell in _instances(draft) if draft.cells[cell].prototype not in pinned]
+    spell_out_calls(draft, callees)
+    for cell in callees:
+        instance = _Instance(draft, cell)
+        if instance.can_inline():
+            instance.inline()
+
+
+def inline_port_passing(design: Design, *, nesting: bool) -> tuple[Design, dict[str, list[Change]]]:
+    """Inline the components that work a caller's memory or register through their ports.
+
+    Such a component depends on timing, but only so as to stand in for a group of the caller's. So the
+    result is kept where the caller does not then depend on timing.
+    """
+    made: dict[str, list[Change]] = {}
+    for name in [component.name for component in reversed(design.bottom_up())]:
+        tried: set[str] = set()
+        while draft := next((Draft(design, c) for c in design.bottom_up() if c.name == name), None):
+            if (cell := next((c for c in _instances(draft) if c not in tried), None)) is None:
+                break
+            tried.add(cell)
+            instance = _Instance(draft, cell)
+            if instance.passes_ports() and instance.can_inline():
                 instance.inline()
+                result = design.with_program(design.program.with_component(draft.finish()))
+                if name not in pinned_components(result, nesting=nesting):
+                    design, made[name] = result, [*made.get(name, ()), *draft.changes]
+    return design, made
 
 
-def _skip_relay(draft: Draft, node: s.Control) -> s.Control:
-    """A group that only starts another and waits for it is that other group."""
-    if not isinstance(node, s.Enable):
-        return node
-    wires = {(a.target, a.value, a.guard) for a in draft.groups[node.group].assignments}
-    for other in (target.group for target, _, _ in wires if isinstance(target, s.Hole)):
-        relay = {
-            (s.Hole(other, "go"), s.ONE, None),
-            (s.Hole(node.group, "done"), s.Hole(other, "done"), None),
-        }
-        if wires == relay:
-            draft.note("inline", node.line, f"Ran `{other}` directly, not through `{node.group}`.")
-            return replace(node, group=other)
-    return node
+def _instances(draft: Draft) -> list[str]:
+    own = {c.name for c in draft.design.program.components if not has_fixed_interface(c)}
+    return [cell.name for cell in draft.cells.values() if cell.prototype in own and not cell.reference]
 
 
 class _Instance:
@@ -48,6 +62,8 @@ class _Instance:
         self._callee = Draft(draft.design, definition)
         self._calls = [n for n in s.walk(draft.control) if isinstance(n, s.Invoke) and n.cell == name]
         self._outputs = {a.target.name: a for a in self._callee.continuous.get("", ())}
+        targets = (a.target for group in self._callee.groups.values() for a in group.assignments)
+        self._driven = {port.name for port in targets if isinstance(port, s.Port) and not port.cell}
         # Logic that follows the callee's inputs or references belongs to one call; all else to the instance.
         self._per_call = {cell for cell in self._callee.continuous if cell and self._follows_caller(cell)}
         self._shared: dict[str, str] = {}
@@ -60,6 +76,17 @@ class _Instance:
 
     def _is_callers(self, atom: s.Atom) -> bool:
         return isinstance(atom, s.Port) and (not atom.cell or self._callee.cells[atom.cell].reference)
+
+    def passes_ports(self) -> bool:
+        """Whether the callee's groups drive outputs, and no call of it has to keep time with a neighbour."""
+        free: list[s.Control] = []
+
+        def collect(node: s.Control) -> s.Control:
+            free.extend([node] if node in self._calls and not s.is_static(node) else [])
+            return node
+
+        transform(self._draft, self._draft.control, collect)
+        return bool(self._driven) and len(free) == len(self._calls)
 
     def can_inline(self) -> bool:
         draft, callee = self._draft, self._callee
@@ -74,6 +101,7 @@ class _Instance:
         return (
             0 < len(self._calls) == named.count(s.Port(self._name, ""))
             and len(draft.groups) + len(self._calls) * len(callee.groups) <= MAX_GROUPS
+            and (len(self._calls) - 1) * sum(1 for _ in s.walk(callee.control)) <= MAX_COPIES
             and not any(cell_of(a.target) == self._name for a in wires)
             and all(map(self._is_kept_output, read - {""}))
             and self._only_reads_arguments()
@@ -83,13 +111,13 @@ class _Instance:
         )
 
     def _only_reads_arguments(self) -> bool:
-        """Whether the callee's steps leave alone its outputs and its handshake, which inlining removes."""
+        """Whether the callee's steps read neither its outputs nor its handshake, which inlining removes."""
         callee = self._callee
         roles = ("go", "clk", "reset")
         given = [p for p in callee.component.inputs if not any(s.attribute(p.attributes, r) for r in roles)]
         wires = [a for group in callee.groups.values() for a in group.assignments]
         wires += [a for cell in self._per_call for a in callee.continuous[cell]]
-        atoms = [atom for a in wires for atom in (a.target, *a.reads())]
+        atoms = [atom for a in wires for atom in a.reads()]
         atoms += [atom for node in s.walk(callee.control) for atom in control_atoms(node)]
         own = {atom.name for atom in atoms if isinstance(atom, s.Port) and not atom.cell}
         return own <= {port.name for port in given}
@@ -103,11 +131,15 @@ class _Instance:
 
     def _is_plain_call(self, call: s.Invoke, tested: list[s.Port]) -> bool:
         draft, bound = self._draft, dict(call.inputs)
+        passed = sorted(name for name, atom in call.outputs if cell_of(atom) and name not in self._outputs)
+        # Without a write enable, an output bound to a register's input changes nothing.
+        idle = all(
+            cell_of(a) and draft.library_type(cell_of(a)) == "std_reg" and not draft.is_go(a)
+            for _, a in call.outputs
+        )
         return (
             all(isinstance(bound.get(port.name), s.Port) for port in tested if not port.cell)
-            # Without a write enable, an output bound to a register's input changes nothing.
-            and all(cell_of(a) and draft.library_type(cell_of(a)) == "std_reg" for _, a in call.outputs)
-            and not any(draft.is_go(a) for _, a in call.outputs)
+            and (len(passed) == len(call.outputs) and self._driven <= set(passed) if self._driven else idle)
             and all(
                 hoistable(draft, a, call.comb_group) is not None for a in bound.values() if call.comb_group
             )
@@ -141,7 +173,7 @@ class _Instance:
     def _expand(self, node: s.Control) -> s.Control:
         if not (isinstance(node, s.Invoke) and node.cell == self._name):
             return s.map_children(node, self._expand)
-        key = (node.references, node.inputs, node.comb_group)
+        key = (node.references, node.inputs, node.outputs, node.comb_group)
         if key not in self._bodies:
             self._bodies[key] = self._body(node)
         self._draft.note("inline", node.line, f"Inlined `{self._name}` ({self._callee.component.name}).")
@@ -164,6 +196,7 @@ class _Instance:
         bound: dict[str, s.Atom] = {
             p.name: s.Constant(int(p.width), 0) for p in self._callee.component.inputs
         }
+        bound.update(call.outputs)
         for name, atom in call.inputs:
             logic = hoistable(self._draft, atom, call.comb_group) if call.comb_group else None
             bound[name] = wire_up(self._draft, atom, logic) if logic else atom

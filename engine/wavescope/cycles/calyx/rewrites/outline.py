@@ -86,8 +86,8 @@ def _fork(draft: Draft, items: list[Item]) -> list[Item]:
             for step in done[at + 1 :]:
                 (second if _independent(first, [step]) else first).append(step)
             if _independent(first, [*second, item]):
-                line = item.node.line
-                draft.note("parallel", line, f"Runs beside line {done[at].node.line}: they share no state.")
+                line, other = item.node.line, draft.where(done[at].node)
+                draft.note("parallel", line, f"Runs beside {other}: they share no state.")
                 done[at:] = [Dynamic(s.Block("par", (), line=line), Footprint(), (first, [*second, item]))]
                 continue
         done.append(item)

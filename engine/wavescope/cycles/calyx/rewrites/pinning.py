@@ -45,6 +45,15 @@ def pinned_components(design: Design, *, nesting: bool = True) -> dict[str, str]
     return pinned
 
 
+def first_race(design: Design) -> str | None:
+    """Where a `par` has arms that can use one cell at once."""
+    for draft in (Draft(design, component) for component in design.bottom_up()):
+        for node in s.walk(draft.control):
+            if not s.is_static(node) and races(draft, nested(draft, node)):
+                return draft.where(node)
+    return None
+
+
 def _is_clocked_without_go(draft: Draft, cell: str) -> bool:
     definition = draft.definition(cell)
     clocked = any(s.attribute(port.attributes, "clk") for port in definition.inputs)
@@ -71,7 +80,7 @@ def _reasons(draft: Draft) -> Iterator[str]:
     for a in draft.all_continuous():
         timed = (x for x in a.reads() if draft.is_done(x) or x in handshake or isinstance(x, s.Hole))
         if draft.is_go(a.target) or isinstance(a.target, s.Hole) or a.target in handshake or any(timed):
-            yield f"the continuous assignment on line {a.line} takes part in a handshake"
+            yield f"the continuous assignment on {draft.where(a)} takes part in a handshake"
     driven = {cell_of(a.target) for group in draft.groups.values() for a in group.assignments}
     shown = read_cells(draft, [atom for a in draft.continuous.get("", ()) for atom in a.reads()])
     yield from (
@@ -93,7 +102,7 @@ def _side_channels(draft: Draft, node: s.Control, handshake: set[s.Port], driven
         *(a.target for a in active),
         *(a for _, a in (node.outputs if isinstance(node, s.Invoke) else ())),
     ]
-    where = f"the statement on line {node.line}"
+    where = f"the statement on {draft.where(node)}"
     if any(isinstance(target, s.Port) and not target.cell for target in targets):
         yield f"{where} drives an output port, which others may watch"
     for atom in atoms:
@@ -116,11 +125,11 @@ def _watched_instances(draft: Draft, nesting: bool) -> Iterator[tuple[str, str]]
         node = pending.pop()
         node = nested(draft, node) if nesting else node
         if s.is_static(node) or races(draft, node):
-            reason = f"it runs in the `{s.keyword(node)}` on line {node.line}, whose result depends on timing"
+            reason = f"it runs in the `{s.keyword(node)}` on {draft.where(node)}, where timing matters"
             yield from ((cell, reason) for cell in footprint(draft, node).writes)
         else:
             pending += s.children(node)
-            reason = f"the statement on line {node.line} can see it while it runs"
+            reason = f"the statement on {draft.where(node)} can see it while it runs"
             yield from ((cell, reason) for cell in _seen_while_running(draft, node))
 
 

@@ -11,12 +11,13 @@ from wavescope.cycles.calyx.rewrites.conditions import lower_conditions
 from wavescope.cycles.calyx.rewrites.draft import Change, Draft
 from wavescope.cycles.calyx.rewrites.exclusive import nest_exclusive_ifs
 from wavescope.cycles.calyx.rewrites.forwarding import forward_copies
-from wavescope.cycles.calyx.rewrites.inline import inline_calls
+from wavescope.cycles.calyx.rewrites.inline import inline_calls, inline_port_passing
 from wavescope.cycles.calyx.rewrites.pinning import has_fixed_interface, pinned_components
 from wavescope.cycles.calyx.rewrites.quirks import avoid_compiler_faults
 from wavescope.cycles.calyx.rewrites.schedule import schedule
 from wavescope.cycles.calyx.rewrites.static_groups import make_groups_static
 from wavescope.cycles.calyx.rewrites.trips import bound_loops
+from wavescope.cycles.calyx.rewrites.twins import merge_twins
 from wavescope.cycles.calyx.rewrites.unsharing import allow_sharing, forbid_sharing
 
 RULES = {
@@ -53,10 +54,28 @@ class Rewritten:
 
 
 def rewrite(original: Design, plan: Plan) -> Rewritten:
-    design = allow_sharing(original)
-    pinned: Collection[str] = pinned_components(design, nesting="exclusive" in plan.rules)
+    design, nesting = allow_sharing(original), "exclusive" in plan.rules
+    before = {component.name for component in design.bottom_up()}
+    design, made = inline_port_passing(design, nesting=nesting) if "inline" in plan.rules else (design, {})
+    pinned: Collection[str] = pinned_components(design, nesting=nesting)
     if plan.trust_data:
         pinned = {component.name for component in design.bottom_up() if has_fixed_interface(component)}
+    changes, touched = [change for found in made.values() for change in found], set(made)
+    for apply in _passes(plan, pinned):
+        design, made = _each_component(design, apply, before - set(pinned))
+        changes += [change for found in made.values() for change in found]
+        touched |= made.keys()
+    if not touched:
+        return Rewritten(original, ())
+    for tidy in (avoid_compiler_faults, merge_twins):
+        design, _ = _each_component(design, tidy, touched)
+    for component in design.bottom_up():
+        design = design if component.name in pinned else forbid_sharing(design, component)
+    gone = before - {component.name for component in design.bottom_up()}
+    return Rewritten(_without(design, gone), tuple(dict.fromkeys(changes)))
+
+
+def _passes(plan: Plan, pinned: Collection[str]) -> list[Callable[[Draft], None]]:
     passes: dict[str, Callable[[Draft], None]] = {
         "exclusive": lambda draft: nest_exclusive_ifs(draft, trust_data=plan.trust_data),
         "inline": lambda draft: inline_calls(draft, pinned),
@@ -66,20 +85,7 @@ def rewrite(original: Design, plan: Plan) -> Rewritten:
         "forward": forward_copies,
         "schedule": lambda draft: schedule(draft, plan.rules, plan.slack),
     }
-    before = {component.name for component in design.bottom_up()}
-    changes: list[Change] = []
-    touched: set[str] = set()
-    for apply in (apply for rule, apply in passes.items() if rule in plan.rules):
-        design, made = _each_component(design, apply, set(before) - set(pinned))
-        changes += [change for found in made.values() for change in found]
-        touched |= made.keys()
-    if not touched:
-        return Rewritten(original, ())
-    design, _ = _each_component(design, avoid_compiler_faults, touched)
-    for component in design.bottom_up():
-        design = design if component.name in pinned else forbid_sharing(design, component)
-    gone = before - {component.name for component in design.bottom_up()}
-    return Rewritten(_without(design, gone), tuple(dict.fromkeys(changes)))
+    return [apply for rule, apply in passes.items() if rule in plan.rules]
 
 
 def _each_component(
@@ -90,7 +96,7 @@ def _each_component(
         if component.name in names:
             draft = Draft(design, component)
             apply(draft)
-            if draft.control != component.control:
+            if (draft.control, len(draft.all_continuous())) != (component.control, len(component.continuous)):
                 design = design.with_program(design.program.with_component(draft.finish()))
                 made[component.name] = draft.changes
     return design, made

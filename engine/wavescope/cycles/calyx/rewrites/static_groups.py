@@ -65,7 +65,8 @@ def stages(draft: Draft, group: s.Group) -> list[s.Group]:
     """Static groups that, one after the other, do what `group` does; none if that cannot be shown.
 
     Two shapes are known: cells of one latency that start together, and those followed by one-cycle cells
-    that start on their `done`. The second becomes two groups, so that each can be scheduled alone.
+    that start on their `done`. The second becomes two groups, so that each can be scheduled alone,
+    unless the first cells do not hold their results.
     """
     finish = next((a for a in group.assignments if a.target == s.Hole(group.name, "done")), None)
     starts = {cell_of(a.target): a for a in _wires(group) if draft.is_go(a.target)}
@@ -92,14 +93,50 @@ def stages(draft: Draft, group: s.Group) -> list[s.Group]:
     ):
         return []
     first = _stage(draft, group, starts.keys() - followers, heads, settled=set())
-    second = _stage(draft, group, followers, followers, settled=heads)
-    if first is None or second is None or not (simple or _is_repeatable(draft, first, second, heads)):
+    if first is None or not (simple or _is_repeatable(draft, first, heads)):
         return []
-    kept = {a.target for a in first + second}
-    if not all(a.target in kept or _is_idle(draft, a) for a in _wires(group)):
+    if followers and _fleeting(draft, group, heads):
+        return _whole(draft, group, heads, cycles)
+    second = _stage(draft, group, followers, followers, settled=heads)
+    kept = {a.target for a in (*first, *(second or ()))}
+    if second is None or not all(a.target in kept or _is_idle(draft, a) for a in _wires(group)):
         return []
     start = _static(group, f"{group.name}_start" if followers else group.name, first, cycles)
     return [start, _static(group, group.name, second, 1)] if followers else [start]
+
+
+def _fleeting(draft: Draft, group: s.Group, heads: set[str]) -> bool:
+    """Whether a result of `heads` may be there only while they say that they are done."""
+    wires = [*_wires(group), *draft.all_continuous()]
+    ports = (atom for a in wires for atom in a.reads() if isinstance(atom, s.Port) and atom.cell in heads)
+    return not all(map(draft.is_stable, ports))
+
+
+def _whole(draft: Draft, group: s.Group, heads: set[str], cycles: int) -> list[s.Group]:
+    """The same wires for as long as they were active, with the cycle number in place of `heads`' `done`."""
+
+    def timed(term: s.Guard) -> s.Guard:
+        if _is_busy(draft, term, heads):
+            return s.Interval(0, cycles)
+        return s.Interval(cycles, cycles + 1) if _are_dones(draft, [term], heads) else term
+
+    wires = []
+    for a in _wires(group):
+        if draft.is_go(a.target) and cell_of(a.target) in heads:
+            a = replace(a, value=s.ONE, guard=s.Interval(0, cycles))
+        elif draft.is_done(a.value):
+            a = replace(a, value=s.ONE, guard=s.conjunction(a.guard, a.value))
+        wires.append(replace(a, guard=s.conjunction(*dict.fromkeys(map(timed, _conjuncts(a.guard))))))
+    if any(draft.is_done(atom) for a in wires for atom in a.reads()):
+        return []
+    return [_static(group, group.name, wires, cycles + 1)]
+
+
+def waits_for(draft: Draft, assignment: s.Assignment) -> set[str] | None:
+    """The cells whose `done` a one-bit assignment needs to drive 1; None if it needs anything else."""
+    terms = _terms(draft, assignment, ignoring=cell_of(assignment.target))
+    cells = {term.cell for term in terms if isinstance(term, s.Port)}
+    return cells if not terms or _are_dones(draft, terms, cells) else None
 
 
 def _stage(
@@ -133,13 +170,10 @@ def _always_holds(draft: Draft, terms: list[s.Guard], running: set[str], settled
     return all(_is_busy(draft, term, running) for term in terms)
 
 
-def _is_repeatable(
-    draft: Draft, first: list[s.Assignment], second: list[s.Assignment], heads: set[str]
-) -> bool:
+def _is_repeatable(draft: Draft, first: list[s.Assignment], heads: set[str]) -> bool:
     """A dynamic group holds its first cells on to the end, which must equal starting them once."""
     wired = [*first, *(a for cell in heads for a in draft.continuous.get(cell, ()))]
-    feeds_itself = read_cells(draft, [atom for a in wired for atom in a.reads()]) & heads
-    return not feeds_itself and not any(cell_of(a.target) in heads for a in second)
+    return not read_cells(draft, [atom for a in wired for atom in a.reads()]) & heads
 
 
 def _lockstep(draft: Draft, node: s.Control) -> s.Control:
