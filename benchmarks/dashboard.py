@@ -1,6 +1,6 @@
 """How long each page and each widget change takes in Chromium with 200 runs stored.
 
-The peer is the least that Streamlit can do: one toggle that redraws one small Plotly chart.
+The peer is the least that Streamlit can do: a page that draws three bars, or a surface of four points.
 Run it from the checkout: python benchmarks/dashboard.py
 """
 
@@ -28,13 +28,17 @@ RUNS = 200
 PAGES = {"tuning": "landscape", "variants": "variants", "cycles": "cycles"}
 PEER = """
 import plotly.graph_objects as go, streamlit as st
-st.plotly_chart(go.Figure(go.Bar(y=[1, 2, 3 + st.toggle("More")])))
+show, solid, top = st.toggle("Show"), st.toggle("Solid"), 3 + st.toggle("More")
+if show:
+    st.plotly_chart(go.Figure(go.Surface(z=[[1, 2], [2, top]]) if solid else go.Bar(y=[1, 2, top])))
 """
-# From the press of the mouse button to the last change to the page's content.
+FIRST_CHART, SURFACE = "first chart in a browser tab", "3-D surface"
+# From the press of the mouse button until the last change to the page's content is on the screen.
 STOPWATCH = """
 addEventListener("pointerdown", () => { window.pressed = window.changed = performance.now(); }, true);
+const shown = () => requestAnimationFrame(() => setTimeout(() => { window.changed = performance.now(); }));
 new MutationObserver(changes => {
-  if (changes.some(change => !change.target.closest?.("header"))) window.changed = performance.now();
+  if (changes.some(change => !change.target.closest?.("header"))) shown();
 }).observe(document, {childList: true, characterData: true, subtree: true});
 """
 
@@ -66,7 +70,8 @@ def widget_changes(page: Page, most: int = 2) -> Iterator[tuple[str, float]]:
     for place in range(min(toggles.count(), most)):
         if place < toggles.count():
             yield toggles.nth(place).inner_text(), timed(page, toggles.nth(place))
-    boxes = page.locator("[class*=st-key-url_]:not(.st-key-url_run) [data-testid=stSelectbox] input:visible")
+    of_the_view = "[class*=st-key-url_]:not(.st-key-url_run, .st-key-url_a, .st-key-url_b)"
+    boxes = page.locator(f"{of_the_view} [data-testid=stSelectbox] input:visible")
     for place in range(min(boxes.count(), most)):
         if place < boxes.count():
             label = boxes.nth(place).get_attribute("aria-label") or ""
@@ -90,39 +95,57 @@ def views_and_widgets(page: Page, subject: str, note: Callable[[str, str, float]
             note("widget", f"{subject}, {name}, {label}", seconds)
 
 
-def measure(page: Page, samples: list[Run]) -> list[tuple[str, str, float]]:
+def measure(page: Page, store: Store, samples: list[Run]) -> list[tuple[str, str, float]]:
     timings: list[tuple[str, str, float]] = []
 
     def note(kind: str, what: str, seconds: float) -> None:
-        timings.append((kind, what, seconds))
+        timings.append((SURFACE if ", Surface" in what else kind, what, seconds))
         print(f"{seconds:6.2f} s  {kind}: {what}", flush=True)
 
+    def go_to(name: str) -> float:
+        return timed(page, page.get_by_test_id("stTopNavLink").filter(has_text=name))
+
+    def choose(key: str, run: Run) -> float:
+        page.locator(f".st-key-url_{key} input").fill(run.id)
+        return timed(page, page.get_by_role("option").first)
+
     visit(page, "/overview")
-    for kind in ("first page after a start", "page"):
-        for name in ("Landscape", "Variants", "Cycles", "Compare", "Overview"):
-            note(kind, name, timed(page, page.get_by_test_id("stTopNavLink").filter(has_text=name)))
+    note(FIRST_CHART, "Landscape", go_to("Landscape"))
+    pages = ["Variants", "Cycles", "Compare", "Overview", "Landscape"]
+    for kind, names in (("page, first visit", pages[:3]), ("page", pages[3:] + pages[:4])):
+        for name in names:
+            note(kind, name, go_to(name))
     views_and_widgets(page, "overview", note)
-    for run in {(run.kind, run.task): run for run in samples}.values():
-        visit(page, f"/{PAGES[run.kind]}")
-        page.locator(".st-key-url_run input").fill(run.id)
-        note("run", run.name, timed(page, page.get_by_role("option").first))
-        views_and_widgets(page, run.name, note)
-    for kind in PAGES:
-        visit(page, f"/compare?b={next(run.id for run in samples if run.kind == kind)}")
-        note("comparison", kind, timed(page, page.get_by_role("button", name="Swap")))
+    # Copies, of which the server has cached nothing.
+    for sample in {(run.kind, run.task): run for run in samples}.values():
+        opened, baseline, candidate = [run for run in store.runs() if run.headline == sample.headline][-3:]
+        go_to(PAGES[sample.kind].title())
+        note("run", sample.name, choose("run", opened))
+        views_and_widgets(page, sample.name, note)
+        go_to("Compare")
+        choose("b", candidate)
+        note("comparison", sample.name, choose("a", baseline))
+        views_and_widgets(page, f"comparing {sample.name}", note)
     return timings
 
 
-def peer_seconds(page: Page, folder: Path) -> float:
+def peer_seconds(page: Page, folder: Path) -> dict[str, float]:
+    """The peer of each kind of change; the key "" serves the rest."""
     (folder / "peer.py").write_text(PEER)
     port = free_port()
     flags = [f"--server.port={port}", "--server.address=127.0.0.1", "--browser.gatherUsageStats=false"]
     command = [sys.executable, "-m", "streamlit", "run", "peer.py", "--server.headless=true", *flags]
+
+    def redraw() -> float:
+        return statistics.median(timed(page, page.get_by_text("More")) for _ in range(5))
+
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
         try:
             until(lambda: listening(port))
             visit(page, f"http://127.0.0.1:{port}")
-            return statistics.median(timed(page, page.get_by_text("More")) for _ in range(7))
+            seconds = {FIRST_CHART: timed(page, page.get_by_text("Show")), "": redraw()}
+            timed(page, page.get_by_text("Solid"))
+            return seconds | {SURFACE: redraw()}
         finally:
             server.kill()
 
@@ -134,14 +157,16 @@ def main() -> None:
         with dashboard(store.path) as url:
             page = launch_chromium(playwright).new_page(base_url=url, viewport={"width": 1280, "height": 900})
             page.add_init_script(STOPWATCH)
-            timings = measure(page, samples)
-        peer = peer_seconds(page, Path(name))
-    print(f"\nPeer: {peer:.2f} s\n\n| Change | Count | Median s | Slowest s | Median / peer | Slowest |")
-    print("|---|---|---|---|---|---|")
+            timings = measure(page, store, samples)
+        peers = peer_seconds(page, Path(name))
+    print("\n| Change | Count | Over 1 s | Median s | Peer s | Median / peer | Slowest s | Slowest |")
+    print("|---|---|---|---|---|---|---|---|")
     for kind in dict.fromkeys(kind for kind, _, _ in timings):
         group = [(seconds, what) for other, what, seconds in timings if other == kind]
         median, (slowest, what) = statistics.median(seconds for seconds, _ in group), max(group)
-        print(f"| {kind} | {len(group)} | {median:.2f} | {slowest:.2f} | {median / peer:.1f} | {what} |")
+        over, peer = sum(seconds >= 1 for seconds, _ in group), peers.get(kind, peers[""])
+        figures = f"{median:.2f} | {peer:.2f} | {median / peer:.1f} | {slowest:.2f}"
+        print(f"| {kind} | {len(group)} | {over} | {figures} | {what} |")
 
 
 if __name__ == "__main__":

@@ -100,7 +100,7 @@ def test_two_runs_share_one_axis_and_a_differential_flame_graph(store, run, tmp_
     sections = {section.title: section.content for section in comparison_report(store, run, short)}
     [flame] = sections["Differential flame graph"].data
     changes = dict(zip(flame.labels, flame.marker.colors, strict=True))
-    assert (changes["main"], changes["g"], changes["init"]) == (-31, 1, -4)
+    assert (changes["main -31"], changes["g +1"], changes["init -4"]) == (-100 * 31 / 32, 100, -100)
     assert sections["Cycles won and lost"]["change"].sum() == -31
 
 

@@ -133,9 +133,10 @@ def test_an_upload_starts_the_import(store, run):
 
 def test_two_devices_compare_as_maps_and_as_a_workload(store, tmp_path, run):
     other = imported(store, tmp_path, TABLE.assign(latency_us=TABLE["latency_us"] * 2), gpu="Z9")
-    ratio, changed, both = charts(open_page("compare", a=run.id, b=other.id))
+    ratio, changed = charts(open_page("compare", a=run.id, b=other.id))
+    [both] = charts(open_page("compare", a=run.id, b=other.id, view="Side by side"))
     assert ratio["data"][0]["zmax"] == pytest.approx(0.301, abs=0.01)
     assert changed["data"][0]["colorbar"]["ticktext"] == ["same", "changed"]
     assert both["layout"]["annotations"][1]["text"] == "Candidate: Z9"
-    totals = open_page("compare", a=run.id, b=other.id, view="Workload").dataframe[0].value
+    totals = open_page("compare", a=run.id, b=other.id, view="Workload").dataframe[-2].value
     assert totals["picks_ms"][1] == pytest.approx(2 * totals["picks_ms"][0], rel=0.02)

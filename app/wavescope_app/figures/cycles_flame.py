@@ -13,9 +13,12 @@ HOW_TO_READ = {
     "scaled": "Width is cycles; parallel work shares its cycle equally, so the root is the whole run.",
     "flat": "Width is cycles; parallel work counts in full, so the root can exceed the run.",
 }
-LEGEND = "Instances are red, control orange, groups yellow and primitives green. Click a frame to zoom."
+LEGEND = (
+    "Instances are dark orange, control light orange, groups yellow and primitives green. "
+    "Click a frame to zoom."
+)
 HOW_TO_READ_DIFFERENCE = (
-    "Blue paths take fewer cycles in the candidate and red ones more. Width is the cycles of both runs "
+    "Blue paths take fewer cycles in the candidate and orange ones more. Width is the cycles of both runs "
     "together, so what was removed still shows. Control frames are merged, since edits rename them."
 )
 _MAX_FRAMES = 2000
@@ -33,7 +36,7 @@ def flame_figure(
     inner = {path[:-1] for path in totals}
     colours = [(theme.BLUE if path in inner else theme.SKY) if modules else _colour(path) for path in paths]
     hovers = [f"{_amount(totals[path])} {unit}, {totals[path] / whole:.1%}" for path in paths]
-    return _icicle(paths, totals, hovers, {"colors": colours})
+    return _icicle(paths, totals, hovers, {"colors": colours}, [""] * len(paths))
 
 
 def difference_figure(changes: pd.DataFrame) -> go.Figure:
@@ -44,17 +47,16 @@ def difference_figure(changes: pd.DataFrame) -> go.Figure:
     both = {path: old[path] + new[path] for path in old}
     paths = _widest(both)
     deltas = [round(new[path] - old[path], 2) + 0.0 for path in paths]
-    reach = max(map(abs, deltas), default=0) or 1
-    marker = {"colors": deltas, "colorscale": theme.DIVERGING, "cmin": -reach, "cmax": reach}
-    marker["colorbar"] = {"title": {"text": "change (cycles)", "side": "right"}, "thickness": 12}
+    # By share: in cycles, the root's change would leave every leaf pale.
+    shares = [100 * delta / (max(old[p], new[p]) or 1) for p, delta in zip(paths, deltas, strict=True)]
+    bar = {"tickvals": [-100, -50, 0, 50, 100], "ticktext": ["gone", "half", "same", "double", "new"]}
+    marker = {"colors": shares, "colorscale": theme.DIVERGING, "cmin": -100, "cmax": 100}
+    marker["colorbar"] = theme.COLOUR_BAR | bar | {"title": "cycles"}
     hovers = [
         f"{_amount(old[path])} → {_amount(new[path])} cycles ({delta:+,g})"
         for path, delta in zip(paths, deltas, strict=True)
     ]
-    figure = _icicle(paths, both, hovers, marker)
-    return figure.update_traces(
-        text=[f"{delta:+,g}" if delta else "" for delta in deltas], textinfo="label+text"
-    )
+    return _icicle(paths, both, hovers, marker, [f" {delta:+,g}" if delta else "" for delta in deltas])
 
 
 def _totals(stacks: Iterable[tuple[str, float]]) -> dict[_Path, float]:
@@ -72,7 +74,11 @@ def _widest(totals: dict[_Path, float]) -> list[_Path]:
 
 
 def _icicle(
-    paths: list[_Path], totals: dict[_Path, float], hovers: list[str], marker: dict[str, object]
+    paths: list[_Path],
+    totals: dict[_Path, float],
+    hovers: list[str],
+    marker: dict[str, object],
+    suffixes: list[str],
 ) -> go.Figure:
     ids = {path: f"f{place}" for place, path in enumerate(paths)}
     own = {path: totals[path] for path in paths}
@@ -83,18 +89,22 @@ def _icicle(
     icicle = go.Icicle(
         ids=list(ids.values()),
         parents=[ids.get(path[:-1], "") for path in paths],
-        labels=[label.replace(" (primitive)", "") for label in labels],  # the colour says it
+        labels=[a.replace(" (primitive)", "") + b for a, b in zip(labels, suffixes, strict=True)],
         values=[max(own[path], 0) for path in paths],
         hovertext=[f"<b>{label}</b><br>{hover}" for label, hover in zip(labels, hovers, strict=True)],
         hoverinfo="text",
-        marker=marker,
+        marker=marker | {"line": {"width": 0}},
+        textinfo="label",
         tiling={"orientation": "v", "flip": "y", "pad": 1},
         leaf_opacity=1,
         textposition="middle center",
         textfont_size=12,
     )
     depth = max(map(len, paths), default=1)
-    return theme.styled(go.Figure(icicle), height=max(240, _ROW_PX * depth + 60))
+    figure = go.Figure(icicle, {"uniformtext": {"minsize": 11, "mode": "hide"}})
+    return theme.styled(
+        figure, height=max(240, _ROW_PX * depth + 60), t=28, r=95 if "colorbar" in marker else 10
+    )
 
 
 def _colour(path: _Path) -> str:

@@ -102,6 +102,4 @@ def _states(rows: pd.DataFrame) -> go.Figure:
 def _lay_out(figure: go.Figure, names: list[str]) -> go.Figure:
     theme.styled(figure, x="time (cycles)", height=_BAR_PX * len(names) + 110).update_layout(barmode="stack")
     ticks = [theme.label(name if len(name) <= 60 else f"…{name[-59:]}") for name in names]
-    return figure.update_yaxes(
-        tickvals=list(range(len(names))), ticktext=ticks, range=[len(names) - 0.5, -0.5]
-    )
+    return theme.named_rows(figure, ticks)

@@ -44,7 +44,7 @@ def timeline_figure(
     timelines: Mapping[str, Timeline], cycle: int | None = None, unit: str = "cycle"
 ) -> go.Figure:
     """One timeline, or several by title, one under another on the same window. `cycle` is marked."""
-    figure, names, parts = go.Figure(), list[str](), []
+    names, parts = list[str](), []
     for title, timeline in timelines.items():
         names += [f"<b>{theme.label(_short(title))}</b>"] if len(timelines) > 1 else []
         rows = {lane: len(names) + place for place, lane in enumerate(timeline.lanes["lane"])}
@@ -54,22 +54,30 @@ def timeline_figure(
         parts.append(timeline.shapes.assign(row=lane.map(rows), title=lane.map(titles)))
     window = next(iter(timelines.values())).window
     shapes = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
-    colours = [colour_of(kind, label) for kind, label in zip(shapes["kind"], shapes["label"], strict=True)]
-    for colour, same in shapes.assign(colour=colours).groupby("colour"):
-        figure.add_trace(_bars(same, str(colour), window.start_cycle, window.end_cycle, unit))
+    colours = [colour_of(kind, label) for kind, label in shapes[["kind", "label"]].to_numpy(object)]
+    figure = go.Figure(
+        [
+            _bars(same, str(colour), window.start_cycle, window.end_cycle, unit)
+            for colour, same in shapes.assign(colour=colours).groupby("colour")
+        ]
+    )
     if cycle is not None and window.start_cycle <= cycle < window.end_cycle:
         band = {"fillcolor": "rgba(128,128,128,0.2)", "line": {"color": theme.GREY, "width": 1}}
         figure.add_shape(type="rect", x0=cycle, x1=cycle + 1, y0=0, y1=1, yref="paper", **band)
-    theme.styled(figure, x=f"time ({unit}s)", height=_LANE_PX * len(names) + 90)
-    figure.update_layout(barmode="overlay", showlegend=False, hovermode="closest", margin_t=10)
+    theme.styled(figure, x=f"time ({unit}s)", height=_LANE_PX * len(names) + 75, t=10)
     few = window.end_cycle - window.start_cycle <= 20
-    figure.update_xaxes(
-        range=[window.start_cycle, window.end_cycle], tickformat=",d", dtick=1 if few else None
+    across = {
+        "range": [window.start_cycle, window.end_cycle],
+        "tickformat": ",d",
+        "dtick": 1 if few else None,
+    }
+    return theme.named_rows(figure, names).update_layout(
+        barmode="overlay",
+        showlegend=False,
+        hovermode="closest",
+        xaxis=across | {"showgrid": True},
+        yaxis={"fixedrange": True, "showgrid": False, "zeroline": False},
     )
-    figure.update_yaxes(
-        tickvals=list(range(len(names))), ticktext=names, range=[len(names) - 0.5, -0.5], fixedrange=True
-    )
-    return figure.update_xaxes(showgrid=True).update_yaxes(showgrid=False, zeroline=False)
 
 
 def _lane_names(lanes: pd.DataFrame) -> list[str]:
@@ -89,17 +97,16 @@ def _bars(shapes: pd.DataFrame, colour: str, start_cycle: int, end_cycle: int, u
     room = (widths_px // _CHARACTER_PX).where(shapes["mix"] == "", 0).astype(int)
     return go.Bar(
         orientation="h",
-        base=starts.tolist(),
-        x=(ends - starts).tolist(),
-        y=shapes["row"].tolist(),
-        width=(_BAR_HEIGHT * shapes["busy"].clip(lower=_THINNEST)).round(3).tolist(),
-        customdata=[[start, end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)],
-        text=[_fitted(label, characters) for label, characters in zip(shapes["label"], room, strict=True)],
+        base=starts.to_numpy(float),
+        x=(ends - starts).to_numpy(float),
+        y=shapes["row"].to_numpy(float),
+        width=(_BAR_HEIGHT * shapes["busy"].clip(lower=_THINNEST)).to_numpy(float),
+        text=theme.texts(map(_fitted, shapes["label"].tolist(), room)),
         textposition="inside",
         insidetextanchor="middle",
         textangle=0,
         textfont_size=11,
-        hovertext=[_hover(unit, *row) for row in zip(*columns, strict=True)],
+        hovertext=theme.texts(_hover(unit, *row) for row in zip(*columns, strict=True)),
         hoverinfo="text",
         marker={"color": colour, "line_width": 0},
     )

@@ -125,7 +125,7 @@ def fastest_configs(trials: pd.DataFrame, colours: Mapping[str, str]) -> go.Figu
     names = [
         theme.label(" ".join(w for w in label.split() if w not in shared)[:110]) for label in rows["config"]
     ]
-    return figure.update_yaxes(autorange="reversed", tickvals=list(range(len(rows))), ticktext=names)
+    return theme.named_rows(figure, names)
 
 
 def workload_bars(rows: pd.DataFrame) -> go.Figure:
@@ -147,4 +147,4 @@ def workload_bars(rows: pd.DataFrame) -> go.Figure:
         )
     ]
     figure = theme.styled(go.Figure(bars), x="predicted latency × weight (ms)", height=130 + 26 * len(rows))
-    return figure.update_yaxes(autorange="reversed", tickvals=list(range(len(rows))), ticktext=names)
+    return theme.named_rows(figure, names)

@@ -221,7 +221,7 @@ def tree(variants: pd.DataFrame, selected: int | None = None) -> go.Figure:
     scale = {
         "color": valid["speedup"],
         "colorscale": theme.SEQUENTIAL,
-        "colorbar": {"title": "speed-up (×)", "thickness": 12},
+        "colorbar": theme.COLOUR_BAR | {"title": "speed-up (×)"},
     }
     figure = go.Figure(
         [
@@ -252,5 +252,5 @@ def tree(variants: pd.DataFrame, selected: int | None = None) -> go.Figure:
     figure.update_traces(
         hovertemplate="%{text}<extra></extra>", selector=lambda trace: trace.customdata is not None
     )
-    styled(figure, x="depth (expansions from the original)", height=480)
+    styled(figure, x="depth (expansions from the original)", height=480, r=120)
     return figure.update_xaxes(dtick=1).update_yaxes(visible=False, autorange="reversed")

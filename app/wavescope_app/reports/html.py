@@ -9,6 +9,7 @@ from plotly.offline import get_plotlyjs
 
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
+from wavescope_app.reports.columns import heading
 from wavescope_app.reports.sections import Section, comparison_report, run_report
 
 _MAX_TABLE_ROWS = 2000
@@ -30,12 +31,13 @@ def write_report(store: Store, runs: list[Run], path: Path) -> None:
 def _markup(section: Section) -> str | None:
     content = section.content
     if isinstance(content, pd.DataFrame):
-        table = content.head(_MAX_TABLE_ROWS).to_html(index=False, border=0, na_rep="", float_format=_number)
+        rows = content.head(_MAX_TABLE_ROWS).rename(columns=heading)
+        table = rows.to_html(index=False, border=0, na_rep="", float_format=_number)
         cut = f"<p>The first {_MAX_TABLE_ROWS:,} of {len(content):,} rows.</p>"
         return f'<div class="table">{table}</div>{cut if len(content) > _MAX_TABLE_ROWS else ""}'
     if isinstance(content, str):
         return None
-    figure = go.Figure(content).update_layout(template="plotly_white")
+    figure = go.Figure(content).update_layout(template="none", font_color="#1f2430")
     return str(figure.to_html(full_html=False, include_plotlyjs=False, config={"displaylogo": False}))
 
 

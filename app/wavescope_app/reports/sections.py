@@ -1,18 +1,22 @@
 """What a report is made of.
 
-Each `reports/<kind>.py` has `run_sections(store, run)` and `comparison_sections(store, baseline, candidate)`.
-The latter gives figures only: the engine's metrics and tables are added here.
+Each `reports/<kind>.py` has `run_sections(store, run)`. Each `reports/compare_<kind>.py` has `VIEWS`, its
+groups of figures by name; the engine's metrics and tables are added here.
 """
 
 import importlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import pandas as pd
 import plotly.graph_objects as go
 
-from wavescope.comparison import compare_results, compare_settings, settings_of
+from wavescope.comparison import Comparison, compare_results, compare_settings, settings_of
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
+
+Source = Literal["measured", "imported", "predicted"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +26,10 @@ class Section:
     title: str
     content: go.Figure | pd.DataFrame | str
     how_to_read: str = ""
+    sources: Sequence[Source] = ()
+
+
+ComparisonView = Callable[[Store, Run, Run], list[Section]]
 
 
 def run_report(store: Store, run: Run) -> list[Section]:
@@ -32,15 +40,35 @@ def run_report(store: Store, run: Run) -> list[Section]:
     ]
 
 
-def comparison_report(store: Store, baseline: Run, candidate: Run) -> list[Section]:
-    results = compare_results(store, baseline, candidate)
+def comparison_views(kind: str) -> Mapping[str, ComparisonView]:
+    views: Mapping[str, ComparisonView] = importlib.import_module(
+        f"wavescope_app.reports.compare_{kind}"
+    ).VIEWS
+    return views
+
+
+def differing_settings(store: Store, baseline: Run, candidate: Run) -> Section:
     settings = compare_settings(store, baseline, candidate)
+    return Section("Settings that differ", settings if len(settings) else "None.")
+
+
+def result_sections(results: Comparison) -> list[Section]:
+    notes = " ".join(results.notes)
+    if not results.metrics:
+        return [Section("Results", notes or "None.")]
     verdicts = "A change no larger than the noise of the two runs is marked “within noise”."
-    kind = importlib.import_module(f"wavescope_app.reports.{baseline.kind}")
+    return [Section("Results", results.metric_table(), f"{verdicts} {notes}")]
+
+
+def table_sections(results: Comparison) -> list[Section]:
+    return [Section(title, table if len(table) else "None.") for title, table in results.tables.items()]
+
+
+def comparison_report(store: Store, baseline: Run, candidate: Run) -> list[Section]:
+    results, views = compare_results(store, baseline, candidate), comparison_views(baseline.kind)
     return [
-        Section("Settings that differ", settings if len(settings) else "None."),
-        *([Section("Results", results.metric_table(), verdicts)] if results.metrics else []),
-        *([Section("Notes", "\n".join(results.notes))] if results.notes else []),
-        *kind.comparison_sections(store, baseline, candidate),
-        *(Section(title, table if len(table) else "None.") for title, table in results.tables.items()),
+        differing_settings(store, baseline, candidate),
+        *result_sections(results),
+        *(section for view in views.values() for section in view(store, baseline, candidate)),
+        *table_sections(results),
     ]

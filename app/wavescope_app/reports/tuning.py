@@ -1,11 +1,8 @@
 """A tuning run, or two, as figures and tables."""
 
-from dataclasses import replace
-
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope.tuning import landscape, runs
-from wavescope.tuning.comparing import model_noise, shared_variants
 from wavescope.tuning.labels import config_label, describe
 from wavescope.tuning.mapping import Shape
 from wavescope.tuning.model import Model
@@ -13,6 +10,7 @@ from wavescope.tuning.observations import Observations
 from wavescope_app.figures import landscape_curves as curves
 from wavescope_app.figures import landscape_maps as maps
 from wavescope_app.figures import theme
+from wavescope_app.figures.landscape_surface import surface
 from wavescope_app.reports.sections import Section
 
 TRIALS_SHOWN = 200
@@ -22,7 +20,7 @@ QUALITY = (
     "A fit on 70% of the sizes picked for the other 30%. At 1, the pick was the best config timed there."
 )
 SCATTER = "Each dot is a held-out shape. On the dotted line, the prediction is exact."
-RATIO = "Blue is faster and red is slower. Grey is inside the expected error."
+RATIO = "Blue is faster and orange is slower. Grey is inside the expected error."
 
 
 def heatmap_caption(plane: landscape.Plane) -> str:
@@ -30,7 +28,7 @@ def heatmap_caption(plane: landscape.Plane) -> str:
 
 
 def surface_caption(plane: landscape.Plane) -> str:
-    return f"Height is latency. Past each row of white dots, {plane.ruler} needs one more wave."
+    return f"Height is latency. Past each white line, {plane.ruler} needs one more wave."
 
 
 def config_colours(model: Model) -> dict[str, str]:
@@ -71,9 +69,9 @@ def _model_sections(model: Model, observed: Observations | None) -> list[Section
     base = landscape.default_shape(model, 0, dims)
     axes, sections = landscape.first_waves(model, base, dims), []
     if len(axes) == 2:
-        plane, at = landscape.plane(model, base, axes[0], axes[1]), _at(base, dims)
+        plane, at = landscape.plane(model, base, axes[0], axes[1]), where_fixed(base, dims)
         sections.append(
-            Section(f"Predicted latency of the pick {at}", maps.surface(plane), surface_caption(plane))
+            Section(f"Predicted latency of the pick {at}", surface(plane), surface_caption(plane))
         )
         sections.append(Section(f"Wave boundaries {at}", maps.heatmap(plane), heatmap_caption(plane)))
         sections.append(Section(f"Winning configs {at}", maps.winners(plane, colours), WINNERS))
@@ -84,43 +82,12 @@ def _model_sections(model: Model, observed: Observations | None) -> list[Section
     drawn = landscape.line(model, base, axis, landscape.leaders(model, base, axis)[:3])
     return [
         *sections,
-        Section(f"A slice {_at(base, dims[:1])}", curves.staircase(drawn, timed, axis, colours), STAIRCASE),
+        Section(
+            f"A slice {where_fixed(base, dims[:1])}", curves.staircase(drawn, timed, axis, colours), STAIRCASE
+        ),
     ]
 
 
-def _at(base: Shape, free: list[str]) -> str:
+def where_fixed(base: Shape, free: list[str]) -> str:
     fixed = describe({name: value for name, value in base.items() if name not in free})
     return f"at {fixed}" if fixed else ""
-
-
-def comparison_sections(store: Store, baseline: Run, candidate: Run) -> list[Section]:
-    old, new = (runs.find_model(store, run.id) for run in (baseline, candidate))
-    if not (old and new) or old.mapping.dims != new.mapping.dims or len(new.mapping.dims) < 2:
-        return []
-    variants = shared_variants(old, new)
-    rows = [model.variants.index(variant) for model, variant in zip((old, new), variants, strict=True)]
-    dims = landscape.free_dims(new, rows[1])[:2]
-    sizes = {d: v for d, v in landscape.default_shape(new, rows[1], dims).items() if d in new.mapping.dims}
-    axes = []
-    for dim in dims:
-        a, b = landscape.measured_axis(old, rows[0], dim), landscape.measured_axis(new, rows[1], dim)
-        overlap = replace(b, low=max(a.low, b.low), high=min(a.high, b.high))
-        axes.append(overlap if overlap.low * 2 <= overlap.high else b)
-    was, now = (
-        landscape.plane(m, {**v, **sizes}, axes[0], axes[1])
-        for m, v in zip((old, new), variants, strict=True)
-    )
-    devices, at = [runs.load_setup(store, run.id).device for run in (baseline, candidate)], _at(sizes, dims)
-    return [
-        Section(
-            f"Predicted latency, candidate over baseline {at}",
-            maps.ratio_map(was, now, model_noise(old, new)),
-            RATIO,
-        ),
-        Section(f"Where the winner changed {at}", maps.changed_winners(was, now), "Hover for both configs."),
-        Section(
-            "Side by side",
-            maps.side_by_side(was, now, devices),
-            "Predicted latency on one colour scale; darker is faster. White lines are wave boundaries.",
-        ),
-    ]

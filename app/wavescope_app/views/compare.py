@@ -1,11 +1,20 @@
 """Two runs of one kind: what differs in their settings, then in their results."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import streamlit as st
 
+from wavescope.comparison import compare_results
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope_app.reports.html import render_report
-from wavescope_app.reports.sections import Section, comparison_report
+from wavescope_app.reports.sections import (
+    comparison_views,
+    differing_settings,
+    result_sections,
+    table_sections,
+)
 from wavescope_app.widgets import url
 from wavescope_app.widgets.data import all_runs, cached, store
 from wavescope_app.widgets.display import sections
@@ -13,6 +22,8 @@ from wavescope_app.widgets.jobs import PAGE_OF_KIND
 from wavescope_app.widgets.landscape_workload import workload
 from wavescope_app.widgets.runs import run_label
 from wavescope_app.widgets.text import notice
+
+Value = TypeVar("Value")
 
 
 def render() -> None:
@@ -25,14 +36,20 @@ def render() -> None:
     for run in pair:
         if run.status != "done":
             notice("warning", f"{run_label(run)} is {run.status}, so only what it has stored is compared.")
-    views = ["Differences", "Workload"]
-    if (
-        baseline.kind == "tuning"
-        and url.choice("View", views, "view", style="buttons", hide_label=True) != views[0]
-    ):
+    sections([_of_pair(differing_settings, *pair)], "settings", brief=True)
+    results = _of_pair(compare_results, *pair)
+    sections(result_sections(results), "results", brief=True)
+    figures = comparison_views(baseline.kind)
+    names = [*figures, *["Tables"] * bool(results.tables), *["Workload"] * (baseline.kind == "tuning")]
+    view = url.choice("View", names, "view", style="buttons", hide_label=True)
+    if view == "Workload":
         workload([baseline, candidate])
+    elif view == "Tables":
+        sections(table_sections(results), "tables")
+    elif drawn := _of_pair(figures[view], *pair):
+        sections(drawn, "figures", abreast=2)
     else:
-        sections(cached(_report, candidate, baseline.id, baseline.revision))
+        st.info("These two runs share nothing to draw here. Try another view, or another baseline.")
 
 
 def _pick_pair(runs: list[Run]) -> tuple[Run, Run] | None:
@@ -54,12 +71,17 @@ def _pick_pair(runs: list[Run]) -> tuple[Run, Run] | None:
         candidate = by_id[url.choice("Candidate", candidates, "b", default=default, show=show)]
     others = [run for run in runs if run.kind == candidate.kind and run.id != candidate.id]
     with left:
-        likeliest = max(others, key=lambda run: (run.pinned, run.id == candidate.parent_id))
+        likeliest = max(others, key=lambda run: _kinship(run, candidate))
         baseline = by_id[url.choice("Baseline", [r.id for r in others], "a", default=likeliest.id, show=show)]
     for column, key, run in ((left, "a", baseline), (right, "b", candidate)):
         url.set_param(key, run.id)
         column.text(run.headline or run.status)
     return baseline, candidate
+
+
+def _kinship(run: Run, candidate: Run) -> tuple[bool, ...]:
+    related = run.id == candidate.parent_id or run.parent_id == candidate.id
+    return run.pinned, related, run.name == candidate.name, run.params == candidate.params
 
 
 def _actions(baseline: Run, candidate: Run) -> None:
@@ -83,8 +105,13 @@ def _actions(baseline: Run, candidate: Run) -> None:
         st.code(f"wavescope compare {baseline.id} {candidate.id}", language="bash", width="content")
 
 
-def _report(store: Store, candidate_id: str, baseline_id: str, _baseline_revision: int) -> list[Section]:
-    return comparison_report(store, store.run(baseline_id), store.run(candidate_id))
+def _of_pair(query: Callable[[Store, Run, Run], Value], baseline: Run, candidate: Run) -> Value:
+    def of_ids(store: Store, _candidate_id: str, *identity: object) -> Value:
+        return query(store, baseline, candidate)
+
+    # Titles hold the runs' names, which change without a new revision.
+    identity = query.__module__, query.__name__, baseline.id, baseline.revision, baseline.name, candidate.name
+    return cached(of_ids, candidate, *identity)
 
 
 render()

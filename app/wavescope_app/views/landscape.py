@@ -6,15 +6,13 @@ from functools import partial
 import streamlit as st
 
 from wavescope.store.runs import Run
-from wavescope.tuning import runs
 from wavescope.tuning.baselines import is_triton_moe
 from wavescope.tuning.stamps import version_warnings
 from wavescope.tuning.trials import Setup
 from wavescope_app.widgets import display, url
 from wavescope_app.widgets import landscape_explore as explore
 from wavescope_app.widgets import landscape_tables as tables
-from wavescope_app.widgets.data import cached
-from wavescope_app.widgets.landscape_data import Fitted, fitted, trials
+from wavescope_app.widgets.landscape_data import Fitted, fitted, stored, trials
 from wavescope_app.widgets.landscape_forms import new_run
 from wavescope_app.widgets.landscape_workload import workload
 from wavescope_app.widgets.runs import pick_run
@@ -27,7 +25,7 @@ def render() -> None:
     run = pick_run("tuning", new_run=new_run, exports=exports, empty=EMPTY)
     if run is None:
         return
-    setup = cached(runs.find_setup, run)
+    setup = stored(run).setup
     views = views_of(run, setup, fitted(run)) if setup else {}
     if not (setup and views):
         notice(
@@ -53,9 +51,9 @@ def views_of(run: Run, setup: Setup, fit: Fitted | None) -> dict[str, Callable[[
         views["Timings"] = partial(tables.timings_view, run, setup, fit)
     if "measure_next" in run.summary:
         views["Measure next"] = partial(tables.next_view, run)
-    if len(cached(runs.stored_resources, run)):
+    if len(stored(run).resources):
         views["Resources"] = partial(tables.resources_view, run)
-    if len(cached(runs.stored_baselines, run)):
+    if len(stored(run).baselines):
         views["Baselines"] = partial(tables.baselines_view, run, fit)
     return views
 

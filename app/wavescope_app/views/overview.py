@@ -3,7 +3,7 @@
 import pandas as pd
 import streamlit as st
 
-from wavescope.capabilities import capabilities
+from wavescope.capabilities import CAPABILITY_COLUMNS, capabilities, capability_row
 from wavescope.engines import KINDS
 from wavescope.jobs import control
 from wavescope.store.bundles import import_bundle
@@ -94,8 +94,8 @@ def _samples_button() -> None:
 
 
 def _machine(_: list[Run]) -> None:
-    rows = [(t.name, "ok" if t.found else "missing", t.found or t.remedy) for t in capabilities()]
-    table(pd.DataFrame(rows, columns=["part", "state", "detail"]), "machine", height="content")
+    rows = pd.DataFrame(map(capability_row, capabilities()), columns=CAPABILITY_COLUMNS)
+    table(rows, "machine", height="content")
     st.text(f"Database: {store().path}")
 
 

@@ -95,6 +95,7 @@ def _clickable(figure: go.Figure, how_to_read: str, variants: pd.DataFrame, key:
                 url.set_param("variant", variant)
 
     text = f"{how_to_read} Click a variant to see it below."
+    figure.layout.update(clickmode="event+select", dragmode="zoom")  # left to Streamlit, they cost a redraw
     display.chart(
         figure, text, key=key, sources=["measured"], on_select=follow_click, selection_mode="points"
     )

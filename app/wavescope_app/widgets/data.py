@@ -57,7 +57,12 @@ def cached(
     """
     here = store()
     key = (here.path, query.__module__, query.__qualname__, run.id, run.revision, args, kwargs)
-    value: Value = _remembered(repr(key), lambda: query(here, run.id, *args, **kwargs))
+
+    def compute() -> Value:
+        with here.reading() as reader:
+            return query(reader, run.id, *args, **kwargs)
+
+    value: Value = _remembered(repr(key), compute)
     return value
 
 

@@ -2,9 +2,9 @@
 
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -13,14 +13,29 @@ import streamlit as st
 from wavescope.exporting import export_run
 from wavescope.store.runs import Run
 from wavescope.tables import to_csv
-from wavescope_app.reports.sections import Section
+from wavescope_app.reports.columns import heading
+from wavescope_app.reports.sections import Section, Source
 from wavescope_app.widgets.data import store
 from wavescope_app.widgets.text import plain
 
-Source = Literal["measured", "imported", "predicted"]
 _SOURCE_COLOURS = {"measured": "green", "imported": "blue", "predicted": "orange"}
-_ROUNDED = st.column_config.NumberColumn(format="localized")
-_SECTION_ROWS = 6
+_ROW_PX = 28
+_BRIEF_ROWS, _ROWS = 5, 14
+
+
+class _DrawnOnce(go.Figure):  # type: ignore[misc]
+    """A figure with no template and no binary arrays.
+
+    Streamlit hands each figure to plotly.js twice, and either of those makes it draw the second one too.
+    """
+
+    def __init__(self, figure: go.Figure) -> None:
+        layout = figure.layout.to_plotly_json() | {"datarevision": 0}
+        layout.pop("template", None)
+        self._parts = {"data": [trace.to_plotly_json() for trace in figure.data], "layout": layout}
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._parts
 
 
 def source_badges(sources: Sequence[Source]) -> str:
@@ -32,14 +47,26 @@ def chart(
 ) -> Any:
     """A chart with its line of explanation. `options`, such as `on_select`, go to `st.plotly_chart`."""
     config = {"displaylogo": False} | options.pop("config", {})
-    event = st.plotly_chart(figure, key=key, config=config, **options)
+    event = st.plotly_chart(_DrawnOnce(figure), key=key, theme=None, config=config, **options)
     st.caption(f"{source_badges(sources)} {plain(how_to_read)}")
     return event
 
 
-def table(frame: pd.DataFrame, name: str, **options: Any) -> Any:
+def table(frame: pd.DataFrame, name: str, *, title: str = "", **options: Any) -> Any:
     """A sortable table with a download. `name` is its file name and key; `options` go to `st.dataframe`."""
-    event = st.dataframe(frame, key=options.pop("key", f"table_{name}"), hide_index=True, **options)
+    columns = {column: _column(frame, column) for column in frame} | options.pop("column_config", {})
+    options = {"key": f"table_{name}", "row_height": _ROW_PX} | options
+    if title:
+        with st.container(horizontal=True, vertical_alignment="center", horizontal_alignment="distribute"):
+            st.markdown(f"**{plain(title)}**", width="content")
+            _csv_button(frame, name)
+    event = st.dataframe(frame, hide_index=True, column_config=columns, **options)
+    if not title:
+        _csv_button(frame, name)
+    return event
+
+
+def _csv_button(frame: pd.DataFrame, name: str) -> None:
     st.download_button(
         "CSV",
         lambda: to_csv(frame),
@@ -50,7 +77,20 @@ def table(frame: pd.DataFrame, name: str, **options: Any) -> Any:
         type="tertiary",
         icon=":material/download:",
     )
-    return event
+
+
+def _column(frame: pd.DataFrame, column: Hashable) -> Any:
+    values, label = frame[column], heading(column)
+    if not pd.api.types.is_any_real_numeric_dtype(values):
+        return label
+    values = values.dropna().abs()
+    if (values % 1 == 0).all():
+        digits = "%,.0f"
+    elif values.min() >= 10 or label.endswith("(%)"):
+        digits = "%,.1f"
+    else:
+        digits = "%,.3f" if values.max() >= 0.01 else "%.1e"
+    return st.column_config.NumberColumn(label, format=digits)
 
 
 def metrics(values: Mapping[str, str]) -> None:
@@ -75,22 +115,30 @@ def export_button(run: Run, label: str, format: str, suffix: str, **options: str
     st.download_button(label, content, name, key=key, on_click="ignore", icon=":material/download:")
 
 
-def sections(report: Sequence[Section]) -> None:
-    for place, section in enumerate(report):
-        content = section.content
-        st.markdown(f"##### {plain(section.title)}")
-        if isinstance(content, go.Figure):
-            chart(content, section.how_to_read, key=f"section_{place}")
-            continue
-        with st.container(gap=None):
-            if isinstance(content, str):
-                st.text(content)
-            else:
-                decimals = dict.fromkeys(content.select_dtypes("float"), _ROUNDED)
-                height = "content" if len(content) <= _SECTION_ROWS else 230
-                table(content, f"{place}-{section.title}", column_config=decimals, height=height)
-            if section.how_to_read:
-                st.caption(plain(section.how_to_read))
+def sections(report: Sequence[Section], key: str, *, abreast: int = 1, brief: bool = False) -> None:
+    """`brief` tables scroll after a few rows, to leave room for what is below."""
+    for first in range(0, len(report), abreast):
+        row = report[first : first + abreast]
+        for place, (column, section) in enumerate(zip(st.columns(len(row)), row, strict=True), first):
+            with column, st.container(gap="xsmall"):
+                _section(section, f"{key}_{place}", brief)
+
+
+def _section(section: Section, key: str, brief: bool) -> None:
+    content = section.content
+    if isinstance(content, pd.DataFrame):
+        rows = _BRIEF_ROWS if brief else _ROWS
+        height = "content" if len(content) <= rows else (rows + 1) * _ROW_PX + _ROW_PX // 2
+        table(content, section.title, title=section.title, key=key, height=height)
+    else:
+        st.markdown(f"**{plain(section.title)}**")
+    if isinstance(content, go.Figure):
+        chart(content, section.how_to_read, key=key, sources=section.sources)
+        return
+    if isinstance(content, str):
+        st.text(content)
+    if section.how_to_read:
+        st.caption(plain(section.how_to_read))
 
 
 def file_name(stem: str, suffix: str) -> str:

@@ -47,9 +47,30 @@ class Fitted:
         return observations(self.run, self.setup)
 
 
+@dataclass(frozen=True, slots=True)
+class Stored:
+    setup: Setup | None
+    model: Model | None
+    resources: pd.DataFrame
+    baselines: pd.DataFrame
+
+
+def stored(run: Run) -> Stored:
+    return cached(_stored, run)
+
+
+def _stored(store: Store, run_id: str) -> Stored:
+    return Stored(
+        runs.find_setup(store, run_id),
+        runs.find_model(store, run_id),
+        runs.stored_resources(store, run_id),
+        runs.stored_baselines(store, run_id),
+    )
+
+
 def fitted(run: Run) -> Fitted | None:
-    setup, model = cached(runs.find_setup, run), cached(runs.find_model, run)
-    return Fitted(run, setup, model) if setup and model else None
+    held = stored(run)
+    return Fitted(run, held.setup, held.model) if held.setup and held.model else None
 
 
 def trials(run: Run) -> pd.DataFrame:

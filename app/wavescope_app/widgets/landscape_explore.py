@@ -5,18 +5,20 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from wavescope.tuning import landscape, runs
+from wavescope.tuning import landscape
 from wavescope.tuning.labels import config_label
 from wavescope.tuning.landscape import Plane
 from wavescope.tuning.mapping import VENDOR, key
 from wavescope.tuning.picking import pick
 from wavescope_app.figures import landscape_curves as curves
 from wavescope_app.figures import landscape_maps as maps
+from wavescope_app.figures.landscape_surface import surface
 from wavescope_app.reports import tuning as captions
+from wavescope_app.reports.sections import Source
 from wavescope_app.widgets import display, url
-from wavescope_app.widgets.data import cached
+from wavescope_app.widgets.landscape_clicks import follow_clicks
 from wavescope_app.widgets.landscape_controls import Window, choose_configs, choose_window, size_input
-from wavescope_app.widgets.landscape_data import Fitted
+from wavescope_app.widgets.landscape_data import Fitted, stored
 from wavescope_app.widgets.text import notice, plain
 
 
@@ -44,13 +46,9 @@ def landscape_view(fit: Fitted) -> None:
     x, y = (url.int_param(f"pick_{dim}", size) for dim, size in zip(dims, middle, strict=True))
     timed = landscape.timings_on(fit.observed, window.base, dims)
 
-    def on_click(chart: str) -> Any:
-        def remember() -> None:
-            for point in st.session_state[chart]["selection"]["points"]:
-                for dim, size in zip(dims, point.get("customdata", ()), strict=False):
-                    url.set_param(f"pick_{dim}", int(size))
-
-        return {"key": chart, "on_select": remember, "selection_mode": "points", "sources": ["predicted"]}
+    def remember(sizes: list[int]) -> None:
+        for dim, size in zip(dims, sizes, strict=False):
+            url.set_param(f"pick_{dim}", size)
 
     left, right = st.columns([9, 11])
     with left:
@@ -61,14 +59,15 @@ def landscape_view(fit: Fitted) -> None:
             display.chart(
                 maps.heatmap(shown, timed, (x, y)),
                 captions.heatmap_caption(shown) + dots,
-                **on_click("heatmap"),
+                key="heatmap",
+                sources=["predicted"],
             )
     with right:
         figure = maps.winners(picks, fit.colours, (x, y))
-        display.chart(
-            figure, f"{captions.WINNERS} Click a shape in either map for the reasons.", **on_click("winners")
-        )
+        caption = f"{captions.WINNERS} Click a shape in either map for the reasons."
+        display.chart(figure, caption, key="winners", sources=["predicted"])
     _explained_pick(fit, window, middle)
+    follow_clicks(["heatmap", "winners"], remember)
 
 
 def _explained_pick(fit: Fitted, window: Window, defaults: list[int]) -> None:
@@ -88,9 +87,10 @@ def surface_view(fit: Fitted) -> None:
     window = choose_window(fit, 2)
     shown = _plane(fit, window, _subject(fit, window))
     display.chart(
-        maps.surface(shown),
+        surface(shown),
         f"{captions.surface_caption(shown)} Drag to turn it.",
         key="surface",
+        config={"plotGlPixelRatio": 1},
         sources=["predicted"],
     )
 
@@ -101,7 +101,7 @@ def _staircase(fit: Fitted, window: Window, base: dict[str, Any], configs: list[
         fit.compute(landscape.line, base, axis, configs),
         landscape.timings_on(fit.observed, base, [axis.dim]),
     )
-    sources: list[display.Source] = ["predicted", fit.setup.source] if len(timed) else ["predicted"]
+    sources: list[Source] = ["predicted", fit.setup.source] if len(timed) else ["predicted"]
     caption = captions.STAIRCASE + ("" if len(timed) else " No timed shape lies on this line.")
     display.chart(
         curves.staircase(drawn, timed, axis, fit.colours), caption, key="staircase", sources=sources
@@ -158,7 +158,7 @@ def configs_view(fit: Fitted) -> None:
 
 
 def _facts(fit: Fitted, shape: dict[str, Any], configs: list[int]) -> pd.DataFrame:
-    model, resources = fit.model, cached(runs.stored_resources, fit.run)
+    model, resources = fit.model, stored(fit.run).resources
     own = resources[resources["variant"] == key(model.mapping.variant(shape))].drop_duplicates(
         "config", keep="last"
     )

@@ -12,10 +12,12 @@ from wavescope.tuning.trials import Setup
 from wavescope.tuning.two_tables import two_tables
 from wavescope_app.figures import landscape_curves as curves
 from wavescope_app.reports import tuning as captions
+from wavescope_app.reports.columns import heading
+from wavescope_app.reports.sections import Source
 from wavescope_app.widgets import display, url
 from wavescope_app.widgets.data import cached
 from wavescope_app.widgets.landscape_controls import choose_variant
-from wavescope_app.widgets.landscape_data import Fitted, trials
+from wavescope_app.widgets.landscape_data import Fitted, stored, trials
 from wavescope_app.widgets.text import notice
 
 SHAPES_LISTED = 2000
@@ -38,7 +40,7 @@ def accuracy_view(fit: Fitted) -> None:
             curves.pick_quality(holdout), captions.QUALITY, key="quality", sources=[fit.setup.source]
         )
     with right:
-        sources: list[display.Source] = [fit.setup.source, "predicted"]
+        sources: list[Source] = [fit.setup.source, "predicted"]
         display.chart(curves.prediction_scatter(holdout), captions.SCATTER, key="scatter", sources=sources)
     rows = landscape.labelled(holdout).assign(best_over_picked=holdout["best_us"] / holdout["picked_us"])
     display.table(rows.sort_values("best_over_picked"), "held-out", height=280)
@@ -49,9 +51,10 @@ def tables_view(fit: Fitted) -> None:
     left, right = st.columns([3, 2])
     with left:
         st.caption("Table 1. From this wave on, the macro takes gl·G·L + g·G + l·L + constant.")
-        formats = dict.fromkeys(
-            ("gl_us", "g_us", "l_us", "constant_us"), st.column_config.NumberColumn(format="%.3g")
-        )
+        formats = {
+            name: st.column_config.NumberColumn(heading(name), format="%.3g")
+            for name in ("gl_us", "g_us", "l_us", "constant_us")
+        }
         display.table(
             tables.waves.assign(macro=tables.waves["macro"].map(stored_label)),
             "table-1",
@@ -117,12 +120,12 @@ def resources_view(run: Run) -> None:
         st.text(f"At {describe(run.summary['shape'])}")
         display.table(rows.assign(config=rows["config"].map(config_label)), "resources", height=520)
     else:
-        display.table(landscape.labelled(cached(runs.stored_resources, run)), "resources", height=520)
+        display.table(landscape.labelled(stored(run).resources), "resources", height=520)
     st.caption("From real compilation. Registers and spills are per thread.")
 
 
 def baselines_view(run: Run, fit: Fitted | None) -> None:
-    rows = cached(runs.stored_baselines, run)
+    rows = stored(run).baselines
     if fit and is_triton_moe(fit.model):
         display.table(score_baselines(fit.model, rows), "baselines")
         st.caption(

@@ -4,8 +4,6 @@ import socket
 import sys
 import tomllib
 from collections.abc import Iterator, Mapping
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -39,11 +37,8 @@ def command(
     settings = tomllib.loads(STREAMLIT_CONFIG.read_text(encoding="utf-8"))
     settings["server"] |= {"address": host, "port": port}
     settings["server"]["allowedHosts"] += [host] if loopback else ["*"]
-    app = find_spec("wavescope_app")
-    assert app and app.origin
     say(f"Serving {store.path}. Ctrl-C stops the dashboard; jobs go on.", err=True)
-    script = str(Path(app.origin).with_name("main.py"))
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "streamlit", "run", script, *_flags(settings)])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "wavescope_app", *_flags(settings)])
 
 
 def _check_address(host: str, port: int) -> bool:

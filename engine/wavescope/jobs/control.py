@@ -154,8 +154,7 @@ def succeeded(run: Run) -> Run:
 
 
 def _checked(store: Store, run: Run) -> Run:
-    files = JobFiles(store.folder, run.id)
-    if not run.active or files.alive():
+    if not run.active or (files := JobFiles(store.folder, run.id)).alive():
         return run
     # A job that runs out of disk cannot record why it stopped.
     full = shutil.disk_usage(store.path).free < _FULL_BELOW_BYTES

@@ -1,12 +1,12 @@
 """The store: one DuckDB file, and a folder beside it for kept files, logs and locks."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-import pandas as pd
 import platformdirs
 
 from wavescope.errors import WavescopeError
@@ -15,6 +15,9 @@ from wavescope.store.connection import connect
 from wavescope.store.files import FileKeeper
 from wavescope.store.runs import Run, RunFile
 from wavescope.store.session import Session
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _LAST_TO_ARRIVE = "queued_at = (SELECT max(queued_at) FROM runs WHERE origin <> 'sample')"
 
@@ -36,11 +39,26 @@ class Store:
         self.folder = self.path.with_name(f"{self.path.name}.files")
         self.keeper = FileKeeper(self.folder / "content")
         self._patience_s = patience_s
+        self._shared: Callable[[], Session] | None = None
 
     @contextmanager
     def read(self) -> Iterator[Session]:
+        if self._shared:
+            yield self._shared()
+            return
         with connect(self.path, self.folder, write=False, patience_s=self._patience_s) as connection:
             yield Session(connection)
+
+    @contextmanager
+    def reading(self) -> Iterator["Store"]:
+        """A store whose reads share one turn at the file, since opening it costs more than most queries.
+
+        The turn lasts from the first read to the end of the block, so keep that short and write nothing.
+        """
+        with ExitStack() as held:
+            reader = Store(self.path)
+            reader._shared = cache(lambda: held.enter_context(self.read()))
+            yield reader
 
     @contextmanager
     def write(self) -> Iterator[Session]:
@@ -50,7 +68,7 @@ class Store:
             yield Session(connection)
             connection.commit()
 
-    def query(self, sql: str, *params: object) -> pd.DataFrame:
+    def query(self, sql: str, *params: object) -> "pd.DataFrame":
         with self.read() as db:
             return db.query(sql, *params)
 

@@ -1,0 +1,32 @@
+"""Serve the dashboard, with Streamlit's flags. `wavescope dashboard` runs this.
+
+The slow first uses happen before the port opens, so that the first click is as quick as the next.
+"""
+
+import gc
+import importlib
+import pkgutil
+import sys
+from pathlib import Path
+
+import plotly.graph_objects as go
+from streamlit.web import cli
+from threadpoolctl import threadpool_limits
+
+from wavescope_app import figures, reports, widgets
+from wavescope_app.figures import theme
+
+
+def warm_up() -> None:
+    for package in (figures, reports, widgets):
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
+    traces = [go.Bar(), go.Heatmap(), go.Icicle(), go.Scatter(), go.Scatter3d(), go.Surface()]
+    theme.styled(go.Figure(traces), x="x", y="y").to_json()  # Plotly loads each part on first use
+    gc.freeze()  # later collections need not walk the libraries again
+
+
+if __name__ == "__main__":
+    warm_up()
+    threadpool_limits(1)  # idle BLAS threads spin, on cores that the browser and timing jobs need
+    cli.main(["run", str(Path(__file__).with_name("main.py")), *sys.argv[1:]], prog_name="streamlit")
