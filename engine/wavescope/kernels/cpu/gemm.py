@@ -154,8 +154,20 @@ def _run(
     residual: Tensor | None,
     ends: int,
 ) -> None:
-    if m == 0:
-        return
+    if m:
+        pointers = (x.data_ptr(), 0 if residual is None else residual.data_ptr(), out.data_ptr(), ends)
+        arguments, threads = plan_launch(pointers, weight, m, tile, activation)
+        launch(jit.load(gemm_code.generate, weight.vectors), arguments, threads)
+
+
+def plan_launch(
+    pointers: tuple[int, int, int, int],
+    weight: PackedWeight,
+    m: int,
+    tile: Tile | None,
+    activation: str | None,
+) -> tuple[tuple[int, ...], int]:
+    """The worker's arguments and its threads. `pointers` are x, the residual, the result and the row ends."""
     groups, n, k, vectors = weight.groups, weight.n, weight.k, weight.vectors
     threads = torch.get_num_threads() if groups * (m + 4) * n * k >= _WORTH_THREADS else 1
     if tile is None:
@@ -164,10 +176,8 @@ def _run(
         raise OperandError(f"{tile}: blocks must be positive, and block_n a multiple of {vectors.panel}.")
     if activation not in ACTIVATION_NUMBERS:
         raise OperandError(f"Unknown activation {activation!r}; choose from {', '.join(ACTIVATIONS)}.")
-    addend = 0 if residual is None else residual.data_ptr()
-    pointers = (x.data_ptr(), weight.panels.data_ptr(), weight.bias.data_ptr(), addend, out.data_ptr(), ends)
-    arguments = (*pointers, groups, m, n, k, k, n, ACTIVATION_NUMBERS[activation], *tile)
-    launch(jit.load(gemm_code.generate, vectors), arguments, threads)
+    operands = (pointers[0], weight.panels.data_ptr(), weight.bias.data_ptr(), *pointers[1:])
+    return (*operands, groups, m, n, k, k, n, ACTIVATION_NUMBERS[activation], *tile), threads
 
 
 def _even_share(size: int, limit: int, multiple: int) -> int:

@@ -51,12 +51,12 @@ def recording(room_bytes: int) -> Iterator[Recording]:
         _RECORDING.reset(token)
 
 
-def team_for(work: int) -> int:
-    return torch.get_num_threads() if work >= _WORTH_THREADS else 1
-
-
 def start(generate: jit.Generator, arguments: tuple[int, ...], work: int) -> None:
-    worker, team = _worker(generate), team_for(work)
+    start_team(generate, arguments, torch.get_num_threads() if work >= _WORTH_THREADS else 1)
+
+
+def start_team(generate: jit.Generator, arguments: tuple[int, ...], team: int) -> None:
+    worker = _worker(generate)
     if made := _RECORDING.get():
         made.launches.append((worker, arguments, team))
     launch(worker, arguments, team)

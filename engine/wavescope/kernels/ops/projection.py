@@ -3,9 +3,9 @@
 from torch import Tensor
 
 from wavescope.kernels.cpu import gemm_code
-from wavescope.kernels.cpu.gemm import ACTIVATION_NUMBERS, PackedWeight, Tile, default_tile
+from wavescope.kernels.cpu.gemm import PackedWeight, Tile, plan_launch
 from wavescope.kernels.operands import OperandError
-from wavescope.kernels.ops.launching import address, allocate, start, team_for
+from wavescope.kernels.ops.launching import address, allocate, start_team
 
 
 def project(
@@ -24,19 +24,6 @@ def project(
     out = allocate(x, (*x.shape[:-1], n)) if out is None else out
     residual = None if residual is None else residual.expand_as(out).contiguous()
     if m:
-        work = groups * (m + 4) * n * k // 16
-        tile = tile or default_tile(m, n, k, team_for(work), groups)
-        pointers = (
-            address(x),
-            weight.panels.data_ptr(),
-            weight.bias.data_ptr(),
-            address(residual),
-            address(out),
-            0,
-        )
-        start(
-            gemm_code.generate,
-            (*pointers, groups, m, n, k, k, n, ACTIVATION_NUMBERS[activation], *tile),
-            work,
-        )
+        pointers = (address(x), address(residual), address(out), 0)
+        start_team(gemm_code.generate, *plan_launch(pointers, weight, m, tile, activation))
     return out
