@@ -25,7 +25,7 @@ from wavescope.variants.samples import capture
 from wavescope.variants.search import Observer, Searcher
 
 MODEL = "hf:sentence-transformers/all-MiniLM-L6-v2"
-TARGET = Target(own_cpu=True, onednn=torch.backends.mkldnn.is_available())
+TARGET = Target(own_cpu=True, onednn=torch.backends.mkldnn.is_available())  # type: ignore[no-untyped-call]
 SEEDS = range(10)
 Table = dict[str, Floats]
 
@@ -86,7 +86,8 @@ def main() -> None:
         searcher = Searcher(captured, None, 0, Observer())
         bench = searcher.bench(next(study for study in searcher.studies if study.index == index))
         measured = {graph.root.form: bench(graph) for graph in reachable(group.graph, TARGET)}
-        args.table.write_text(json.dumps({form: list(point) for form, point in measured.items()}))
+        assert all(point is not None for point in measured.values()), "a variant was rejected"
+        args.table.write_text(json.dumps(measured, default=list))
     if "report" in stages:
         report(
             group.graph, {form: np.array(point) for form, point in json.loads(args.table.read_text()).items()}

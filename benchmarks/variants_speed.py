@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import json
 import os
+import re
 import resource
 import statistics
 import subprocess
@@ -23,18 +24,20 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import psutil
 import torch
+from torch._inductor.graph import GraphLowering
 from torch.utils import _pytree as pytree
 
 import wavescope
 from wavescope.variants import checking, models
 from wavescope.variants.naming import Shape, shape_text
 
-TEXT = [(1, 8), (1, 32), (1, 128), (8, 128)]
-IMAGES = [(1, 56), (1, 112), (1, 224), (4, 224)]
+TEXT: list[Shape] = [(1, 8), (1, 32), (1, 128), (8, 128)]
+IMAGES: list[Shape] = [(1, 56), (1, 112), (1, 224), (4, 224)]
 MODELS: dict[str, tuple[str, list[Shape]]] = {
     "minilm": ("sentence-transformers/all-MiniLM-L6-v2", TEXT),
     "distilgpt2": ("distilbert/distilgpt2", TEXT),
@@ -50,6 +53,7 @@ INDUCTOR = {
     "static frozen": (False, True),
 }
 THREADS = 2
+PACKED_CALL = re.compile(r"= torch\.ops\.(mkl\._mkl_linear|mkldnn\._(linear|convolution)_pointwise)")
 Figures = dict[str, Any]
 
 
@@ -68,6 +72,9 @@ class Case:
 
     def record(self, stage: str, figures: Figures) -> None:
         (self.folder / f"{self.name}.{stage}.json").write_text(json.dumps(figures))
+
+    def say(self, message: str) -> None:
+        print(f"{self.name}: {message}", file=sys.stderr, flush=True)
 
     def serve(self, model: Callable[..., Any]) -> Figures:
         for call in [*self.calls.values()] * 2:
@@ -90,7 +97,7 @@ class Case:
             compiled(**self.calls[shape])
 
     def onnx_runtime(self) -> Callable[..., Any]:
-        import onnxruntime
+        import onnxruntime  # type: ignore[import-untyped]
 
         path = self.folder / f"{self.name}.onnx"
         if not path.exists():
@@ -99,9 +106,8 @@ class Case:
             torch.onnx.export(self.model, (), path, kwargs=call, dynamic_shapes=free, verbose=False)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = THREADS
-        options.add_session_config_entry(
-            "session.force_spinning_stop", "1"
-        )  # leave the cores to the next in turn
+        # Its threads must leave the cores to the next in turn.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         session = onnxruntime.InferenceSession(path, options)
         return lambda **call: [
             torch.from_numpy(x) for x in session.run(None, {k: v.numpy() for k, v in call.items()})
@@ -149,15 +155,25 @@ def compile_stage(case: Case) -> Figures:
 
 
 def time_stage(case: Case) -> Figures:
-    contestants = {"eager": case.model, "onnx runtime": case.onnx_runtime(), **case.ours()}
+    contestants: dict[str, Callable[..., Any]] = {"eager": case.model}
+    packed_calls = {}
     for setup in case.options.setup or INDUCTOR:
-        contestants[setup] = case.inductor(setup)
-        for shape in case.calls:
-            case.compile(contestants[setup], setup, shape)
-    return contest(case, contestants)
+        contestants[setup], sources = case.inductor(setup), list[str]()
+        with mock.patch.object(GraphLowering, "save_output_code", sources.append):
+            for shape in case.calls:
+                case.say(f"compiling {setup} at {shape}")
+                case.compile(contestants[setup], setup, shape)
+        # Freezing that silently fails would flatter us, so the generated code is searched for its effects.
+        frozen = ["_frozen_param" in source for source in sources]
+        assert frozen and all(frozen) == INDUCTOR[setup][1], f"{setup}: frozen graphs are {frozen}"
+        packed_calls[setup] = [len(PACKED_CALL.findall(source)) for source in sources]
+    case.say("loading ONNX Runtime and the plan")
+    contestants |= {"onnx runtime": case.onnx_runtime(), **case.ours()}
+    case.say("timing")
+    return {**contest(case, contestants), "packed_calls": packed_calls}
 
 
-def contest(case: Case, contestants: dict[str, Any], seconds: float = 3.0) -> Figures:
+def contest(case: Case, contestants: dict[str, Any], seconds: float = 10.0) -> Figures:
     rng, shapes, errors = np.random.default_rng(0), {}, {}
     with torch.compiler.set_stance("fail_on_recompile"):
         for shape, call in case.calls.items():
@@ -197,62 +213,56 @@ def _row(*cells: object) -> None:
     print("| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |")
 
 
-def report(names: list[str], folder: Path) -> None:
-    """Speed-ups are medians of the ratios within a round."""
-    figures = {
-        n: {stage: json.loads((folder / f"{n}.{stage}.json").read_text()) for stage in STAGES} for n in names
-    }
-    peers = ["dynamic", "best", "eager", "onnx runtime", "wavescope fixed"]
+def _over(rounds: dict[str, list[float]]) -> dict[str, float]:
+    """Our speed-up over each peer: the median of the ratios within a round."""
+    over = {peer: float(np.median(np.divide(times, rounds["wavescope"]))) for peer, times in rounds.items()}
+    return over | {"best": min(over[setup] for setup in INDUCTOR if setup in over)}
+
+
+def report_speed(figures: dict[str, Figures]) -> None:
+    measured = {name: found["time"]["rounds_ms"] for name, found in figures.items()}
+    setups = [s for s in INDUCTOR if all(s in found["time"]["packed_calls"] for found in figures.values())]
+    peers = [*setups, "best", "eager", "onnx runtime", "wavescope fixed"]
     _row("Model", "Shape", "Wavescope, ms", *(f"over {peer}" for peer in peers))
     everything = []
-    for name, found in figures.items():
-        rows = []
-        for shape, rounds in found["time"]["rounds_ms"].items():
-            over = {
-                peer: float(np.median(np.divide(times, rounds["wavescope"])))
-                for peer, times in rounds.items()
-            }
-            over["best"] = min(over[setup] for setup in INDUCTOR if setup in over)
-            rows.append([over[peer] for peer in peers])
-            _row(name, shape, statistics.median(rounds["wavescope"]), *rows[-1])
+    for name, shapes in measured.items():
+        rows = [[_over(rounds)[peer] for peer in peers] for rounds in shapes.values()]
+        for (shape, rounds), row in zip(shapes.items(), rows, strict=True):
+            _row(name, shape, f"{statistics.median(rounds['wavescope']):.1f}", *row)
         _row(name, "geometric mean", "", *map(statistics.geometric_mean, zip(*rows, strict=True)))
         everything += rows
     _row("all", "geometric mean", "", *map(statistics.geometric_mean, zip(*everything, strict=True)))
     print()
-    _row(
-        "Model",
-        "Search, s",
-        "Inductor, s",
-        "Choosing, µs",
-        "of the smallest call",
-        "Peak, MB",
-        "Eager, MB",
-        "Ratio",
-        "Error",
-    )
+    _row("Model", *(f"Packed calls in each graph, {setup}" for setup in setups))
     for name, found in figures.items():
-        smallest_us = 1e3 * min(
-            statistics.median(rounds["wavescope"]) for rounds in found["time"]["rounds_ms"].values()
-        )
-        choose_us, ours, eager = (
-            found["time"]["choose_us"],
-            found["search"]["peak_mb"],
-            found["eager"]["peak_mb"],
-        )
-        seconds = [
-            f"{'over ' * ('unfinished' in found[s])}{found[s]['seconds']:.0f}" for s in ("search", "compile")
-        ]
-        error = f"{max(found['time']['errors'].values()):.0e}"
+        _row(name, *(found["time"]["packed_calls"][setup] for setup in setups))
+
+
+def report_cost(figures: dict[str, Figures]) -> None:
+    _row("Model", "Search, s", "Inductor, s", "Choosing", "Weights, MB", "Peak / eager's, MB", "Error")
+    for name, found in figures.items():
+        timed, ours, eager = found["time"], found["search"]["peak_mb"], found["eager"]["peak_mb"]
+        smallest_ms = min(statistics.median(rounds["wavescope"]) for rounds in timed["rounds_ms"].values())
         _row(
             name,
-            *seconds,
-            f"{choose_us:.1f}",
-            f"{choose_us / smallest_us:.2%}",
-            round(ours),
-            round(eager),
-            ours / eager,
-            error,
+            *(
+                f"{'over ' * ('unfinished' in found[s])}{found[s]['seconds']:.0f}"
+                for s in ("search", "compile")
+            ),
+            f"{timed['choose_us']:.0f} µs, {timed['choose_us'] / smallest_ms / 1e3:.2%}",
+            round(found["search"]["weight_mb"]),
+            f"{ours:.0f} / {eager:.0f} = {ours / eager:.2f}",
+            f"{max(timed['errors'].values()):.0e}",
         )
+
+
+def report(names: list[str], folder: Path) -> None:
+    figures = {
+        n: {stage: json.loads((folder / f"{n}.{stage}.json").read_text()) for stage in STAGES} for n in names
+    }
+    report_speed(figures)
+    print()
+    report_cost(figures)
 
 
 def _in_new_process(name: str, stage: str, options: argparse.Namespace) -> None:
@@ -260,16 +270,7 @@ def _in_new_process(name: str, stage: str, options: argparse.Namespace) -> None:
 
     with tempfile.TemporaryDirectory() as cold:
         caches = {"XDG_CACHE_HOME": cold, "TORCHINDUCTOR_CACHE_DIR": cold, "HF_HOME": HF_HOME}
-        command = [
-            sys.executable,
-            __file__,
-            name,
-            "--stage",
-            stage,
-            "--folder",
-            str(options.folder),
-            "--here",
-        ]
+        command = [sys.executable, __file__, name, "--here", f"--stage={stage}", f"--folder={options.folder}"]
         command += [
             f"--compile-limit={options.compile_limit}",
             *(f"--setup={s}" for s in options.setup or ()),
