@@ -76,3 +76,23 @@ def rewrites(rule, model, *examples, after=()):
         for example in examples:
             assert error_with(captured, [rewritten], example) < 2e-5
     return found
+
+
+class Speech(nn.Module):
+    """A convolution over a line, then attention with rotary positions and repeated key and value heads."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv1d(6, 32, 3, padding=1), nn.RMSNorm(32)
+        self.q, self.k, self.v, self.out = (nn.Linear(32, width) for width in (32, 16, 16, 32))
+        self.eval()
+
+    def forward(self, sound):
+        x = self.conv(sound).relu().transpose(1, 2)
+        (batch, tokens, _), normed = x.shape, self.norm(x)
+        angles = torch.arange(tokens)[:, None] * torch.tensor([1.0, 0.3, 0.1, 0.03] * 2)
+        q, k, v = (f(normed).view(batch, tokens, -1, 8).transpose(1, 2) for f in (self.q, self.k, self.v))
+        q, k = (t * angles.cos() + torch.cat((-t[..., 4:], t[..., :4]), -1) * angles.sin() for t in (q, k))
+        k, v = (t[:, :, None].expand(batch, 2, 2, tokens, 8).reshape(batch, 4, tokens, 8) for t in (k, v))
+        mixed = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return x + self.out(mixed.transpose(1, 2).reshape(batch, tokens, 32))

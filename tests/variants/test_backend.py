@@ -1,9 +1,17 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
 
-from support.variants import mlp
+from support.variants import Lambda, Speech, mlp
 from wavescope.variants import backend, built_ins
+from wavescope.variants.assembly import apply, find
+from wavescope.variants.carrying import carry
+from wavescope.variants.samples import capture
+from wavescope.variants.search import Observer
+from wavescope.variants.settings import Settings
 
 
 @pytest.fixture
@@ -33,6 +41,34 @@ def test_one_search_over_several_sizes_serves_every_shape(searches):
     [result] = searches
     assert len(result.samples) > 2
     assert len(result.studies) == 2
+
+
+def test_a_plan_found_at_one_size_is_carried_to_later_traces_with_no_search(searches, monkeypatch):
+    carried, real = [], backend.apply
+    monkeypatch.setattr(backend, "apply", lambda *args: carried.append(real(*args)) or carried[-1])
+    model = Speech()
+    fast = compiled(model)
+    for tokens in (20, 7, 1, 33):
+        sound = torch.randn(2, 6, tokens)
+        close(fast(sound), model(sound))
+    assert (len(searches), len(carried)) == (1, 2)
+    for module in carried:
+        rules = " ".join(rule for variant in module.front() for rule in variant["rules"])
+        assert "packed_gemm" in rules
+        assert "tuned_gemm" not in rules
+
+
+def test_a_plan_is_carried_to_a_subgraph_that_differs():
+    def forward(m, x):
+        return m.out(functional.scaled_dot_product_attention(m.q(x), x, x, is_causal=bool(x.shape[1] > 1)))
+
+    model = Lambda(forward, q=nn.Linear(32, 32), out=nn.Linear(32, 32))
+    first, later = (capture(model, [(torch.randn(2, tokens, 32),)]) for tokens in (9, 1))
+    assert first.program.classes[0].graph.root != later.program.classes[0].graph.root
+    plan = carry(find(first, Settings(0.1), Observer()).plan, first.program, later.program)
+    x, fast = torch.randn(2, 1, 32), apply(later, replace(plan, pin=("s0v1",)))
+    close(fast(x), model(x))
+    assert [node["kernel"] for node in plan.fronts[0].variants[1].graph.find("linear")] == ["packed"] * 2
 
 
 def test_two_models_of_one_class_keep_their_own_weights(searches):

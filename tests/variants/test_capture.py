@@ -4,9 +4,10 @@ import pytest
 import torch
 from torch import nn
 
-from support.variants import Lambda, error_with, operators
+from support.variants import Lambda, Speech, error_with, operators
 from wavescope.errors import LimitError
 from wavescope.variants import built_ins
+from wavescope.variants.capture import export
 from wavescope.variants.capture.sizes import Fit
 from wavescope.variants.errors import CaptureError, SearchError
 from wavescope.variants.samples import capture
@@ -145,3 +146,79 @@ def test_attention_whose_scores_are_overwritten_is_left_alone():
         return scores.softmax(-1) @ x
 
     assert not any("attention" in ops for ops in operators(captured_faithfully(Lambda(forward), X)))
+
+
+def test_rotary_positions_and_repeated_heads_join_the_attention_block():
+    captured = captured_faithfully(Speech(), torch.randn(2, 6, 9))
+    assert operators(captured) == [
+        ["conv", "activation"],
+        ["norm", "linear", "rotate", "linear", "rotate", "linear", "attention", "linear", "add"],
+    ]
+    [attention] = captured.program.classes[1].graph.find("attention")
+    assert (attention["heads"], attention["kv_heads"]) == (4, 2)
+
+
+@pytest.mark.parametrize(
+    ("turn", "lifted"),
+    [
+        (lambda t: torch.cat((-t.chunk(2, -1)[1], t.chunk(2, -1)[0]), -1), True),
+        (lambda t: torch.cat((-t[..., :4], t[..., 4:]), -1), False),
+        (lambda t: torch.cat((-t[..., 2:], t[..., :2]), -1), False),
+        (lambda t: torch.cat((-t[..., 1::2], t[..., ::2]), -1), False),
+    ],
+    ids=["chunked", "unswapped", "uneven", "interleaved"],
+)
+def test_only_a_swap_of_halves_is_a_rotation(turn, lifted):
+    def forward(m, x):
+        heads = x.unflatten(2, (2, 8)).transpose(1, 2)
+        return turn(heads) * m.sin + m.cos * heads
+
+    captured = captured_faithfully(Lambda(forward, cos=torch.randn(8), sin=torch.randn(8)), X)
+    assert (operators(captured) == [["rotate"]]) == lifted
+
+
+@pytest.mark.parametrize(
+    ("repeat", "kv_heads"), [(lambda t: t.repeat_interleave(2, 1), 2), (lambda t: t.repeat(1, 2, 1, 1), 4)]
+)
+def test_only_heads_repeated_side_by_side_are_grouped(repeat, kv_heads):
+    def forward(m, x):
+        q, k = (t.unflatten(2, (-1, 4)).transpose(1, 2) for t in (m.q(x), m.k(x)))
+        return nn.functional.scaled_dot_product_attention(q, repeat(k), repeat(k))
+
+    captured = captured_faithfully(Lambda(forward, q=nn.Linear(16, 16), k=nn.Linear(16, 8)), X)
+    assert captured.program.classes[-1].graph.root["kv_heads"] == kv_heads
+
+
+def test_a_residual_block_over_a_line_is_one_subgraph():
+    model = Lambda(
+        lambda m, x: (x + m.b(m.norm(m.a(x)).relu())).relu(),
+        a=nn.Conv1d(5, 10, 3, padding="same", dilation=2),
+        norm=nn.BatchNorm1d(10),
+        b=nn.Conv1d(10, 5, 5, padding=2, groups=5),
+    )
+    assert operators(captured_faithfully(model, X)) == [
+        ["conv", "batch_norm", "activation", "conv", "add", "activation"]
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_pytorchs_encoder_keeps_its_zeros_at_trailing_padding():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 8, batch_first=True), 1).eval()
+    trailing = torch.arange(5) >= torch.tensor([[5], [2]])
+    captured = capture(model, [{"src": X, "src_key_padding_mask": trailing}])
+    for padding in (trailing, trailing.flip(1)):
+        assert error_with(captured, [group.graph for group in captured.program.classes], [X, padding]) < 1e-5
+    assert not model.layers[0]._forward_hooks
+
+
+def test_a_feature_map_of_one_pixel_is_checked_rather_than_refused():
+    model = Lambda(lambda m, x: m.b(m.a(x).permute(0, 2, 3, 1)), a=nn.Conv2d(3, 4, 8, 8), b=nn.Linear(4, 4))
+    bind = capture(model, [(torch.randn(2, 3, 32, 32),)]).program.sizes.bind
+    assert [bind([torch.ones(2, 3, side, side)])[0] for side in (40, 12)] == [Fit.PROVEN, Fit.UNPROVEN]
+
+
+def test_sizes_too_intricate_to_trace_are_fixed_and_the_batch_stays_free(monkeypatch):
+    monkeypatch.setattr(export, "_MOST_TERMS", 3)
+    model = Lambda(lambda m, x: m.a(nn.functional.pad(x, (0, 0, 0, -x.shape[1] % 4))), a=nn.Linear(16, 4))
+    bind = captured_faithfully(model, X).program.sizes.bind
+    assert [bind([torch.ones(shape)])[0] for shape in [(7, 5, 16), (2, 6, 16)]] == [Fit.PROVEN, Fit.NONE]

@@ -86,6 +86,17 @@ def test_a_nodes_rules_lead_to_its_graph(large):
         assert graph.root.form == node.graph.root.form
 
 
+def test_a_move_with_no_inverse_is_left_out_of_a_good_variant(large):
+    sequences = [node.sequence for node in grow(large, 0, 60).nodes]
+    assert any(
+        earlier[:place] + earlier[place + 1 :] == later
+        for number, later in enumerate(sequences)
+        for earlier in sequences[:number]
+        for place in range(len(earlier) - 1)
+        if len(later) > 3 and earlier[place].startswith(("fuse_residual", "fold_norm"))
+    )
+
+
 def test_a_rejected_variant_is_not_built_upon(small):
     def refuse_packed(graph):
         return None if any(node.params.get("kernel") == "packed" for node in graph.nodes) else costs(graph)

@@ -15,6 +15,7 @@ from wavescope.kernels.ops.launching import allocate
 from wavescope.kernels.ops.norm import norm
 from wavescope.kernels.ops.pooling import max_pool
 from wavescope.kernels.ops.projection import project
+from wavescope.kernels.ops.rotation import rotate
 from wavescope.kernels.ops.tape import Taped
 from wavescope.variants.operators.pointwise import ACTIVATIONS
 
@@ -51,6 +52,17 @@ def test_attention_matches_on_random_shapes_masks_and_layouts():
         )
         found = attention(q, k.transpose(1, 2).flatten(2), v, mask, heads, kv_heads, 0.3, causal)
         close(found, expected.transpose(1, 2).flatten(2))
+
+
+def test_rotation_matches_on_random_shapes_and_broadcast_tables():
+    rng = random.Random(2)
+    for _ in range(60):
+        *sizes, half = (rng.choice([1, 2, 5, 8, 19]) for _ in range(4))
+        x = torch.randn(*sizes, 2 * half)
+        cos, sin = (torch.randn(*(rng.choice([1, size]) for size in sizes), 2 * half) for _ in range(2))
+        expected = x * cos + torch.cat((-x[..., half:], x[..., :half]), -1) * sin
+        operand = rng.choice([x, x.transpose(1, 2).flatten(2)])
+        close(rotate(operand, cos, sin, sizes[1]), expected.transpose(1, 2).flatten(2))
 
 
 def test_a_row_hidden_by_the_lowest_float_is_an_even_mix_as_in_pytorch():

@@ -7,13 +7,14 @@ import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
 
 import wavescope
-from support.variants import Lambda, mlp
+from support.variants import Lambda, Speech, mlp
 from wavescope.variants import built_ins, constants
 from wavescope.variants.errors import PlanError, SearchError
 from wavescope.variants.plan import Plan
@@ -80,6 +81,17 @@ def test_a_plan_loads_in_a_new_process_without_a_search(searched):
     assert done.stdout.strip() == "{0: 's0v1', 1: 's1v1'}", done.stderr
 
 
+def test_a_plan_from_before_the_newer_patterns_loads_copies_and_saves_as_it_was(tmp_path):
+    model, sound = Speech(), torch.randn(3, 6, 13)
+    released = Path(__file__).with_name("released-plan.json")
+    pins = [front["variants"][1]["id"] for front in json.loads(released.read_text())["fronts"]]
+    fast = wavescope.load_plan(released, model, pin=pins)
+    assert list(fast.choices(sound).values()) == pins
+    close(copy.deepcopy(fast)(sound), model(sound))
+    fast.save(tmp_path / "plan.json")
+    assert Plan.load(tmp_path / "plan.json").patterns == 1
+
+
 def test_a_plan_for_another_model_is_refused(searched):
     with pytest.raises(PlanError, match=r"another model.*subgraph 0 differs"):
         wavescope.load_plan(searched[2], built_ins.Encoder(16, 2).eval())
@@ -99,7 +111,13 @@ def test_a_plan_with_a_wrong_variant_is_refused(searched, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("", "damaged"), ("[1]", "damaged"), ('{"format": 2}', "newer Wavescope"), (None, "Cannot read")],
+    [
+        ("", "damaged"),
+        ("[1]", "damaged"),
+        ('{"format": 2}', "newer Wavescope"),
+        ('{"format": 1, "patterns": 99}', "newer Wavescope"),
+        (None, "Cannot read"),
+    ],
 )
 def test_an_unreadable_plan_is_named(tmp_path, text, message):
     if text is not None:

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from support.variants import CPU, Lambda, error_with, mlp, rewrites
+from support.variants import CPU, Lambda, Speech, error_with, mlp, rewrites
 from wavescope.variants import built_ins
 from wavescope.variants.rules import (
     attention,
@@ -27,6 +27,7 @@ from wavescope.variants.rules import (
     norm_affine,
     operand_swap,
     projections,
+    rotation,
     scales,
 )
 from wavescope.variants.rules.catalogue import RULES, moves
@@ -109,6 +110,18 @@ def test_each_form_of_attention_takes_grouped_heads_and_a_causal_flag(rule):
     assert rewrites(
         rule, Lambda(forward, q=nn.Linear(32, 32), k=nn.Linear(32, 16), v=nn.Linear(32, 16)), *TOKENS
     )
+
+
+def test_queries_and_keys_are_rotated_by_our_kernel_in_one_move():
+    def forward(m, x, angles):
+        q, k = (t.unflatten(2, (2, 16)).transpose(1, 2) for t in (m.q(x), m.k(x)))
+        q, k = (t * angles.cos() + torch.cat((-t[..., 8:], t[..., :8]), -1) * angles.sin() for t in (q, k))
+        return functional.scaled_dot_product_attention(q, k, x.unflatten(2, (2, 16)).transpose(1, 2))
+
+    model = Lambda(forward, q=nn.Linear(32, 32), k=nn.Linear(32, 32))
+    examples = [(x, torch.randn(x.shape[1], 16)) for (x,) in TOKENS]
+    [fused] = rewrites(rotation.RULE, model, *examples, after=[projections.MERGE])
+    assert [node["kernel"] for node in fused.find("rotate")] == ["own", "own"]
 
 
 def test_batch_norm_folds_into_its_convolution():
@@ -216,8 +229,9 @@ def test_cuda_is_offered_triton_and_no_cpu_kernel():
             [(torch.randint(99, (b, 11)), torch.randint(99, (b, t))) for b, t in ((2, 3), (1, 1))],
         ),
         (lambda: built_ins.ConvNet(16), [(torch.randn(2, 3, 37, 29),), (torch.randn(1, 3, 5, 5),)]),
+        (Speech, [(torch.randn(2, 6, 11),), (torch.randn(1, 6, 1),)]),
     ],
-    ids=["encoder", "decoder", "convnet"],
+    ids=["encoder", "decoder", "convnet", "speech"],
 )
 def test_any_sequence_of_rules_keeps_the_meaning(build, examples):
     captured, rng = (

@@ -14,6 +14,7 @@ from wavescope.comparison import compare_results
 from wavescope.errors import LimitError, WavescopeError
 from wavescope.exporting import export_run
 from wavescope.jobs.rerun import rerun_request
+from wavescope.store.runs import RunRequest
 from wavescope.variants import built_ins, queries, recording
 from wavescope.variants.errors import SearchError
 from wavescope.variants.naming import check_model, parse_shapes
@@ -97,6 +98,27 @@ def test_optimize_can_store_its_search_as_it_goes(store, monkeypatch):
     assert (run.status, queries.found(store, run.id).shapes) == ("done", ["2x3x32"])
     with pytest.raises(SearchError, match=r"Call wavescope\.optimize there again"):
         rerun_request(store, run)
+
+
+def test_resuming_a_search_of_another_programs_model_says_what_to_do(store):
+    # A resumed run gets the engine's own task, in place of the one that `optimize` handed in.
+    with pytest.raises(SearchError, match=r"Call wavescope\.optimize there again"):
+        run_here(store, RunRequest("variants", "search", "Net", {"budget_s": None, "pin": []}))
+
+
+def test_a_linked_file_imports_its_own_neighbours_first(store, tmp_path, monkeypatch):
+    for folder, width in (("real", 8), ("elsewhere", 0)):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "net_sizes.py").write_text(f"WIDTH = {width}")
+    (tmp_path / "real" / "net.py").write_text(
+        "import torch, net_sizes\n"
+        "def build(): return torch.nn.Linear(net_sizes.WIDTH, 4), [torch.ones(3, net_sizes.WIDTH)]"
+    )
+    (tmp_path / "elsewhere" / "link.py").symlink_to(tmp_path / "real" / "net.py")
+    monkeypatch.syspath_prepend(tmp_path / "elsewhere")
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    run = run_here(store, search_request("link.py:build", settings=Settings(0.05)))
+    assert list(run.summary["latency_us"]) == ["3x8"]
 
 
 @pytest.mark.parametrize("text", ["1x8,4x128", "\ufeff1X8; 4 × 128\r\n", " 1*8 4x128,,1x8"])

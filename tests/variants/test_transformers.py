@@ -54,3 +54,13 @@ def test_a_returned_cache_is_explained():
     model = transformers.GPT2Model(transformers.AutoConfig.for_model("gpt2", **SMALL)).eval()
     with pytest.raises(CaptureError, match=r"DynamicCache.*use_cache=False"):
         capture(model, [(torch.ones(2, 3, dtype=torch.long),)])
+
+
+def test_a_speech_model_gets_spectrograms_of_its_own_size(tmp_path):
+    layers = {f"{side}_{key}": 2 for side in ("encoder", "decoder") for key in ("layers", "attention_heads")}
+    config = transformers.WhisperConfig(d_model=8, max_source_positions=6, **layers)
+    transformers.WhisperForConditionalGeneration(config).save_pretrained(tmp_path)
+    subject = models.load(f"hf:{tmp_path}", seed=0)
+    example = subject.example((2, 3))
+    assert example["input_features"].shape == (2, 80, 12)
+    assert subject.model(**example).logits.shape[:2] == (2, 3)

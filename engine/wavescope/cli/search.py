@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from wavescope.cli.common import Db, Detach, Json, Name, Seed, open_store, run_job
+from wavescope.cli.common import Db, Detach, Json, Name, Seed, Threads, open_store, run_job
 from wavescope.cli.output import print_table, say
 from wavescope.variants.naming import BUILT_INS
-from wavescope.variants.settings import MAX_THREADS, Settings, as_pins
+from wavescope.variants.settings import Settings, as_pins
 
 if TYPE_CHECKING:
     from wavescope.store.runs import Run
@@ -28,7 +28,6 @@ Pin = Annotated[
     list[str] | None, typer.Option(help="fixed (one plan for all shapes), smallest, or original.")
 ]
 Device = Annotated[str, typer.Option(help="cpu or cuda. A file's model stays where its function put it.")]
-Threads = Annotated[int | None, typer.Option(min=1, max=MAX_THREADS, help="CPU threads. Default: PyTorch's.")]
 Inductor = Annotated[
     bool, typer.Option("--inductor", help="Time torch.compile too. Compiling takes minutes.")
 ]

@@ -66,4 +66,5 @@ def load_plan(
         plan = replace(plan, pin=as_pins(pin))
     if max_weight_mb is not None:
         plan = replace(plan, max_weight_mb=max_weight_mb)
-    return apply(capture(model, stand_ins.rebuild(plan, model) if examples is None else examples), plan)
+    calls = stand_ins.rebuild(plan, model) if examples is None else examples
+    return apply(capture(model, calls, plan.patterns), plan)

@@ -2,6 +2,7 @@
 
 Dynamo hands over one graph, with the weights among its inputs, and one example. The search runs at the
 first call, on that example and on longer and shorter ones wherever Dynamo left a size symbolic.
+Dynamo traces again when a size first changes, and for a size of 1. Those graphs take over the first plan.
 """
 
 import contextlib
@@ -15,6 +16,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from wavescope.variants.assembly import apply, find
+from wavescope.variants.carrying import carry
 from wavescope.variants.errors import CaptureError, PlanError, SearchError, TrainingError
 from wavescope.variants.runtime import Optimized
 from wavescope.variants.samples import Captured, capture
@@ -25,8 +27,10 @@ _SCALES = (0.1, 0.35, 3.0)  # of an input's elements
 _MOST_MODULES = 8  # for one graph; past that, some number among its inputs changes at every call
 _OPTIONS = ("budget_s", "seed", "max_weight_mb", "pin")
 
-# Dynamo compiles again when a size first changes, and for a size of 1. Those graphs reuse the first plan.
-_SEARCHED: weakref.WeakValueDictionary[tuple[int, ...], Optimized] = weakref.WeakValueDictionary()
+# By the settings and the addresses of the parameters, which the module keeps alive.
+_SEARCHED: weakref.WeakValueDictionary[tuple[Settings, frozenset[int]], Optimized] = (
+    weakref.WeakValueDictionary()
+)
 
 
 def backend(
@@ -121,12 +125,12 @@ class _Compiled:
         if key not in self._modules:
             with self._lock:
                 if key not in self._modules:
-                    self._modules[key] = self._prepare(args, weights)
+                    self._modules[key] = self._prepare(args)
         module = self._modules[key]
         return self._graph(*args) if module is None else module(*[args[place] for place in roles.changing])
 
-    def _prepare(self, args: Sequence[Any], weights: tuple[int, ...]) -> Optimized | None:
-        if not weights or not self._roles.changing or len(self._modules) >= _MOST_MODULES:
+    def _prepare(self, args: Sequence[Any]) -> Optimized | None:
+        if not self._roles.weights or not self._roles.changing or len(self._modules) >= _MOST_MODULES:
             return None
         if torch.is_grad_enabled():
             warnings.warn(
@@ -135,16 +139,21 @@ class _Compiled:
             )
         model = _Bound(self._graph, args, self._roles)
         example = tuple(args[place].detach() for place in self._roles.changing)
+        weights = [args[place] for place in self._roles.weights]
+        weights = [weight for weight in weights if isinstance(weight, nn.Parameter)] or weights
+        key = (self._settings, frozenset(weight.data_ptr() for weight in weights))
         try:
             captured = capture(model, [example])
-            captured.examples.extend(others := _neighbours(captured, self._roles.symbols))
-            if (known := _SEARCHED.get(weights)) and (len(known._dispatcher.plan.samples) > 1 or not others):
-                with contextlib.suppress(PlanError):
-                    return apply(captured, known._dispatcher.plan, known._dispatcher.binder)
-            module = _SEARCHED[weights] = find(captured, self._settings, Observer()).module
+            if known := _SEARCHED.get(key):
+                first = known._dispatcher
+                return apply(
+                    captured, carry(first.plan, first.captured.program, captured.program), first.binder
+                )
+            captured.examples.extend(_neighbours(captured, self._roles.symbols))
+            module = _SEARCHED[key] = find(captured, self._settings, Observer()).module
         except TrainingError:
             raise
-        except CaptureError as error:
+        except (CaptureError, PlanError) as error:
             warnings.warn(f"Wavescope leaves one graph as it is. {error}", stacklevel=1)
             return None
         return module

@@ -50,6 +50,8 @@ def drawing(graph: Graph) -> str:
 def _name(node: Node) -> str:
     if node.op == "norm":
         return ("layer norm" if node["centre"] else "RMS norm") + ("" if any(node.args[1:]) else ", no gain")
+    if node.op == "rotate":
+        return "rotary embedding"
     if node.op == "columns":
         return f"columns {node['start']}:{node['stop']}"
     return str(node.params.get("kind", node.op.replace("_", " ")))

@@ -26,6 +26,7 @@ OWN_KERNELS = frozenset(
         "conv.winograd",
         "attention.own",
         "norm.own",
+        "rotate.own",
         "max_pool.own",
     }
 )

@@ -3,6 +3,7 @@
 A node is a variant, and every variant is a valid answer. Each node keeps the Pareto front of all
 that was found beneath it. Each descent draws a new trade-off between the objectives and follows the
 upper confidence bound of the front's best point under it, so the search spreads over the whole front.
+Most rewrites have no inverse, so a promising variant is also tried with one of its moves left out.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import numpy as np
 
 from wavescope.variants.graph import Graph
 from wavescope.variants.pareto import Floats, undominated
-from wavescope.variants.rules.catalogue import RULES, Move, moves
+from wavescope.variants.rules.catalogue import RULES, Move, moves, replay
 from wavescope.variants.rules.rule import Rule, Target
 
 Evaluate = Callable[[Graph], Floats | None]
@@ -26,6 +27,8 @@ Evaluate = Callable[[Graph], Floats | None]
 _EXPLORATION = 0.02
 _DOUBT = 0.05  # about a move's effect, before it has been tried
 _ROLLOUT_CHANCE = 0.5
+_OMISSION_CHANCE = 0.25
+_FIRST_TRIES = 8  # all of them go forwards
 _LONGEST_ROLLOUT = 48
 _BALANCE = 0.3  # the share of the weighted sum in the augmented Chebyshev cost
 
@@ -40,6 +43,7 @@ class TreeNode:
     cost: Floats | None = None
     front: Floats = field(default_factory=lambda: np.empty((0, 0)))
     untried: list[Move] | None = None
+    unomitted: list[tuple[TreeNode, int]] | None = None  # each an ancestor, and a place in its moves
     children: list[TreeNode] = field(default_factory=list)
     visits: int = 1
     expansions: int = 0
@@ -96,7 +100,9 @@ class Search:
         """Find and evaluate one new variant; None once there are no more."""
         while not self.root.exhausted:
             weights = self._trade_off()
-            if found := self._expand(self._select(weights), weights):
+            node = self._select(weights)
+            omit = len(self.nodes) > _FIRST_TRIES and self._rng.random() < _OMISSION_CHANCE
+            if found := (omit and self._omit(node)) or self._expand(node, weights):
                 return found
         return None
 
@@ -164,6 +170,22 @@ class Search:
                 )
         self._back_up(node, found)
         return found
+
+    def _omit(self, node: TreeNode) -> TreeNode | None:
+        """A new variant that has the node's moves but one. It branches off where that move was made."""
+        if node.unomitted is None:
+            places = [(made, place) for made in node.path() for place in range(len(made.moves))]
+            node.unomitted = [places[index] for index in self._rng.permutation(len(places))]
+        while node.unomitted:
+            made, place = node.unomitted.pop()
+            assert made.parent is not None
+            later = node.sequence[len(made.parent.sequence) :]
+            del later[place]
+            graph, names = replay(made.parent.graph, later, self._target, self._rules)
+            if graph.root.form not in self._by_form:
+                self._back_up(made.parent, found := self._add(graph, made.parent, names))
+                return found
+        return None
 
     def _best_move(self, options: Sequence[Move], weights: Floats) -> tuple[float, Move]:
         doubt = _DOUBT * min(1.0, (len(self.nodes) - 1) / 4)

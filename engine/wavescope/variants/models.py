@@ -23,6 +23,8 @@ _MAX_ELEMENTS = 1 << 26
 _TEXT = ((1, 3), (1, 20), (1, 80), (3, 96))
 _PAIRS = ((1, 96, 2), (1, 160, 12), (1, 48, 48), (2, 112, 96))
 _IMAGES = ((1, 64), (1, 128), (2, 208))
+_AUDIO = ((1, 4000), (1, 16000), (2, 32000))
+_TARGETS = ((1, 2), (1, 48))
 
 
 @dataclass(frozen=True)
@@ -122,39 +124,70 @@ def _takes(model: nn.Module, example: dict[str, Any]) -> bool:
 
 def _hugging_face(name: str, device: str) -> Subject:
     model = _download(name).to(device)
-    config, takes = model.config, inspect.signature(model.forward).parameters
     for part in (getattr(module, "config", None) for module in model.modules()):
         if hasattr(part, "use_cache"):
             part.use_cache = False  # type: ignore[union-attr]
-    main = model.main_input_name
-    if main == "pixel_values" and "input_ids" not in takes and "decoder_input_ids" not in takes:
-        pictures = _images(model, main, getattr(config, "num_channels", 3), _IMAGES, device)
-        side = getattr(config, "image_size", None)
-        # Some vision Transformers take only the size that they were trained at.
-        if isinstance(side, int) and not _takes(model, pictures.example(_IMAGES[0])):
-            return replace(pictures, defaults=((1, side), (2, side)))
-        return pictures
+    main, takes = model.main_input_name, inspect.signature(model.forward).parameters
     if main == "input_ids" and "pixel_values" not in takes:
-        if config.is_encoder_decoder:
-            return _pairs(model, (main, "decoder_input_ids"), config.vocab_size, device)
-
-        def text(batch: int, tokens: int) -> dict[str, Any]:
-            ids = _tokens(config.vocab_size, device, batch, tokens)
-            return {main: ids, "attention_mask": torch.ones_like(ids)}
-
-        return Subject(model, "batch x tokens", _TEXT, text)
+        return _text(model, device)
+    if "decoder_input_ids" in takes and (sizes := _fixed_input(model.config, main)):
+        return _transcriber(model, sizes, device)
+    if main == "pixel_values" and "input_ids" not in takes and "decoder_input_ids" not in takes:
+        return _pictures(model, device)
     if main == "input_values":
-        lengths = ((1, 4000), (1, 16000), (2, 32000))
-        return Subject(
-            model,
-            "batch x audio samples",
-            lengths,
-            lambda batch, count: {main: _floats(device, batch, count)},
-        )
+
+        def audio(batch: int, count: int) -> dict[str, Any]:
+            return {main: _floats(device, batch, count)}
+
+        return Subject(model, "batch x audio samples", _AUDIO, audio)
     raise SearchError(
         f"Cannot make examples for {name!r}, a {type(model).__name__}. Write a function that returns "
         "the model and its examples, and search file.py:function."
     )
+
+
+def _text(model: Any, device: str) -> Subject:
+    if model.config.is_encoder_decoder:
+        return _pairs(model, ("input_ids", "decoder_input_ids"), model.config.vocab_size, device)
+
+    def make(batch: int, tokens: int) -> dict[str, Any]:
+        ids = _tokens(model.config.vocab_size, device, batch, tokens)
+        return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+
+    return Subject(model, "batch x tokens", _TEXT, make)
+
+
+def _pictures(model: Any, device: str) -> Subject:
+    pictures = _images(model, "pixel_values", getattr(model.config, "num_channels", 3), _IMAGES, device)
+    side = getattr(model.config, "image_size", None)
+    # Some vision Transformers take only the size that they were trained at.
+    if isinstance(side, int) and not _takes(model, pictures.example(_IMAGES[0])):
+        return replace(pictures, defaults=((1, side), (2, side)))
+    return pictures
+
+
+def _fixed_input(config: Any, main: str) -> Shape | None:
+    """The one size of spectrogram or picture that a model's encoder reads."""
+    if main == "input_features" and hasattr(config, "num_mel_bins"):
+        return config.num_mel_bins, 2 * config.max_source_positions  # the encoder halves the frames
+    side = getattr(getattr(config, "encoder", None), "image_size", None)
+    return (
+        (config.encoder.num_channels, side, side)
+        if main == "pixel_values" and isinstance(side, int)
+        else None
+    )
+
+
+def _transcriber(model: Any, sizes: Shape, device: str) -> Subject:
+    vocabulary = getattr(model.config, "decoder", model.config).vocab_size
+
+    def make(batch: int, tokens: int) -> dict[str, Any]:
+        return {
+            model.main_input_name: _floats(device, batch, *sizes),
+            "decoder_input_ids": _tokens(vocabulary, device, batch, tokens),
+        }
+
+    return Subject(model, "batch x target tokens", _TARGETS, make)
 
 
 def load_file(

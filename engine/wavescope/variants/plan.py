@@ -12,6 +12,8 @@ from wavescope.variants.graph import Graph, Node, walk
 from wavescope.variants.settings import NAMED_PINS
 
 FORMAT = 1
+PATTERNS = 2
+"""The version of the capture. A plan fits only the subgraphs that its own version cuts, so each is kept."""
 PLAN_FILE = "plan.json"
 MAX_PLAN_BYTES = 64 << 20
 _MAX_NODES = 400  # in one variant
@@ -48,6 +50,7 @@ class Plan:
     tiles: str | None  # the tuning engine's model of our GEMM
     max_weight_mb: float | None = None
     pin: tuple[str, ...] = ()
+    patterns: int = PATTERNS
 
     def check_pins(self) -> None:
         known = {*NAMED_PINS, *(variant.id for front in self.fronts for variant in front.variants)}
@@ -73,7 +76,7 @@ class Plan:
             if path.stat().st_size > MAX_PLAN_BYTES:
                 raise LimitError(f"{path.name} is larger than a plan can be ({MAX_PLAN_BYTES >> 20} MB).")
             saved = json.loads(path.read_bytes())
-            if saved["format"] > FORMAT:
+            if saved["format"] > FORMAT or saved.get("patterns", 1) > PATTERNS:
                 raise PlanError(f"{path.name} was saved by a newer Wavescope. Upgrade to read it.")
             return _plan(saved)
         except OSError as error:
@@ -164,4 +167,5 @@ def _plan(saved: dict[str, Any]) -> Plan:
         saved["tiles"] and str(saved["tiles"]),
         None if saved["max_weight_mb"] is None else float(saved["max_weight_mb"]),
         tuple(map(str, saved["pin"])),
+        int(saved.get("patterns", 1)),
     )

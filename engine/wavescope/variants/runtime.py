@@ -222,7 +222,8 @@ class Optimized(nn.Module):
         # Packed weights, locks and symbolic sizes cannot be copied, so the copy is captured anew.
         captured = self._dispatcher.captured
         examples = [FullCall(*captured.convention.call(tensors)) for tensors in captured.examples]
-        return Optimized(capture(copy.deepcopy(self.original, memo), examples), self._dispatcher.plan)
+        twin = capture(copy.deepcopy(self.original, memo), examples, captured.program.patterns)
+        return Optimized(twin, self._dispatcher.plan)
 
     def __reduce__(self) -> NoReturn:
         raise SearchError("The optimised module cannot be pickled. Use its save() and wavescope.load_plan.")

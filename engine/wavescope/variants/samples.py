@@ -15,6 +15,7 @@ from wavescope.variants.capture.export import trace
 from wavescope.variants.capture.program import Program
 from wavescope.variants.capture.sizes import Binding, Fit
 from wavescope.variants.errors import CaptureError, SearchError
+from wavescope.variants.plan import PATTERNS
 
 MAX_EXAMPLES = 16
 
@@ -73,7 +74,7 @@ def shape_label(tensors: Sequence[Tensor]) -> str:
     return shapes[0] if len(set(shapes)) == 1 else ", ".join(shapes)
 
 
-def capture(model: nn.Module, examples: Sequence[Any]) -> Captured:
+def capture(model: nn.Module, examples: Sequence[Any], patterns: int = PATTERNS) -> Captured:
     if not isinstance(model, nn.Module):
         raise SearchError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
     if not isinstance(examples, list | tuple) or not examples:
@@ -96,4 +97,4 @@ def capture(model: nn.Module, examples: Sequence[Any]) -> Captured:
     if not convention.names:
         raise CaptureError("The examples hold no tensor.")
     with torch.no_grad():
-        return Captured(model, convention, Program(trace(model, convention, flat)), flat)
+        return Captured(model, convention, Program(trace(model, convention, flat, patterns)), flat)

@@ -3,7 +3,7 @@
 import importlib.util
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from torch import Tensor
 from wavescope.tuning.model import Model
 from wavescope.variants import checking, predictor, tiles
 from wavescope.variants.bench import Bench, Timings, Verdict
-from wavescope.variants.binding import Binder
+from wavescope.variants.binding import Binder, Runner
 from wavescope.variants.capture.program import SiteClass
 from wavescope.variants.errors import CaptureError, SearchError
 from wavescope.variants.lowering import lower
@@ -33,6 +33,8 @@ _TILES, _RACE = 0.06, 0.3
 _MOST_VARIANTS = 400  # of one class
 _MOST_FINALISTS = 4
 _RECENT_WEIGHTS_BYTES = 48 << 20
+
+_Seen = tuple[list[Any], float]  # a site's inputs, and the microseconds that it took
 
 
 @dataclass
@@ -151,31 +153,7 @@ class Searcher:
         return samples
 
     def _observe(self, sample: Sample, is_example: bool) -> bool:
-        program = self._program
-        firsts = {study.group.sites[0]: study for study in self.studies}
-        seen: dict[int, tuple[list[Any], float]] = {}
-
-        def watch(site: int, runner: Any, has_conv: bool, *inputs: Any) -> Any:
-            latency_us, result = timed(runner, *inputs)
-            if site in firsts:
-                seen[site] = ([x.clone() if isinstance(x, Tensor) else x for x in inputs], latency_us)
-            # Fast convolutions leave channels innermost, so that is what the next site will meet.
-            return (
-                result.contiguous(memory_format=torch.channels_last)
-                if has_conv and result.dim() == 4
-                else result
-            )
-
-        runners = {
-            site: partial(
-                watch,
-                site,
-                self._binder.bind(lower(group.graph), program.weights(site)),
-                bool(group.graph.find("conv")),
-            )
-            for group in program.classes
-            for site in group.sites
-        }
+        """Whether the graph agrees with the model here. If so, each study gets its inputs."""
         try:
             expected = self._captured.eager(sample.tensors)
         except Exception as error:  # the user's code
@@ -184,19 +162,37 @@ class Searcher:
                     f"The model itself fails on the example of shape {sample.label}: {error}"
                 ) from error
             return False
+        seen: dict[int, _Seen] = {}
         try:
-            model_us, results = timed(
-                program.run, sample.tensors, sample.held, [runners[s] for s in sorted(runners)]
-            )
+            model_us, results = timed(self._program.run, sample.tensors, sample.held, self._watchers(seen))
         except (RuntimeError, IndexError):
             return False
         if not checking.model_error(results, expected)[1]:
             return False
-        for site, study in firsts.items():
-            study.inputs.append(seen[site][0])
-            study.original_us += [seen[site][1]] * is_example
+        for study in self.studies:
+            inputs, latency_us = seen[study.group.sites[0]]
+            study.inputs.append(inputs)
+            study.original_us += [latency_us] * is_example
         self.model_us += [model_us] * is_example
         return True
+
+    def _watchers(self, seen: dict[int, _Seen]) -> list[Callable[..., Tensor]]:
+        """Each site's original. The first site of a searched class also leaves its inputs in `seen`."""
+        firsts = {study.group.sites[0] for study in self.studies}
+
+        def watch(site: int, runner: Runner, has_conv: bool, *inputs: Any) -> Any:
+            latency_us, result = timed(runner, *inputs)
+            if site in firsts:
+                seen[site] = ([x.clone() if isinstance(x, Tensor) else x for x in inputs], latency_us)
+            # Fast convolutions leave channels innermost, so that is what the next site will meet.
+            is_image = has_conv and result.dim() == 4
+            return result.contiguous(memory_format=torch.channels_last) if is_image else result
+
+        watchers: list[Callable[..., Tensor]] = []
+        for index, site in enumerate(self._program.sites):
+            runner = self._binder.bind(lower(site.graph), self._program.weights(index))
+            watchers.append(partial(watch, index, runner, bool(site.graph.find("conv"))))
+        return watchers
 
     def _tune_tiles(self) -> None:
         studies = [

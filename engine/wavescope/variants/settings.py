@@ -8,7 +8,6 @@ from wavescope.errors import LimitError
 from wavescope.variants.errors import SearchError
 
 MAX_BUDGET_S = 86_400
-MAX_THREADS = 1024
 NAMED_PINS = ("fixed", "smallest", "original")
 
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 import torch
 from torch import nn
 
+from wavescope.environment import MAX_THREADS
 from wavescope.jobs.execution import execute_here
 from wavescope.jobs.job import Job, Outcome
 from wavescope.store.runs import RunRequest
@@ -27,7 +28,7 @@ from wavescope.variants.recording import Recorder
 from wavescope.variants.requests import require_named_model
 from wavescope.variants.runtime import Optimized
 from wavescope.variants.samples import Captured, capture, shape_label
-from wavescope.variants.settings import MAX_THREADS, Settings
+from wavescope.variants.settings import Settings
 from wavescope.variants.timing import interleave
 
 _SECONDS_A_SHAPE = 0.4

@@ -2,6 +2,8 @@
 
 A worker takes one head: it packs the keys and values once, then walks the queries six at a time.
 Heads are read where they lie, and written merged, so nothing is transposed before or after.
+`cpu/attention.py` is another algorithm: it holds a query in each lane, which suits long sequences, but takes
+no mask and wastes most lanes at a few tokens.
 """
 
 import math
@@ -16,8 +18,9 @@ from wavescope.kernels.cpu.jit import Vectors
 from wavescope.kernels.cpu.register_tile import ROWS, multiply
 from wavescope.kernels.cpu.vector_math import LOG2_E, exp2
 from wavescope.kernels.operands import OperandError
+from wavescope.kernels.ops.heads import by_heads, read_rows
 from wavescope.kernels.ops.lanes import across, each_vector, first_lanes
-from wavescope.kernels.ops.launching import address, allocate, float_bits, read_arguments, read_float, start
+from wavescope.kernels.ops.launching import address, allocate, float_bits, read_float, start
 
 _LOWEST = torch.finfo(torch.float32).min
 
@@ -36,9 +39,9 @@ def attention(
 
     The mask is added to the scores. A query that may see no key gives zeros.
     """
-    q, (batch, queries, width), q_strides = _heads(q, heads)
-    k, key_sizes, k_strides = _heads(k, kv_heads)
-    v, (value_batch, keys, value_width), v_strides = _heads(v, kv_heads)
+    q, (batch, queries, width), q_strides = by_heads(q, heads)
+    k, key_sizes, k_strides = by_heads(k, kv_heads)
+    v, (value_batch, keys, value_width), v_strides = by_heads(v, kv_heads)
     if key_sizes != (batch, keys, width) or value_batch != batch or heads % kv_heads:
         raise OperandError(
             f"Queries {list(q.shape)}, keys {list(k.shape)} and values {list(v.shape)} disagree."
@@ -51,34 +54,12 @@ def attention(
     out = allocate(q, (batch, queries, heads * value_width))
     if not keys or not out.numel():
         return torch.zeros_like(out)
-    pointers = (address(q), address(k), address(v), address(mask), address(out))
+    operands = (address(q), *q_strides, address(k), *k_strides, address(v), *v_strides)
     parts = min(-(-queries // (4 * ROWS)), -(-2 * torch.get_num_threads() // (batch * heads)))
     sizes = (batch, heads, kv_heads, queries, keys, width, value_width, parts, causal, float_bits(scale))
     work = batch * heads * (queries + ROWS) * keys * width // 8
-    start(generate, (*pointers, *q_strides, *k_strides, *v_strides, *mask_strides, *sizes), work)
+    start(generate, (*operands, address(mask), *mask_strides, address(out), *sizes), work)
     return out
-
-
-def _heads(x: Tensor, heads: int) -> tuple[Tensor, tuple[int, int, int], tuple[int, ...]]:
-    """The operand, its (batch, tokens, width), and its strides by batch, head and token."""
-    if x.stride(-1) != 1:
-        x = x.contiguous()
-    shape, strides = x.shape, x.stride()
-    if len(shape) == 3 and not shape[2] % heads:
-        return x, (shape[0], shape[1], shape[2] // heads), (strides[0], shape[2] // heads, strides[1])
-    if len(shape) != 4 or shape[1] != heads:
-        raise OperandError(f"{list(shape)} does not hold {heads} heads.")
-    return x, (shape[0], shape[2], shape[3]), strides[:3]
-
-
-class _Operand(NamedTuple):
-    base: Value
-    by_batch: Value
-    by_head: Value
-    by_token: Value
-
-    def row(self, batch: Value, head: Value, token: Value) -> Value:
-        return self.base + (batch * self.by_batch + head * self.by_head + token * self.by_token)
 
 
 class _Sizes(NamedTuple):
@@ -97,11 +78,10 @@ class _Sizes(NamedTuple):
 class _Worker:
     def __init__(self, code: Function, vectors: Vectors, product: Function, softmax: Function) -> None:
         self.code, self.panel, self.product, self.softmax = code, vectors.panel, product, softmax
-        given = read_arguments(code.arguments[0], 5, 12 + len(_Sizes._fields))
-        self.q, self.k, self.v, self.mask = (
-            _Operand(given[i], *given[5 + 3 * i : 8 + 3 * i]) for i in range(4)
+        (self.q, self.k, self.v, self.mask), self.out, rest = read_rows(
+            code.arguments[0], 4, len(_Sizes._fields)
         )
-        self.out, self.sizes = given[4], (sizes := _Sizes(*given[17:]))
+        self.sizes = sizes = _Sizes(*rest)
         self.key_room = sizes.keys.ceil_div(self.panel) * self.panel
         self.value_room = sizes.value_width.ceil_div(self.panel) * self.panel
         floats = (
@@ -146,14 +126,14 @@ class _Worker:
                 queries,
                 keys,
                 self.scores + key,
-                self.q.by_token,
+                self.q.stride,
                 self.key_room,
                 rows,
                 sizes.width,
             )
         with code.loop(0, rows) as row:
             seen = (sizes.causal > 0).choose((first + row + 1).min(sizes.keys), sizes.keys)
-            mask = self.mask.base.is_set().choose(self.mask.row(batch, head, first + row), self.mask.base)
+            mask = self.mask.row(batch, head, first + row)  # null if there is none, since its strides are 0
             scores, factor = self.scores + row * self.key_room, self.factors + row * code.lanes
             code.call(self.softmax, scores, mask, factor, seen, reach, sizes.scale)
         with code.loop(0, sizes.value_width, panel) as column:

@@ -80,15 +80,15 @@ def _site(root: fx.Node, members: frozenset[fx.Node], stages: dict[fx.Node, Stag
     weights: list[fx.Node] = []
     made: dict[fx.Node, Node] = {}
 
-    def convert(node: Any, is_mask: bool = False) -> Node:
+    def convert(node: Any, is_table: bool = False) -> Node:
         if node in made:
             return made[node]
         if node in members:
             params = dict(node.kwargs)
             op = params.pop("op")
-            args = [arg and convert(arg, op == "attention") for arg in node.args]
+            args = [arg and convert(arg, op in ("attention", "rotate")) for arg in node.args]
             made[node] = Node(op, *args, **params)
-        elif stages[node] is Stage.WEIGHTS and not is_mask:
+        elif stages[node] is Stage.WEIGHTS and not is_table:
             made[node] = Node("weight", shape=dims(node), index=len(weights))
             weights.append(node)
         else:

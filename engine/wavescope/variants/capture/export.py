@@ -1,22 +1,28 @@
 """Trace a model once, with symbolic sizes."""
 
+import functools
 import traceback
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import sympy
 import torch
 from torch import Tensor, fx, nn
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from wavescope.variants.capture.calls import Convention
 from wavescope.variants.capture.nodes import value
+from wavescope.variants.capture.padding import zeroed_padding
 from wavescope.variants.capture.sizes import Fit, SizeSpace
 from wavescope.variants.capture.tidy import tidy
 from wavescope.variants.errors import CaptureError
 
 _PLAIN = (Tensor, torch.SymInt, int, float, bool, str, type(None))
+_MOST_TERMS = 40  # in one symbolic size
 
 
 @dataclass(frozen=True)
@@ -26,20 +32,44 @@ class Trace:
     weights: dict[fx.Node, Any]  # parameters, buffers, constants, and the bodies of control flow
     sizes: SizeSpace
     results: pytree.TreeSpec
+    patterns: int
+
+
+class _TangledError(Exception):
+    """A symbolic size has grown so intricate that tracing would take hours."""
+
+
+class _SizeWatch(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        for size in result.shape if isinstance(result, Tensor) else ():
+            if isinstance(size, torch.SymInt) and _terms(size.node.expr) > _MOST_TERMS:
+                raise _TangledError
+        return result
+
+
+@functools.lru_cache(maxsize=256)
+def _terms(size: Any) -> int:
+    return sum(1 for _ in sympy.preorder_traversal(size))
 
 
 class _Flat(nn.Module):
     """The model as a function from a list of tensors to a list of values."""
 
-    def __init__(self, model: nn.Module, convention: Convention, specs: list[pytree.TreeSpec]) -> None:
+    def __init__(
+        self, model: nn.Module, convention: Convention, specs: list[pytree.TreeSpec], patterns: int
+    ) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.patterns = model, patterns
         # Closures, since export undoes changes to a module's attributes.
         self.rebuild, self.report = convention.call, specs.append
 
     def forward(self, tensors: list[Tensor]) -> list[Any]:
         args, kwargs = self.rebuild(tensors)
-        leaves, spec = pytree.tree_flatten(self.model(*args, **kwargs))
+        with ExitStack() as helpers:
+            for helper in (zeroed_padding(self.model), _SizeWatch()) if self.patterns > 1 else ():
+                helpers.enter_context(helper)
+            leaves, spec = pytree.tree_flatten(self.model(*args, **kwargs))
         for leaf in leaves:
             if not isinstance(leaf, _PLAIN):
                 kind = type(leaf).__name__
@@ -53,11 +83,13 @@ class _Flat(nn.Module):
         return leaves
 
 
-def trace(model: nn.Module, convention: Convention, examples: Sequence[Sequence[Tensor]]) -> Trace:
+def trace(
+    model: nn.Module, convention: Convention, examples: Sequence[Sequence[Tensor]], patterns: int
+) -> Trace:
     failure: Exception | None = None
     for tensors in _candidates(examples):
         try:
-            traced = _export(model, convention, tensors)
+            traced = _export_freely(model, convention, tensors, patterns)
         except CaptureError:
             raise
         except Exception as error:  # tracing runs the user's code, which can raise anything
@@ -94,15 +126,25 @@ def _candidates(examples: Sequence[Sequence[Tensor]]) -> Iterator[list[Tensor]]:
             yield tensors
 
 
-def _export(model: nn.Module, convention: Convention, tensors: list[Tensor]) -> Trace:
+def _export_freely(model: nn.Module, convention: Convention, tensors: list[Tensor], patterns: int) -> Trace:
+    """With every size free or, if nested paddings to a window make that hopeless, with the batch alone."""
+    try:
+        return _export(model, convention, tensors, patterns, None)
+    except _TangledError:
+        return _export(model, convention, tensors, patterns, 1)
+
+
+def _export(
+    model: nn.Module, convention: Convention, tensors: list[Tensor], patterns: int, free_dims: int | None
+) -> Trace:
     specs: list[pytree.TreeSpec] = []
     free = [
-        {dim: torch.export.Dim.AUTO for dim, size in enumerate(tensor.shape) if size > 1}
+        {dim: torch.export.Dim.AUTO for dim, size in enumerate(tensor.shape[:free_dims]) if size > 1}
         for tensor in tensors
     ]
     with torch.no_grad():
         program = torch.export.export(
-            _Flat(model, convention, specs), (tensors,), dynamic_shapes=(free,), strict=False
+            _Flat(model, convention, specs, patterns), (tensors,), dynamic_shapes=(free,), strict=False
         )
     stored = {**program.state_dict, **program.constants}
     graph = program.graph
@@ -116,7 +158,7 @@ def _export(model: nn.Module, convention: Convention, tensors: list[Tensor]) -> 
             weights[node] = stored[spec.target]
     for node in graph.find_nodes(op="get_attr"):
         weights[node] = getattr(program.graph_module, node.target)
-    return Trace(graph, inputs, weights, SizeSpace.of([value(node) for node in inputs]), specs[-1])
+    return Trace(graph, inputs, weights, SizeSpace.of([value(node) for node in inputs]), specs[-1], patterns)
 
 
 def _explain(error: Exception) -> str:

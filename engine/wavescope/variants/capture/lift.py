@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from wavescope.variants.capture import lift_activation, lift_attention
+from wavescope.variants.capture import lift_activation, lift_attention, lift_conv, lift_rotation
 from wavescope.variants.capture.export import Trace
 from wavescope.variants.capture.lifting import Lifter
 from wavescope.variants.capture.nodes import (
@@ -27,11 +27,7 @@ Pattern = Callable[[Lifter, fx.Node], fx.Node | None]
 
 
 def lift(traced: Trace) -> None:
-    # Chains go first: once their pieces are lifted one by one, they no longer match.
-    chains = (lift_activation.match, _rms_chain, lift_attention.match, lift_attention.merge_heads)
-    singles = (_linear, _unflattened, _conv, _batch_norm, _max_pool, _norm, _arithmetic, _columns)
-    patterns: tuple[Pattern, ...]
-    for patterns in (chains, singles):
+    for patterns in _passes(traced.patterns):
         lifter = Lifter(traced)
         for node in list(traced.graph.nodes):
             if node.op == "call_function" and lifter.live(node):
@@ -41,6 +37,20 @@ def lift(traced: Trace) -> None:
                         break
         prune(traced.graph)
     share_repeats(traced.graph)
+
+
+def _passes(version: int) -> list[list[Pattern]]:
+    # Chains go first: once their pieces are lifted one by one, they no longer match.
+    chains: list[Pattern] = [lift_activation.match, _rms_chain, lift_attention.merge_heads]
+    singles: list[Pattern] = [_linear, _unflattened, _batch_norm, _max_pool, _norm, _arithmetic, _columns]
+    if version < 2:
+        return [[*chains, lift_attention.match], [*singles, lift_conv.over_image]]
+    return [
+        [*chains, lift_rotation.match, lift_attention.match_grouped],
+        [*singles, lift_conv.over_image, lift_conv.over_line],
+        [lift_conv.keep_as_image],
+        [lift_conv.join_images],
+    ]
 
 
 def _projection(lifter: Lifter, like: fx.Node, x: Any, weight: Any, bias: Any) -> fx.Node:
@@ -79,41 +89,6 @@ def _unflattened(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     return None
 
 
-def _pair(sizes: Any) -> tuple[int, ...]:
-    return (sizes, sizes) if isinstance(sizes, int) else tuple(sizes * 2)[:2]
-
-
-def _conv(lifter: Lifter, node: fx.Node) -> fx.Node | None:
-    if name(node) != "conv2d" or len(dims(node)) != 4:
-        return None
-    given = arguments(node)
-    x, weight, bias = given["input"], given["weight"], given["bias"]
-    if not (lifter.live(x) and lifter.fixed(weight, bias)):
-        return None
-    if isinstance(given["padding"], str):
-        reach = [
-            (size - 1) * step for size, step in zip(dims(weight)[2:], _pair(given["dilation"]), strict=True)
-        ]
-        if given["padding"] == "same" and any(extent % 2 for extent in reach):
-            return None
-        given["padding"] = [extent // 2 if given["padding"] == "same" else 0 for extent in reach]
-    window = {key: _pair(given[key]) for key in ("stride", "padding", "dilation")}
-    if not all(isinstance(size, int) for size in (given["groups"], *sum(window.values(), ()))):
-        return None
-    return lifter.make(
-        node,
-        "conv",
-        x,
-        weight,
-        bias,
-        None,
-        **window,
-        groups=given["groups"],
-        activation=None,
-        kernel="vendor",
-    )
-
-
 def _batch_norm(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     if name(node) != "batch_norm" or (given := arguments(node))["training"]:
         return None
@@ -127,10 +102,10 @@ def _max_pool(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     if name(node) != "max_pool2d" or len(dims(node)) != 4 or len(node.all_input_nodes) > 1:
         return None
     given = arguments(node)
-    if given["ceil_mode"] or _pair(given["dilation"]) != (1, 1) or not lifter.live(operand(node)):
+    if given["ceil_mode"] or lift_conv.pair(given["dilation"]) != (1, 1) or not lifter.live(operand(node)):
         return None
-    window, padding = _pair(given["kernel_size"]), _pair(given["padding"])
-    stride = _pair(given["stride"] or window)
+    window, padding = lift_conv.pair(given["kernel_size"]), lift_conv.pair(given["padding"])
+    stride = lift_conv.pair(given["stride"] or window)
     return lifter.make(
         node, "max_pool", operand(node), window=window, stride=stride, padding=padding, kernel="vendor"
     )

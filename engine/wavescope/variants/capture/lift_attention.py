@@ -36,7 +36,21 @@ class _Parts(NamedTuple):
 
 
 def match(lifter: Lifter, node: fx.Node) -> fx.Node | None:
+    return _lift(lifter, node, _fused(node) or _spelled(node, lifter.volatile))
+
+
+def match_grouped(lifter: Lifter, node: fx.Node) -> fx.Node | None:
+    """As `match`, but where the model repeats its key and value heads, the operator reads them unrepeated."""
     parts = _fused(node) or _spelled(node, lifter.volatile)
+    # On a GPU, PyTorch's fast kernels take grouped heads or a mask, but not both.
+    if parts and (value(node).is_cpu or not parts.mask):
+        key, values = _unrepeated(parts.key), _unrepeated(parts.value)
+        if key and values and (found := _lift(lifter, node, parts._replace(key=key, value=values))):
+            return found
+    return _lift(lifter, node, parts)
+
+
+def _lift(lifter: Lifter, node: fx.Node, parts: _Parts | None) -> fx.Node | None:
     if parts is None or not all(lifter.live(x) and len(dims(x)) == len(dims(node)) for x in parts[:3]):
         return None
     if len(dims(node)) not in (3, 4) or parts.mask in lifter.volatile:
@@ -49,7 +63,7 @@ def match(lifter: Lifter, node: fx.Node) -> fx.Node | None:
         return None
     mask = parts.mask and _mask(lifter, node, parts, (query[2], key[2]))
     scale = query[3] ** -0.5 if parts.scale is None else parts.scale
-    operands = [_unsplit(x) for x in parts[:3]]
+    operands = [unsplit(x) for x in parts[:3]]
     merged = lifter.make(
         node,
         "attention",
@@ -61,12 +75,14 @@ def match(lifter: Lifter, node: fx.Node) -> fx.Node | None:
         causal=parts.causal,
         kernel="vendor",
     )
-    if len(dims(node)) == 3:
-        return merged
-    merged.meta["val"] = value(node).new_empty(
-        (value(node).shape[0], value(node).shape[2], query[1] * values[3])
-    )
-    return lifter.glue(node, split_heads, merged, query[1], fake=value(node))
+    return merged if len(dims(node)) == 3 else split_again(lifter, node, merged)
+
+
+def split_again(lifter: Lifter, like: fx.Node, merged: fx.Node) -> fx.Node:
+    """A lifted operator's result, whose heads are merged, in the shape of the node that it stands for."""
+    (batch, _, tokens, _), (_, heads, _, width) = value(like).shape, dims(like)
+    merged.meta["val"] = value(like).new_empty((batch, tokens, heads * width))
+    return lifter.glue(like, split_heads, merged, heads, fake=value(like))
 
 
 def merge_heads(lifter: Lifter, node: fx.Node) -> fx.Node | None:
@@ -148,9 +164,26 @@ def _through_copies(node: Any) -> Any:
     return node
 
 
-def _unsplit(heads: fx.Node) -> Any:
+def _unrepeated(heads: fx.Node) -> Any:
+    """The tensor each of whose heads is repeated in `heads`, if there is one."""
+    if len(dims(heads := _through_copies(heads))) != 4:
+        return None
+    if name(heads) == "repeat_interleave" and isinstance(operand(heads, 1), int):
+        return operand(heads) if arguments(heads)["dim"] in (1, -3) else None
+    if name(heads) not in RESHAPES or name(wide := operand(heads)) != "expand" or len(dims(wide)) != 5:
+        return None
+    batch, count, repeats, *rest = dims(wide)
+    widened = operand(wide)
+    fits = dims(widened) == (batch, count, 1, *rest) and dims(heads) == (batch, count * repeats, *rest)
+    plain = name(widened) == "unsqueeze" and operand(widened, 1) in (2, -3)
+    return operand(widened) if fits and plain else None
+
+
+def unsplit(heads: fx.Node) -> Any:
     """The [batch, tokens, heads * width] tensor that `heads` is a view of, or else `heads`."""
     swapped = _through_copies(heads)
+    if swapped.target is split_heads and lifted_op(operand(swapped)) == "rotate":
+        return operand(swapped)
     if len(dims(heads)) == 4 and _swaps(swapped, 1, 2) and name(view := operand(swapped)) in RESHAPES:
         batch, tokens, count, width = dims(view)
         if dims(operand(view)) == (batch, tokens, count * width):

@@ -37,7 +37,7 @@ class Program:
 
     def __init__(self, traced: Trace) -> None:
         lift(traced)
-        self.sizes, self.results = traced.sizes, traced.results
+        self.sizes, self.results, self.patterns = traced.sizes, traced.results, traced.patterns
         self.sources = [weight for weight in traced.weights.values() if isinstance(weight, Tensor)]
         self._traced = traced
         self._stages = effects.stages(traced.graph, set(traced.weights), set(traced.sizes.places))

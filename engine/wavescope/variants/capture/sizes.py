@@ -1,6 +1,7 @@
 """Which input sizes a captured graph can serve."""
 
 import enum
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,10 +14,14 @@ from wavescope.variants.capture.nodes import expression
 
 Binding = dict[Any, Any]
 
+# Where PyTorch works out the strides of a result. What it assumes there is no branch of the model's.
+_LAYOUT_CODE = re.compile(r"\((_prims_common/|_refs/|_decomp/|_subclasses/|_meta_registrations\.py|_ops\.py)")
+
 
 class Fit(enum.Enum):
     PROVEN = enum.auto()
-    # Tracing assumes that no size is 1. The graph is nearly always right there too, but must be checked.
+    # Tracing assumes that no size is 1, be it an input's or a deep feature map's, to reason about memory
+    # layouts. The graph is nearly always right there too, but must be checked.
     UNPROVEN = enum.auto()
     NONE = enum.auto()
 
@@ -28,7 +33,7 @@ class SizeSpace:
     inputs: list[tuple[Any, ...]]
     kinds: list[tuple[torch.dtype, torch.device]]
     places: dict[Any, tuple[int, int]]  # symbol -> (input, dimension)
-    guards: list[Any]
+    guards: dict[Any, bool]  # with whether each is the model's own
 
     @staticmethod
     def of(fakes: Sequence[Any]) -> "SizeSpace":
@@ -44,7 +49,7 @@ class SizeSpace:
                         if symbol.is_Symbol:
                             places.setdefault(symbol, (index, dim))
         inputs = [tuple(map(expression, fake.shape)) for fake in fakes]
-        guards = _guards(environment, places) if environment else []
+        guards = _guards(environment, places) if environment else {}
         return SizeSpace(inputs, [(fake.dtype, fake.device) for fake in fakes], places, guards)
 
     def bind(self, tensors: Sequence[Tensor]) -> tuple[Fit, Binding]:
@@ -58,7 +63,9 @@ class SizeSpace:
                 return Fit.NONE, {}
         broken = [guard for guard in self.guards if not _holds(guard, binding)]
         lifted = {symbol: max(size, sympy.Integer(2)) for symbol, size in binding.items()}
-        if not all(_excludes_one(guard) or _holds(guard, lifted) for guard in broken):
+        if any(
+            self.guards[guard] and not (_excludes_one(guard) or _holds(guard, lifted)) for guard in broken
+        ):
             return Fit.NONE, {}
         return (Fit.UNPROVEN if broken or lifted != binding else Fit.PROVEN), binding
 
@@ -74,16 +81,18 @@ def evaluate(size: Any, binding: Binding) -> int | None:
     return int(number) if number.is_Integer else None
 
 
-def _guards(environment: Any, places: dict[Any, tuple[int, int]]) -> list[Any]:
-    guards = [guard.expr for guard in environment.guards]
-    guards += [check.expr for check in environment.deferred_runtime_asserts.get(None, ())]
-    guards = [
-        guard if guard.free_symbols <= places.keys() else environment.replace(guard) for guard in guards
-    ]
+def _guards(environment: Any, places: dict[Any, tuple[int, int]]) -> dict[Any, bool]:
+    found = [(guard.expr, not _LAYOUT_CODE.search(str(guard.sloc))) for guard in environment.guards]
+    found += [(check.expr, True) for check in environment.deferred_runtime_asserts.get(None, ())]
     for symbol in places:
         bounds = environment.var_to_range[symbol]
-        guards += [symbol >= bounds.lower] + ([symbol <= bounds.upper] if bounds.upper.is_Integer else [])
-    return list(dict.fromkeys(guards))
+        found += [(symbol >= bounds.lower, False)]  # it follows from the guards above
+        found += [(symbol <= bounds.upper, True)] if bounds.upper.is_Integer else []
+    guards: dict[Any, bool] = {}
+    for guard, is_own in found:
+        known = guard if guard.free_symbols <= places.keys() else environment.replace(guard)
+        guards[known] = guards.get(known, False) or is_own
+    return guards
 
 
 def _holds(guard: Any, binding: Binding) -> bool:

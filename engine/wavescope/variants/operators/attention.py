@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from wavescope.kernels.ops import attention as own_attention
+from wavescope.kernels.ops import rotation
 
 Mask = Tensor | Literal["causal"] | None
 
@@ -92,6 +93,12 @@ def triton(
     return _merge_heads(flash_attention(q, k, v, causal, scale))
 
 
+def rotate(x: Tensor, cos: Tensor, sin: Tensor, heads: int) -> Tensor:
+    x = split_heads(x, heads)
+    first, second = x.chunk(2, -1)
+    return _merge_heads(torch.addcmul(x * cos, torch.cat((-second, first), -1), sin))
+
+
 def _by_head(x: Tensor, matrices: Tensor) -> Tensor:
     """[batch, heads, queries, i] times [heads, i, o], without a copy of the matrices for each batch."""
     batch, heads, queries, _ = x.shape
@@ -127,4 +134,6 @@ KERNELS: dict[str, Callable[..., Tensor]] = {
     "attention.own": own,
     "attention.triton": triton,
     "absorbed_attention": absorbed,
+    "rotate.vendor": rotate,
+    "rotate.own": rotation.rotate,
 }

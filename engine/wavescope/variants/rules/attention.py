@@ -7,6 +7,7 @@ EXPLICIT = kernel_rule(
     "Attention as two products and a softmax.",
     "explicit",
     lambda node, _: node.op == "attention",
+    narrow=True,
 )
 FUSED = kernel_rule(
     "fused_attention",

@@ -17,6 +17,7 @@ from wavescope.variants.rules import (
     norm_affine,
     operand_swap,
     projections,
+    rotation,
     scales,
 )
 from wavescope.variants.rules.rule import Rule, Target
@@ -47,6 +48,7 @@ RULES = (
     kernels.TUNED,
     kernels.TRITON,
     kernels.ROWWISE,
+    rotation.RULE,
 )
 
 
@@ -75,6 +77,24 @@ def moves(graph: Graph, target: Target, rules: Sequence[Rule] = RULES) -> list[M
                 move = replace(move, place=move.place + "'")
             found[move.name] = move
     return list(found.values())
+
+
+def replay(
+    graph: Graph, names: Sequence[str], target: Target, rules: Sequence[Rule] = RULES
+) -> tuple[Graph, tuple[str, ...]]:
+    """The graph after each of the named moves that it offers in turn, and the names of those."""
+    made = []
+    for name in names:
+        its_rule = [rule for rule in rules if rule.name == rule_name(name)]
+        for move in moves(graph, target, its_rule):
+            if move.name == name:
+                graph = graph.replace(move.changes)
+                made.append(name)
+    return graph, tuple(made)
+
+
+def rule_name(move_name: str) -> str:
+    return move_name.partition(" at ")[0]
 
 
 def _replaced_kernel(node: Node, changes: dict[Node, Node]) -> str | None:

@@ -25,4 +25,6 @@ def _matches(graph: Graph, _: Target) -> Iterator[Match]:
             )
 
 
-RULE = Rule("absorb_cross_attention", "The key and value projections move to the query side.", _matches, 0.0)
+RULE = Rule(
+    "absorb_cross_attention", "The key and value projections move to the query side.", _matches, narrow=True
+)

@@ -23,6 +23,7 @@ TUNED = kernel_rule(
     "tuned",
     lambda node, target: target.tuned and node.op == "linear",
     0.1,
+    narrow=True,
 )
 TRITON = kernel_rule(
     "triton_gemm",

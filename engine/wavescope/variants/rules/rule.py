@@ -29,6 +29,8 @@ class Rule:
     """The share of time that the rule is guessed to save. It only orders the search's first tries."""
     sure: bool = False
     """The rule only removes work. Its gain can be smaller than the noise, so finalists take it on trust."""
+    narrow: bool = False
+    """The rule wins at some sizes and can lose badly at others."""
 
 
 def bare(node: Node, *ops: str) -> bool:
@@ -37,7 +39,12 @@ def bare(node: Node, *ops: str) -> bool:
 
 
 def kernel_rule(
-    name: str, summary: str, kernel: str, fits: Callable[[Node, Target], bool], promise: float = 0.0
+    name: str,
+    summary: str,
+    kernel: str,
+    fits: Callable[[Node, Target], bool],
+    promise: float = 0.0,
+    narrow: bool = False,
 ) -> Rule:
     """A rule that gives an operator another kernel."""
 
@@ -46,4 +53,4 @@ def kernel_rule(
             if node.params.get("kernel", kernel) != kernel and fits(node, target):
                 yield node, {node: node.having(kernel=kernel)}
 
-    return Rule(name, summary, matches, promise)
+    return Rule(name, summary, matches, promise, narrow=narrow)
