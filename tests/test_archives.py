@@ -1,15 +1,18 @@
 import gzip
+import shutil
 import zipfile
+from contextlib import suppress
 
 import pytest
 
+from support.fuzzing import damaged_bytes, rounds
 from wavescope import archives
 from wavescope.archives import ArchiveError, gunzip, unzip
 from wavescope.errors import LimitError, WavescopeError
 
 
-def zipped(path, members):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+def zipped(path, members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(path, "w", method) as archive:
         for name, content in members.items():
             archive.writestr(name, content)
     return path
@@ -52,3 +55,19 @@ def test_gzip_stops_at_its_limit_and_tells_a_cut_from_damage(tmp_path):
     path.write_bytes(content)
     with pytest.raises(ArchiveError, match="not a valid gzip file"):
         gunzip(path, target)
+
+
+def test_a_damaged_archive_unpacks_inside_its_folder_or_gets_a_message(tmp_path):
+    content, folder = b"#1\n1!\n" * 20, tmp_path / "out"
+    for rng in rounds(100):
+        method = rng.choice([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+        names = rng.sample(["a", "a/b", "a/", "é", "./a", "b\\c", "x" * 300, "a/./b", "c/."], 2)
+        path = zipped(tmp_path / "a.zip", dict.fromkeys(names, content), method)
+        if rng.random() < 0.8:
+            path.write_bytes(damaged_bytes(path.read_bytes(), rng))
+        with suppress(WavescopeError):
+            assert all(file.is_relative_to(folder) and file.is_file() for file in unzip(path, folder))
+        shutil.rmtree(folder, ignore_errors=True)
+        path.write_bytes(damaged_bytes(gzip.compress(content, mtime=0), rng))
+        with suppress(WavescopeError):
+            assert not gunzip(path, tmp_path / "a") or (tmp_path / "a").read_bytes() in (content, b"")

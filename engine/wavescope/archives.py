@@ -1,6 +1,7 @@
 """Unpack users' zip and gzip files, inside one folder and within limits."""
 
 import gzip
+import io
 import lzma
 import zipfile
 import zlib
@@ -13,7 +14,9 @@ from wavescope.paths import relative_name
 
 MAX_UNPACKED_BYTES = 16 << 30
 MAX_MEMBERS = 20_000
+_MAX_DIRECTORY_BYTES = 512 * MAX_MEMBERS
 _CHUNK_BYTES = 1 << 20
+_SAMPLE_BYTES = 128 << 20
 _DAMAGE = (
     zipfile.BadZipFile,
     gzip.BadGzipFile,
@@ -29,12 +32,23 @@ class ArchiveError(WavescopeError):
     """An archive is damaged or unsafe."""
 
 
+class _ZipSource(io.BufferedReader):
+    """`zipfile` takes its directory in one read, and makes an object of each entry before any is counted."""
+
+    listed = False
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if not self.listed and size and size > _MAX_DIRECTORY_BYTES:
+            raise LimitError(f"{Path(self.name).name} lists more than the limit of {MAX_MEMBERS:,} members.")
+        return super().read(size)
+
+
 @contextmanager
 def open_zip(path: Path, max_bytes: int = MAX_UNPACKED_BYTES) -> Iterator[zipfile.ZipFile]:
     """Open a zip after checking its limits. `zipfile` never yields more than a member's stated size."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            members = archive.infolist()
+        with _ZipSource(io.FileIO(path)) as source, zipfile.ZipFile(source) as archive:
+            source.listed, members = True, archive.infolist()
             if len(members) > MAX_MEMBERS:
                 raise LimitError(f"{path.name} has {len(members):,} members; the limit is {MAX_MEMBERS:,}.")
             if sum(member.file_size for member in members) > max_bytes:
@@ -54,19 +68,29 @@ def unzip(path: Path, folder: Path, max_bytes: int = MAX_UNPACKED_BYTES) -> list
         members = [
             member
             for member in archive.infolist()
-            if not member.is_dir() and not member.filename.startswith("__MACOSX/")
+            if not member.filename.endswith(("/", "\\")) and not member.filename.startswith("__MACOSX/")
         ]
         for member in members:
             member.filename = relative_name(member.filename)
-        return [Path(archive.extract(member, folder)) for member in members]
+        try:
+            return [Path(archive.extract(member, folder)) for member in members]
+        except OSError as error:  # names that clash or are too long, a full disk, or damaged bzip2
+            raise ArchiveError(f"Cannot unpack {path.name}: {error.strerror or error}.") from error
 
 
-def gunzip(path: Path, target: Path, max_bytes: int = MAX_UNPACKED_BYTES) -> bool:
+def gunzip(path: Path, target: Path, max_bytes: int = MAX_UNPACKED_BYTES, *, skip_bytes: int = 0) -> bool:
     """Unpack into the file `target`. False means that the stream was cut, and `target` holds its start."""
+    packed_bytes = path.stat().st_size
     try:
-        with gzip.open(path) as source, target.open("wb") as copy:
+        with path.open("rb") as packed, gzip.open(packed) as source, target.open("wb") as copy:
+            packed.seek(skip_bytes)
             while chunk := source.read1(_CHUNK_BYTES):
-                if copy.tell() + len(chunk) > max_bytes:
+                done_bytes = copy.tell() + len(chunk)
+                # A gzip file does not state its size, but a good sample of it shows a hopeless case.
+                hopeless = (
+                    done_bytes > _SAMPLE_BYTES and done_bytes * packed_bytes > 2 * max_bytes * packed.tell()
+                )
+                if hopeless or done_bytes > max_bytes:
                     raise _too_large(path, max_bytes)
                 copy.write(chunk)
     except EOFError:

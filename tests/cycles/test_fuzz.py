@@ -1,17 +1,15 @@
-"""Damaged traces and side-cars give a profile or a message, never a traceback.
-
-Set WAVESCOPE_FUZZ_SEEDS to a range such as 0:20000 for a longer hunt.
-"""
+"""Damaged traces and side-cars give a profile or a message, never a traceback."""
 
 import json
-import os
 import random
 import re
 from contextlib import suppress
+from itertools import chain
 
 import pytest
 
-from support.traces import AREA, WORKERS, WORKERS_SIDECARS, workers_folder
+from support.fuzzing import damaged_bytes, damaged_json, rounds
+from support.traces import AREA, DATA, WORKERS, WORKERS_SIDECARS, workers_folder
 from wavescope.cycles.profiler import profile_trace, profile_waveform
 from wavescope.cycles.sidecars import Sidecars
 from wavescope.cycles.tabulate import tabulate
@@ -19,56 +17,9 @@ from wavescope.cycles.tasks import outcome_of
 from wavescope.cycles.waves.vcd import VcdFile
 from wavescope.errors import WavescopeError
 
-SEEDS = range(*map(int, os.environ.get("WAVESCOPE_FUZZ_SEEDS", "0:80").split(":")))
-WORDS = [
-    b"",
-    b"\n",
-    b" ",
-    b"#",
-    b"$end",
-    b"$upscope",
-    b"$comment",
-    b"b",
-    b"x",
-    b"r1.5",
-    b"sa",
-    b"0",
-    b"1",
-    b"-1",
-]
-WORDS += [
-    b"9" * 19,
-    b"9" * 5000,
-    b"\xff",
-    b"\0",
-    b"[",
-    b"___",
-    b"real",
-    b"string",
-    b"event",
-    b"state",
-    b"go",
-    b".",
-]
-VALUES = [
-    None,
-    -1,
-    0,
-    8,
-    1e308,
-    2**70,
-    "",
-    "main",
-    "main.-",
-    "tdcc",
-    "pd",
-    "w",
-    "\ud800",
-    [],
-    {},
-    [8, 10],
-    True,
-]
+WORDS = [b"", b"\n", b" ", b"\xff", b"\0", b"9" * 19, b"9" * 5000]
+WORDS += b"# $end $upscope $comment b x r1.5 sa 0 1 -1 [ ___ real string event state go .".split()
+VALUES = [8, "main", "main.-", "tdcc", "pd", "w", [8, 10]]
 ORIGIN = {"filename": "k.fuse", "linenum": 2, "varname": "a;"}
 MAIN = {
     "component": "main",
@@ -84,6 +35,14 @@ SIDECARS = WORKERS_SIDECARS | {
     "parent-map.json": {"2": [1]},
     "utilization.json": AREA,
 }
+REPORT = b"""| Instance | Module | Total LUTs | FFs |
+| main | (top) | 9(0.02%) | 1,103 |
+|   w | worker | 2 | 9 |
+|     r | std_reg | 0 | 9 |
+"""
+PROGRAM = b"""component main() -> () { wires { group init { } group set { } } /* a */
+control { seq { init; par { invoke w()(); set; } } } // "b"
+}"""
 
 
 def damaged_text(data, rng):
@@ -92,17 +51,6 @@ def damaged_text(data, rng):
         place = rng.randrange(len(words))
         words[place] = rng.choice([rng.choice(WORDS), rng.choice(words), words[place] + rng.choice(WORDS)])
     return b"".join(words)
-
-
-def damaged_json(value, rng):
-    if not value or not isinstance(value, dict | list) or rng.random() < 0.1:
-        return rng.choice(VALUES)
-    copy = value.copy()
-    key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
-    copy[key] = damaged_json(value[key], rng)
-    if isinstance(value, dict) and rng.random() < 0.1:
-        copy[rng.choice(["main", "", "\ud800"])] = copy.pop(key)
-    return copy
 
 
 def use(profile):
@@ -118,12 +66,10 @@ def test_damaged_traces(tmp_path, probes):
     signals |= {name: text for name, text in WORKERS.items() if "probe" not in name}
     trace = workers_folder(tmp_path, signals) / "instrumented.vcd"
     clean = trace.read_bytes()
-    for seed in SEEDS:
-        rng = random.Random(seed)
+    for rng in rounds(60):
         trace.write_bytes(
             damaged_text(clean if rng.random() < 0.6 else clean.replace(b" go ", b" start "), rng)
         )
-        print(seed)
         with suppress(WavescopeError):
             use(profile_trace(tmp_path, clock=rng.choice([None, None, "none"])))
 
@@ -132,22 +78,37 @@ def test_the_line_scanner_agrees_with_the_libraries_on_damaged_traces(tmp_path):
     trace = workers_folder(tmp_path) / "instrumented.vcd"
     head, mark, body = trace.read_bytes().partition(b"#0\n")
     agreed = 0
-    for seed in (*SEEDS, 319, 580):  # these two put `$comment` inside an id code
-        trace.write_bytes(head + mark + damaged_text(body, random.Random(seed)))
+    # These once put `$comment` or a stray byte inside an id code, or two changes on a line.
+    for rng in chain(map(random.Random, (319, 427, 580, 736, 796, 797)), rounds(60)):
+        trace.write_bytes(head + mark + damaged_text(body, rng))
         with suppress(WavescopeError):
             slow, fast = (profile_waveform(VcdFile(trace, scan=scan), Sidecars()) for scan in (False, True))
-            assert fast.folded() == slow.folded(), seed
+            assert (fast.folded(), fast.notes) == (slow.folded(), slow.notes)
             agreed += 1
     assert agreed
 
 
+def test_damaged_fsts(tmp_path):
+    for rng in rounds(10):
+        (tmp_path / "t.fst").write_bytes(damaged_bytes((DATA / "collatz-icarus.fst").read_bytes(), rng))
+        with suppress(WavescopeError):
+            assert profile_trace(tmp_path / "t.fst").cycles > 0
+
+
+def test_damaged_area_reports_and_programs(tmp_path):
+    workers_folder(tmp_path)
+    for rng in rounds(20):
+        (tmp_path / "util.rpt").write_bytes(damaged_text(REPORT, rng))
+        (tmp_path / "p.futil").write_bytes(damaged_text(PROGRAM, rng))
+        with suppress(WavescopeError):
+            use(profile_trace(tmp_path))
+
+
 def test_damaged_sidecars(tmp_path):
     workers_folder(tmp_path)
-    for seed in SEEDS:
-        rng = random.Random(seed)
+    for rng in rounds(60):
         for name, content in SIDECARS.items():
-            text = json.dumps(damaged_json(content, rng) if rng.random() < 0.2 else content)
+            text = json.dumps(damaged_json(content, rng, VALUES) if rng.random() < 0.2 else content)
             (tmp_path / name).write_text(text.replace("Dahlia", rng.choice(["Dahlia", "Py"])))
-        print(seed)
         with suppress(WavescopeError):
             use(profile_trace(tmp_path))

@@ -88,17 +88,21 @@ def test_groups_and_instances_of_the_entry_equal_petals(folder):
 def test_cycle_classes_equal_petals(folder):
     profile = profile_trace(folder)
     counts = [spans.total for spans in profile.classes.values()]
-    if folder.name == "dispatch":
-        # Petal calls 470 cycles useful, but all its groups other than the invoke add up to only 422.
-        groups = rows(folder / "profiler-out/group-stats.csv")
-        together = ("invoke_queue0", "wants_pop", "wants_peek")
-        assert counts[0] == sum(
-            int(row["total-cycles"]) for row in groups if not row["group-name"].endswith(together)
-        )
-        assert sum(counts) == profile.cycles
-    else:
-        shares = list(rows(folder / "profiler-out/cell-stats.csv")[-1].values())[-5:]
-        assert counts == [round(float(share) * profile.cycles / 100) for share in shares]
+    shares = list(rows(folder / "profiler-out/cell-stats.csv")[-1].values())[-5:]
+    petals = [round(float(share) * profile.cycles / 100) for share in shares]
+    if folder.name != "dispatch":
+        assert counts == petals
+        return
+    groups = rows(folder / "profiler-out/group-stats.csv")
+    together = ("invoke_queue0", "wants_pop", "wants_peek")
+    assert counts[0] == sum(
+        int(row["total-cycles"]) for row in groups if not row["group-name"].endswith(together)
+    )
+    assert sum(counts) == profile.cycles
+    # Petal's useful cycles are as many as ours with those in which a static arm pads its untaken `if`.
+    activity, queue = profile.design.activity, profile.design.entry.children["queue"]
+    static = activity.any_high(net for name, net in queue.go_holes.items() if name.startswith("early_reset_"))
+    assert (static | profile.classes["work"].bits()).bit_count() == petals[0] == counts[0] + 48
 
 
 def test_the_shorter_arm_waits_for_the_longer(shared):

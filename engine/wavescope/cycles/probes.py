@@ -37,7 +37,7 @@ class _Controls:
     def __init__(
         self, tree: Tree, root: Node, instance: Instance, activity: Activity, cars: Sidecars
     ) -> None:
-        self._tree, self._root = tree, root
+        self._root = root
         self._placed: list[tuple[str, str, int]] = []
         self.nodes: dict[tuple[Node, str], Node] = {}
         located = [

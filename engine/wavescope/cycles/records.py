@@ -6,7 +6,6 @@ from typing import Literal
 from wavescope.cycles.spans import NEVER, Spans
 
 Mode = Literal["probes", "calyx", "generic"]
-CLASSES = ("work", "fsm", "par", "fsm+par", "padding")
 CONTROL_CLASSES = ("fsm", "par", "fsm+par")
 CLASS_LABELS = {
     "work": "work",

@@ -18,7 +18,6 @@ Key = tuple[str, str]  # a component, and a name inside it
 @dataclass(frozen=True, slots=True)
 class ControlGroup:
     positions: tuple[int, ...]
-    is_par: bool
     registers: tuple[tuple[str, str], ...]  # each with the arm that it belongs to, in a par
 
 
@@ -141,7 +140,7 @@ def _fsm(cars: Sidecars, data: Any) -> None:
             continue
         positions = tuple(map(_count, group.get("pos") or ()))
         key = _text(group["component"]), _text(name)
-        cars.control_groups[key] = ControlGroup(positions, "Fsm" not in entry, tuple(registers))
+        cars.control_groups[key] = ControlGroup(positions, tuple(registers))
 
 
 def _descriptors(cars: Sidecars, data: Any) -> None:

@@ -1,11 +1,14 @@
+import gzip
 import random
+import struct
 
 import pytest
 
-from support.traces import weights, workers_folder
+from support.traces import DATA, weights, workers_folder
 from wavescope.cycles import errors
 from wavescope.cycles.errors import TraceError
-from wavescope.cycles.profiler import profile_trace
+from wavescope.cycles.profiler import profile_trace, profile_waveform
+from wavescope.cycles.sidecars import Sidecars
 from wavescope.cycles.waves import vcd, wellen
 from wavescope.cycles.waves.sampling import Recorder, Sampler
 from wavescope.cycles.waves.vcd import VcdFile
@@ -101,6 +104,8 @@ def test_a_trace_saved_another_way_gives_the_same_profile(tmp_path, resave):
         (HEAD, "gives none a value"),
         (HEAD + "#10\n0!\n#20\n1!\n#5\n0!\n", "line 8: time goes back from 20 to 5"),
         (HEAD + "#10\n0!\n?what\n#20\n1!\n", "line 6: not a value change"),
+        (HEAD + "#10\n0!\n1\n#20\n1!\n", "line 6: not a value change"),
+        (HEAD + "#10\n0!\n1! 0é\n#20\n1!\n", "line 6: not a value change .the byte 0xc3"),
         (HEAD + f"#{10**25}\n0!\n", "does not fit in 63 bits"),
     ],
 )
@@ -130,3 +135,30 @@ def test_names_in_any_script_survive(tmp_path):
         HEAD.replace(" v ", " 波;形 ") + "#0\n0!\n#1\n1!\nb1 a\n#2\n0!\n#3\n1!\n", "utf-8"
     )
     assert weights(profile_trace(tmp_path / "t.vcd").folded()) == {"(trace);波:形": 1}
+
+
+@pytest.mark.parametrize("scan", [True, False])
+@pytest.mark.parametrize("stray", ["1~", "0!1!", "b10 aa"])
+def test_a_change_to_an_undeclared_code_is_skipped_with_a_note(tmp_path, scan, stray):
+    (tmp_path / "t.vcd").write_text(f"{HEAD}#0\n0!\n#1\n1!\n{stray}\nb1 a\n#2\n0!\n{stray}\n#3\n1!\n")
+    profile = profile_waveform(VcdFile(tmp_path / "t.vcd", scan=scan), Sidecars())
+    assert weights(profile.folded()) == {"(trace);v": 1}
+    [note] = profile.notes
+    assert note.startswith("t.vcd, line 8: no $var declares this id code")
+
+
+def test_short_values_of_a_very_wide_signal_are_not_padded(tmp_path, monkeypatch):
+    """pywellen would need 128 KiB for each."""
+    body = "".join(f"#{time}\n{time % 2}!\nb{time:b} a\n" for time in range(2000))
+    (tmp_path / "t.vcd").write_text(HEAD.replace("wire 2", "wire 1048576") + body)
+    monkeypatch.setattr(wellen, "read_slice", None)
+    assert weights(profile_trace(tmp_path / "t.vcd").folded()) == {"(trace);v": 999}
+
+
+def test_a_packed_fst_reads_like_a_plain_one(tmp_path):
+    plain = DATA / "collatz-icarus.fst"
+    packed = gzip.compress(plain.read_bytes())
+    (tmp_path / "t.fst").write_bytes(
+        struct.pack(">BQQ", 254, len(packed) + 16, plain.stat().st_size) + packed
+    )
+    assert profile_trace(tmp_path / "t.fst").folded() == profile_trace(plain).folded()

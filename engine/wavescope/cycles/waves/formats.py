@@ -3,13 +3,15 @@
 from pathlib import Path
 
 from wavescope.archives import gunzip
-from wavescope.cycles.errors import TraceError
+from wavescope.cycles import errors
+from wavescope.cycles.errors import TraceError, within
+from wavescope.cycles.waves import fst_blocks
 from wavescope.cycles.waves.signals import Waveform
 from wavescope.cycles.waves.vcd import VcdFile
 from wavescope.cycles.waves.wellen import WellenFile
 
 _GZIP = b"\x1f\x8b"
-_WELLEN = (b"\0" * 7 + b"\x01\x49", b"\xfe\0\0", b"GHDLwave")  # FST, packed FST, GHW
+_GHW = b"GHDLwave"
 
 
 def open_waveform(path: Path, scratch: Path) -> Waveform:
@@ -20,10 +22,18 @@ def open_waveform(path: Path, scratch: Path) -> Waveform:
         if not gunzip(path, plain):
             notes.append(f"{path.name} is cut off. It is profiled up to the cut.")
         path = plain
+    if _start(path).startswith(fst_blocks.PACKED_START):
+        plain = scratch / "packed" / path.name
+        plain.parent.mkdir()
+        if not gunzip(path, plain, skip_bytes=fst_blocks.PACKED_HEAD_BYTES):
+            raise TraceError(f"{path.name} is cut off. An FST is readable only when it is whole.")
+        path = plain
     start = _start(path)
     if not start:
         raise TraceError(f"{path.name} is empty. Did the simulation run with tracing on?")
-    waveform: Waveform = WellenFile(path) if start.startswith(_WELLEN) else VcdFile(path)
+    if is_fst := start.startswith(fst_blocks.PLAIN_START):
+        within(fst_blocks.count_time_stamps(path), errors.MAX_FST_STAMPS, "time stamps")
+    waveform: Waveform = WellenFile(path) if is_fst or start.startswith(_GHW) else VcdFile(path)
     if not waveform.variables:
         raise TraceError(f"{path.name} declares no signals. Check the simulation's $dumpvars call.")
     waveform.notes.extend(notes)

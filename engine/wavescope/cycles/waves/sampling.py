@@ -75,6 +75,9 @@ class Sampler:
 
     def changes(self, progress: Progress | None = None, *, tail: bool = True) -> Iterator[Changes]:
         """Each batch holds all the changes of its samples. `tail` includes the one after the last edge."""
+        if isinstance(self._clock, int):
+            # Reading up to the limit can take minutes. The margin is for the estimate's error.
+            within(self._waveform.likely_rises(self._clock) * 2 // 3, errors.MAX_CYCLES, "cycles")
         unsettled = Changes(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0, np.int64))
         for block in self._waveform.blocks(self._nets, progress):
             changes = self._last_in_each_sample(unsettled, self._sampled(block))

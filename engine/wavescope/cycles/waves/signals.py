@@ -7,6 +7,8 @@ from typing import Literal, Protocol, Self
 
 import numpy as np
 
+from wavescope.cycles import errors
+from wavescope.cycles.errors import within
 from wavescope.cycles.spans import Ints
 
 UNKNOWN = -1
@@ -16,6 +18,11 @@ _WEAK_LEVELS = str.maketrans("hHlL", "1100")
 Scope = tuple[str, ...]
 Progress = Callable[[int, int], None]
 Value = int | float | str
+
+
+def check_scope(scope: Scope) -> None:
+    within(len(scope), errors.MAX_NESTING, "nested scopes")
+    within(sum(map(len, scope)), errors.MAX_PATH_CHARS, "characters in a scope's path")
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,3 +100,6 @@ class Waveform(Protocol):
 
     def blocks(self, nets: Sequence[int], progress: Progress | None = None) -> Generator[Block, None, None]:
         """The changes of those nets in order of time, in bounded memory. Can be called again."""
+
+    def likely_rises(self, net: int) -> int:
+        """About how often a bit rises, found without reading the whole waveform."""

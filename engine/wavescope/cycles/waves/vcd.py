@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +19,15 @@ from wavescope.cycles.errors import TraceError, within
 from wavescope.cycles.waves import wellen
 from wavescope.cycles.waves.signals import Block, Codes, Progress, Variable
 from wavescope.cycles.waves.vcd_header import read_header
-from wavescope.cycles.waves.vcd_lines import LineScanner, is_narrow
+from wavescope.cycles.waves.vcd_lines import LineScanner, Scan, is_narrow
 
 SLICE_BYTES = 3 << 20
 _SLICE_BYTES_PER_NET = 256  # pywellen reads the declarations again for each slice
 _THREADS = min(4, os.cpu_count() or 1)
+_PEEKS, _PEEK_BYTES = 256, 4096
+_VERY_WIDE_BITS = 2048
+_MAX_WIDENED_BITS = 1 << 29
+_NOT_TEXT = re.compile(rb"[^\t-\r -~]")
 _STAMP = re.compile(rb"\n[ \t]*#(\d{1,30})")
 _COMMENT = re.compile(rb"\$comment(?<!\S\$comment)\s.*?(?:\$end|\Z)", re.DOTALL)
 _CHANGE = re.compile(rb"(?:[01xzuwhl-]|[brs]\S*\s+)(\S+)", re.IGNORECASE)
@@ -42,6 +47,7 @@ class VcdFile:
         self.timescale = self._header.timescale
         self.codes = Codes()
         self.notes: list[str] = []
+        self._stray_noted = False
 
     def blocks(self, nets: Sequence[int], progress: Progress | None = None) -> Generator[Block, None, None]:
         chosen = set(nets)
@@ -49,21 +55,34 @@ class VcdFile:
         size_bytes, now = self._path.stat().st_size, 0
         narrow = {code: each for code, each in wanted.items() if self._scan and is_narrow(code, each)}
         wide = {code: variable for code, variable in wanted.items() if code not in narrow}
-        for offset, body, block in self._scanned(LineScanner(narrow) if narrow else None):
-            if block is None or block.times[0] < now:
+        for offset, body, scan in self._scanned(LineScanner(narrow, self._header.nets) if narrow else None):
+            if scan is None or scan.block.times[0] < now:
                 block = self._parse(offset, body, wanted, now)
-            elif wide:
-                block = block.joined(self._parse(offset, body, wide, now))
+            else:
+                block = scan.block.joined(self._parse(offset, body, wide, now)) if wide else scan.block
+                if scan.stray_line is not None:
+                    self._note_stray(offset, scan.stray_line)
             now = int(block.times[-1])
             if progress:
                 progress(offset + len(body), size_bytes)
             yield block
 
-    def _scanned(self, scanner: LineScanner | None) -> Iterator[tuple[int, bytes, Block | None]]:
+    def likely_rises(self, net: int) -> int:
+        code = next(islice(self._header.nets, net, None))
+        start, end = self._header.size_bytes, self._path.stat().st_size
+        stride, rises = max((end - start) // _PEEKS, _PEEK_BYTES), 0
+        with self._path.open("rb") as file:
+            for offset in range(start, end, stride):
+                file.seek(offset)
+                text = file.read(_PEEK_BYTES)
+                rises += text.count(b"\n1%b%b" % (code, b"\r" if b"\r" in text else b"\n"))
+        return rises * stride // _PEEK_BYTES
+
+    def _scanned(self, scanner: LineScanner | None) -> Iterator[tuple[int, bytes, Scan | None]]:
         if scanner is None:
             yield from ((offset, body, None) for offset, body in self._slices())
             return
-        ahead: deque[tuple[int, bytes, Future[Block | None]]] = deque()
+        ahead: deque[tuple[int, bytes, Future[Scan | None]]] = deque()
         with ThreadPoolExecutor(_THREADS) as pool:
             for offset, body in self._slices():
                 ahead.append((offset, body, pool.submit(scanner.scan, body)))
@@ -88,7 +107,7 @@ class VcdFile:
                     offset, size_bytes = offset + end, usual_bytes
                 else:
                     within(size_bytes, errors.MAX_STEP_BYTES, "bytes under one time stamp")
-                    size_bytes *= 2
+                    size_bytes = min(2 * size_bytes, errors.MAX_STEP_BYTES + 1)
 
     def _uncut(self, text: bytes) -> bytes:
         """The end of the file, less a last line that the simulator may not have finished."""
@@ -117,6 +136,8 @@ class VcdFile:
     def _parse(self, offset: int, body: bytes, wanted: Mapping[bytes, Variable], now: int) -> Block:
         body = _COMMENT.sub(lambda comment: b"\n" * comment[0].count(b"\n"), body)
         last_time = self._last_time(offset, body, now)
+        if self._widened_bits(body) > _MAX_WIDENED_BITS:
+            return self._tokenize(offset, body, wanted, now)
         with tempfile.TemporaryDirectory() as folder:
             piece = Path(folder) / "slice.vcd"
             piece.write_bytes(self._declarations + body)
@@ -124,6 +145,17 @@ class VcdFile:
                 return wellen.read_slice(piece, list(wanted.values()), self.codes, last_time)
             except wellen.RefusedError:
                 return self._tokenize(offset, body, wanted, now)
+
+    def _widened_bits(self, body: bytes) -> int:
+        """pywellen pads every value to its signal's width, so a short `b0` can cost it a megabit."""
+        if len(body) * max(self._very_wide.values(), default=0) <= _MAX_WIDENED_BITS:
+            return 0
+        return sum(self._very_wide.get(word, 0) for word in body.split())
+
+    @cached_property
+    def _very_wide(self) -> dict[bytes, int]:
+        widths = ((code, first.width_bits) for code, first in self._header.nets.items())
+        return {code: width_bits for code, width_bits in widths if width_bits > _VERY_WIDE_BITS}
 
     @cached_property
     def _declarations(self) -> bytes:
@@ -150,25 +182,40 @@ class VcdFile:
     def _tokenize(self, offset: int, body: bytes, wanted: Mapping[bytes, Variable], now: int) -> Block:
         rows, line = [], 1
         try:
+            if odd := _NOT_TEXT.search(body):  # pyvcd would take it for a space
+                line += body.count(b"\n", 0, odd.start())
+                raise ValueError(f"the byte 0x{odd[0].hex()}")
             for token in pyvcd.tokenize(io.BytesIO(body)):
                 line = token.span.end.line
                 if token.kind is pyvcd.TokenKind.CHANGE_TIME:
                     if not now <= token.time_change < 1 << 63:
                         raise ValueError(f"time jumps from {now} to {token.time_change}")
                     now = token.time_change
-                elif isinstance(token.data, _CHANGES) and (net := wanted.get(token.data.id_code.encode())):
-                    value = now if net.kind == "event" else self.codes.encode(token.data.value, net.kind)
-                    rows.append((now, net.net, value))
+                elif isinstance(token.data, _CHANGES):
+                    if net := wanted.get(code := token.data.id_code.encode()):
+                        value = now if net.kind == "event" else self.codes.encode(token.data.value, net.kind)
+                        rows.append((now, net.net, value))
+                    elif code not in self._header.nets:
+                        self._note_stray(offset, token.span.start.line - 1)
         except (pyvcd.VCDParseError, ValueError) as error:
-            line, reason = (
-                (error.loc.line, str(error).partition(" ")[2]) if hasattr(error, "loc") else (line, error)
-            )
+            reason = str(error)
+            if isinstance(error, pyvcd.VCDParseError):
+                # pyvcd counts a line break as the first column of the next line.
+                line, reason = max(error.loc.line - (error.loc.column == 1), 1), reason.partition(" ")[2]
             raise TraceError(
                 f"{self._place(offset, line - 1)}: not a value change ({reason}). "
                 "Cut the file before that line to profile what comes before it."
             ) from error
         time, nets, values = np.array(rows, np.int64).reshape(-1, 3).T
         return Block.timed(time, nets, values, now)
+
+    def _note_stray(self, offset: int, lines_on: int) -> None:
+        if not self._stray_noted:
+            self._stray_noted = True
+            self.notes.append(
+                f"{self._place(offset, lines_on)}: no $var declares this id code. Changes to such codes are "
+                "skipped. Unless you removed their declarations, the file is damaged."
+            )
 
     def _place(self, offset: int, lines_on: int) -> str:
         with self._path.open("rb") as file:

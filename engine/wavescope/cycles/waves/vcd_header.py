@@ -8,13 +8,15 @@ from typing import Literal
 
 from wavescope.cycles import errors
 from wavescope.cycles.errors import TraceError, within
-from wavescope.cycles.waves.signals import Scope, Variable
+from wavescope.cycles.waves.signals import Scope, Variable, check_scope
 
 _FIRST = re.compile(rb"\$(?:date|version|timescale|comment|scope|var|attrbegin)\s")
 _KEYWORD = re.compile(rb"\s*\$(\w*)")
 _END = re.compile(rb"\s\$end(?!\S)")
 _RANGE = re.compile(r"(?<=.)\[-?\d+:-?\d+\]$")
+_AFTER_DECLARATIONS = (b"$enddefinitions", b"$dumpvars", b"\n#")
 _TITLE_BYTES = 4096
+_PIECE_BYTES = 1 << 24
 _KINDS: dict[str, Literal["real", "text", "event"]] = {
     "real": "real",
     "realtime": "real",
@@ -41,6 +43,7 @@ def read_header(path: Path) -> Header:
                 f"{path.name} is not a VCD, FST or GHW waveform. Convert other formats first, "
                 "for example with fsdb2vcd, vpd2vcd or wlf2vcd."
             )
+        _check_size(text)
         header = Header(size_bytes=first.start())
         try:
             _read_commands(text, header)
@@ -48,6 +51,15 @@ def read_header(path: Path) -> Header:
             line = text[: header.size_bytes].count(b"\n") + 2
             raise TraceError(f"{path.name}, near line {line}: {error}.") from error
     return header
+
+
+def _check_size(text: mmap.mmap) -> None:
+    """Counting takes a moment, where reading declarations up to the limit would take many seconds."""
+    ends = (text.find(mark, 0, errors.MAX_HEADER_BYTES) for mark in _AFTER_DECLARATIONS)
+    end = next((end for end in ends if end >= 0), len(text))
+    within(end, errors.MAX_HEADER_BYTES, "bytes of declarations")
+    pieces = (text[start : min(start + _PIECE_BYTES, end)] for start in range(0, end, _PIECE_BYTES))
+    within(sum(piece.count(b"$var ") for piece in pieces), errors.MAX_VARIABLES, "signals")
 
 
 def _read_commands(text: mmap.mmap, header: Header) -> None:
@@ -65,7 +77,7 @@ def _read_commands(text: mmap.mmap, header: Header) -> None:
         elif keyword in (b"scope", b"upscope"):
             scope = (*scope, _name(words[1:])) if keyword == b"scope" else scope[:-1]
             named = tuple(filter(None, scope))
-            within(len(scope), errors.MAX_NESTING, "nested scopes")
+            check_scope(scope)
         elif keyword == b"timescale":
             header.timescale = _name(words)
         header.size_bytes = end.end()

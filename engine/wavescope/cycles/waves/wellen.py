@@ -13,7 +13,7 @@ import pywellen
 
 from wavescope.cycles import errors
 from wavescope.cycles.errors import TraceError, within
-from wavescope.cycles.waves.signals import Block, Codes, Progress, Scope, Value, Variable
+from wavescope.cycles.waves.signals import Block, Codes, Progress, Scope, Value, Variable, check_scope
 from wavescope.errors import WavescopeError
 
 _BLOCK_CHANGES = 500_000
@@ -76,7 +76,7 @@ class WellenFile:
             self._declare(self._waveform, ())
 
     def _declare(self, parent: Any, scope: Scope) -> None:
-        within(len(scope), errors.MAX_NESTING, "nested scopes")
+        check_scope(scope)
         for var in parent.vars():
             net = self._numbers.setdefault(str(var.signal_id), len(self._numbers))
             self.variables.append(_variable(var, scope, net))
@@ -85,6 +85,10 @@ class WellenFile:
                 self._nets.append((self.variables[-1], var))
         for child in parent.scopes():
             self._declare(child, (*scope, child.name))
+
+    def likely_rises(self, net: int) -> int:
+        with _refusals(self.name):
+            return len(self._nets[net][1].signal) // 2
 
     def blocks(self, nets: Sequence[int], progress: Progress | None = None) -> Generator[Block, None, None]:
         with _refusals(self.name):
