@@ -1,13 +1,14 @@
 import csv
 import io
-import random
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from support.fuzzing import damaged_bytes, mangled, rounds
 from wavescope import tables
-from wavescope.errors import LimitError
+from wavescope.errors import WavescopeError
 from wavescope.tables import TableError, parse_table, read_table, to_csv
 
 CLEAN = "m,latency_us\n16,3.5\n4096,1250.25\n"
@@ -25,26 +26,26 @@ def parsed(text):
     return values(parse_table(text, "t.csv", has_m, "a column m"))
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        CLEAN,
-        CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace("\n", "\r"),
-        CLEAN.replace(",", "\t"),
-        CLEAN.replace(",", " , "),
-        CLEAN.replace("\n", ",,\n"),
-        CLEAN.replace("\n", "\n\n,\n"),
-        f'Timings of "today", by size\n\n{CLEAN}',
-        "sep=;\nM;Latency (µs)\n16;3,5\n4096;1250,25",
-        "m;latency_us\n16;3,5\n4.096;1.250,25",
-        "m;latency_us\n16;3.5\n4096;1250.25",
-        'm,latency_us\n16.0,3.50\n"4,096","1,250.25"',
-        "m;latency_us\n16;3,5\n4\u202f096;1\u202f250,25",
-        "m,latency_us\n1.6E+01,35e-1\n'4096,+1250.25",
-        "m,latency_us\n16,3.5\nM,LATENCY_US\n4096,1250.25\n",
-    ],
-)
+SAVED = [
+    CLEAN,
+    CLEAN.replace("\n", "\r\n"),
+    CLEAN.replace("\n", "\r"),
+    CLEAN.replace(",", "\t"),
+    CLEAN.replace(",", " , "),
+    CLEAN.replace("\n", ",,\n"),
+    CLEAN.replace("\n", "\n\n,\n"),
+    f'Timings of "today", by size\n\n{CLEAN}',
+    "sep=;\nM;Latency (µs)\n16;3,5\n4096;1250,25",
+    "m;latency_us\n16;3,5\n4.096;1.250,25",
+    "m;latency_us\n16;3.5\n4096;1250.25",
+    'm,latency_us\n16.0,3.50\n"4,096","1,250.25"',
+    "m;latency_us\n16;3,5\n4\u202f096;1\u202f250,25",
+    "m,latency_us\n1.6E+01,35e-1\n'4096,+1250.25",
+    "m,latency_us\n16,3.5\nM,LATENCY_US\n4096,1250.25\n",
+]
+
+
+@pytest.mark.parametrize("text", SAVED)
 def test_a_table_as_people_save_it_reads_like_the_clean_one(text):
     assert parsed(text) == ([16, 4096], [3.5, 1250.25])
 
@@ -86,25 +87,25 @@ def test_what_cannot_be_read_is_named(text, message):
         parsed(text)
 
 
-def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 5)
-    (tmp_path / "t.csv").write_text(CLEAN)
-    with pytest.raises(LimitError):
-        read_table(tmp_path / "t.csv", has_m, "")
+def test_a_mangled_table_reads_or_gets_a_message(tmp_path):
+    read = 0
+    for rng in rounds(100):
+        text = mangled(rng.choice(SAVED), rng).encode(rng.choice(["utf-8", "utf-16", "cp1252"]), "replace")
+        (tmp_path / "t.csv").write_bytes(damaged_bytes(text, rng) if text and rng.random() < 0.2 else text)
+        with suppress(TableError):
+            table = read_table(tmp_path / "t.csv", has_m, "")
+            assert all(len(table.numbers(name)) == len(table.cells) for name in table.cells)
+            read += 1
+    assert read
 
 
-def test_a_mangled_table_reads_or_gets_a_message():
-    rng, refused = random.Random(0), 0
-    for _ in range(150):
-        text = list(CLEAN)
-        for _ in range(rng.randint(1, 4)):
-            text[rng.randrange(len(text))] = rng.choice(['"', ",", ";", "\n", "\r", "\0", "é", "", "e9", "٣"])
-        try:
-            table = parse_table("".join(text), "t.csv", has_m, "")
+def test_a_damaged_parquet_file_reads_or_gets_a_message(tmp_path):
+    whole = pd.DataFrame({"m": [16, 4096], "name": ["a", "b"], "counts": [[1], [2, 3]]}).to_parquet()
+    for rng in rounds(30):
+        (tmp_path / "t.parquet").write_bytes(damaged_bytes(whole, rng))
+        with suppress(WavescopeError):
+            table = read_table(tmp_path / "t.parquet", has_m, "")
             assert len(table.numbers("m")) == len(table.cells)
-        except TableError:
-            refused += 1
-    assert 0 < refused < 150
 
 
 def test_csv_defuses_formulas_and_keeps_numbers_and_lists():

@@ -11,15 +11,18 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
-import pyarrow as pa
 import pyarrow.parquet as pq
 from bs4 import UnicodeDammit
 
 from wavescope.errors import LimitError, WavescopeError
+from wavescope.parquet import DAMAGE, Allowance
 
 MAX_TABLE_BYTES = 1 << 30
 MAX_TABLE_CELLS = 200_000_000
+MAX_TABLE_COLUMNS = 16_384  # as in a spreadsheet
+MAX_PARQUET_BYTES = 4 << 30
 _HEADER_WITHIN_LINES = 100
+_MAX_HEADER_CHARS = 1 << 20
 _SEPARATORS = ",;\t|"
 _LIKE_A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _PLAIN_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
@@ -89,10 +92,12 @@ def read_table(path: Path, is_header: IsHeader, expected: str) -> Table:
         return parse_table(read_text(path), path.name, is_header, expected)
     try:
         facts = pq.read_metadata(path)
-        if facts.num_rows * facts.num_columns > MAX_TABLE_CELLS:
-            raise LimitError(f"{path.name} has more than the limit of {MAX_TABLE_CELLS:,} cells.")
-        frame = pd.read_parquet(path).astype("str")
-    except (pa.ArrowException, OSError) as error:
+        _check_size(path.name, facts.num_rows, facts.num_columns)
+        Allowance(path.name, MAX_PARQUET_BYTES).charge(path)
+        columns = pq.read_table(path)
+        columns.validate(full=True)
+        frame = columns.to_pandas().astype("str")
+    except DAMAGE as error:
         raise TableError(f"{path.name} is not a whole Parquet file: {error}") from error
     names = [column_name(str(title)) for title in frame.columns]
     if not is_header(names):
@@ -106,8 +111,11 @@ def parse_table(text: str, source: str, is_header: IsHeader, expected: str) -> T
     for number, line in enumerate(islice(stream, _HEADER_WITHIN_LINES), start=1):
         for separator in _SEPARATORS:
             names = _names(line, separator)
+            _check_size(source, 0, len(names))
             if names and is_header(names):
-                frame = _body(stream.read(), separator, len(names), source, number)
+                body = stream.read()
+                _check_size(source, body.count("\n"), len(names))
+                frame = _body(body, separator, len(names), source, number)
                 return Table(source, _tidy(frame, names, number + 1, source), separator)
     first = text.lstrip()[:100].partition("\n")[0].strip()
     found = f"It starts with {first!r}" if first else "It is empty"
@@ -130,7 +138,15 @@ def _defused(cell: object) -> object:
     return f"'{cell}" if risky else cell
 
 
+def _check_size(source: str, rows: int, columns: int) -> None:
+    if columns > MAX_TABLE_COLUMNS:
+        raise LimitError(f"{source} has more than the limit of {MAX_TABLE_COLUMNS:,} columns.")
+    if rows * columns > MAX_TABLE_CELLS:
+        raise LimitError(f"{source} has more than the limit of {MAX_TABLE_CELLS:,} cells.")
+
+
 def _names(line: str, separator: str) -> list[str]:
+    line = line[:_MAX_HEADER_CHARS]
     try:
         return [column_name(t) for t in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
     except csv.Error:

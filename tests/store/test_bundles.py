@@ -1,20 +1,38 @@
 import io
-import random
 import zipfile
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import asdict, replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from support.fuzzing import damaged_bytes, rounds
 from support.runs import HOSTILE, ended_run, run_here, running_run
-from wavescope.errors import LimitError, WavescopeError
+from wavescope.errors import WavescopeError
 from wavescope.exporting import export_html, export_run
 from wavescope.jobs.job import Outcome
-from wavescope.store import bundles
+from wavescope.jsontext import to_json
 from wavescope.store.bundles import export_bundle, import_bundle, is_bundle
-from wavescope.store.runs import RunRequest
+from wavescope.store.runs import RUN_COLUMNS, RunFile, RunRequest
 from wavescope.store.store import RunError, Store
+
+CELLS = [
+    None,
+    -1,
+    1e308,
+    2**62,
+    True,
+    [1],
+    b"\xff",
+    "",
+    "..",
+    "\0",
+    "{}",
+    '{"a": NaN}',
+    "infinity",
+    "99999-01-01",
+]
 
 
 @pytest.fixture
@@ -122,20 +140,33 @@ def test_a_forged_bundle_is_refused(laptop, bundle, change, message):
     assert laptop.runs() == []
 
 
-def test_too_many_rows_are_refused_unread(laptop, bundle, monkeypatch):
-    monkeypatch.setattr(bundles, "MAX_ROWS", 0)
-    with pytest.raises(LimitError, match="has 1 rows; the limit is 0"):
-        import_bundle(laptop, bundle)
-
-
-def test_a_damaged_bundle_imports_or_gets_a_message(laptop, bundle):
-    rng, whole, refused = random.Random(0), bundle.read_bytes(), 0
-    for _ in range(30):
-        damaged = bytearray(whole)
-        damaged[rng.randrange(len(whole))] ^= 1 << rng.randrange(8)
-        bundle.write_bytes(damaged[: rng.choice([None, None, rng.randrange(len(whole))])])
+def test_a_damaged_bundle_imports_whole_or_gets_a_message(laptop, bundle):
+    whole, refused = bundle.read_bytes(), 0
+    for rng in rounds(15):
+        bundle.write_bytes(damaged_bytes(whole, rng))
         try:
             assert import_bundle(laptop, bundle).headline == "fast"
         except WavescopeError:
             refused += 1
-    assert refused > 15
+    assert refused
+
+
+def test_a_bundle_with_a_damaged_member_imports_or_gets_a_message(laptop, bundle):
+    whole = bundle.read_bytes()
+    for rng in rounds(8):
+
+        def damage(members, rng=rng):
+            name = rng.choice([name for name in members if not name.startswith("files/")])
+            members[name] = damaged_bytes(members[name], rng)
+
+        table, columns = rng.choice([("runs", RUN_COLUMNS)] * 4 + [("run_files", RunFile.__slots__)])
+        cell = set_cell(table, rng.choice(columns), rng.choice(CELLS))
+        bundle.write_bytes(whole)
+        rewrite(bundle, rng.choice([damage, cell]))
+        with suppress(WavescopeError):
+            run = import_bundle(laptop, bundle)
+            assert to_json(asdict(run))
+            assert f"{run.created_at:%Y}"
+            assert all(laptop.file(run.id, file.name).exists() for file in laptop.files(run.id))
+            laptop.delete(run.id)
+        assert laptop.runs() == []

@@ -3,14 +3,14 @@ import csv
 import gzip
 import io
 import json
-import os
-import random
 import zipfile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+from support.fuzzing import damaged_json, mangled, rounds
 from wavescope.errors import WavescopeError
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.files import read_timings
@@ -314,21 +314,27 @@ def test_public_files_give_every_row(shared, path, rows, first_us):
     assert (len(timings.rows), timings.rows["latency_us"][0]) == (rows, pytest.approx(first_us, rel=1e-5))
 
 
+def mutated(name, rng):
+    text = SAMPLES[name]
+    if name.endswith(".json") and rng.random() < 0.8:
+        return json.dumps(damaged_json(json.loads(text), rng, ["block_size_x", "torch.float16", "x y", [64]]))
+    if name.startswith("measurements") and rng.random() < 0.6:
+        blocks, features = damaged_json([[16, 32, 64], MATMUL], rng, whole=False)
+        return helion(("matmul", [16, 32, 64], MATMUL), ("matmul", blocks, features))
+    return mangled(text, rng)
+
+
 @pytest.mark.parametrize("name", SAMPLES)
 def test_mutated_files_are_read_or_refused(read, name):
-    """WAVESCOPE_FUZZ sets the number of rounds."""
-    pieces = [*',;"\n{}[]:-.0 x', "1e999", "null", "true", "NaN", "[]", "{}", '""', "9" * 30, "é", "\0", ""]
-    chance = random.Random(name + os.environ.get("WAVESCOPE_FUZZ", ""))
     refused = 0
-    for _ in range(int(os.environ.get("WAVESCOPE_FUZZ", 12))):
-        text = SAMPLES[name]
-        for _ in range(chance.randint(1, 3)):
-            at = chance.randrange(len(text))
-            text = text[:at] + chance.choice(pieces) + text[at + chance.choice([0, 1, 2, 3, 12]) :]
+    for rng in rounds(12):
+        text = mutated(name, rng)
         refused += 1
         with contextlib.suppress(WavescopeError):
             timings = read(text, name)
             observed = Observations.of(timings.trials, timings.mapping)
             assert not (observed.latency_us <= 0).any(), text
+            assert len(pa.Table.from_pandas(timings.trials)) <= len(timings.rows)
+            assert "\\ud800" not in ascii([timings.device, timings.mapping.name, timings.notes])
             refused -= 1
     assert refused

@@ -14,9 +14,10 @@ from typing import get_args
 import duckdb
 import pyarrow.parquet as pq
 
-from wavescope.archives import open_zip
+from wavescope.archives import MAX_MEMBERS, open_zip
 from wavescope.engines import KINDS
 from wavescope.errors import LimitError, WavescopeError
+from wavescope.parquet import DAMAGE, Allowance
 from wavescope.paths import relative_name, replacing
 from wavescope.store import migrations
 from wavescope.store.connection import CONFIG
@@ -26,7 +27,7 @@ from wavescope.store.store import RunError, Store
 
 SUFFIX = ".wavescope"
 MAX_ROWS = 200_000_000
-MAX_TABLE_MEMORY = "4GiB"
+MAX_TABLE_BYTES = 4 << 30
 _MANIFEST = "wavescope-bundle.json"
 _MAX_MANIFEST_BYTES = 1 << 16
 _LOG = "log.txt"
@@ -69,13 +70,14 @@ def export_bundle(store: Store, run: Run, path: Path, *, inputs: bool = True, lo
 def import_bundle(store: Store, path: Path, origin: Origin = "bundle") -> Run:
     """Add the bundle's run. Importing it again adds no second run; another state of it gets a new id."""
     with open_zip(path) as archive, _staged(archive, path.name) as (run, staging):
-        tables = {name: staging.rows(run.id, name) for name in staging.tables() if name != "run_files"}
+        tables = {name: staging.rows(run.id, name) for name in _filled_tables(staging)}
         files = staging.files(run.id)
         for file in files:
             relative_name(file.name)
-            with archive.open(f"files/{file.sha256}") as member:
-                if store.keeper.keep(member)[0] != file.sha256:
-                    raise ValueError(f"{file.name!r} does not match its hash")
+        for sha256, name in {file.sha256: file.name for file in files}.items():
+            with archive.open(f"files/{sha256}") as member:
+                if store.keeper.keep(member)[0] != sha256:
+                    raise ValueError(f"{name!r} does not match its hash")
         with store.write() as db:
             run_id = _place(db, replace(run, origin=origin, pinned=False), tables)
             known = {file.name for file in db.files(run_id)}
@@ -86,6 +88,13 @@ def import_bundle(store: Store, path: Path, origin: Origin = "bundle") -> Run:
             with replacing(store.log_path(run_id)) as draft, draft.open("wb") as log:
                 shutil.copyfileobj(archive.open(_LOG), log)
     return store.run(run_id)
+
+
+def _filled_tables(staging: Session) -> list[str]:
+    filled = {
+        name for (name,) in staging.execute("SELECT table_name FROM duckdb_tables() WHERE estimated_size")
+    }
+    return [name for name in staging.tables() if name in filled and name != "run_files"]
 
 
 def _place(db: Session, run: Run, tables: Mapping[str, Rows]) -> str:
@@ -104,7 +113,7 @@ def _place(db: Session, run: Run, tables: Mapping[str, Rows]) -> str:
 @contextmanager
 def _staged(archive: zipfile.ZipFile, name: str) -> Iterator[tuple[Run, Session]]:
     """Load into a scratch database of the bundle's own version, so that the store's migrations serve."""
-    config = CONFIG | {"memory_limit": MAX_TABLE_MEMORY, "temp_directory": ""}
+    config = CONFIG | {"memory_limit": f"{MAX_TABLE_BYTES}B", "temp_directory": ""}
     try:
         with archive.open(_MANIFEST) as manifest:
             version = int(json.loads(manifest.read(_MAX_MANIFEST_BYTES))["format_version"])
@@ -116,13 +125,14 @@ def _staged(archive: zipfile.ZipFile, name: str) -> Iterator[tuple[Run, Session]
             migrations.migrate(connection, version, migrations.current_version())
             yield _checked_run(staging), staging
     except duckdb.OutOfMemoryException as error:
-        raise LimitError(f"{name}: its tables need more than the limit of {MAX_TABLE_MEMORY}.") from error
+        raise LimitError(f"{name} unpacks to more than the limit of {MAX_TABLE_BYTES >> 30} GiB.") from error
     except (KeyError, ValueError, TypeError, OverflowError, RecursionError, duckdb.Error) as error:
         raise BundleError(f"{name} is not a whole run bundle: {error}. Export it again.") from error
 
 
 def _load_tables(archive: zipfile.ZipFile, staging: Session, name: str) -> None:
     members = {member for member in archive.namelist() if member.startswith("tables/")}
+    allowance = Allowance(name, MAX_TABLE_BYTES)
     with tempfile.TemporaryDirectory() as folder:
         for table in ("runs", *staging.tables()):
             member = f"tables/{table}.parquet"
@@ -130,13 +140,21 @@ def _load_tables(archive: zipfile.ZipFile, staging: Session, name: str) -> None:
                 continue
             members.remove(member)
             file = archive.extract(member, folder)
-            [(count,)] = staging.execute("SELECT num_rows FROM parquet_file_metadata(?)", file)
-            if count > MAX_ROWS:
-                raise LimitError(f"{name}: {table} has {count:,} rows; the limit is {MAX_ROWS:,}.")
+            _check_size(Path(file), table, allowance)
             owner = "" if table == "runs" else "(SELECT min(id) FROM runs) AS run_id, "
             staging.execute(f"INSERT INTO {table} BY NAME SELECT {owner}* FROM read_parquet(?)", file)
     if unknown := members - {"tables/"}:
         raise ValueError(f"it has unknown tables: {', '.join(sorted(unknown))}")
+
+
+def _check_size(file: Path, table: str, allowance: Allowance) -> None:
+    limit = MAX_MEMBERS if table in ("runs", "run_files") else MAX_ROWS
+    try:
+        if (count := pq.read_metadata(file).num_rows) > limit:
+            raise LimitError(f"{allowance.what}: {table} has {count:,} rows; the limit is {limit:,}.")
+        allowance.charge(file)
+    except DAMAGE as error:
+        raise ValueError(f"{table} is damaged ({str(error).strip()})") from error
 
 
 def _checked_run(staging: Session) -> Run:

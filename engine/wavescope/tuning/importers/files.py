@@ -51,20 +51,25 @@ def read_timings(
     return _settled(_joined(parts, options), options)
 
 
-def _unpacked(path: Path, folder: Path, nested: bool = False) -> Iterator[Path]:
-    suffix = path.suffix.lower()
-    if suffix == ".zip" and not nested:
-        for i, member in enumerate(
-            worth_reading(unzip(path, folder / "members", MAX_UNPACKED_BYTES), path.name)
-        ):
-            yield from _unpacked(member, folder / str(i), nested=True)
-    elif suffix == ".gz":
-        folder.mkdir(parents=True)
-        if not gunzip(path, folder / path.stem, MAX_TABLE_BYTES):
-            raise TuningError(f"{path.name} is cut short. Copy or download it again.")
-        yield folder / path.stem
-    else:
-        yield path
+def _unpacked(path: Path, folder: Path) -> Iterator[Path]:
+    if path.suffix.lower() != ".zip":
+        yield _gunzipped(path, folder)
+        return
+    unpacked_bytes = 0
+    for i, member in enumerate(worth_reading(unzip(path, folder / "members", MAX_UNPACKED_BYTES), path.name)):
+        file = _gunzipped(member, folder / str(i))
+        if (unpacked_bytes := unpacked_bytes + file.stat().st_size) > MAX_UNPACKED_BYTES:
+            raise LimitError(f"{path.name} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB.")
+        yield file
+
+
+def _gunzipped(path: Path, folder: Path) -> Path:
+    if path.suffix.lower() != ".gz":
+        return path
+    folder.mkdir(parents=True)
+    if not gunzip(path, folder / path.stem, MAX_TABLE_BYTES):
+        raise TuningError(f"{path.name} is cut short. Copy or download it again.")
+    return folder / path.stem
 
 
 def _read_file(path: Path, options: ImportOptions, need_latency: bool) -> Timings:

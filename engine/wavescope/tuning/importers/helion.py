@@ -10,7 +10,7 @@ from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.guessing import guess_mapping
 from wavescope.tuning.importers.timings import Timings, choose_kernel, keyed, timing_rows
 from wavescope.tuning.labels import dtype_name
-from wavescope.tuning.mapping import checked_size
+from wavescope.tuning.mapping import checked_size, key
 from wavescope.tuning.options import ImportOptions
 
 HELION_COLUMNS = {"kernel_name", "config", "shape_features", "timing_ms"}
@@ -43,6 +43,7 @@ def read_helion(table: Table, options: ImportOptions) -> Timings:
 def _object(text: str, column: str) -> dict[str, Any]:
     try:
         value = json.loads(text)
+        key(value).encode()  # JSON can spell half a character
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):

@@ -58,12 +58,13 @@ def plain_names(names: Sequence[str], options: ImportOptions) -> list[str]:
     """Column names in our spelling, after the user's own renames."""
     renames = {column_name(old): column_name(new) for old, new in options.column.items()}
     own = shape_keys(options)
-    spelt = []
+    spelt, taken = [], set(names)
     for name in (renames.get(name, name) for name in names):
         stem, _, unit = name.rpartition("_")
         known = f"{stem}_{_UNIT_WORDS[unit]}" if stem and unit in _UNIT_WORDS else config_name(name)
         known = name if name in own else _SHAPE_NAMES.get(known, known)
-        spelt.append(name if known in names or known in spelt else known)
+        spelt.append(name if known in taken else known)
+        taken.add(spelt[-1])
     return spelt
 
 

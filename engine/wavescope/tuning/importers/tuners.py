@@ -55,6 +55,10 @@ def _number(value: Any) -> float:
     return float(value) if isinstance(value, int | float) else np.nan
 
 
+def _text(value: Any) -> str:
+    return str(value).encode(errors="replace").decode()  # JSON can spell half a character
+
+
 def _thread_block_mapping(name: str, dims: Sequence[str], knobs: Sequence[str]) -> KernelMapping:
     """Kernel Tuner's convention: a block covers block_size_x * tile_size_x of the problem's x."""
     factors = []
@@ -78,8 +82,8 @@ def _kernel_tuner(document: dict[str, Any]) -> Timings:
         np.array([relative_spread(entry.get("times") or ()) for entry in entries]),
         np.array([str(entry.get("__error__", entry.get("time"))) for entry in entries], dtype=object),
     )
-    mapping = _thread_block_mapping(str(document.get("kernel_name", "kernel")), list(shape) or ["x"], knobs)
-    return Timings(mapping, rows, str(document.get("device_name", "")), notes=[guess_note(mapping.grid)])
+    mapping = _thread_block_mapping(_text(document.get("kernel_name", "kernel")), list(shape) or ["x"], knobs)
+    return Timings(mapping, rows, _text(document.get("device_name", "")), notes=[guess_note(mapping.grid)])
 
 
 def _t4(document: dict[str, Any], options: ImportOptions) -> Timings:
