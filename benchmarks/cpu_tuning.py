@@ -11,6 +11,7 @@ import argparse
 import time
 
 import numpy as np
+from tuning_data import Trees
 
 from wavescope.environment import describe_machine
 from wavescope.jobs.executors.choose import open_executor
@@ -23,8 +24,11 @@ from wavescope.tuning.live.ledger import Ledger
 from wavescope.tuning.live.orders import Subject, Target
 from wavescope.tuning.live.sampling import plans_for
 from wavescope.tuning.live.shapes import draw_shapes
-from wavescope.tuning.live.timing import time_on_cpu
-from wavescope.tuning.trials import trials_table
+from wavescope.tuning.live.timing import time_on_cpu, undisturbed_us
+from wavescope.tuning.mapping import key
+from wavescope.tuning.observations import Observations
+from wavescope.tuning.scoring import geometric_mean
+from wavescope.tuning.trials import Trial, trials_table
 
 SHAPES_PER_VARIANT = 100
 
@@ -56,7 +60,7 @@ def unseen_shapes(kernel, trials, seed):
 def latencies(kernel, shape, configs, budget_ms):
     inputs = kernel.inputs("cpu", **shape)
     samples = time_on_cpu([kernel.bind(config, inputs) for config in configs], budget_ms)
-    return np.array([np.median(times) for times in samples])
+    return np.array([undisturbed_us(times) for times in samples])
 
 
 def nearest_shape_pick(mapping, trials, shape):
@@ -71,8 +75,16 @@ def nearest_shape_pick(mapping, trials, shape):
     return min(by_shape[nearest], key=lambda trial: trial.latency_us).config
 
 
-def geometric_mean(values):
-    return float(np.exp(np.log(values).mean()))
+def trees_picks(model, trials, shapes, configs):
+    """Boosted trees with wave features, fitted to the same calibration's timings."""
+    tiled = [trial for trial in trials if "vendor" not in trial.config]
+    offered = [Trial(shape, config, 1.0) for shape in shapes for config in configs]
+    both = Observations.of(trials_table(tiled + offered).to_pandas(), model.mapping)
+    row = {text: index for index, text in enumerate(both.shape_keys)}
+    rows = [row[key(shape)] for shape in shapes]
+    train = both.take(~np.isin(np.arange(len(row)), rows))
+    cost = Trees(train, model.sm_count).predict(both)[rows]
+    return [configs.index(both.configs[index]) for index in cost.argmin(axis=1)]
 
 
 def report(name, effort, seed):
@@ -82,27 +94,30 @@ def report(name, effort, seed):
     start = time.perf_counter()
     table = np.array([latencies(kernel, shape, configs, EFFORTS["quick"].timing_ms) for shape in shapes])
     exhaustive_s = time.perf_counter() - start
+    winners, predicted = model.winners(model.batch(shapes), vendor=False)
     picks = {
-        "wavescope": [configs.index(model.best(shape, vendor=False)) for shape in shapes],
+        "wavescope": [configs.index(config) for config in model.some(winners)],
         "nearest shape": [configs.index(nearest_shape_pick(kernel.mapping, trials, s)) for s in shapes],
+        "boosted trees": trees_picks(model, trials, shapes, configs),
         "best single config, in hindsight": [np.log(table).mean(axis=0).argmin()] * len(shapes),
     }
-    again = np.empty((len(shapes), len(picks) + 1))
+    again, rows = np.empty((len(shapes), len(picks) + 1)), range(len(shapes))
     for row, shape in enumerate(shapes):
         chosen, which = np.unique(
             [table[row].argmin(), *(p[row] for p in picks.values())], return_inverse=True
         )
         again[row] = latencies(kernel, shape, [configs[i] for i in chosen], 15)[which]
+    error = np.median(np.abs(predicted / table[rows, picks["wavescope"]] - 1))
     print(
         f"{name}: {len(trials):,} timings in {calibration_s:.0f} s, {len(trials) / table.size:.3f} of "
         f"exhaustive search's {table.size:,} ({len(configs)} configs, {len(shapes)} shapes, "
-        f"{exhaustive_s:.0f} s)"
+        f"{exhaustive_s:.0f} s); median error {error:.1%}"
     )
     for column, (method, chosen) in enumerate(picks.items(), start=1):
-        ratios, raw = again[:, 0] / again[:, column], table.min(axis=1) / table[range(len(shapes)), chosen]
+        ratios, raw = again[:, 0] / again[:, column], table.min(axis=1) / table[rows, chosen]
         score, low = geometric_mean(ratios), np.quantile(ratios, 0.05)
         print(f"  {method:34} score {score:.3f}  5th percentile {low:.2f}  raw {geometric_mean(raw):.3f}")
-    return shapes, table
+    return shapes, table, trials
 
 
 if __name__ == "__main__":

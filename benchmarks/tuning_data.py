@@ -31,7 +31,8 @@ def load(name):
         files = [file for file in unzip(path, Path(folder)) if member in file.name] if member else [path]
         timings = read_timings(files)
     trials = timings.trials
-    left_out = trials["shape"].str.contains('"float32"|"tf32"') | trials["config"].str.contains('"vendor"')
+    fp32 = trials["shape"].str.contains('"dtype":"(?:float32|tf32)"')
+    left_out = fp32 | trials["config"].str.contains('"vendor"')
     observed = Observations.of(trials[~left_out], timings.mapping)
     return observed.take(np.isfinite(observed.usable_us).any(axis=1)), sm_count
 

@@ -117,7 +117,8 @@ def _predicted(old: Model, new: Model) -> Comparison:
         m.winners(Shapes.sweep(m.mapping, variant, columns))
         for m, variant in zip((old, new), variants, strict=True)
     )
-    configs = [[config_label(m.configs[i]) for i in winner] for m, winner in ((old, was), (new, now))]
+    labels = [{i: config_label(m.configs[i]) for i in set(won)} for m, won in ((old, was), (new, now))]
+    configs = [[own[i] for i in won] for own, won in zip(labels, (was, now), strict=True)]
     shapes = [describe(dict(zip(dims, map(int, row), strict=True))) for row in sizes]
     table = _changes(shapes, configs, before, after, model_noise(old, new))
     changed = table[table["baseline_config"] != table["candidate_config"]]

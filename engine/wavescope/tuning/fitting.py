@@ -1,23 +1,29 @@
 """From trials to a model."""
 
+from collections.abc import Iterable, Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from wavescope.tuning.candidacy import find_boxes, sides_crossed
 from wavescope.tuning.errors import TooThinError, TuningError
 from wavescope.tuning.geometry import Flags, Floats, Ints, macro_values
-from wavescope.tuning.mapping import KernelMapping, Shape, key
+from wavescope.tuning.mapping import VENDOR, KernelMapping, Shape, key
 from wavescope.tuning.model import Coverage, Model, family_of, places_of
 from wavescope.tuning.observations import Observations
-from wavescope.tuning.residuals import MAX_CENTRES, fit_residuals, shape_likeness
-from wavescope.tuning.wave_fit import Samples, fit_waves
-from wavescope.tuning.waves import RAGGED_LEVELS, regime_of
+from wavescope.tuning.residual_fit import choose_stretch, fit_residuals
+from wavescope.tuning.residuals import MAX_CENTRES
+from wavescope.tuning.wave_fit import Samples, find_drift, fit_macros, fit_waves
+from wavescope.tuning.waves import RAGGED_LEVELS, WaveModel, regime_of
 
 MIN_SIZES = 3
 MAX_CONFIGS = 2500
 MAX_ROWS = 50_000
 THIN_DOUBT = 0.1
 """How much faster a config timed once must look to be picked; it falls with each further timing."""
+STEADY_SPREAD = 0.04
+"""A machine on which the median timing's repeats differ by more than this is unsteady."""
 SAMPLED_CAUTION = 7.0
 """In a sparse plan a config with few timings is a likely loser, and one lucky timing must not make it win."""
 
@@ -35,27 +41,40 @@ def fit_observations(observed: Observations, sm_count: int, max_centres: int = M
     if not len(observed.shapes):
         raise TooThinError("A fit needs timings, and no config ran.")
     variants, variant = _variants(observed)
-    family = pd.factorize(np.array([key(family_of(v)) for v in variants], dtype=object))[0]
+    family = _numbered(map(family_of, variants))
     _check(observed, sm_count, len(set(family)))
     shapes, configs = observed.shapes, observed.configs
     grid, loops = shapes.launches(configs)
     timed, regime = observed.latency_us, regime_of(shapes, family[variant])
     macros = macro_values(shapes.mapping, configs)
     caution = SAMPLED_CAUTION if observed.sampled else 1.0
+    best_us, library = np.nanmin(timed, axis=1), observed.vendor
     samples = Samples(
-        grid, loops, shapes.elements, timed, np.nanmin(timed, axis=1), regime, macros, sm_count, caution
+        grid, loops, shapes.elements, timed, best_us, regime, macros, library, sm_count, caution
     )
-    waves = fit_waves(samples, RAGGED_LEVELS * (family.max() + 1))
-    cell = rows, columns = np.nonzero(~np.isnan(timed))
-    base = waves.at(grid[cell], loops[cell], samples.elements[rows], regime[rows], columns, sm_count)
-    log_error = np.full(timed.shape, np.nan)
-    log_error[cell] = np.log(timed[cell] / base)
-    places = places_of(shapes, family[variant], variant)
-    residuals = fit_residuals(places, configs, log_error, max_centres)
-    log_error -= shape_likeness(places, residuals.centres) @ residuals.weights
+    regimes = RAGGED_LEVELS * (family.max() + 1)
+    if observed.sampled and observed.spread > STEADY_SPREAD:
+        waves, drift = _fit_unsteady(observed, samples, regimes)
+    else:
+        waves, drift = fit_waves(samples, regimes), np.zeros(len(shapes))
+    log_error, places = samples.log_error(waves), places_of(shapes, family[variant], variant)
+    stretch = choose_stretch(places, log_error, timed)
+    residuals, local = fit_residuals(places, configs, log_error, stretch, drift, max_centres)
     coverage = _coverage(observed, variant, family, np.ceil(grid / sm_count))
-    error = float(np.nanmedian(np.abs(np.expm1(log_error))))
+    error = float(np.nanmedian(np.abs(np.expm1(log_error - local))))
     return Model(shapes.mapping, sm_count, configs, variants, waves, residuals, coverage, error)
+
+
+def _fit_unsteady(observed: Observations, samples: Samples, regimes: int) -> tuple[WaveModel, Floats]:
+    """The wave model and each shape's drift. On a steady device this pooling would blur real differences."""
+    mapping, drift = observed.shapes.mapping, find_drift(samples, regimes)
+    macro = _numbered(map(mapping.macro, observed.configs))
+    micro = _numbered(config if VENDOR in config else mapping.micro(config) for config in observed.configs)
+    return fit_macros(samples.without(drift), regimes, macro, micro), drift
+
+
+def _numbered(rows: Iterable[Mapping[str, Any]]) -> Ints:
+    return pd.factorize(np.array([key(row) for row in rows], dtype=object))[0]
 
 
 def _check(observed: Observations, sm_count: int, families: int) -> None:

@@ -15,6 +15,8 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 
+_HALVINGS = np.array([3, 0, 1, 0, 2, 0, 1, 0])
+
 
 @dataclass(frozen=True, slots=True)
 class Shapes:
@@ -72,7 +74,7 @@ class Shapes:
         halvings = np.full((len(self), 3), 3.0)
         for i, stride in enumerate(self.mapping.strides):
             values = self._numbers(stride, self.columns, (len(self),))
-            halvings[:, i] = sum((values % width == 0) * 1 for width in (2, 4, 8))
+            halvings[:, i] = _HALVINGS[np.fmod(values, 8).astype(np.intp)]
         return halvings
 
     @property
@@ -83,14 +85,18 @@ class Shapes:
 
     def launches(self, configs: Sequence[Config]) -> tuple[Floats, Floats]:
         """G and L, each [shape, config]."""
-        macros, macro = np.unique(macro_values(self.mapping, configs), axis=0, return_inverse=True)
+        return self.launches_of(macro_values(self.mapping, configs))
+
+    def launches_of(self, tiles: Floats) -> tuple[Floats, Floats]:
+        """The same from the configs' `macro_values`."""
+        macros, macro = np.unique(tiles, axis=0, return_inverse=True)
         values = {name: column[:, None] for name, column in self.columns.items()}
         values |= dict(zip(sorted(self.mapping.macro_keys), macros.T, strict=True))
         grid, loops = (
-            np.maximum(self._numbers(formula, values, (len(self), len(macros))), 1)[:, macro]
+            np.maximum(self._numbers(formula, values, (len(self), len(macros))), 1)
             for formula in (self.mapping.grid, self.mapping.loops)
         )
-        return np.ceil(grid), loops
+        return np.ceil(grid)[:, macro], loops[:, macro]
 
     @staticmethod
     def _numbers(formula: str, values: Mapping[str, Any], size: tuple[int, ...]) -> Floats:

@@ -120,7 +120,12 @@ class KernelMapping:
         if values[COUNTS] is not None:
             values[COUNTS] = boxed([values[COUNTS]]).reshape(())
         values = {**self.config_defaults, **config, **values}
-        grid, loops = (float(formulas.evaluate(formula, values)) for formula in (self.grid, self.loops))
+        try:
+            grid, loops = (float(formulas.evaluate(formula, values)) for formula in (self.grid, self.loops))
+        except ValueError:
+            raise TuningError(
+                f"G and L must be numbers; {self.grid!r} or {self.loops!r} gives text."
+            ) from None
         if not (math.isfinite(grid) and math.isfinite(loops)):
             raise TuningError(f"Config {key(config)} gives no finite grid: is a tile size zero?")
         return Launch(max(math.ceil(grid), 1), max(loops, 1.0), sm_count)

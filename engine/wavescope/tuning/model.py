@@ -15,7 +15,8 @@ from wavescope.tuning.mapping import VENDOR, Config, KernelMapping, Shape, key
 from wavescope.tuning.residuals import LABELS, Residuals, shape_likeness
 from wavescope.tuning.waves import WaveModel, regime_of
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has no stretches, which is as if all were 1."""
 CHUNK_CELLS = 400_000
 
 
@@ -71,7 +72,8 @@ class Model:
         self, batch: Shapes, configs: Sequence[Config], fitted: Ints, wanted: Flags | None = None
     ) -> Floats:
         """`fitted` is each config's index in the model, or -1. Cells that are not `wanted` are infinite."""
-        table = self.waves.select(fitted, macro_values(self.mapping, configs))
+        macros = macro_values(self.mapping, configs)
+        table = self.waves.select(fitted, macros)
         weights = self.residuals.select(fitted, configs, self.configs)
         result = np.full((len(batch), len(configs)), np.inf)
         wanted = np.ones(result.shape, dtype=bool) if wanted is None else wanted
@@ -79,12 +81,11 @@ class Model:
         for start in range(0, len(batch), step):
             rows = slice(start, start + step)
             part, cells = batch.take(rows), np.nonzero(wanted[rows])
-            places, (grid, loops), (shape, config) = self.places(part), part.launches(configs), cells
+            places, (grid, loops), (shape, config) = self.places(part), part.launches_of(macros), cells
             regime = regime_of(part, places[:, -LABELS])[shape]
             base = table.at(grid[cells], loops[cells], part.elements[shape], regime, config, self.sm_count)
-            result[rows][cells] = base * np.exp(
-                (shape_likeness(places, self.residuals.centres) @ weights)[cells]
-            )
+            likeness = shape_likeness(places, self.residuals.centres, self.residuals.stretch)
+            result[rows][cells] = base * np.exp((likeness @ weights)[cells])
         return result
 
     def candidates(self, batch: Shapes, vendor: bool = True) -> Flags:
@@ -184,8 +185,10 @@ class Model:
             saved = json.loads(text)
             if saved["format"] > FORMAT:
                 raise TuningError("This model was saved by a newer Wavescope. Upgrade to read it.")
+            mapping = KernelMapping.from_json(saved["mapping"])
+            saved["residuals"].setdefault("stretch", _pack(np.ones(len(mapping.dims))))
             parts = {n: kind(**{k: _unpack(v) for k, v in saved[n].items()}) for n, kind in _PARTS.items()}
-            model = cls(KernelMapping.from_json(saved["mapping"]), **{n: saved[n] for n in _PLAIN}, **parts)
+            model = cls(mapping, **{n: saved[n] for n in _PLAIN}, **parts)
             # Arrays that disagree with one another fail here, and not later inside a page.
             model.predict([dict.fromkeys(model.mapping.dims, 1)])
         except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:

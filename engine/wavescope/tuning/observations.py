@@ -31,6 +31,8 @@ class Observations:
     """Failures that rule a config out for its whole variant: wrong output, a crash or a hang."""
     sampled: bool = False
     """Whether our own sparse plan chose the trials. Then a gap says nothing of what was on offer."""
+    spread: float = 0.0
+    """The median trial's spread, where trials give one."""
 
     @classmethod
     def of(cls, trials: pd.DataFrame, mapping: KernelMapping, sampled: bool = False) -> "Observations":
@@ -54,6 +56,7 @@ class Observations:
         unsafe = np.zeros(size, dtype=bool)
         lost = trials["reason"].astype("str").str.startswith(LOST) if "reason" in trials else False
         unsafe.flat[cell[((trials["status"] == "wrong") | lost).to_numpy(dtype=bool)]] = True
+        spreads = trials.get("spread", pd.Series(dtype=float)).dropna()
         return cls(
             Shapes.of(mapping, [json.loads(text) for text in shape_keys]),
             list(shape_keys),
@@ -63,6 +66,7 @@ class Observations:
             failed,
             unsafe,
             sampled,
+            float(spreads.median()) if len(spreads) else 0.0,
         )
 
     @property

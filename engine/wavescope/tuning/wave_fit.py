@@ -3,13 +3,13 @@
 Levels: all configs pooled, each config, each config in each regime, each bucket of waves.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack
 from scipy.optimize import nnls
 
-from wavescope.tuning.geometry import Floats, Ints
+from wavescope.tuning.geometry import Flags, Floats, Ints
 from wavescope.tuning.waves import (
     BUCKETS,
     RAGGED_LEVELS,
@@ -26,6 +26,7 @@ POOL_WEIGHT = 1.0
 CONFIG_WEIGHT = 1.0
 REGIME_WEIGHT = 30.0
 BUCKET_WEIGHT = 16.0
+DRIFT_WEIGHT = 1.0
 PRIOR_SHAPES = 64
 POOLED_ROWS = 4000
 POOLED_TERMS = [0, 1, 2, 3, 4, 5, 6, WAVE_TERM, WAVE_TERM + 1]
@@ -45,6 +46,8 @@ class Samples:
     best_us: Floats
     regime: Ints
     macros: Floats
+    library: Flags
+    """[config]: a vendor library, which the tiles' pooled fit neither describes nor learns from."""
     sm_count: int
     caution: float
     """Multiplies what a config's parents are worth."""
@@ -52,22 +55,85 @@ class Samples:
     def terms(self, rows: Ints, config: Ints | int) -> Floats:
         return terms(self.grid[rows, config], self.loops[rows, config], self.elements[rows], self.sm_count)
 
+    def without(self, drift: Floats) -> "Samples":
+        factor = np.exp(drift)
+        return replace(self, latency_us=self.latency_us / factor[:, None], best_us=self.best_us / factor)
 
-def fit_waves(samples: Samples, regimes: int) -> WaveModel:
+    def log_error(self, model: WaveModel) -> Floats:
+        """Log of timed over modelled latency; NaN where nothing was timed."""
+        cell = rows, configs = np.nonzero(~np.isnan(self.latency_us))
+        launches = self.grid[cell], self.loops[cell], self.elements[rows]
+        errors = np.full(self.latency_us.shape, np.nan)
+        errors[cell] = np.log(
+            self.latency_us[cell] / model.at(*launches, self.regime[rows], configs, self.sm_count)
+        )
+        return errors
+
+
+def find_drift(samples: Samples, regimes: int) -> Floats:
+    """[shape]: the log of a factor that all tile configs timed on the shape share, against the pooled fit.
+
+    Clocks and neighbours change a machine's speed from shape to shape. In a sparse plan each config meets
+    different shapes, so a slow spell would be blamed on the configs that happened to run in it.
+    """
+    drift = np.zeros(len(samples.latency_us))
+    for _ in range(2):
+        errors = samples.log_error(_pooled_model(samples.without(drift), regimes)[1])
+        timed, level = ~np.isnan(errors) & ~samples.library, np.zeros(errors.shape[1])
+        errors = np.where(timed, errors, 0)
+        for _ in range(4):
+            drift = (errors - timed * level).sum(axis=1) / (timed.sum(axis=1) + DRIFT_WEIGHT)
+            level = (errors - timed * drift[:, None]).sum(axis=0) / (timed.sum(axis=0) + POOL_WEIGHT)
+    return drift
+
+
+def _pooled_model(samples: Samples, regimes: int) -> tuple[Floats, WaveModel]:
+    """Each config's backbone from its tile alone: over all regimes, and as a model."""
     overall, pooled = _fit_pooled(samples, regimes)
     products = tile_products(samples.macros)
-    model = WaveModel(products @ pooled, np.zeros((regimes, len(products), BUCKETS, 4)), pooled)
+    corrections = np.zeros((regimes, len(products), BUCKETS, 4))
+    return products @ overall, WaveModel(products @ pooled, corrections, pooled)
+
+
+def fit_waves(samples: Samples, regimes: int) -> WaveModel:
+    priors, model = _pooled_model(samples, regimes)
     # A parent's pseudo-timings lie on a spread of all shapes, so it governs wherever a config has none.
     spread = np.argsort(samples.grid[:, 0] * samples.loops[:, 0], kind="stable")
     anchors = spread[np.unique(np.linspace(0, len(spread) - 1, PRIOR_SHAPES).astype(np.intp))]
-    for config, prior in enumerate(products @ overall):
+    for config, prior in enumerate(priors):
         _fit_config(model, samples, config, prior, anchors)
     return model
 
 
+def fit_macros(samples: Samples, regimes: int, macro: Ints, micro: Ints) -> WaveModel:
+    """One backbone for each macro from all its micros' timings, times one factor for each micro.
+
+    A sparse plan gives a macro dozens of timings and most of its configs three, too few where they are noisy.
+    """
+    timed, member = ~np.isnan(samples.latency_us), np.eye(macro.max() + 1)[macro]
+    logs, counts = np.log(np.where(timed, samples.latency_us, 1)), timed @ member
+    rivalled, level = timed & (counts[:, macro] > 1), np.zeros(len(macro))
+    for _ in range(4):
+        mean = ((logs - level) * timed) @ member / np.maximum(counts, 1)
+        gaps = ((logs - mean[:, macro]) * rivalled).sum(axis=0)
+        level = (np.bincount(micro, gaps) / (np.bincount(micro, rivalled.sum(axis=0)) + POOL_WEIGHT))[micro]
+    one = np.unique(macro, return_index=True)[1]
+    merged = replace(
+        samples,
+        latency_us=np.where(counts > 0, np.exp(mean), np.nan),
+        **{name: getattr(samples, name)[:, one] for name in ("grid", "loops")},
+        **{name: getattr(samples, name)[one] for name in ("macros", "library")},
+    )
+    fitted, factor = fit_waves(merged, regimes), np.exp(level)[:, None]
+    return WaveModel(
+        fitted.backbone[:, macro] * factor, fitted.corrections[:, macro] * factor[:, None], fitted.pooled
+    )
+
+
 def _fit_pooled(samples: Samples, regimes: int) -> tuple[Floats, Floats]:
     """The backbone as a function of the tile: over all timings, and in each regime."""
-    rows, config = np.nonzero(~np.isnan(samples.latency_us))
+    ran = ~np.isnan(samples.latency_us)
+    rows, config = np.nonzero(tiled if (tiled := ran & ~samples.library).any() else ran)
     order = np.random.default_rng(0).permutation(len(rows))
     rows, config = rows[order], config[order]
     products = tile_products(samples.macros)
@@ -109,14 +175,13 @@ def _fit_config(model: WaveModel, samples: Samples, config: int, overall: Floats
     # Each timing as it would be in the overall regime, so that all of them shape the config's curve.
     plain = timed * (design @ overall) / np.einsum("st,st->s", design, priors[regime])
     level = np.exp(np.log(plain / (design @ overall)).sum() / (len(rows) + POOL_WEIGHT))
-    shared = _shrunk(design, plain, focus, spread, spread @ overall * level, POOL_WEIGHT * samples.caution)
+    caution = 1 if samples.library[config] else samples.caution
+    shared = _shrunk(design, plain, focus, spread, spread @ overall * level, POOL_WEIGHT * caution)
     against_overall = priors @ spread.T / (spread @ overall)
     model.backbone[:, config] = np.exp(np.log(against_overall).mean(axis=1))[:, None] * shared
     for index in np.unique(regime):
         own, parent = regime == index, (spread @ shared) * against_overall[index]
-        backbone = _shrunk(
-            design[own], timed[own], focus[own], spread, parent, CONFIG_WEIGHT * samples.caution
-        )
+        backbone = _shrunk(design[own], timed[own], focus[own], spread, parent, CONFIG_WEIGHT * caution)
         model.backbone[index, config] = backbone
         if own.sum() >= BUCKET_WEIGHT / 2:  # fewer would be shrunk to next to nothing
             model.corrections[index, config] = _fit_buckets(design[own], backbone, timed[own])

@@ -62,6 +62,20 @@ def terms(grid: Floats, loops: Floats, elements: Floats, sm_count: int) -> Float
     return result
 
 
+def backbone_us(backbones: Floats, grid: Floats, loops: Floats, elements: Floats, sm_count: int) -> Floats:
+    """[shape, config], as `terms` times each config's row of `backbones`, without building the terms."""
+    a, b, c, d, memory = backbones.T[:5]
+    per_loop, once = a * grid + c, b * grid + d + memory * elements[:, None]
+    for blocks, each_loop, each_wave in zip(
+        BLOCKS_PER_SM, backbones.T[5:], backbones.T[WAVE_TERM:], strict=False
+    ):
+        waves = np.ceil(grid / (sm_count * blocks))
+        per_loop += each_loop * waves
+        once += each_wave * waves
+    total: Floats = per_loop * loops + once
+    return total
+
+
 def regime_of(shapes: Shapes, family: Floats | Ints) -> Ints:
     return RAGGED_LEVELS * family.astype(np.intp) + shapes.raggedness
 

@@ -5,6 +5,7 @@ for the model's local corrections. The wave steps stay exact: the picker works t
 """
 
 import heapq
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -13,7 +14,7 @@ import numpy as np
 from wavescope.tuning.geometry import Flags, Floats, Ints, Shapes
 from wavescope.tuning.model import Model
 from wavescope.tuning.probes import probe_shapes
-from wavescope.tuning.waves import RAGGED_LEVELS, terms
+from wavescope.tuning.waves import RAGGED_LEVELS, backbone_us
 
 PROBES = 30_000
 LEAST_PROBES = 1_500
@@ -23,7 +24,9 @@ SMALLEST_REGION = 6
 TOLERANCE = 0.0015
 """A region is cut no further once its picks are this close to the full model's."""
 MAX_REGRET = 0.7
+CLOSE = 0.02
 CUTS = 12
+CUT_PROBES = 1000
 
 
 @dataclass(slots=True)
@@ -40,14 +43,18 @@ class Region:
 
 @dataclass(frozen=True, slots=True)
 class _Probes:
-    """Matrices are [probe, config]."""
+    """A region's shapes, and the configs that come close to winning on one of them."""
 
     features: Floats
     configs: Ints
-    regret: Floats
-    """Log of cost over the best cost, capped; the cap where the config is no candidate."""
-    log_cost: Floats
-    log_backbone: Floats
+    layers: Floats
+    """[layer, probe, config]. The layers are: regret, which is the log of cost over the best cost, capped;
+    the weight of the cell; its weighted log of cost over backbone; and the log of the backbone."""
+
+    def take(self, rows: Flags) -> "_Probes":
+        layers = self.layers.compress(rows, axis=1)
+        close = layers[0].min(axis=0) < CLOSE
+        return _Probes(self.features[rows], self.configs[close], layers.compress(close, axis=2))
 
 
 def features_of(batch: Shapes) -> Floats:
@@ -67,9 +74,9 @@ def find_regions(
     """One tree for each raggedness, which has its own backbone. `only` limits the configs."""
     batch = variant_probes(model, variant)
     cost = allowed_cost(model, batch, vendor, only)
-    trees = []
+    raggedness, trees = batch.raggedness, []
     for level in range(RAGGED_LEVELS if model.mapping.strides else 1):
-        own = batch.raggedness == level
+        own = raggedness == level
         if own.sum() < 4 * SMALLEST_REGION:
             own = np.ones(len(batch), dtype=bool)
         trees.append(_grow(_probes(model, batch.take(own), cost[own], variant, level)))
@@ -89,76 +96,74 @@ def allowed_cost(model: Model, batch: Shapes, vendor: bool, only: Collection[int
 
 
 def _probes(model: Model, batch: Shapes, cost: Floats, variant: int, level: int) -> _Probes:
-    regret = np.minimum(np.log(cost / cost.min(axis=1, keepdims=True)), MAX_REGRET)
-    used = np.flatnonzero((regret < 0.02).any(axis=0))
-    grid, loops = batch.launches(model.some(used))
+    ratio = cost / cost.min(axis=1, keepdims=True)
+    used = np.flatnonzero(ratio.min(axis=0) < np.exp(CLOSE))
+    regret, cost = np.minimum(np.log(ratio[:, used]), MAX_REGRET), cost[:, used]
     rows = model.waves.backbone[RAGGED_LEVELS * int(model.coverage.family[variant]) + level, used]
-    elements = batch.elements
-    backbone = [terms(grid[:, i], loops[:, i], elements, model.sm_count) @ row for i, row in enumerate(rows)]
-    log_backbone = np.log(np.maximum(np.stack(backbone, axis=1), 1e-9))
-    return _Probes(features_of(batch), used, regret[:, used], np.log(cost[:, used]), log_backbone)
+    grid, loops = batch.launches(model.some(used))
+    backbone = np.log(np.maximum(backbone_us(rows, grid, loops, batch.elements, model.sm_count), 1e-9))
+    # A factor matters where its config contends, and only relative to the others' at that shape.
+    offered = np.isfinite(cost)
+    weight, gap = offered * np.exp(-regret / 0.1), np.where(offered, np.log(cost) - backbone, 0)
+    layers = np.stack([regret, weight, weight * gap, backbone], dtype=np.float32)
+    return _Probes(features_of(batch), used, layers)
 
 
 def _grow(probes: _Probes) -> Region:
     """Always cut the region that loses most against the full model."""
-    root, rows = Region(), np.arange(len(probes.features))
-    queue = [(-_fill(root, probes, rows), 0, root, rows)]
-    for step in range(len(rows) // PROBES_A_REGION):
+    root = Region()
+    queue = [(-_fill(root, probes), 0, root, probes)]
+    for step in range(len(probes.features) // PROBES_A_REGION):
         if not queue:
             break
-        loss, _, region, rows = heapq.heappop(queue)
-        if -loss <= TOLERANCE * len(rows) or not (cut := _best_cut(probes, rows)):
+        loss, _, region, own = heapq.heappop(queue)
+        if -loss <= TOLERANCE * len(own.features) or not (cut := _best_cut(own)):
             continue
         region.feature, region.bound = cut
         region.low, region.high, region.shortlist = Region(), Region(), []
-        low = probes.features[rows, region.feature] <= region.bound
-        for order, (child, own) in enumerate(((region.low, rows[low]), (region.high, rows[~low])), start=1):
-            heapq.heappush(queue, (-_fill(child, probes, own), 2 * step + order, child, own))
+        low = own.features[:, region.feature] <= region.bound
+        for order, (child, rows) in enumerate(((region.low, low), (region.high, ~low)), start=1):
+            part = own.take(rows)
+            heapq.heappush(queue, (-_fill(child, part), 2 * step + order, child, part))
     return root
 
 
-def _fill(region: Region, probes: _Probes, rows: Ints) -> float:
+def _fill(region: Region, probes: _Probes) -> float:
     """Choose the region's shortlist greedily, and return the summed regret of its picks."""
-    close = np.flatnonzero((probes.regret[rows] < 0.02).any(axis=0))
-    cells = np.ix_(rows, close)
-    regret, cost, backbone = probes.regret[cells], probes.log_cost[cells], probes.log_backbone[cells]
-    offered: Flags = np.isfinite(cost)
-    # A factor matters where its config contends, and only relative to the others' at that shape.
-    weight = offered * np.exp(-regret / 0.1)
-    gap = np.where(offered, cost - backbone, 0)
-    factor = np.zeros(len(close))
+    regret, weight, weighted_gap, backbone = probes.layers
+    by_shape, by_config = weight.sum(axis=1), weight.sum(axis=0)
+    shape_gap, config_gap = weighted_gap.sum(axis=1), weighted_gap.sum(axis=0)
+    factor = np.zeros_like(by_config)
     for _ in range(3):
-        shared = (weight * (gap - factor)).sum(axis=1, keepdims=True) / weight.sum(axis=1, keepdims=True)
-        factor = (weight * (gap - shared)).sum(axis=0) / weight.sum(axis=0)
-    estimate = backbone + factor
+        factor = (config_gap - ((shape_gap - weight @ factor) / by_shape) @ weight) / by_config
+    estimate, ones = backbone + factor, np.ones_like(by_shape)
     chosen: list[int] = []
-    least, lost = np.full(len(rows), np.inf), np.full(len(rows), 2 * MAX_REGRET)
+    outcome, least, total = regret, np.inf * ones, np.inf
     while len(chosen) < SHORTLIST:
-        outcome = np.where(estimate < least[:, None], regret, lost[:, None])
-        best = int(outcome.sum(axis=0).argmin())
-        if lost.sum() - outcome[:, best].sum() < 1e-4 * len(rows):
+        totals = ones @ outcome
+        if total - totals[best := int(totals.argmin())] < 1e-4 * len(ones):
             break
         chosen.append(best)
-        least, lost = np.minimum(least, estimate[:, best]), outcome[:, best]
-    region.shortlist = [(int(probes.configs[close[i]]), float(np.exp(factor[i]))) for i in chosen]
-    return float(lost.sum())
+        least, total = np.minimum(least, estimate[:, best]), totals[best]
+        outcome = np.where(estimate < least[:, None], regret, outcome[:, best, None])
+    region.shortlist = [(int(probes.configs[i]), math.exp(factor[i])) for i in chosen]
+    return float(total)
 
 
-def _best_cut(probes: _Probes, rows: Ints) -> tuple[int, float] | None:
+def _best_cut(probes: _Probes) -> tuple[int, float] | None:
     """The cut that leaves the configs' regrets most alike on each side."""
-    regret = probes.regret[rows]
-    regret = np.sqrt(regret[:, (regret < 0.02).any(axis=0)])
-    regret -= regret.mean(axis=0)
-    best, best_gain = None, 0.0
-    for feature, values in enumerate(probes.features[rows].T):
-        ordered = np.sort(values)
-        spots = ordered[np.linspace(0, len(rows) - 1, CUTS).astype(np.intp)]
-        # Clamps and tile edges fall on powers of two.
-        bounds = np.unique(np.concatenate([2 ** np.ceil(np.log2(np.maximum(spots, 1))), spots]))
-        low = values <= bounds[:, None]
-        count = low.sum(axis=1)
-        gain = ((low @ regret) ** 2).sum(axis=1) / np.maximum(count * (len(rows) - count), 1)
-        gain[(count < SMALLEST_REGION) | (len(rows) - count < SMALLEST_REGION)] = 0
-        if gain.max() > best_gain:
-            best, best_gain = (feature, float(bounds[gain.argmax()])), gain.max()
-    return best
+    step = max(len(probes.features) // CUT_PROBES, 1)
+    values, regret = probes.features[::step].T, np.sqrt(probes.layers[0, ::step])
+    rows = len(regret)
+    if rows < 2 * SMALLEST_REGION:
+        return None
+    spots = np.sort(values)[:, np.arange(CUTS) * (rows - 1) // (CUTS - 1)]
+    # Clamps and tile edges fall on powers of two, so those come first and win ties.
+    bounds = np.hstack([2 ** np.ceil(np.log2(np.maximum(spots, 1))), spots])
+    low = (values[:, None] <= bounds[:, :, None]).reshape(-1, rows).astype(np.float32)
+    count = low.sum(axis=1)
+    apart = low @ (regret - regret.sum(axis=0) / rows)
+    gain = np.einsum("cs,cs->c", apart, apart) / np.maximum(count * (rows - count), 1)
+    gain[np.minimum(count, rows - count) < SMALLEST_REGION] = 0
+    best = int(gain.argmax())
+    return (best // bounds.shape[1], float(bounds.flat[best])) if gain[best] > 0 else None
