@@ -23,6 +23,7 @@ from support.timings import (
 from wavescope.exporting import export_run
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.exporters.picker import picker_source
+from wavescope.tuning.exporters.vllm import file_name, moe_configs, moe_layer, read_block_shape
 from wavescope.tuning.mapping import ATTENTION, GROUPED_GEMM
 
 STAMP = {"device": "H100", "versions": {}, "kernel_hash": hashlib.sha256(b"source").hexdigest()[:16]}
@@ -150,3 +151,59 @@ def test_a_vllm_file_minimises_both_gemms_and_scores_as_a_baseline(store, tmp_pa
     path.write_text(json.dumps({"2048": saved[1]}))
     [baseline] = imported(store, tmp_path, table, others=[path]).summary["baselines"]
     assert baseline["predicted_speed_up"] > 1.3
+
+
+@pytest.mark.parametrize(
+    ("server", "device", "variant", "block_shape", "ending"),
+    [
+        ("vllm", "h100", {"dtype": "bfloat16"}, None, "NVIDIA_H100_80GB_HBM3"),
+        ("vllm", "NVIDIA H100", {"dtype": "float32"}, None, "NVIDIA_H100,dtype=float32"),
+        ("vllm", "NVIDIA H200 NVL", {"dtype": "float8_e4m3fn"}, None, "NVIDIA_H200,dtype=fp8_w8a8"),
+        ("sglang", "NVIDIA H200 NVL", {}, None, "NVIDIA_H200_NVL"),
+        (
+            "vllm",
+            "A100",
+            {"dtype": "float16", "dtype_b": "int8"},
+            None,
+            "NVIDIA_A100-SXM4-80GB,dtype=int8_w8a16",
+        ),
+        (
+            "vllm",
+            "MI300X",
+            {"dtype": "float16", "dtype_b": "int4"},
+            None,
+            "AMD_Instinct_MI300X,dtype=int4_w4a16",
+        ),
+        ("vllm", "L40S", {"dtype": "bfloat16", "dtype_b": "fp8"}, None, "NVIDIA_L40S,dtype=fp8_w8a16"),
+        ("vllm", "rtx4090", {"dtype": "int8"}, None, "NVIDIA_GeForce_RTX_4090"),
+        ("sglang", "H20", {"dtype": "int8"}, None, "NVIDIA_H20,dtype=int8_w8a8"),
+        (
+            "vllm",
+            "B200",
+            {"dtype": "fp8_w8a8"},
+            "128x128",
+            "NVIDIA_B200,dtype=fp8_w8a8,block_shape=[128,128]",
+        ),
+        ("sglang", "B200", {"dtype": "fp8"}, "[64,64]", "NVIDIA_B200,dtype=fp8_w8a8,block_shape=[64, 64]"),
+        ("vllm", "Intel(R) Arc(TM) ../B60", {}, None, "Intel(R)_Arc(TM)_.._B60"),
+    ],
+)
+def test_a_moe_file_has_the_name_that_its_server_looks_for(server, device, variant, block_shape, ending):
+    name = file_name(
+        server, {"experts": 8, "intermediate": 512} | variant, device, read_block_shape(block_shape)
+    )
+    assert name == f"E=8,N=512,device_name={ending}.json"
+
+
+def test_a_moe_file_needs_a_device_and_steps_that_fit_the_weights_scales():
+    with pytest.raises(TuningError, match="Add device=NAME"):
+        file_name("vllm", {}, "Unnamed GPU")
+    with pytest.raises(TuningError, match="block_shape is two sizes"):
+        read_block_shape("128")
+    configs = [*CONFIGS[:2], CONFIGS[0] | {"block_k": 256}]
+    model = fitted(trials_of(random_shapes(12, experts=8, topk=2), configs, GROUPED_GEMM), GROUPED_GEMM)
+    layer = moe_layer(model, {"hidden": 2048, "intermediate": 2048})
+    steps = [
+        {c["BLOCK_SIZE_K"] for c in moe_configs(model, layer, scales).values()} for scales in ([], [128, 128])
+    ]
+    assert steps == [{256}, {32}]

@@ -11,11 +11,13 @@ from wavescope.tuning.importers.files import read_timings
 from wavescope.tuning.mapping import GEMM, KernelMapping
 from wavescope.tuning.model import Model
 from wavescope.tuning.observations import Observations
-from wavescope.tuning.picking import pick
+from wavescope.tuning.picking import pick, pick_by_tables
+from wavescope.tuning.residual_fit import choose_stretch
 from wavescope.tuning.scoring import scores
 from wavescope.tuning.sm_count import infer_sm_count
 from wavescope.tuning.trials import Trial, trials_table
 from wavescope.tuning.two_tables import two_tables
+from wavescope.tuning.waves import TERMS, backbone_us, terms
 
 UNSEEN = random_shapes(60, seed=9)
 LARGE = {"m": 2048, "n": 2048, "k": 2048}
@@ -56,6 +58,31 @@ def test_sparse_samples_with_a_dropped_micro_still_pick_well():
     model = fitted(trials, sampled=True)
     assert score(model.best, UNSEEN) > 0.98
     assert all(model.best(shape) != loser for shape in UNSEEN)
+
+
+def test_slow_spells_of_the_machine_are_not_blamed_on_the_configs_timed_in_them():
+    shapes, random = random_shapes(90), np.random.default_rng(0)
+    timed = [(s, random.choice([1, 1.8]), random.permutation(CONFIGS)[:3]) for s in shapes]
+    trials = [Trial(s, c, slow * law_us(s, c), spread=0.2) for s, slow, configs in timed for c in configs]
+    steady = [replace(trial, spread=0.0) for trial in trials]
+    wary, trusting = (score(fitted(t, sampled=True).best, UNSEEN) for t in (trials, steady))
+    assert wary > max(0.97, trusting)
+
+
+@pytest.mark.parametrize("dim", [0, 2])
+def test_the_local_factor_learns_which_size_its_surprises_follow(dim):
+    sizes = np.random.default_rng(0).uniform(6, 12, (60, 3))
+    log_error = 0.1 * np.outer(np.sin(3 * sizes[:, dim]), [1, -1])
+    stretch = choose_stretch(np.hstack([sizes, np.zeros((60, 5))]), log_error, np.exp(log_error))
+    assert stretch[dim] > 4 * np.delete(stretch, dim).max()
+
+
+def test_the_quick_backbone_equals_the_sum_of_its_terms():
+    random = np.random.default_rng(0)
+    grid, loops = random.integers(1, 900, (2, 7, 3)).astype(float)
+    elements, rows = random.random(7), random.random((3, TERMS))
+    slow = (terms(grid, loops, elements[:, None], SMS) * rows).sum(axis=2)
+    assert backbone_us(rows, grid, loops, elements, SMS) == pytest.approx(slow)
 
 
 def test_a_config_that_was_never_timed_is_predicted_from_its_tile():
@@ -132,6 +159,9 @@ def test_the_two_tables_alone_pick_nearly_as_well():
     assert score(lambda shape: tables.ranked(shape)[0], UNSEEN[:25]) > 0.96
     assert tables.ranked(LARGE)[0]["num_stages"] == 4
     assert tables.ranked(LARGE | {"k": 32})[0]["num_stages"] == 2
+    choice, line = pick_by_tables(gemm_model(), LARGE)
+    assert choice.predicted_us == pytest.approx(law_us(LARGE, choice.config), rel=0.1)
+    assert line.startswith("Two tables (row from wave 9, L anchor 64): 128×128×32 w4 s4")
     assert tables.ranked({"m": 10**6, "n": 10**5, "k": 2048})[0] == CONFIGS[-1]
 
 
@@ -140,8 +170,13 @@ def test_a_model_survives_storage_and_refuses_a_newer_or_damaged_one():
     assert Model.from_json(json.dumps(saved)).predict(UNSEEN) == pytest.approx(
         gemm_model().predict(UNSEEN), rel=1e-3
     )
+    unstretched = replace(gemm_model(), residuals=replace(gemm_model().residuals, stretch=np.ones(4)))
+    first = saved | {"format": 1, "residuals": {n: saved["residuals"][n] for n in ("centres", "weights")}}
+    assert Model.from_json(json.dumps(first)).predict(UNSEEN) == pytest.approx(
+        unstretched.predict(UNSEEN), rel=1e-3
+    )
     with pytest.raises(TuningError, match="newer Wavescope"):
-        Model.from_json(json.dumps(saved | {"format": 2}))
+        Model.from_json(json.dumps(saved | {"format": 3}))
     with pytest.raises(TuningError, match="damaged"):
         Model.from_json(json.dumps(saved | {"configs": saved["configs"] * 2}))
 

@@ -102,12 +102,13 @@ def _wait_with_bar(store: "Store", run: "Run") -> "Run":
         *columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal
     ) as bar:
         task = bar.add_task("", total=None, status="")
-        tenths_told = {0}
+        tenths_told: set[int] = set()
 
         def show(progress: "Progress") -> None:
             status = printable(progress.describe())
             bar.update(task, completed=progress.done, total=progress.total or None, status=status)
-            if not console.is_terminal and (tenth := int(10 * progress.fraction)) not in tenths_told:
+            tenth = int(10 * progress.fraction)
+            if not console.is_terminal and progress.total and tenth not in tenths_told:
                 tenths_told.add(tenth)
                 say(f"{progress.fraction:4.0%} {status}", err=True)
 

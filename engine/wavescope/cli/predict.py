@@ -7,6 +7,7 @@ import typer
 from wavescope.cli.common import Db, Json, RunRef, key_values, open_store
 from wavescope.cli.import_ import Columns, FixedShape
 from wavescope.cli.output import print_json, say
+from wavescope.cli.pick import warn_of_mismatches
 from wavescope.tuning.options import ImportOptions
 
 
@@ -42,8 +43,11 @@ def command(
         draft.write_text(to_csv(rows), encoding="utf-8", newline="")
     errors = (rows["predicted_us"] / rows["latency_us"] - 1).abs().dropna()
     error = float(errors.median()) if len(errors) else None
+    warnings = warn_of_mismatches(store, run)
     if as_json:
-        print_json({"run": run.id, "path": output, "rows": len(rows), "median_error": error})
+        print_json(
+            {"run": run.id, "path": output, "rows": len(rows), "median_error": error, "warnings": warnings}
+        )
     else:
         against = "" if error is None else f"; median error {error:.1%} against the file's latencies"
         say(f"Wrote {len(rows):,} rows to {output}{against}")

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from wavescope.cli.common import Db, Detach, Json, Name, Ray, Seed, key_values, open_store, run_job
+from wavescope.cli.common import Db, Detach, Json, Name, Ray, Seed, Threads, key_values, open_store, run_job
 from wavescope.cli.output import print_json, say
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def command(
         str, typer.Option(help="auto, cpu, cuda, or interpreter (Triton's, on the CPU).")
     ] = "auto",
     effort: Annotated[str, typer.Option(help="quick or full.")] = "quick",
-    threads: Annotated[int | None, typer.Option(help="CPU threads. Default: PyTorch's.")] = None,
+    threads: Threads = None,
     timeout: Annotated[float, typer.Option(help="Seconds after which a config counts as hung.")] = 120,
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Say how long it would take, and stop.")

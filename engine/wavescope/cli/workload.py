@@ -5,7 +5,7 @@ import typer
 
 from wavescope.cli.common import Db, Json, RunRef, open_store
 from wavescope.cli.output import print_json, print_table, say
-from wavescope.cli.pick import Vendor
+from wavescope.cli.pick import Vendor, warn_of_mismatches
 
 _SHAPES = "A table of shapes with optional weight and config columns, or a preset such as llama-3-8b."
 _CURRENT = "Today's config: NAME=VALUE pairs, a label such as '128x64x32 w4 s3', vendor, or a vLLM JSON file."
@@ -40,6 +40,7 @@ def command(
     totals = workload.total_time(
         model, calls, workload.read_config(current, model) if current else None, vendor
     )
+    warn_of_mismatches(store, run)
     if as_json:
         facts = ("current", "pick_us", "current_us", "speed_up", "within_noise")
         rows = totals.rows.to_dict("records")

@@ -11,7 +11,7 @@ ENGINE = Engine(
         "python": "wavescope.tuning.exporters.formats:python",
         "triton": "wavescope.tuning.exporters.formats:python",
         "vllm": "wavescope.tuning.exporters.formats:vllm",
-        "sglang": "wavescope.tuning.exporters.formats:vllm",
+        "sglang": "wavescope.tuning.exporters.formats:sglang",
         "precompile": "wavescope.tuning.exporters.formats:precompile",
         "timings": "wavescope.tuning.exporters.formats:timings",
         "tables": "wavescope.tuning.exporters.formats:tables",

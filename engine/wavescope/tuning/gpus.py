@@ -2,11 +2,26 @@
 
 import re
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 from wavescope.resources import DATA
 from wavescope.tuning.errors import TuningError
+
+_DRIVER_NAMES = {
+    "A100": "NVIDIA A100-SXM4-80GB",
+    "A100 PCIe": "NVIDIA A100 80GB PCIe",
+    "H100": "NVIDIA H100 80GB HBM3",
+    "RTX 4090": "NVIDIA GeForce RTX 4090",
+    "RTX 3090": "NVIDIA GeForce RTX 3090",
+    "RTX 2080 Ti": "NVIDIA GeForce RTX 2080 Ti",
+    "T4": "Tesla T4",
+    "V100": "Tesla V100-SXM2-32GB",
+    "MI300X": "AMD Instinct MI300X",
+    "MI355X": "AMD Instinct MI355X",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +60,34 @@ def find_gpu(name: str) -> Gpu:
         return gpu
     known = ", ".join(gpu.name for gpu in known_gpus())
     raise TuningError(f"No facts for a GPU named {name!r}. Known GPUs: {known}.")
+
+
+def same_gpu(one: str, other: str) -> bool:
+    """By their facts where both are known, and else if one name extends the other."""
+    if (first := match_gpu(one)) and (second := match_gpu(other)):
+        return first == second
+    return _words(one) <= _words(other) or _words(other) <= _words(one)
+
+
+def driver_name(name: str) -> str:
+    """What the driver calls the GPU that a user typed as `name`. Any other name is left as it is."""
+    gpu = match_gpu(name)
+    return (
+        _DRIVER_NAMES.get(gpu.name, f"NVIDIA {gpu.name}")
+        if gpu and _words(gpu.name) == _words(name)
+        else name
+    )
+
+
+def installed_gpus(root: Path = Path("/")) -> list[str]:
+    """The names that Linux's NVIDIA and AMD drivers publish, which need no CUDA context."""
+    names = []
+    with suppress(OSError):
+        for path in root.glob("proc/driver/nvidia/gpus/*/information"):
+            names += re.findall(r"^Model:\s*(.+)$", path.read_text(errors="replace"), re.MULTILINE)
+        for path in root.glob("sys/class/drm/card*/device/product_name"):
+            names.append(path.read_text(errors="replace"))
+    return sorted({name.strip() for name in names} - {"", "Unknown"})
 
 
 def _words(name: str) -> set[str]:

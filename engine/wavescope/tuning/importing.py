@@ -11,7 +11,7 @@ from wavescope.tuning.importers.timings import Timings
 from wavescope.tuning.observations import Observations
 from wavescope.tuning.options import ImportOptions
 from wavescope.tuning.sm_count import infer_sm_count
-from wavescope.tuning.trials import Setup
+from wavescope.tuning.trials import UNNAMED_GPU, Setup
 
 
 def import_timings(job: Job) -> Outcome:
@@ -51,5 +51,5 @@ def _setup(timings: Timings, options: ImportOptions) -> tuple[Setup, list[str]]:
             else "so waves are not known"
         )
         notes.append(f"{unknown}, {found}. --gpu or --sms sets the count.")
-    name = gpu.name if gpu and gpu.name.lower() == device.lower() else device or "Unnamed GPU"
+    name = gpu.name if gpu and gpu.name.lower() == device.lower() else device or UNNAMED_GPU
     return Setup(timings.mapping, name, sm_count, "imported"), notes

@@ -11,6 +11,7 @@ from wavescope.tuning.labels import config_label, describe, duration
 from wavescope.tuning.mapping import COUNTS, VENDOR, Shape
 from wavescope.tuning.model import Model
 from wavescope.tuning.residuals import squared_octaves
+from wavescope.tuning.two_tables import two_tables
 
 FAR_OCTAVES = 3
 
@@ -84,6 +85,16 @@ def pick(model: Model, shape: Shape, vendor: bool = True) -> Pick:
         model.error_is_held_out,
         tuple(_outside(model, full, order[0], best.waves)),
     )
+
+
+def pick_by_tables(model: Model, shape: Shape) -> tuple[Choice, str]:
+    """The pick of the two tables alone, and a line that says which of their rows gave it."""
+    check_keys(model, shape)
+    variant = model.nearest_variant(model.mapping.variant(shape))
+    full = model.mapping.complete({**model.variants[variant], **shape})
+    best = two_tables(model, variant).lookups(full)[0]
+    choice = _choice(model, full, model.configs.index(best.config), best.predicted_us)
+    return choice, f"Two tables (row from wave {best.wave:,}, L anchor {best.anchor:,}): {choice.describe()}"
 
 
 def check_keys(model: Model, shape: Shape) -> None:

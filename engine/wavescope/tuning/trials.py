@@ -11,6 +11,7 @@ from wavescope.tuning.mapping import Config, KernelMapping, Shape, key
 Status = Literal["ok", "failed", "wrong"]
 Source = Literal["measured", "imported", "predicted"]
 
+UNNAMED_GPU = "Unnamed GPU"
 LOST = "lost its worker: "  # starts the reason of a config that crashed or hung
 TRIAL_SCHEMA = pa.schema(
     [

@@ -1,7 +1,8 @@
 """The model as two tables: (macro, wave) to four coefficients, and (macro, wave, L anchor) to a micro."""
 
+import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from wavescope.tuning.geometry import Floats, Ints, Shapes
-from wavescope.tuning.mapping import Config, KernelMapping, Shape, key
+from wavescope.tuning.mapping import KernelMapping, Shape, key
 from wavescope.tuning.model import Model
 from wavescope.tuning.probes import probe_shapes
 from wavescope.tuning.waves import bucket, first_wave
@@ -18,8 +19,19 @@ from wavescope.tuning.waves import bucket, first_wave
 PROBES = 2500
 MIN_ROW_PROBES = 8
 MIN_WIN_SHARE = 0.002
-ANCHOR_RATIO = 4
+ANCHOR_RATIO = 2
 COEFFICIENTS = ["gl_us", "g_us", "l_us", "constant_us"]
+FOCUS = 6
+_SUBSETS = np.array(list(itertools.product((0, 1), repeat=4))[1:])
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    config: dict[str, Any]
+    predicted_us: float
+    wave: int
+    """The first wave of the row that was read."""
+    anchor: int
 
 
 @dataclass(frozen=True)
@@ -43,36 +55,49 @@ class TwoTables:
             rows.setdefault(macro, []).append((wave, np.array(coefficients), anchors[macro, wave]))
         return rows
 
-    def ranked(self, shape: Shape) -> list[dict[str, Any]]:
-        """A config for each macro, least predicted latency first."""
+    def lookups(self, shape: Shape) -> list[Lookup]:
+        """Both tables' answer for each macro, least predicted latency first."""
         macros = [json.loads(macro) for macro in self._by_macro]
         grids, loop_counts = Shapes.of(self.mapping, [shape]).launches(macros)
-        options = []
+        found = []
         for macro, rows, grid, loops in zip(
             macros, self._by_macro.values(), grids[0], loop_counts[0], strict=True
         ):
-            _, coefficients, anchors = [row for row in rows if row[0] <= np.ceil(grid / self.sm_count)][-1]
-            _, micro = min((abs(np.log(anchor / loops)), micro) for anchor, micro in anchors.items())
-            options.append((coefficients @ [grid * loops, grid, loops, 1], macro | json.loads(micro)))
-        return [config for _, config in sorted(options, key=lambda option: option[0])]
+            wave, coefficients, anchors = [row for row in rows if row[0] <= np.ceil(grid / self.sm_count)][-1]
+            _, anchor = min((abs(np.log(anchor / loops)), anchor) for anchor in anchors)
+            predicted_us = float(coefficients @ [grid * loops, grid, loops, 1])
+            found.append(Lookup(macro | json.loads(anchors[anchor]), predicted_us, wave, anchor))
+        return sorted(found, key=lambda lookup: lookup.predicted_us)
+
+    def ranked(self, shape: Shape) -> list[dict[str, Any]]:
+        return [lookup.config for lookup in self.lookups(shape)]
 
 
 def two_tables(model: Model, variant: int) -> TwoTables:
     """Tables for the macros that ever win, fitted to the model's own predictions."""
     probes = probe_shapes(model, variant, PROBES)
-    cost = model.rank(probes, vendor=False)[1]
+    predicted, cost = model.rank(probes, vendor=False)
     macro_of, macros = pd.factorize(
         np.array([key(model.mapping.macro(c)) for c in model.configs], dtype=object)
     )
     wins = np.bincount(macro_of[cost.argmin(axis=1)], minlength=len(macros))
+    kept = np.flatnonzero(wins >= min(MIN_WIN_SHARE * PROBES, wins.max()))
+    members = [np.flatnonzero(macro_of == index) for index in kept]
+    grid, loops = probes.launches(model.some(own[0] for own in members))
+    latency_us = np.column_stack(
+        [predicted[np.arange(PROBES), own[cost[:, own].argmin(axis=1)]] for own in members]
+    )
+    # A macro's row matters most where the macro is close to winning.
+    focus = (predicted.min(axis=1, keepdims=True) / latency_us) ** FOCUS
     waves, micros = [], []
-    for index in np.flatnonzero(wins >= MIN_WIN_SHARE * PROBES):
-        members = np.flatnonzero(macro_of == index)
-        configs = model.some(members)
-        for wave, coefficients, anchors in _rows(model, probes, configs, cost[:, members]):
-            waves.append((macros[index], wave, *coefficients))
+    for column, own in enumerate(members):
+        on = np.isfinite(latency_us[:, column])
+        probed = [values[on, column] for values in (grid, loops, latency_us, focus)]
+        for wave, coefficients, anchors in _rows(*probed, cost[np.ix_(on, own)], model.sm_count):
+            waves.append((macros[kept[column]], wave, *coefficients))
             micros += [
-                (macros[index], wave, loops, key(model.mapping.micro(config))) for loops, config in anchors
+                (macros[kept[column]], wave, anchor, key(model.mapping.micro(model.configs[own[best]])))
+                for anchor, best in anchors.items()
             ]
     return TwoTables(
         model.mapping,
@@ -83,29 +108,30 @@ def two_tables(model: Model, variant: int) -> TwoTables:
 
 
 def _rows(
-    model: Model, probes: Shapes, configs: Sequence[Config], cost: Floats
-) -> Iterator[tuple[int, Floats, list[tuple[int, Config]]]]:
-    from scipy.optimize import nnls  # slow to load, and most pages never get here
-
-    offered = np.isfinite(cost).any(axis=1)
-    cost, best = cost[offered], cost[offered].min(axis=1)
-    grid, loops = (values[:, 0] for values in probes.take(offered).launches(configs[:1]))
-    buckets = bucket(np.ceil(grid / model.sm_count))
+    grid: Floats, loops: Floats, latency_us: Floats, focus: Floats, cost: Floats, sm_count: int
+) -> Iterator[tuple[int, Floats, dict[int, int]]]:
+    """One macro's rows: first wave, coefficients, and each anchor's best column of `cost`."""
+    buckets = bucket(np.ceil(grid / sm_count))
     enough = np.flatnonzero(np.bincount(buckets) >= MIN_ROW_PROBES)
     starts = enough if len(enough) else np.zeros(1, dtype=np.intp)
     row_of = np.maximum(np.searchsorted(starts, buckets, side="right") - 1, 0)
     anchor: Ints = ANCHOR_RATIO ** np.round(np.log(loops) / np.log(ANCHOR_RATIO)).astype(np.intp)
-    regret = np.minimum(np.log(cost / best[:, None]), 1)
+    regret = focus[:, None] * np.minimum(np.log(cost / cost.min(axis=1, keepdims=True)), 1)
+    relative = np.stack([grid * loops, grid, loops, np.ones_like(grid)], axis=1) / latency_us[:, None]
     for row, start in enumerate(starts):
         own = row_of == row
-        design = np.stack([grid * loops, grid, loops, np.ones_like(grid)], axis=1)[own] / best[own, None]
-        scale = np.linalg.norm(design, axis=0)
-        anchors = [
-            (int(a), configs[regret[own & (anchor == a)].mean(axis=0).argmin()])
-            for a in np.unique(anchor[own])
-        ]
-        yield (
-            first_wave(int(start)) if row else 1,
-            nnls(design / scale, np.ones(len(design)))[0] / scale,
-            anchors,
-        )
+        anchors = {
+            int(a): int(regret[own & (anchor == a)].sum(axis=0).argmin()) for a in np.unique(anchor[own])
+        }
+        yield first_wave(int(start)) if row else 1, _non_negative(relative[own], focus[own]), anchors
+
+
+def _non_negative(relative: Floats, weight: Floats) -> Floats:
+    """Least squares towards 1, by trying every set of the four terms: quicker than loading SciPy."""
+    scale = np.sqrt(weight @ relative**2)
+    scaled = relative / scale
+    gram, moment = scaled.T @ (scaled * weight[:, None]), weight @ scaled * _SUBSETS
+    grams = gram * _SUBSETS[:, :, None] * _SUBSETS[:, None] + 1e-9 * np.eye(4)
+    solved = np.linalg.solve(grams, moment[:, :, None])[:, :, 0]
+    best: Floats = solved[np.where((solved >= 0).all(axis=1), (solved * moment).sum(axis=1), -1).argmax()]
+    return best / scale

@@ -8,9 +8,10 @@ import pytest
 import torch
 
 from support.runs import run_here
+from wavescope.jobs.job import Job
 from wavescope.tuning.gpus import find_gpu
 from wavescope.tuning.live.devices import open_device
-from wavescope.tuning.live.orders import Probe
+from wavescope.tuning.live.orders import Inspection, Probe
 from wavescope.tuning.live.requests import tune_request
 from wavescope.tuning.live.triton_kernels import triton_kernel
 from wavescope.tuning.mapping import key
@@ -114,7 +115,12 @@ def test_a_gpu_run_compiles_times_with_l2_flushed_and_outlives_a_sticky_fault(
 ):
     flushes = plug_in(monkeypatch, H100)
     (path := tmp_path / "mine.py").write_text(KERNEL)
+    told = []
+    monkeypatch.setattr(Job, "progress", lambda *words: told.append((len(orders), words[-1])))
     run = run_here(store, tune_request(str(path)))
+    asked, message = next(entry for entry in told if "in all" in entry[1])
+    assert message.startswith("Compiling for NVIDIA H100")
+    assert not any(isinstance(order, Inspection) for order in orders[:asked])
     assert run.status == "done", run.error
     assert (run.summary["device"], run.summary["sm_count"]) == (H100["name"], 132)
     assert (stored_resources(store, run.id)["blocks_per_sm"] > 0).tolist() == [True, True]

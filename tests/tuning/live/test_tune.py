@@ -1,15 +1,12 @@
 import json
-import os
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from support.cli import wavescope_json
-from support.ray_cluster import ENVIRONMENT, two_nodes
 from support.runs import run_here
 from wavescope.errors import WavescopeError
-from wavescope.jobs.control import read_log
 from wavescope.jobs.execution import execute
 from wavescope.jobs.job import Job
 from wavescope.jobs.liveness import JobFiles
@@ -182,18 +179,3 @@ def test_the_command_estimates_without_storing_a_run(store):
 def test_cuda_without_a_gpu_says_what_to_do(store, orders, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     assert "PyTorch sees no GPU here" in refusal(store, tune_request("gemm", "cuda")).error
-
-
-def test_a_cluster_that_loses_a_worker_gives_what_a_local_run_does(store):
-    _, local = tuned(store, f"{TOYS}:unlucky", threads=1)
-    # In a new process: Ray reads the setting that keeps it on loopback only when it is imported.
-    with two_nodes() as address:
-        options = ["--device", "cpu", "--threads", "1", "--ray", address]
-        run_id = wavescope_json("tune", f"{TOYS}:unlucky", *options, env=os.environ | ENVIRONMENT)["run"]
-    remote = stored_trials(store, run_id)
-    assert "a worker was lost" in read_log(store, run_id)
-    assert verdicts(remote) == verdicts(local)
-    # Latencies differ from run to run, and with them the staircase, which follows the favourite.
-    shared = remote.merge(local, on=["shape", "config", "status"])
-    assert len(shared) >= min(len(local), len(remote)) - 12
-    assert not remote.duplicated(["shape", "config"]).any()

@@ -13,7 +13,7 @@ from wavescope.tables import to_csv
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.exporters.picker import picker_source
 from wavescope.tuning.exporters.precompile import shortlist
-from wavescope.tuning.exporters.vllm import file_name, moe_configs, moe_layer
+from wavescope.tuning.exporters.vllm import Server, file_name, moe_configs, moe_layer, read_block_shape
 from wavescope.tuning.importers.plain import as_plain_table
 from wavescope.tuning.labels import read_value
 from wavescope.tuning.mapping import VENDOR, checked_size
@@ -38,13 +38,24 @@ def python(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> No
 
 
 def vllm(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
+    _moe_file("vllm", store, run, path, options)
+
+
+def sglang(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
+    _moe_file("sglang", store, run, path, options)
+
+
+def _moe_file(server: Server, store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
     """Into a folder, under the name that the loader looks for. It admits no stamp, so the name is that."""
     model = load_model(store, run.id)
-    settings = _settings(options, _LAYER, {"device", *(name for v in model.variants for name in v)})
+    variant = {"dtype", "dtype_b", *(name for v in model.variants for name in v)}
+    settings = _settings(options, _LAYER, {"device", "block_shape", *variant})
     device = str(settings.pop("device", load_setup(store, run.id).device))
-    layer = moe_layer(model, settings)
-    path = path / file_name(layer, device) if path.is_dir() else path
-    _write(path, to_json(moe_configs(model, layer), indent=4) + "\n")
+    settings.pop("block_shape", None)
+    layer, block_shape = moe_layer(model, settings), read_block_shape(options.get("block_shape"))
+    configs = moe_configs(model, layer, block_shape)
+    path = path / file_name(server, layer, device, block_shape) if path.is_dir() else path
+    _write(path, to_json(configs, indent=4) + "\n")
 
 
 def precompile(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
@@ -104,7 +115,7 @@ def _settings(
 
 
 def _stamp(store: Store, run: Run) -> dict[str, Any]:
-    return stamp(load_setup(store, run.id), run.id)
+    return stamp(load_setup(store, run.id), run)
 
 
 def _write(path: Path, text: str) -> None:

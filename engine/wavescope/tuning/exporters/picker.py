@@ -3,12 +3,12 @@
 import ast
 import inspect
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
 from string import Template
 from typing import Any
 
-from wavescope.tuning import formulas, routing
+from wavescope.tuning import formulas, kernel_code, routing
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.exporters.precompile import shortlist
 from wavescope.tuning.exporters.regions import Region, find_regions
@@ -93,6 +93,8 @@ def _code(mapping: KernelMapping) -> dict[str, str]:
     lines += [f"_s{i} = _HALVINGS[({_python(stride)}) % 8]" for i, stride in enumerate(mapping.strides)]
     strides = [f"_s{i}" for i in range(len(mapping.strides))]
     level = {0: "0", 1: "_RAGGEDNESS[_s0]"}.get(len(strides), "_RAGGEDNESS[_s0 if _s0 < _s1 else _s1]")
+    routed = any("expert_tiles" in formula for formula in every)
+    tiles = f"\n\n@lru_cache(maxsize=4096)\n{_copied(routing.expert_tiles)}" if routed else ""
     return {
         "dims": repr(tuple(mapping.dims)),
         "parameters": ", ".join([*required, *(f"{name}=None" for name in optional)]),
@@ -105,7 +107,7 @@ def _code(mapping: KernelMapping) -> dict[str, str]:
         "elements": _python(mapping.elements),
         "grid": _python(mapping.grid),
         "loops": _python(mapping.loops),
-        "helpers": _routing_source() if any("expert_tiles" in formula for formula in every) else "",
+        "helpers": f"\n\n{_copied(kernel_code.function_digests)}{tiles}",
     }
 
 
@@ -113,13 +115,13 @@ def _listed(names: Sequence[str]) -> str:
     return f"({', '.join(names)},)"
 
 
-def _routing_source() -> str:
-    function = ast.parse(inspect.getsource(routing.expert_tiles)).body[0]
+def _copied(original: Callable[..., object]) -> str:
+    function = ast.parse(inspect.getsource(original)).body[0]
     assert isinstance(function, ast.FunctionDef)
     function.returns = None
     for argument in function.args.args:
         argument.annotation = None
-    return f"\n\n@lru_cache(maxsize=4096)\n{ast.unparse(function)}\n"
+    return f"{ast.unparse(function)}\n"
 
 
 class _Inline(ast.NodeTransformer):

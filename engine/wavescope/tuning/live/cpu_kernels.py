@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from wavescope.kernels.cpu import jit
 from wavescope.kernels.cpu.attention import AttentionTile, flash_attention
 from wavescope.kernels.cpu.gemm import Tile, gemm, grouped_gemm, pack, panel_width
+from wavescope.tuning.kernel_code import built_in_sources
 from wavescope.tuning.live import problems
 from wavescope.tuning.live.catalog import default_space
 from wavescope.tuning.live.tunable import Tunable, combinations
@@ -17,7 +17,7 @@ from wavescope.tuning.mapping import BUILT_IN, KernelMapping
 def cpu_kernel(name: str) -> Tunable:
     parts = {"gemm": _gemm, "grouped_gemm": _grouped_gemm, "attention": _attention}[name]()
     return Tunable(
-        mapping=cpu_mapping(name), space=default_space(name, "cpu"), kernel_hash=jit.source_hash(), **parts
+        mapping=cpu_mapping(name), space=default_space(name, "cpu"), sources=built_in_sources("cpu"), **parts
     )
 
 

@@ -60,11 +60,13 @@ def estimate(
     first, *pilots, _ = (subject.configs[i] for i in spread)
     groups = [pilots] if subject.device.interleaves else [[config] for config in pilots]
     light_run, heavy_run = ([Probe(shapes[i], group) for group in groups] for i in (light, heavy))
-    # The first run loads libraries, the second compiles, and the last two cost what later ones will.
+    # The first run loads libraries, the second compiles, and the others cost what later ones will.
     runs = [[Probe(shapes[light], [first])], light_run, light_run, heavy_run]
+    if subject.device.gpu:
+        runs.append(heavy_run)  # Triton may have compiled again for the heavy shape's sizes
     seconds = None
     if elapsed := _elapsed(executor, runs):
-        _, cold_s, light_s, heavy_s = (s / len(pilots) for s in elapsed)
+        _, cold_s, light_s, *_, heavy_s = (s / len(pilots) for s in elapsed)
         slope = max(heavy_s - light_s, 0) / max(work[heavy] - work[light], 1)
         timing_s = (light_s + slope * np.maximum(work - work[light], 0)) @ counts
         seconds = float(timing_s + max(cold_s - light_s, 0) * len(subject.configs) * len(plans))

@@ -46,6 +46,7 @@ class Subject:
     configs: Sequence[Config]
     vendors: Sequence[Config] = ()
     kernel_hash: str = ""
+    kernel_code: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, facts: Mapping[str, Any]) -> "Subject":
@@ -57,6 +58,7 @@ class Subject:
             facts["configs"],
             [{VENDOR: name} for name in facts["vendors"]],
             facts["kernel_hash"],
+            facts["kernel_code"],
         )
 
 

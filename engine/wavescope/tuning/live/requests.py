@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from wavescope.environment import MAX_THREADS
 from wavescope.errors import LimitError
 from wavescope.store.runs import RunRequest
 from wavescope.tuning.errors import TuningError
@@ -13,7 +14,6 @@ from wavescope.tuning.live.effort import effort_named
 
 DEFAULT_TIMEOUT_S = 120
 MAX_TIMEOUT_S = 86_400
-MAX_THREADS = 1024
 MAX_SOURCE_BYTES = 10_000_000
 _ALIASES = {
     "matmul": "gemm",

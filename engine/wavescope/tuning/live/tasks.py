@@ -40,18 +40,18 @@ def tune(job: Job) -> Outcome:
         subject = Subject.of(executor.facts)
         _begin(job, subject, "measured")
         effort, plans = plans_for(subject, target.effort, job.seed)
+        job.progress(0, 0, "Estimating the time, from a few pilot timings")
         expected = estimate(subject, plans, effort, executor)
         print(expected.describe())
+        in_all = f"; {expected.duration} in all"
         if subject.device.gpu:
-            _inspect(job, subject, executor, [plan.probes[0] for plan in plans])
+            _inspect(job, subject, executor, [plan.probes[0] for plan in plans], in_all)
         ledger = Ledger(
             executor,
             interleave=subject.device.interleaves,
             known=_stored_trials(job),
             save=lambda trials: job.append(tuning_trials=trials_table(trials)),
-            report=lambda done, stage: job.progress(
-                done, expected.timings, f"{stage}; {expected.duration} in all"
-            ),
+            report=lambda done, stage: job.progress(done, expected.timings, stage + in_all),
         )
         trials = [
             trial
@@ -139,10 +139,13 @@ def _begin(job: Job, subject: Subject, source: Source) -> None:
         job,
         Setup(subject.mapping, device.name, device.sm_count, source, device.versions, subject.kernel_hash),
     )
-    job.describe(backend=device.backend, **({"gpu": asdict(device.gpu)} if device.gpu else {}))
+    gpu = {"gpu": asdict(device.gpu)} if device.gpu else {}
+    job.describe(backend=device.backend, kernel_code=subject.kernel_code, **gpu)
 
 
-def _inspect(job: Job, subject: Subject, executor: Executor[Any, Any], shapes: Sequence[Shape]) -> None:
+def _inspect(
+    job: Job, subject: Subject, executor: Executor[Any, Any], shapes: Sequence[Shape], note: str = ""
+) -> None:
     """Compile what is not stored yet. On a live GPU this also fills Triton's cache for the timings."""
     stored = _stored_resources(job)
     orders = [
@@ -151,12 +154,13 @@ def _inspect(job: Job, subject: Subject, executor: Executor[Any, Any], shapes: S
         for config in subject.configs
         if (key(subject.mapping.variant(shape)), key(config)) not in stored
     ]
-    rows = []
+    rows, stage = [], f"Compiling for {subject.device.name}{note}"
+    job.progress(0, len(orders), stage)
     for done, (order, answer) in enumerate(executor.map(orders), start=1):
         resources = Resources(reason=LOST + answer.reason) if isinstance(answer, Lost) else answer
         names = {"variant": key(subject.mapping.variant(order.shape)), "config": key(order.config)}
         rows.append(names | asdict(resources))
-        job.progress(done, len(orders), f"Compiling for {subject.device.name}")
+        job.progress(done, len(orders), stage)
         if len(rows) == 8 or done == len(orders):
             job.append(tuning_resources=pa.Table.from_pylist(rows))
             rows = []

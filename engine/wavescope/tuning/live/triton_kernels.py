@@ -1,15 +1,13 @@
 """The Triton kernels, as the tuner sees them."""
 
-import hashlib
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from wavescope.kernels import gpu
 from wavescope.kernels.gpu.attention import flash_attention
 from wavescope.kernels.gpu.gemm import gemm
 from wavescope.kernels.gpu.grouped_gemm import grouped_gemm
+from wavescope.tuning.kernel_code import built_in_sources
 from wavescope.tuning.live import problems
 from wavescope.tuning.live.catalog import default_space
 from wavescope.tuning.live.tunable import Tunable, combinations
@@ -29,13 +27,11 @@ def triton_kernel(name: str, backend: str, full: bool, amd: bool) -> Tunable:
         configs = _interpreter_configs(name)
     else:
         configs = _attention_configs(full, amd) if name == "attention" else _matmul_configs(name, full, amd)
-    sources = b"".join(path.read_bytes() for path in sorted(Path(gpu.__file__).parent.glob("*.py")))
-    digest = hashlib.sha256(sources).hexdigest()[:16]
     return Tunable(
         mapping=BUILT_IN[name],
         space=default_space(name, backend),
         configs=configs,
-        kernel_hash=digest,
+        sources=built_in_sources("gpu"),
         **parts,
     )
 

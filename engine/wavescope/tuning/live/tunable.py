@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from wavescope.tuning.kernel_code import hash_of
 from wavescope.tuning.live.space import Space
 from wavescope.tuning.mapping import VENDOR, Config, KernelMapping
 
@@ -16,12 +17,17 @@ class Tunable:
     mapping: KernelMapping
     space: Space
     configs: Sequence[Config]
-    kernel_hash: str
+    sources: dict[str, bytes]
+    """The files that the kernel's code is in."""
     inputs: Callable[..., Any]
     run: Callable[..., Any]
     reference: Callable[..., Any]
     vendor: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     tolerance: float | None = None
+
+    @property
+    def kernel_hash(self) -> str:
+        return hash_of(self.sources)
 
     def bind(self, config: Config, inputs: Sequence[Any]) -> Callable[[], Any]:
         if VENDOR in config:

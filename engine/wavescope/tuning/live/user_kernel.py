@@ -1,6 +1,5 @@
 """Load a `KernelSpec` from a user's Python source. This executes it."""
 
-import hashlib
 import importlib.util
 import sys
 import traceback
@@ -68,7 +67,7 @@ def tunable_of(spec: KernelSpec, file: UserFile) -> Tunable:
         mapping=mapping,
         space=space,
         configs=configs,
-        kernel_hash=hashlib.sha256(file.source + _neighbours(file.folder)).hexdigest()[:16],
+        sources={file.name: file.source} | _neighbours(file.folder),
         inputs=spec.inputs,
         run=run,
         reference=spec.reference,
@@ -77,19 +76,19 @@ def tunable_of(spec: KernelSpec, file: UserFile) -> Tunable:
     )
 
 
-def _neighbours(folder: str) -> bytes:
+def _neighbours(folder: str) -> dict[str, bytes]:
     """The source of the modules imported from beside the file, where the kernel itself may live."""
     if not folder:
-        return b""
-    sources = []
+        return {}
+    sources = {}
     for name, module in sorted(sys.modules.items()):
         home = Path(folder, name.partition(".")[0])
         if not (home.is_dir() or home.with_suffix(".py").is_file()):
             continue
         path = Path(getattr(module, "__file__", None) or "")
         if path.suffix == ".py" and (path.with_suffix("") == home or path.is_relative_to(home)):
-            sources.append(path.read_bytes())
-    return b"".join(sources)
+            sources[str(path.relative_to(folder))] = path.read_bytes()
+    return sources
 
 
 def _configs_and_run(spec: KernelSpec) -> tuple[list[Config], Callable[..., Any]]:

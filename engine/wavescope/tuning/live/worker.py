@@ -1,6 +1,7 @@
 """The process that runs kernels. A config may crash or hang it, and the executor then starts another."""
 
 import os
+import statistics
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -12,6 +13,7 @@ import torch
 
 from wavescope.jobs.executors.protocol import SpoiledError
 from wavescope.tuning.errors import TuningError
+from wavescope.tuning.kernel_code import code_of
 from wavescope.tuning.live import timing
 from wavescope.tuning.live.checking import Expected, call_poisoned, fresh
 from wavescope.tuning.live.devices import Device, open_device, require_triton
@@ -50,6 +52,7 @@ class KernelWorker:
             "configs": [dict(config) for config in kernel.configs],
             "vendors": list(kernel.vendor),
             "kernel_hash": kernel.kernel_hash,
+            "kernel_code": code_of(kernel.sources),
         }
 
     def __call__(self, order: Probe | Inspection) -> Any:
@@ -88,7 +91,11 @@ class KernelWorker:
             if len(configs) == 1:
                 return [Trial(shape, configs[0], None, None, 0, "failed", reason)]
             return [trial for config in configs for trial in self._time(problem, shape, [config])]
-        return [_summarise(shape, config, times) for config, times in zip(configs, samples, strict=True)]
+        typical = timing.undisturbed_us if self._device.backend == "cpu" else statistics.median
+        return [
+            Trial(shape, config, typical(times), _spread(times), len(times))
+            for config, times in zip(configs, samples, strict=True)
+        ]
 
     def _problem_for(self, shape: Shape) -> _Problem:
         if self._problem is None or self._problem.shape_key != key(shape):
@@ -193,6 +200,6 @@ def _reason(error: BaseException) -> str:
     return f"{type(error).__name__}: {lines[0] if lines else ''}"[:_REASON_CHARS].rstrip(": ")
 
 
-def _summarise(shape: Shape, config: Config, times_us: Sequence[float]) -> Trial:
+def _spread(times_us: Sequence[float]) -> float | None:
     low, median, high = map(float, np.quantile(times_us, [0.2, 0.5, 0.8]))
-    return Trial(shape, config, median, (high - low) / median if len(times_us) > 1 else None, len(times_us))
+    return (high - low) / median if len(times_us) > 1 else None
