@@ -16,6 +16,8 @@ from wavescope.errors import WavescopeError
 from wavescope.jobs import control
 from wavescope.jobs.executors.choose import open_executor
 from wavescope.jobs.executors.protocol import ExecutorError, Lost
+from wavescope.tuning.live.requests import tune_request
+from wavescope.tuning.runs import stored_trials
 
 
 @pytest.fixture(scope="module")
@@ -86,3 +88,18 @@ def test_improve_on_a_cluster_that_loses_a_worker_equals_a_local_run(address, st
     assert store.file(spread.id, IMPROVED) == store.file(local.id, IMPROVED)  # one hash
     with store.read() as db:
         assert db.rows(spread.id, "calyx_trials") == db.rows(local.id, "calyx_trials")
+
+
+def test_tuning_on_a_cluster_that_loses_a_worker_gives_what_a_local_run_does(address, store):
+    kernel = f"{Path(__file__).parents[1] / 'support' / 'toy_kernels.py'}:unlucky"
+    spread = control.complete(store, tune_request(kernel, "cpu", threads=1, ray=address))
+    runs = spread, run_here(store, tune_request(kernel, "cpu", threads=1))
+    assert "Ray: 2 workers" in control.read_log(store, spread.id)
+    assert "a worker was lost" in control.read_log(store, spread.id)
+    remote, local = (stored_trials(store, run.id).fillna({"reason": ""}) for run in runs)
+    verdicts = [set(rows[["config", "status", "reason"]].itertuples(index=False)) for rows in (remote, local)]
+    assert verdicts[0] == verdicts[1]
+    # Latencies differ from run to run, and with them the staircase, which follows the favourite.
+    shared = remote.merge(local, on=["shape", "config", "status"])
+    assert len(shared) >= min(len(local), len(remote)) - 12
+    assert not remote.duplicated(["shape", "config"]).any()
