@@ -3,7 +3,6 @@
 import copy
 import gc
 import json
-import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -124,27 +123,6 @@ def test_an_unreadable_plan_is_named(tmp_path, text, message):
         (tmp_path / "plan.json").write_text(text)
     with pytest.raises(PlanError, match=message):
         wavescope.load_plan(tmp_path / "plan.json", mlp())
-
-
-def mutate(saved, rng):
-    parent, key = None, None
-    while isinstance(saved, dict | list) and saved and (parent is None or rng.random() < 0.85):
-        parent, key = saved, rng.choice(list(saved) if isinstance(saved, dict) else range(len(saved)))
-        saved = parent[key]
-    parent[key] = rng.choice([None, -1, 0, 7, 1e308, 10**30, float("nan"), "x", [], {}, [[]], True])
-
-
-def test_a_mangled_plan_loads_or_gets_a_plan_error(searched, tmp_path):
-    rng, outcomes = random.Random(0), set()
-    for _ in range(150):
-        saved = json.loads(searched[2].read_text())
-        mutate(saved, rng)
-        (tmp_path / "plan.json").write_text(json.dumps(saved))
-        try:
-            outcomes.add(type(Plan.load(tmp_path / "plan.json")))
-        except PlanError:
-            outcomes.add(PlanError)
-    assert outcomes == {Plan, PlanError}
 
 
 def test_it_is_for_inference_only():

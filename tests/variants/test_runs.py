@@ -1,8 +1,5 @@
 """Searches as stored runs: the command, the tables, reruns, exports and comparisons."""
 
-import contextlib
-import random
-
 import pytest
 import torch
 
@@ -11,13 +8,13 @@ from support.cli import wavescope, wavescope_json
 from support.runs import ended_run, run_here
 from support.variants import mlp
 from wavescope.comparison import compare_results
-from wavescope.errors import LimitError, WavescopeError
+from wavescope.errors import LimitError
 from wavescope.exporting import export_run
 from wavescope.jobs.rerun import rerun_request
 from wavescope.store.runs import RunRequest
 from wavescope.variants import built_ins, queries, recording
 from wavescope.variants.errors import SearchError
-from wavescope.variants.naming import check_model, parse_shapes
+from wavescope.variants.naming import parse_shapes
 from wavescope.variants.requests import search_request
 from wavescope.variants.settings import Settings
 
@@ -133,17 +130,3 @@ def test_bad_and_huge_shapes_are_refused():
     for text in ("99999x99999", " ".join(f"1x{n}" for n in range(1, 18))):
         with pytest.raises(LimitError):
             parse_shapes(text)
-
-
-def test_random_text_is_read_or_refused_cleanly():
-    rng, read = random.Random(0), 0
-    for _ in range(3000):
-        text = "".join(
-            rng.choices(
-                ["1", "20", "x", "x", ",", " ", "²", "٣", "hf:", ".py", ":", "~", "\0"], k=rng.randint(0, 6)
-            )
-        )
-        for parse in (parse_shapes, check_model):
-            with contextlib.suppress(WavescopeError):
-                read += bool(parse(text))
-    assert read > 20

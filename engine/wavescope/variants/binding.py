@@ -35,7 +35,8 @@ class Runner:
     """A schedule with its weights, called with the site's inputs. Threads can share one."""
 
     def __init__(self, schedule: Schedule, derived: list[_Derived], pick: TilePicker | None) -> None:
-        self.schedule, self._derived = schedule, derived
+        self.schedule = schedule
+        self._derived = derived  # the binder holds these weakly, so they live as long as their runners
         self._rest = [None, *(weight.value for weight in derived), *[None] * len(schedule.steps)]
         plain = _steps(schedule, pick)
         own = [node.op in OWN_KERNELS for node in schedule.steps]

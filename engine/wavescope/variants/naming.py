@@ -27,6 +27,8 @@ def model_file(spec: str) -> tuple[Path, str] | None:
 def check_model(spec: str) -> str:
     """The spec in its usual spelling."""
     spec = spec.strip()
+    if "\0" in spec:
+        raise SearchError(f"The model's name {spec[:80]!r} holds a NUL character.")
     if spec.lower().removeprefix("builtin:") in BUILT_INS:
         return spec.lower().removeprefix("builtin:")
     if spec[:3].lower() == "hf:" and spec[3:].strip():

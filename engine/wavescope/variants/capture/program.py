@@ -112,15 +112,14 @@ class Program:
             elif node.op == "output":
                 graph.output(fx.map_arg(node.args[0], fetch_result))
             elif node.op == "call_function" and node not in inside and self._stages[node] is Stage.CALL:
-                strict = (
-                    node in volatile
-                    or "strid" in name(node)
-                    or not effects.pure(node)
-                    or name(node).startswith("view_as_")
-                )
+                strict = node in volatile or _minds_layout(node)
                 args, kwargs = fx.map_arg((node.args, node.kwargs), fetch_as_traced if strict else fetch)
                 made[node] = graph.call_function(_tolerant(node, node in volatile), args, kwargs)
         return fx.GraphModule(torch.nn.Module(), graph).forward
+
+
+def _minds_layout(node: fx.Node) -> bool:
+    return "strid" in name(node) or name(node).startswith("view_as_") or not effects.pure(node)
 
 
 def _tolerant(node: fx.Node, is_volatile: bool) -> Any:
