@@ -77,6 +77,20 @@ def test_help_imports_nothing_heavy():
     assert set(loaded.split()) & {*HEAVY, "pandas", "duckdb", "streamlit"} == set()
 
 
+def test_starting_or_listing_runs_imports_no_table_library():
+    script = "import sys, wavescope.jobs.execution as e; e.current_runs(e.Store()); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert set(loaded.split()) & {*HEAVY, "pandas", "pyarrow"} == set()
+
+
+def test_functions_stay_within_40_lines():
+    trees = {module: ast.parse(path.read_text()) for module, path in SOURCES.items()}
+    functions = [
+        (m, n) for m, tree in trees.items() for n in ast.walk(tree) if isinstance(n, ast.FunctionDef)
+    ]
+    assert [(m, n.name) for m, n in functions if n.end_lineno - n.body[0].lineno >= 40] == []
+
+
 def test_the_public_api_is_what_the_manual_lists():
     manual = (ROOT / "docs" / "python.md").read_text()
     assert wavescope.__all__

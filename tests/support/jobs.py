@@ -22,11 +22,11 @@ def counting(batches=2, inputs=None, **params):
     return RunRequest("counting", "count", "counting", params, inputs=inputs or {})
 
 
-def until(condition, timeout_s=120):
+def until(condition, timeout_s=120, pause_s=0.02):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
+        time.sleep(pause_s)
     return value
 
 

@@ -235,7 +235,7 @@ def calyx_nesting():
     return calyx("seq {" * 10_000 + "}" * 10_000)
 
 
-@refused("larger than 8 MB")
+@refused("larger than 8 Mi?B")
 def calyx_size():
     return calyx("", 100 << 30)
 
@@ -282,10 +282,11 @@ def searched_shapes():
 
 
 def outcome(read):
-    """The refusal's message. At the cap on time, the system ends this process."""
-    limits = {resource.RLIMIT_DATA: MEMORY_BYTES, resource.RLIMIT_FSIZE: FILE_BYTES}
-    for kind, limit in limits.items():
-        resource.setrlimit(kind, (limit, resource.RLIM_INFINITY))
+    """The refusal's message, or else what happened. At the cap on time, the system ends this process."""
+    caps = {resource.RLIMIT_DATA: MEMORY_BYTES, resource.RLIMIT_FSIZE: FILE_BYTES}
+    usual = {kind: resource.getrlimit(kind) for kind in caps}
+    for kind, cap in caps.items():
+        resource.setrlimit(kind, (cap, usual[kind][1]))
     signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
     try:
         read()
@@ -296,8 +297,8 @@ def outcome(read):
         return None, repr(error)[:300]
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
-        for kind in limits:
-            resource.setrlimit(kind, (resource.RLIM_INFINITY,) * 2)
+        for kind, limits in usual.items():
+            resource.setrlimit(kind, limits)
 
 
 if __name__ == "__main__":

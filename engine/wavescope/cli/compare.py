@@ -10,6 +10,9 @@ from wavescope.errors import WavescopeError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from wavescope.comparison import Comparison
+    from wavescope.store.runs import Run
+
 _ROWS_SHOWN = 15
 
 
@@ -32,7 +35,7 @@ def command(
     store = open_store(db)
     old, new = current_run(store, baseline), current_run(store, candidate)
     results = compare_results(store, old, new)
-    settings, metrics = compare_settings(store, old, new), results.metric_table()
+    settings = compare_settings(store, old, new)
     worse = [] if fail_above is None else results.regressions(fail_above / 100)
     if html:
         export_html(store, [old, new], html)
@@ -42,7 +45,7 @@ def command(
                 "baseline": old.id,
                 "candidate": new.id,
                 "settings": settings.to_dict("records"),
-                "metrics": metrics.to_dict("records"),
+                "metrics": results.metric_table().to_dict("records"),
                 "tables": {title: table.to_dict("records") for title, table in results.tables.items()},
                 "notes": list(results.notes),
                 "regressions": [metric.name for metric in worse],
@@ -50,20 +53,27 @@ def command(
         )
     else:
         say(f"Baseline  {old.id} ({old.name})\nCandidate {new.id} ({new.name})")
-        _print("Settings that differ", settings, len(settings))
-        _print("Results", metrics, len(metrics))
-        for title, table in results.tables.items():
-            _print(title, table, _ROWS_SHOWN)
-        for note in results.notes:
-            say(f"\n{note}")
-    if fail_above is None:
-        return
+        _print_differences(settings, results)
+    if fail_above is not None:
+        _gate(old, new, results, fail_above)
+
+
+def _gate(old: "Run", new: "Run", results: "Comparison", percent: float) -> None:
     # A gate that cannot see must not pass.
     if new.status != "done" or not any(m.gates and m.verdict != "unknown" for m in results.metrics):
         raise WavescopeError(f"Nothing to check: run {new.id} ({new.status}) shares no figure with {old.id}.")
-    if worse:
+    if worse := results.regressions(percent / 100):
         changes = "; ".join(f"{metric.name} {metric.change:+.1%}" for metric in worse)
-        raise WavescopeError(f"Regression past {fail_above:g}%: {changes}.")
+        raise WavescopeError(f"Regression past {percent:g}%: {changes}.")
+
+
+def _print_differences(settings: "pd.DataFrame", results: "Comparison") -> None:
+    _print("Settings that differ", settings, len(settings))
+    _print("Results", results.metric_table(), len(results.metrics))
+    for title, table in results.tables.items():
+        _print(title, table, _ROWS_SHOWN)
+    for note in results.notes:
+        say(f"\n{note}")
 
 
 def _print(title: str, table: "pd.DataFrame", limit: int) -> None:

@@ -74,7 +74,7 @@ def resume(store: Store, run_id: str) -> Run:
     with _worker(store, run.id), store.write() as db:
         if db.runs("id = ?", run.id)[0].resumable:
             db.update_run(run.id, status="queued", queued_at=utc_now(), finished_at=None, error=None)
-    return store.run(run.id)
+        return db.runs("id = ?", run.id)[0]
 
 
 def cancel(store: Store, run_id: str) -> Run:
@@ -165,10 +165,10 @@ def _checked(store: Store, run: Run) -> Run:
             # Asked again with the database held: the run may have been resumed since.
             if not files.alive() and end_run(db, run.id, "interrupted", error=error):
                 files.clean()
+            return next(iter(db.runs("id = ?", run.id)), run)
     except StoreError:  # full, read-only or held: still tell the truth, and record it another time
         stored = store.run(run.id)
         return replace(stored, status="interrupted", error=error) if stored.active else stored
-    return store.run(run.id)
 
 
 @contextmanager

@@ -28,8 +28,9 @@ def execute(store: Store, run_id: str, task: Task | None = None) -> None:
                 return
             db.update_run(run_id, status="running", started_at=run.started_at or utc_now())
             db.describe(run_id, describe_machine())
+            [run] = db.runs("id = ?", run_id)
         print(f"{time.strftime('%H:%M:%S')} started {run.task}: {run.name}")
-        outcome = (task or _task_of(run))(Job(store, store.run(run_id)))
+        outcome = (task or _task_of(run))(Job(store, run))
     except (Exception, SystemExit) as error:
         with store.write() as db:
             end_run(db, run_id, "failed", error=_explain(error, run_id))

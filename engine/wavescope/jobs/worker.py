@@ -18,7 +18,7 @@ def main(database: str, run_id: str) -> None:
         files.begin(os.getpid())
         print("ready", flush=True)
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-        # Imported late, so that the caller is not kept waiting for pandas.
+        # Imported late, so that the caller is not kept waiting for DuckDB.
         from wavescope.jobs.execution import execute
         from wavescope.store.store import Store
 

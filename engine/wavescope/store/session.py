@@ -2,20 +2,28 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import duckdb
-import pandas as pd
-import pyarrow as pa
 
 from wavescope.jsontext import to_json
 from wavescope.store.runs import JSON_COLUMNS, RUN_COLUMNS, Run, RunFile
 
-Rows: TypeAlias = pa.Table | pd.DataFrame
+# These two take most of a second to load, which listing, resuming or cancelling a run need not pay.
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+Rows: TypeAlias = "pa.Table | pd.DataFrame"
 
 
 def _quoted(identifier: str) -> str:
     return '"' + identifier.replace('"', '""') + '"'
+
+
+def _storable(value: object) -> object:
+    """A file name or an argument can hold bytes that are not UTF-8."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
 class Session:
@@ -25,12 +33,12 @@ class Session:
         self._connection = connection
 
     def execute(self, sql: str, *params: object) -> list[tuple[Any, ...]]:
-        return self._connection.execute(sql, params).fetchall()
+        return self._connection.execute(sql, tuple(map(_storable, params))).fetchall()
 
-    def arrow(self, sql: str, *params: object) -> pa.Table:
+    def arrow(self, sql: str, *params: object) -> "pa.Table":
         return self._connection.sql(sql, params=params).to_arrow_table()
 
-    def query(self, sql: str, *params: object) -> pd.DataFrame:
+    def query(self, sql: str, *params: object) -> "pd.DataFrame":
         frame: pd.DataFrame = self._connection.sql(sql, params=params).df()
         return frame
 
@@ -48,7 +56,7 @@ class Session:
         sql = "SELECT table_name FROM duckdb_columns() WHERE column_name = 'run_id' AND NOT internal"
         return sorted(name for (name,) in self.execute(sql))
 
-    def rows(self, run_id: str, table: str) -> pa.Table:
+    def rows(self, run_id: str, table: str) -> "pa.Table":
         """A run's rows of one table, in the order in which they were added, without `run_id`."""
         sql = f"SELECT * EXCLUDE (run_id) FROM {_quoted(table)} WHERE run_id = ? ORDER BY rowid"
         return self.arrow(sql, run_id)
@@ -77,9 +85,11 @@ class Session:
 
     def append(self, run_id: str, table: str, rows: Rows) -> None:
         """Add one batch. Columns are matched by name, and missing ones are null."""
+        import pyarrow as pa
+
         if len(rows) == 0:
             return
-        if isinstance(rows, pd.DataFrame):
+        if not isinstance(rows, pa.Table):
             rows = pa.Table.from_pandas(rows, preserve_index=False)
         self._connection.register("batch", rows)
         self.execute(f"INSERT INTO {_quoted(table)} BY NAME SELECT ? AS run_id, * FROM batch", run_id)

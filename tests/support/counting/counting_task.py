@@ -1,6 +1,7 @@
 """Stores numbered batches in two tables, and logs each only once the store has acknowledged it."""
 
 import time
+from array import array
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,14 +12,18 @@ from wavescope.jobs.job import Outcome
 ROWS = 500
 
 
+def repeated(batch, rows):
+    """From bytes, since Arrow loads pandas to read a list, and the tests start this task many times."""
+    values = pa.py_buffer(array("i", [batch] * rows))
+    return pa.Table.from_arrays([pa.Array.from_buffers(pa.int32(), rows, [None, values])], ["batch"])
+
+
 def count(job):
-    [[start]] = job.store.query("SELECT count(*) FROM counted_batches WHERE run_id = ?", job.run.id).values
+    with job.store.read() as db:
+        [(start,)] = db.execute("SELECT count(*) FROM counted_batches WHERE run_id = ?", job.run.id)
     total = job.params["batches"]
     for batch in range(start, total):
-        job.append(
-            counted_batches=pa.table({"batch": [batch]}),
-            counted_rows=pa.table({"batch": [batch] * ROWS}),
-        )
+        job.append(counted_batches=repeated(batch, 1), counted_rows=repeated(batch, ROWS))
         print(f"acknowledged {batch}")
         job.progress(batch + 1, total, "Counting")
         if (enough := job.params.get("enough")) and Path(enough).exists():
