@@ -79,6 +79,7 @@ def test_parquet_reads_like_csv(tmp_path):
         ("m;latency_us\n1;1,250", "line 2: latency_us = '1,250' could hold decimals or thousands"),
         ("m,latency_us\n16,3,5", "line 2: more cells than the header has"),
         ("title\nm,latency_us\n1,2\n" + "1," * 30, "line 4"),
+        ("name,m,latency_us\nup,1,2\nTotal:,1,2\n,,", "line 3: this looks like a row of totals"),
         ("m,M,latency_us\n1,2,3", "two columns named 'm'"),
     ],
 )

@@ -26,6 +26,7 @@ _MAX_HEADER_CHARS = 1 << 20
 _SEPARATORS = ",;\t|"
 _LIKE_A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _PLAIN_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_TOTALS = ("total", "totals", "grand_total")
 _NO_VALUE = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
 
 IsHeader = Callable[[Sequence[str]], bool]
@@ -80,7 +81,8 @@ def read_text(path: Path, source: str | None = None) -> str:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise LimitError(f"{source} is larger than the limit of {MAX_TABLE_BYTES >> 30} GiB for a table.")
     # A byte-order mark decides; then these, in order. Guessing from statistics misreads short files.
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    content = path.read_bytes()
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup if content else ""
     if text is None or "\0" in text:
         raise TableError(f"{source} is not text. Save a spreadsheet as CSV first.")
     return text
@@ -185,8 +187,10 @@ def _tidy(frame: pd.DataFrame, names: list[str], first_line: int, source: str) -
     if cells.columns.has_duplicates:
         raise TableError(f"{source} has two columns named {cells.columns[cells.columns.duplicated()][0]!r}.")
     cells = cells[(cells != "").any(axis=1)]
-    # Files joined end to end repeat their header.
     first = cells.iloc[:, 0]
+    if len(first) > 1 and column_name(first.iloc[-1]) in _TOTALS:
+        raise TableError(f"{source}, line {first.index[-1]}: this looks like a row of totals. Delete it.")
+    # Files joined end to end repeat their header.
     suspects = cells[first.isin([text for text in first.unique() if column_name(text) == cells.columns[0]])]
     repeats = [line for line, row in suspects.iterrows() if list(map(column_name, row)) == list(cells)]
     return cells.drop(index=repeats)
