@@ -2,12 +2,15 @@ import json
 
 import pytest
 
-from support.calyx import BITS, TRIPLE, compiler
+from support.calyx import BITS, IMPORTS, TRIPLE, compiler
 from support.pages import charts, open_page, texts
 from support.runs import HOSTILE, ended_run, run_here
 from wavescope.cycles.calyx.errors import SourceError
 from wavescope.cycles.calyx.requests import profile_request
 from wavescope.jobs import control
+from wavescope.resources import DATA as DATA_FOLDER
+from wavescope.store.bundles import import_bundle
+from wavescope_app.reports.sections import run_report
 
 DATA = json.dumps({"m": {"data": [5, 0], "format": BITS}})
 
@@ -66,7 +69,8 @@ def test_an_uploaded_program_is_profiled(store):
     next(c for c in (*app.button_group, *app.radio) if "A Calyx program" in c.options).set_value(
         "A Calyx program"
     ).run()
-    files = [("p.futil", TRIPLE.encode(), "text/plain"), ("mine.json", DATA.encode(), "text/plain")]
+    texts = {"parts.futil": IMPORTS, "p.futil": TRIPLE.replace(IMPORTS, 'import "lib/parts.futil";')}
+    files = [(name, text.encode(), "text/plain") for name, text in (texts | {"mine.json": DATA}).items()]
     app.file_uploader(key="calyx_files").set_value(files).run()
     app.button(key="calyx_profile").click().run()
     run = store.run("latest")
@@ -82,3 +86,14 @@ def test_off_loopback_source_is_not_run(store, tmp_path, monkeypatch):
     app = open_page("cycles", run=run.id, view="Edit")
     assert not app.text_area
     assert "--allow-source" in texts(app)
+
+
+@pytest.mark.parametrize(
+    ("sample", "title", "column"),
+    [("packet-queue", "Advice", "message"), ("packet-queue-improved", "Changes", "rule")],
+)
+def test_a_report_holds_the_checks_and_the_advice_or_the_changes(store, sample, title, column):
+    run = import_bundle(store, DATA_FOLDER / f"samples/calyx-{sample}.wavescope")
+    sections = {section.title: section.content for section in run_report(store, run)}
+    assert "With and without probes" in sections["Checks"]
+    assert sections[title][column].nunique() > 3

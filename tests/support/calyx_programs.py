@@ -13,6 +13,21 @@ HEAD = "".join(
     f'import "primitives/{name}.futil";\n'
     for name in ("core", "binary_operators", "memories/comb", "memories/seq")
 )
+# One component that groups call, and one that works a caller's register through its ports.
+HELPERS = """component tally(x: 8) -> (y: 8) {
+  cells { t = std_reg(8); add = std_add(8); }
+  wires {
+    group sum { add.left = t.out; add.right = x; t.in = add.out; t.write_en = 1'd1; sum[done] = t.done; }
+    y = t.out;
+  }
+  control { seq { sum; sum; } }
+}
+component bump(now: 8, written: 1) -> (next: 8, write: 1) {
+  cells { add = std_add(8); }
+  wires { group up { add.left = now; add.right = 8'd1; next = add.out; write = 1'd1; up[done] = written; } }
+  control { seq { up; up; } }
+}
+"""
 
 
 @dataclass
@@ -54,13 +69,14 @@ def random_program(seed):
     ]
     control, effect = main.block("seq", [*loads, *work, *saves])
     declared = [f"{name} = std_reg(8);" for name in REGISTERS] + ["unit = worker();"]
+    declared += ["count = tally();", "twice = bump();"]
     declared += [
         f"@external {name} = {kind}(8, 4, 2);" for name, kind in (MEMORIES | {"out": "comb_mem_d1"}).items()
     ]
     source = unit.component("worker(x: 8) -> (y: 8)", [cells], body) + main.component(
         "main() -> ()", declared, control
     )
-    return Generated(HEAD + source, effect)
+    return Generated(HEAD + HELPERS + source, effect)
 
 
 class Writer:
@@ -158,6 +174,20 @@ class Writer:
         wires = [f"{cell}.left = {left[0]}", f"{cell}.right = {right[0]}", f"{cell}.go = !{cell}.done ? 1'd1"]
         name = self.group([*wires, f"{target}.in = {result[0]}", f"{target}.write_en = {cell}.done"], target)
         return f"{name};", lambda state: state.update({target: result[1](state)})
+
+    def call_by_group(self, target, free):
+        wires, argument = self.operation(ARITHMETIC, self.value(free), self.value(free))
+        wires += [f"count.x = {argument[0]}", "count.go = !count.done ? 1'd1"]
+        name = self.group([*wires, f"{target}.in = count.y", f"{target}.write_en = count.done"], target)
+
+        def effect(state):
+            state[target] = state["count"] = (state.get("count", 0) + 2 * argument[1](state)) % 256
+
+        return f"{name};", effect
+
+    def call_by_ports(self, r, free):
+        text = f"invoke twice(now = {r}.out, written = {r}.done)(next = {r}.in, write = {r}.write_en);"
+        return text, lambda state: state.update({r: (state[r] + 2) % 256})
 
     def call(self, target, free):
         argument = self.value(free)
@@ -282,5 +312,7 @@ class Writer:
         if choice < 0.35 and memories:
             return self.store(self.rng.choice(memories), self.value(free), self.value(free))
         if choice < 0.5 and {"unit", "slow"} <= set(free):
-            return self.call(target, free)
+            return self.rng.choice((self.call, self.call, self.call_by_group, self.call_by_ports))(
+                target, free
+            )
         return self.long_operation(target, free) if choice < 0.6 else self.compute(target, free)

@@ -1,5 +1,6 @@
 """Forms that start a run from Calyx source."""
 
+import re
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -28,6 +29,7 @@ UNTRUSTED = (
     "A Calyx program can carry any Verilog, so this dashboard runs none: it is not on loopback. "
     "Use the command line, or start the dashboard with --allow-source."
 )
+_ENTRY = re.compile(rb'component\s+main\b|"toplevel"')
 _LONGEST_EDITED_DATA = 100_000  # characters; a text box is no place for more
 
 
@@ -40,7 +42,9 @@ def source_form() -> None:
         accept_multiple_files=True,
         key="calyx_files",
     )
-    programs = [upload.name for upload in uploads if upload.name.lower().endswith(".futil")]
+    # The file with the entry component comes first, and so is the one chosen.
+    by_role = sorted(uploads, key=lambda upload: not _ENTRY.search(upload.getvalue()))
+    programs = [upload.name for upload in by_role if upload.name.lower().endswith(".futil")]
     data_files = [upload.name for upload in uploads if upload.name.lower().endswith((".data", ".json"))]
     with st.container(horizontal=True, vertical_alignment="bottom"):
         choices = programs if uploads else [f"sample:{name}" for name in sample_programs()]
@@ -60,6 +64,7 @@ def source_form() -> None:
                 saved.get(data or ""),
                 simulator=simulator,
                 max_cycles=max_cycles,
+                flat=bool(uploads),
             )
             # The command names the files as the user has them, not where they were saved.
             shown = {str(path): path.name for path in paths}

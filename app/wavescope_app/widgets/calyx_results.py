@@ -22,7 +22,10 @@ from wavescope_app.widgets.jobs import start
 from wavescope_app.widgets.text import notice, plain
 
 _LINES_SHOWN = 1500
-_WIDE_TEXT = {name: st.column_config.TextColumn(width=640) for name in ("what to change", "description")}
+_WIDE_TEXT = {
+    **{name: st.column_config.TextColumn(width=640) for name in ("what to change", "description")},
+    "line": st.column_config.NumberColumn(width="small"),
+}
 
 
 def checks(run: Run) -> None:
@@ -74,7 +77,7 @@ def _advice(run: Run) -> None:
             st.markdown(f"##### {title}")
             names = {"cycles": "cycles at stake", "message": "what to change"}
             table(
-                _tidy(part).rename(columns=names), f"advice-{title}", column_config=_WIDE_TEXT, row_height=56
+                _tidy(part).rename(columns=names), f"advice-{title}", column_config=_WIDE_TEXT, row_height=64
             )
     st.caption(
         f"{source_badges(['measured'])} Cycles at stake are those that the pattern takes up in this profile. "

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from wavescope.cycles.calyx import syntax as s
-from wavescope.cycles.calyx.design import Design
+from wavescope.cycles.calyx.design import Design, whereabouts
 from wavescope.cycles.calyx.errors import SourceError
 from wavescope.cycles.calyx.parser import parse
 from wavescope.cycles.calyx.passes import OPTIMISATIONS, Passes
@@ -43,9 +43,10 @@ def validate(compiler: Compiler, design: Design, passes: Passes) -> None:
     try:
         _run(compiler, design, ["-p", "validate", *passes.waived().flags()])
     except SourceError as error:
-        if "[Papercut]" not in str(error):
-            raise
-        raise SourceError(f"{error}\nIf this is meant, switch the check off with `-d papercut`.") from None
+        hint = "If this is meant, switch the check off with `-d papercut`." * ("[Papercut]" in str(error))
+        if unknown := re.search(r"Undefined primitive or component name: (\S+)", str(error)):
+            hint = whereabouts(unknown[1], compiler.library)
+        raise SourceError(f"{error}\n{hint}".rstrip()) from None
 
 
 def to_verilog(compiler: Compiler, design: Design, passes: Passes) -> str:

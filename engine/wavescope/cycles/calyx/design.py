@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -90,7 +91,7 @@ class Design:
 def read_text(path: Path, limit_bytes: int = MAX_SOURCE_BYTES) -> str:
     try:
         if path.stat().st_size > limit_bytes:
-            raise LimitError(f"{path.name} is larger than {limit_bytes >> 20} MB.")
+            raise LimitError(f"{path.name} is larger than {limit_bytes >> 20} MiB.")
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise SourceError(f"Cannot read {path}: {error.strerror}.") from None
@@ -98,11 +99,11 @@ def read_text(path: Path, limit_bytes: int = MAX_SOURCE_BYTES) -> str:
         raise SourceError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def read_sources(path: Path) -> Sources:
-    """The file at `path`, and the Calyx and Verilog files beside it that it uses."""
+def read_sources(path: Path, *, flat: bool = False) -> Sources:
+    """The file at `path`, and the Calyx and Verilog that it uses. `flat` files have lost their folders."""
 
     def read(name: str) -> str | None:
-        file = path.parent / name
+        file = path.parent / (Path(name).name if flat else name)
         return read_text(file) if name == path.name or _is_file(file) else None
 
     return gather(path.name, read)
@@ -167,6 +168,18 @@ def _is_library(entry: s.Import, library: Path) -> bool:
 
 def _is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113  # `Path.is_file` raises on a name that is too long
+
+
+def whereabouts(prototype: str, library: Path) -> str:
+    """For a cell type that a program uses and does not import: where to get it, if that is known."""
+    current = prototype.replace("std_mem_d", "comb_mem_d")
+    for file in sorted(library.glob("primitives/**/*.futil")):
+        if re.search(rf"\b(primitive|component)\s+{re.escape(current)}\b", read_text(file)):
+            renamed = f"It is now called {current}. " * (current != prototype)
+            return f'{renamed}Add `import "{file.relative_to(library)}";`.'
+    return "This compiler's library lacks it; a newer Calyx on the PATH may not." * prototype.startswith(
+        "std_"
+    )
 
 
 def _missing(path: str) -> str:

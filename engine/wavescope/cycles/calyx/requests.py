@@ -33,16 +33,22 @@ def profile_request(
     disable: Sequence[str] = (),
     enable: Sequence[str] = (),
     options: Sequence[str] = (),
+    flat: bool = False,
 ) -> RunRequest:
-    """With no `data`, it is looked for beside the program. `sample:NAME` names a sample program."""
+    """With no `data`, it is looked for beside the program. `sample:NAME` names a sample program.
+
+    With `flat`, as for uploads, an imported file lies beside the program, whatever folder its path names.
+    """
     simulator = simulator.lower()
     if simulator not in SIMULATOR_CHOICES:
         raise SourceError(f"There is no simulator {simulator!r}. Choose from {', '.join(SIMULATOR_CHOICES)}.")
     _check_limit(max_cycles)
     command = ["profile", str(program), *(["--data", str(data)] if data else [])]
     program = resolve_program(program)
-    sources = read_sources(program)
-    inputs = {input_name(path): program.parent / path for path in sources.texts}
+    sources = read_sources(program, flat=flat)
+    inputs = {
+        input_name(path): program.parent / (Path(path).name if flat else path) for path in sources.texts
+    }
     data = data or next(
         (p for p in (program.with_suffix(".data"), Path(f"{program}.data")) if p.is_file()), None
     )

@@ -44,10 +44,10 @@ def profile_source(job: Job) -> Outcome:
     report = _reporter(job)
     build, memories = _check(job, report)
     inspection = inspect(build, job.scratch / "petal", report)
-    outcome = store_profile(job, inspection.profile)
     keep_trace(job, job.scratch / "petal", build.design.sources)
     report("Trying other compiler passes")
     advice = [_located(build.design, entry) for entry in advise(inspection, helpful_passes(build))]
+    outcome = store_profile(job, inspection.profile)
     job.replace(calyx_advice=pa.Table.from_pylist(advice))
     summary = {**outcome.summary, **_results(inspection, memories), "advice": advice}
     caveat = (

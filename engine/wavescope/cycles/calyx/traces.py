@@ -33,7 +33,7 @@ def export_petal(store: Store, run: Run, path: Path, options: Mapping[str, str])
     if not any(file.name == TRACE_ZIP and file.role != "input" for file in store.files(run.id)):
         raise SimulationError(
             f"Run {run.id} keeps no simulated trace. A run from Calyx source does, if the trace is under "
-            f"{MAX_KEPT_BYTES >> 20} MB. `--format vcd` writes the activity of any run."
+            f"{MAX_KEPT_BYTES >> 20} MiB. `--format vcd` writes the activity of any run."
         )
     with replacing(path) as draft:
         shutil.copyfile(store.file(run.id, TRACE_ZIP), draft)

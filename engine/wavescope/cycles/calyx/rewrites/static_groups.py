@@ -97,12 +97,17 @@ def stages(draft: Draft, group: s.Group) -> list[s.Group]:
         return []
     if followers and _fleeting(draft, group, heads):
         return _whole(draft, group, heads, cycles)
-    second = _stage(draft, group, followers, followers, settled=heads)
+    return _split(draft, group, first, _stage(draft, group, followers, followers, settled=heads), cycles)
+
+
+def _split(
+    draft: Draft, group: s.Group, first: list[s.Assignment], second: list[s.Assignment] | None, cycles: int
+) -> list[s.Group]:
     kept = {a.target for a in (*first, *(second or ()))}
     if second is None or not all(a.target in kept or _is_idle(draft, a) for a in _wires(group)):
         return []
-    start = _static(group, f"{group.name}_start" if followers else group.name, first, cycles)
-    return [start, _static(group, group.name, second, 1)] if followers else [start]
+    start = _static(group, f"{group.name}_start" if second else group.name, first, cycles)
+    return [start, _static(group, group.name, second, 1)] if second else [start]
 
 
 def _fleeting(draft: Draft, group: s.Group, heads: set[str]) -> bool:
