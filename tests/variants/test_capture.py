@@ -222,3 +222,12 @@ def test_sizes_too_intricate_to_trace_are_fixed_and_the_batch_stays_free(monkeyp
     model = Lambda(lambda m, x: m.a(nn.functional.pad(x, (0, 0, 0, -x.shape[1] % 4))), a=nn.Linear(16, 4))
     bind = captured_faithfully(model, X).program.sizes.bind
     assert [bind([torch.ones(shape)])[0] for shape in [(7, 5, 16), (2, 6, 16)]] == [Fit.PROVEN, Fit.NONE]
+
+
+def test_a_branch_written_with_cond_is_captured():
+    model = Lambda(
+        lambda m, x: m.a(torch.cond(x.sum() > 0, lambda t: t.sin(), lambda t: t.cos(), (x,))),
+        a=nn.Linear(16, 4),
+    )
+    captured = captured_faithfully(model, X)
+    assert error_with(captured, [captured.program.classes[0].graph], [-X]) < 1e-5

@@ -22,7 +22,7 @@ from wavescope.variants.capture.tidy import tidy
 from wavescope.variants.errors import CaptureError
 
 _PLAIN = (Tensor, torch.SymInt, int, float, bool, str, type(None))
-_MOST_TERMS = 40  # in one symbolic size
+_MOST_TERMS = 40  # in one symbolic size that takes a remainder; PyTorch simplifies others quickly
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ class _SizeWatch(TorchFunctionMode):
 
 @functools.lru_cache(maxsize=256)
 def _terms(size: Any) -> int:
-    return sum(1 for _ in sympy.preorder_traversal(size))
+    kinds = [type(term).__name__ for term in sympy.preorder_traversal(size)]
+    return len(kinds) if any(kind.endswith("Mod") for kind in kinds) else 0
 
 
 class _Flat(nn.Module):
