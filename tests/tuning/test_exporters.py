@@ -151,6 +151,7 @@ def test_a_vllm_file_minimises_both_gemms_and_scores_as_a_baseline(store, tmp_pa
     path.write_text(json.dumps({"2048": saved[1]}))
     [baseline] = imported(store, tmp_path, table, others=[path]).summary["baselines"]
     assert baseline["predicted_speed_up"] > 1.3
+    assert baseline["configs_timed"] == 1
 
 
 @pytest.mark.parametrize(

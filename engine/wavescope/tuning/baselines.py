@@ -28,11 +28,17 @@ def require_triton_moe(model: Model) -> None:
         )
 
 
+def as_timed(model: Model, config: Config) -> dict[str, Any]:
+    """Without the keys that no timing states: a vLLM file always has a `group_m`, and timings may not."""
+    known = {name for timed in model.configs for name in timed}
+    return {name: value for name, value in config.items() if name in known}
+
+
 def score_baselines(model: Model, baselines: pd.DataFrame) -> pd.DataFrame:
     """Predicted latency of each baseline row and of our pick. Sizes that it lacks take typical timed ones."""
     require_triton_moe(model)
     shapes = [model.typical_shape() | json.loads(text) for text in baselines["shape"]]
-    configs = [json.loads(text) for text in baselines["config"]]
+    configs = [as_timed(model, json.loads(text)) for text in baselines["config"]]
     picked, ours = model.winners(model.batch(shapes), vendor=False)
     theirs = model.predict(shapes, configs).diagonal()
     return pd.DataFrame(

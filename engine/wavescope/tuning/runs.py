@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from wavescope.jobs.job import Job, Outcome
 from wavescope.store.runs import Run
@@ -46,8 +47,9 @@ def finish(job: Job) -> Outcome:
     summary |= {"failed": int(observed.failed.sum()), "measure_next": measure_next(observed)}
     job.progress(1, 2, "Fitting the wave model, and scoring it on held-out shapes")
     try:
-        # Half of a fit is matrix products, which let the other fit's Python run meanwhile.
-        with ThreadPoolExecutor(1) as pool:
+        # Half of a fit is matrix products, which let the other fit's Python run meanwhile. They are
+        # small, so BLAS's own threads would only spin on the cores that the fits need.
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as pool:
             scoring = pool.submit(hold_out, observed, setup.sm_count, job.seed)
             model, holdout = fit_observations(observed, setup.sm_count), scoring.result()
     except TooThinError as error:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from wavescope.errors import LimitError
 from wavescope.tables import parse_table
-from wavescope.tuning.baselines import require_triton_moe
+from wavescope.tuning.baselines import as_timed, require_triton_moe
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.geometry import Shapes
 from wavescope.tuning.importers import plain
@@ -123,7 +123,8 @@ def with_vllm(calls: Sequence[Call], text: str, source: str, model: Model) -> li
     if rows.empty:
         raise TuningError(f"{source} is not a vLLM or SGLang MoE config file.")
     table = {
-        json.loads(shape)["m"]: json.loads(c) for shape, c in zip(rows["shape"], rows["config"], strict=True)
+        json.loads(shape)["m"]: as_timed(model, json.loads(c))
+        for shape, c in zip(rows["shape"], rows["config"], strict=True)
     }
     return [
         replace(call, current=table[min(table, key=lambda m: abs(m - call.shape["m"]))]) for call in calls

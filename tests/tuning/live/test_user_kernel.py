@@ -4,8 +4,10 @@ from dataclasses import replace
 import pytest
 import torch
 
+from support.timings import gemm_model
 from support.toy_kernels import spec
 from wavescope.tuning.errors import TuningError
+from wavescope.tuning.exporters.picker import picker_source
 from wavescope.tuning.live.user_kernel import UserFile, load_spec, tunable_of
 
 FILE = UserFile("mine.py", b"", "spec")
@@ -47,5 +49,12 @@ def test_an_autotuned_kernel_keeps_its_own_pruning_and_hooks():
     assert (launched, len(hooked)) == ([64, 8, 8], 3)
     with pytest.raises(ValueError, match="early_config_prune rules this config out"):
         tunable.bind(large, [torch.ones(10)])()
+    picker = {}
+    exec(picker_source(gemm_model(), {}), picker)
+    kernel.configs, kernel.early_config_prune = configs, picker["triton_hook"]()
+    again = tunable_of(replace(spec, configs=kernel, run=lambda x: kernel[(1,)](len(x))), FILE)
+    for config in again.configs:
+        again.bind(config, [torch.ones(10)])()
+    assert launched[3:] == [8, 64], "a kernel that has our hook is tuned over all its configs"
     with pytest.raises(TuningError, match="pass the autotuned kernel as configs"):
         tunable_of(replace(spec, configs=configs), FILE)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean, median
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from wavescope.tuning.errors import TooThinError
 from wavescope.tuning.fitting import fit
@@ -129,12 +130,12 @@ def _contests(
     if not shapes:
         return []
     try:
-        model = fit(trials_table(trials).to_pandas(), subject.mapping, subject.device.sm_count, sampled=True)
+        with threadpool_limits(1, "blas"):  # its idle threads would spin on into the next timings
+            model = fit(trials_table(trials).to_pandas(), subject.mapping, subject.device.sm_count, True)
+            cost = model.rank(model.batch(shapes))[0]
     except TooThinError:
         return []
-    wrong = _wrong(trials)
-    cost = model.rank(model.batch(shapes))[0]
-    probes = []
+    wrong, probes = _wrong(trials), []
     for shape, row in zip(shapes, cost, strict=True):
         ranked = [model.configs[i] for i in np.argsort(row, kind="stable") if np.isfinite(row[i])]
         ours = [config for config in ranked if VENDOR not in config and key(config) not in wrong]

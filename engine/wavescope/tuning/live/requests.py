@@ -58,11 +58,8 @@ def tune_request(
         "ray": ray,
         "seed": seed,
     }
-    command = [
-        "tune",
-        *words,
-        *(word for flag, value in options.items() if value for word in (f"--{flag}", str(value))),
-    ]
+    flags = [word for flag, value in options.items() if value for word in (f"--{flag}", str(value))]
+    command = ["tune", *words, *flags]
     title = name or params["kernel"] + ("" if device == "auto" else f" on {device}")
     return RunRequest("tuning", "tune", title, params, seed, inputs, command, "python" if inputs else None)
 
