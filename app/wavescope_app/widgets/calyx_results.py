@@ -22,6 +22,7 @@ from wavescope_app.widgets.jobs import start
 from wavescope_app.widgets.text import notice, plain
 
 _LINES_SHOWN = 1500
+_ADVICE_SHOWN = 8
 _WIDE_TEXT = {
     **{name: st.column_config.TextColumn(width=640) for name in ("what to change", "description")},
     "line": st.column_config.NumberColumn(width="small"),
@@ -77,7 +78,11 @@ def _advice(run: Run) -> None:
             st.markdown(f"##### {title}")
             names = {"cycles": "cycles at stake", "message": "what to change"}
             table(
-                _tidy(part).rename(columns=names), f"advice-{title}", column_config=_WIDE_TEXT, row_height=64
+                _tidy(run, part).rename(columns=names),
+                f"advice-{title}",
+                column_config=_WIDE_TEXT,
+                row_height=64,
+                height=64 * min(len(part), _ADVICE_SHOWN) + 38,
             )
     st.caption(
         f"{source_badges(['measured'])} Cycles at stake are those that the pattern takes up in this profile. "
@@ -85,8 +90,10 @@ def _advice(run: Run) -> None:
     )
 
 
-def _tidy(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.drop(columns=["proven", *(["file"] if rows["file"].nunique() < 2 else [])])
+def _tidy(run: Run, rows: pd.DataFrame) -> pd.DataFrame:
+    """The file is named only where some line is not the main program's."""
+    main_only = (rows["file"] == run.params.get("program")).all()
+    return rows.drop(columns=["proven", *(["file"] if main_only else [])])
 
 
 def _improvement(run: Run) -> None:
@@ -123,7 +130,7 @@ def _details(run: Run) -> None:
     parts = ["Changes", "Diff", "Candidates", *(["For this data only"] if run.summary["data_only"] else [])]
     part = url.choice("Detail", parts, "detail", style="buttons", hide_label=True)
     if part == "Changes":
-        table(_tidy(changes[changes["proven"]]), "changes", column_config=_WIDE_TEXT)
+        table(_tidy(run, changes[changes["proven"]]), "changes", column_config=_WIDE_TEXT)
         st.caption("Each holds for every input. Lines are those of the original program.")
     elif part == "Diff":
         lines = (cached(queries.text, run, DIFF) or "").splitlines()
@@ -139,7 +146,7 @@ def _details(run: Run) -> None:
             "warning",
             f"Not applied: these changes give {cycles:,} cycles, but may be wrong for other data.",
         )
-        table(_tidy(changes[~changes["proven"]]), "data-only-changes", column_config=_WIDE_TEXT)
+        table(_tidy(run, changes[~changes["proven"]]), "data-only-changes", column_config=_WIDE_TEXT)
         _download(run, DATA_ONLY, "Program for this data only", "-data-only.futil")
 
 

@@ -41,7 +41,8 @@ class Site:
 def private_groups(design: Design, *, inlining: bool = True) -> tuple[Design, list[Site]]:
     """Give each enable, `with` and `invoke` a group of its own. With `inlining`, `@inline` will be obeyed."""
     design, hosts = separated(design) if inlining else (design, {})
-    program, sites = design.program, []
+    program = design.program
+    sites: list[Site] = []
     for component in design.bottom_up():
         copier = _Copier(design, component, {c.name for c in component.cells if inlining and is_inlined(c)})
         program = program.with_component(copier.finish())
