@@ -11,8 +11,9 @@ export PYTHONDONTWRITEBYTECODE :=
 run: .venv/.has-run
 	$(BIN)/wavescope dashboard --port $(PORT)
 
+# Files run in order, so that the long browser tests start early.
 test: lint tools
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.has-test
 	$(BIN)/ruff check .

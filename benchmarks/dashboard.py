@@ -70,8 +70,8 @@ def widget_changes(page: Page, most: int = 2) -> Iterator[tuple[str, float]]:
     for place in range(min(toggles.count(), most)):
         if place < toggles.count():
             yield toggles.nth(place).inner_text(), timed(page, toggles.nth(place))
-    of_the_view = "[class*=st-key-url_]:not(.st-key-url_run, .st-key-url_a, .st-key-url_b)"
-    boxes = page.locator(f"{of_the_view} [data-testid=stSelectbox] input:visible")
+    of_runs = "[aria-label=Run], [aria-label=Baseline], [aria-label=Candidate]"
+    boxes = page.locator(f"[class*=st-key-url_] [data-testid=stSelectbox] input:visible:not({of_runs})")
     for place in range(min(boxes.count(), most)):
         if place < boxes.count():
             label = boxes.nth(place).get_attribute("aria-label") or ""
@@ -87,7 +87,7 @@ def widget_changes(page: Page, most: int = 2) -> Iterator[tuple[str, float]]:
 
 
 def views_and_widgets(page: Page, subject: str, note: Callable[[str, str, float], None]) -> None:
-    buttons = page.locator(".st-key-url_view button")
+    buttons = page.locator("[class*=st-key-url_view] button")
     for name in buttons.all_inner_texts() or [""]:
         if name and buttons.first.inner_text() != name:
             note("view", f"{subject}, {name}", timed(page, buttons.filter(has_text=name).first))
@@ -105,8 +105,8 @@ def measure(page: Page, store: Store, samples: list[Run]) -> list[tuple[str, str
     def go_to(name: str) -> float:
         return timed(page, page.get_by_test_id("stTopNavLink").filter(has_text=name))
 
-    def choose(key: str, run: Run) -> float:
-        page.locator(f".st-key-url_{key} input").fill(run.id)
+    def choose(label: str, run: Run) -> float:
+        page.get_by_label(label, exact=True).fill(run.id)
         return timed(page, page.get_by_role("option").first)
 
     visit(page, "/overview")
@@ -120,11 +120,11 @@ def measure(page: Page, store: Store, samples: list[Run]) -> list[tuple[str, str
     for sample in {(run.kind, run.task): run for run in samples}.values():
         opened, baseline, candidate = [run for run in store.runs() if run.headline == sample.headline][-3:]
         go_to(PAGES[sample.kind].title())
-        note("run", sample.name, choose("run", opened))
+        note("run", sample.name, choose("Run", opened))
         views_and_widgets(page, sample.name, note)
         go_to("Compare")
-        choose("b", candidate)
-        note("comparison", sample.name, choose("a", baseline))
+        choose("Candidate", candidate)
+        note("comparison", sample.name, choose("Baseline", baseline))
         views_and_widgets(page, f"comparing {sample.name}", note)
     return timings
 

@@ -46,6 +46,15 @@ def test_a_link_to_a_deleted_run_says_so(store):
     assert "no cycles run gone" in texts(open_page("cycles", run="gone"))
 
 
+def test_a_widget_that_the_page_changes_is_replaced_so_that_its_old_value_cannot_return(store):
+    ended_run(store, "cycles")
+    app = open_page("overview")
+    assert app.text_input(key="url_search").set_value("typed").run().text_input[0].key == "url_search"
+    app.query_params["search"] = "linked"
+    [box] = app.run().text_input
+    assert (box.value, box.key) == ("linked", "url_search-1")
+
+
 def test_search_looks_in_names_and_notes_in_any_case(store):
     ended_run(store, "cycles", name="Stencil")
     ended_run(store, "tuning", name="gemm", notes="after the STENCIL change")

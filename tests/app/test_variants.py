@@ -13,7 +13,7 @@ from wavescope.variants import queries
 from wavescope_app.figures.variants_graph import dot
 from wavescope_app.reports.sections import comparison_report, run_report
 
-VIEWS = ["Front", "Winners", "Speed-up", "Search"]
+VIEWS = ["Front", "Winners", "Speed-up", "Search", "Progress"]
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_the_other_views_show_winners_both_peers_and_the_tree(store, run):
     [winners] = charts(open_page("variants", view="Winners"))
     assert winners["data"][0]["x"] == queries.found(store, run.id).shapes
     assert names(charts(open_page("variants", view="Speed-up"))[0]) == {"over eager", "over Inductor"}
-    progress, tree = charts(open_page("variants", view="Search"))
+    [progress], [tree] = (charts(open_page("variants", view=view)) for view in ("Progress", "Search"))
     assert len(progress["data"]) == run.summary["subgraphs"]
     assert "variant" in names(tree)
 
@@ -71,14 +71,14 @@ def test_a_run_cut_short_shows_what_it_had(store, run):
         db.execute("DELETE FROM variant_latencies WHERE number > 0")
         db.execute("UPDATE variant_latencies SET in_model_us = NULL, noise = NULL, chosen = false")
         db.update_run(run.id, status="interrupted", summary={})
-    assert [len(charts(open_page("variants", view=view))) for view in VIEWS] == [1, 0, 0, 2]
+    assert [len(charts(open_page("variants", view=view))) for view in VIEWS] == [1, 0, 0, 1, 1]
 
 
 def test_a_search_at_one_shape_renders_and_compares(store, run):
     wavescope.optimize(mlp(), [(torch.randn(3, 32),)], budget_s=0.1, db=store.path)
     assert all(charts(open_page("variants", view=view)) for view in VIEWS)
     assert "no shape in common" in str(
-        [section.content for section in comparison_report(store, run, store.run("latest"))]
+        [section.how_to_read for section in comparison_report(store, run, store.run("latest"))]
     )
 
 

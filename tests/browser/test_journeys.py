@@ -62,7 +62,7 @@ def click_on(page, element, across=0.5, down=0.5):
 
 
 def tick(page, row):
-    page.get_by_test_id("stDataFrame").first.click(position={"x": 16, "y": 33 * row + 50})
+    page.get_by_test_id("stDataFrame").first.click(position={"x": 16, "y": 28 * row + 48})
     settle(page)
 
 
@@ -72,13 +72,19 @@ def type_into(page, label, text):
     settle(page)
 
 
-def test_a_newcomer_sees_each_chart_uploads_a_trace_and_reruns_it(served, page, shared):
+def test_a_newcomer_sees_each_chart_uploads_a_trace_and_reruns_it(served, page, shared, tmp_path):
     _, store, _ = served
     visit(page, "/")
     for name, trace in (("Landscape", "heatmap"), ("Variants", "scatter"), ("Cycles", "bar")):
         press(page, name, "link")
         assert trace in drawn(page)
     new_run(page)
+    with (huge := tmp_path / "huge.vcd").open("wb") as file:
+        file.truncate(2049 << 20)
+    page.locator("input[type=file]").first.set_input_files(huge)
+    expect(page.get_by_test_id("stFileChip")).to_have_attribute("aria-invalid", "true")
+    press(page, "Profile")
+    expect(page.get_by_text("Upload a trace first.")).to_be_visible()
     upload(page, shared / "petal-runs" / "collatz" / "instrumented.vcd")
     first = start(page, store, "Profile")
     expect(metric(page, "Cycles")).to_have_text("106")
@@ -99,8 +105,11 @@ def test_a_kernel_engineer_imports_timings_and_takes_a_picker_away(served, new_p
     start(page, store, "Import")
     explained = page.get_by_text(re.compile("^Shape: m="))
     before = explained.inner_text()
-    click_on(page, page.locator(".nsewdrag").first, 0.2, 0.3)
-    expect(explained).not_to_have_text(before)
+    for across, plot in ((0.2, 0), (0.8, 1)):
+        click_on(page, page.locator(".nsewdrag").nth(plot), across, 0.3)
+        expect(explained).not_to_have_text(before)
+        before = explained.inner_text()
+        assert f"m={query(page)['pick_m']} n={query(page)['pick_n']} " in before
     colleague = new_page()
     visit(colleague, page.url)
     expect(colleague.get_by_text(re.compile("^Shape: m="))).to_have_text(explained.inner_text())
@@ -145,7 +154,9 @@ def test_a_calyx_designer_applies_advice_and_shares_a_report(served, page, tmp_p
     assert fast.summary["cycles_after"] < slow.summary["cycles"]
     expect(metric(page, "After")).to_have_text(f"{fast.summary['cycles_after']:,} cycles")
     press(page, "Compare with the original", "link")
-    assert {"icicle", "bar"} <= drawn(page)
+    assert drawn(page) == {"icicle"}
+    view(page, "Timelines")
+    page.wait_for_selector(".barlayer .point")
     report = download(page, "HTML report", tmp_path)
     page.context.set_offline(True)
     page.goto(report.as_uri())

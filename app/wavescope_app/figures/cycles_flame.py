@@ -99,6 +99,7 @@ def _icicle(
         leaf_opacity=1,
         textposition="middle center",
         textfont_size=12,
+        outsidetextfont={"color": "black"},  # the root's
     )
     depth = max(map(len, paths), default=1)
     figure = go.Figure(icicle, {"uniformtext": {"minsize": 11, "mode": "hide"}})

@@ -2,7 +2,9 @@
 
 import zlib
 from collections.abc import Mapping
+from functools import partial
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -33,6 +35,14 @@ _NAMED_COLOURS = [colour for colour in theme.PALETTE if colour not in (theme.VER
 _LANE_PX, _PLOT_PX, _CHARACTER_PX = 22, 850, 6
 _BAR_HEIGHT, _THINNEST = 0.8, 0.08
 _LABEL_CHARACTERS = 44
+_BAR = {
+    "orientation": "h",
+    "textposition": "inside",
+    "insidetextanchor": "middle",
+    "textangle": 0,
+    "textfont": {"size": 11},
+    "hoverinfo": "text",
+}
 
 
 def colour_of(kind: str, label: str) -> str:
@@ -54,13 +64,7 @@ def timeline_figure(
         parts.append(timeline.shapes.assign(row=lane.map(rows), title=lane.map(titles)))
     window = next(iter(timelines.values())).window
     shapes = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
-    colours = [colour_of(kind, label) for kind, label in shapes[["kind", "label"]].to_numpy(object)]
-    figure = go.Figure(
-        [
-            _bars(same, str(colour), window.start_cycle, window.end_cycle, unit)
-            for colour, same in shapes.assign(colour=colours).groupby("colour")
-        ]
-    )
+    figure = go.Figure(_bars(shapes, window.start_cycle, window.end_cycle, unit))
     if cycle is not None and window.start_cycle <= cycle < window.end_cycle:
         band = {"fillcolor": "rgba(128,128,128,0.2)", "line": {"color": theme.GREY, "width": 1}}
         figure.add_shape(type="rect", x0=cycle, x1=cycle + 1, y0=0, y1=1, yref="paper", **band)
@@ -90,26 +94,27 @@ def _short(name: str) -> str:
     return name if len(name) <= _LABEL_CHARACTERS else "…" + name[1 - _LABEL_CHARACTERS :]
 
 
-def _bars(shapes: pd.DataFrame, colour: str, start_cycle: int, end_cycle: int, unit: str) -> go.Bar:
-    starts, ends = shapes["start_cycle"].clip(lower=start_cycle), shapes["end_cycle"].clip(upper=end_cycle)
-    widths_px = (ends - starts) * _PLOT_PX / (end_cycle - start_cycle)
-    columns = (shapes[name].tolist() for name in ("title", "label", "mix", "start_cycle", "end_cycle"))
-    room = (widths_px // _CHARACTER_PX).where(shapes["mix"] == "", 0).astype(int)
-    return go.Bar(
-        orientation="h",
-        base=starts.to_numpy(float),
-        x=(ends - starts).to_numpy(float),
-        y=shapes["row"].to_numpy(float),
-        width=(_BAR_HEIGHT * shapes["busy"].clip(lower=_THINNEST)).to_numpy(float),
-        text=theme.texts(map(_fitted, shapes["label"].tolist(), room)),
-        textposition="inside",
-        insidetextanchor="middle",
-        textangle=0,
-        textfont_size=11,
-        hovertext=theme.texts(_hover(unit, *row) for row in zip(*columns, strict=True)),
-        hoverinfo="text",
-        marker={"color": colour, "line_width": 0},
-    )
+def _bars(shapes: pd.DataFrame, start_cycle: int, end_cycle: int, unit: str) -> list[go.Bar]:
+    """A trace for each colour, which the browser draws much faster than a colour for each bar."""
+    starts, ends = shapes[["start_cycle", "end_cycle"]].to_numpy(float).clip(start_cycle, end_cycle).T
+    room = (ends - starts) * _PLOT_PX / (end_cycle - start_cycle) // _CHARACTER_PX * (shapes["mix"] == "")
+    columns = [shapes[name].tolist() for name in ("title", "label", "mix", "start_cycle", "end_cycle")]
+    values = {
+        "base": starts,
+        "x": ends - starts,
+        "y": shapes["row"].to_numpy(float),
+        "width": (_BAR_HEIGHT * shapes["busy"].to_numpy(float).clip(_THINNEST)).round(3),
+        "text": theme.texts(map(_fitted, columns[1], room.astype(int).tolist())),
+        "hovertext": theme.texts(map(partial(_hover, unit), *columns)),
+    }
+    colours = np.array(list(map(colour_of, shapes["kind"].tolist(), columns[1])))
+    return [
+        go.Bar(
+            {name: array[colours == colour] for name, array in values.items()} | _BAR,
+            marker={"color": colour, "line": {"width": 0}},
+        )
+        for colour in np.unique(colours).tolist()
+    ]
 
 
 def _fitted(label: str, characters: int) -> str:

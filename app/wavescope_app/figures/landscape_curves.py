@@ -16,9 +16,13 @@ BARS = 25
 POINTS = 3000
 
 
-def _along(axis: Axis, y: str, traces: list[go.Scatter], height: int) -> go.Figure:
-    figure = theme.styled(go.Figure(traces), x=axis_title(axis.dim), y=y, height=height)
-    return figure.update_xaxes(type="log" if axis.log else "linear").update_layout(showlegend=True)
+def _along(axis: Axis, y: str, traces: list[go.Scatter]) -> go.Figure:
+    figure = theme.styled(go.Figure(traces), x=axis_title(axis.dim), y=y, height=380)
+    return figure.update_layout(
+        xaxis=theme.scale(axis.log, axis.low, axis.high),
+        yaxis={"type": "log" if axis.log else "linear", "minorloglabels": "complete", "rangemode": "tozero"},
+        showlegend=True,
+    )
 
 
 def _curve(curve: pd.DataFrame, dots: pd.DataFrame, colour: str, stepped: bool) -> list[go.Scatter]:
@@ -42,9 +46,7 @@ def staircase(curves: pd.DataFrame, timed: pd.DataFrame, axis: Axis, colours: Ma
         traces += _curve(
             curve, timed[timed["label"] == label], colours.get(str(label), theme.GREY), not axis.log
         )
-    figure = _along(axis, "latency (µs)", traces, 440).update_yaxes(
-        type="log" if axis.log else "linear", rangemode="tozero"
-    )
+    figure = _along(axis, "latency (µs)", traces)
     tiled = curves.dropna(subset="waves")
     first = tiled[tiled["config"] == tiled["config"].iloc[0]] if len(tiled) else tiled
     ends = first[(first["waves"].diff(-1) < 0) & (first["waves"] <= WAVE_EDGES)]["size"]
@@ -69,9 +71,7 @@ def waves(curves: pd.DataFrame, axis: Axis, colours: Mapping[str, str]) -> go.Fi
         )
         for label, curve in curves.dropna(subset="waves").groupby("label", sort=False)
     ]
-    return _along(axis, "waves", traces, 440).update_yaxes(
-        type="log" if axis.log else "linear", rangemode="tozero"
-    )
+    return _along(axis, "waves", traces)
 
 
 def pick_quality(holdout: pd.DataFrame) -> go.Figure:
@@ -101,7 +101,9 @@ def prediction_scatter(holdout: pd.DataFrame) -> go.Figure:
     dots.update(marker={"color": theme.CANDIDATE, "size": 5, "opacity": 0.7})
     dots.update(hovertemplate="%{text}<br>%{x:,.1f} µs timed, %{y:,.1f} µs predicted<extra></extra>")
     figure = theme.styled(go.Figure([exact, dots]), x="timed latency of the pick (µs)", y="predicted (µs)")
-    return figure.update_layout(showlegend=False).update_xaxes(type="log").update_yaxes(type="log")
+    return figure.update_layout(
+        showlegend=False, xaxis=theme.scale(True, *ends), yaxis=theme.scale(True, *ends)
+    )
 
 
 def fastest_configs(trials: pd.DataFrame, colours: Mapping[str, str]) -> go.Figure:
@@ -112,7 +114,7 @@ def fastest_configs(trials: pd.DataFrame, colours: Mapping[str, str]) -> go.Figu
         x=rows["latency_us"],
         y=list(range(len(rows))),
         orientation="h",
-        error_x={"array": half_spread},
+        error_x={"array": half_spread, "color": theme.GREY, "thickness": 1.5},
         marker={
             "color": [colours.get(label, theme.GREY if colours else theme.BLUE) for label in rows["config"]]
         },
@@ -120,6 +122,10 @@ def fastest_configs(trials: pd.DataFrame, colours: Mapping[str, str]) -> go.Figu
         hovertemplate="%{hovertext}<br>%{x:,.2f} µs<extra></extra>",
     )
     figure = theme.styled(go.Figure(bars), x="timed latency (µs)", height=120 + 20 * len(rows))
+    figure.layout.xaxis.range = [
+        0,
+        1.25 * rows["latency_us"].max(),
+    ]  # one wild whisker must not squash the bars
     # What all the bars share says nothing about their order.
     shared = set.intersection(*(set(label.split()) for label in rows["config"])) if len(rows) > 1 else set()
     names = [

@@ -52,7 +52,7 @@ def _edges(sizes: Floats, log: bool) -> Floats:
 
 
 def _frame(plane: Plane, figure: go.Figure, right_px: int = _BAR_PX) -> go.Figure:
-    theme.styled(figure, x=axis_title(plane.x.dim), y=axis_title(plane.y.dim), height=440, r=right_px)
+    theme.styled(figure, x=axis_title(plane.x.dim), y=axis_title(plane.y.dim), height=400, t=26, r=right_px)
     for axes, axis, sizes in (
         (figure.select_xaxes(), plane.x, plane.xs),
         (figure.select_yaxes(), plane.y, plane.ys),

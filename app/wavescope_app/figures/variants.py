@@ -31,6 +31,7 @@ TREE_HELP = (
     "The original is on the left, and each step right applies one rule or a rollout of several. "
     "Larger nodes were visited more; crosses were rejected."
 )
+_DOTTED_UP_TO = 20  # a line through one point is invisible
 _PEERS = {"eager": ("over eager", theme.BLUE), "inductor": ("over Inductor", theme.ORANGE)}
 
 
@@ -39,14 +40,15 @@ def objective_title(objective: str) -> str:
 
 
 def _points(rows: pd.DataFrame, x: str, y: str, name: str, **marker: Any) -> go.Scatter:
+    notes = zip(rows["variant"].tolist(), rows["speedup"].tolist(), strict=True)
     return go.Scatter(
-        x=rows[x],
-        y=rows[y],
+        x=rows[x].to_numpy(),
+        y=rows[y].to_numpy(),
         name=name,
         mode="markers",
         marker=marker,
-        customdata=rows[["number"]].to_numpy().tolist(),
-        text=[f"{label(row.variant)}<br>{row.speedup:.2f}× on average" for row in rows.itertuples()],
+        customdata=rows[["number"]].to_numpy(int),
+        text=theme.texts(f"{label(variant)}<br>{speedup:.2f}× on average" for variant, speedup in notes),
         hovertemplate="%{text}<br>%{x:,.4~r}, %{y:,.4~r}<extra></extra>",
         unselected={"marker": {"opacity": marker.get("opacity", 1)}},
     )
@@ -131,7 +133,7 @@ def _bars(rows: pd.DataFrame, name: str, colour: str, **more: Any) -> go.Bar:
         y=rows["speedup"],
         name=name,
         marker={"color": colour, **more},
-        error_y={"array": 2 * rows["noise"] * rows["speedup"], "thickness": 1},
+        error_y={"array": 2 * rows["noise"] * rows["speedup"], "thickness": 1.5, "color": theme.GREY},
         customdata=rows[["wavescope_ms", "peer_ms"]],
         texttemplate="%{y:.2f}×",
         textposition="inside",
@@ -175,17 +177,17 @@ def two_speedups(tables: Mapping[str, pd.DataFrame]) -> go.Figure:
 
 def progress(found: Found) -> go.Figure:
     figure = go.Figure()
-    for subgraph, colour in theme.colours(found.subgraphs["subgraph"]).items():
+    for subgraph, colour in theme.colours(sorted(found.subgraphs["subgraph"])).items():
         rows = found.nodes[found.nodes["subgraph"] == subgraph]
         figure.add_scatter(
             x=rows["elapsed_s"],
             y=rows["hypervolume"],
             name=label(found.name(subgraph)),
-            mode="lines+markers",
+            mode="lines" if len(rows) > _DOTTED_UP_TO else "lines+markers",
             line={"shape": "hv", "color": colour},
-            marker={"size": 3},
+            marker={"size": 4},
         )
-    styled(figure, x="time into the search (s)", y="hypervolume (× the original's)", height=380)
+    styled(figure, x="time into the search (s)", y="hypervolume (×)", height=340, r=320, t=28)
     return figure.update_layout(
         showlegend=True, legend={"orientation": "v", "x": 1.0, "y": 1.0, "yanchor": "top"}
     )
@@ -208,49 +210,32 @@ def _layout(variants: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def tree(variants: pd.DataFrame, selected: int | None = None) -> go.Figure:
-    rows = _layout(variants)
-    links = rows.merge(
-        rows, left_on=rows["parent"].fillna(-1).astype(int), right_on="number", suffixes=("", "_up")
-    )
+def _links(rows: pd.DataFrame) -> go.Scatter:
+    parents = rows["parent"].fillna(-1).astype(int)
+    links = rows.merge(rows, left_on=parents, right_on="number", suffixes=("", "_up"))
     x, y = (
         np.column_stack([links[f"{axis}_up"], links[axis], np.full(len(links), np.nan)]).ravel()
         for axis in ("depth", "row")
     )
-    valid = rows[rows["rejected"].isna()]
+    line = {"color": theme.GREY, "width": 0.6}
+    return go.Scatter(x=x, y=y, mode="lines", line=line, hoverinfo="skip", showlegend=False)
+
+
+def tree(variants: pd.DataFrame, selected: int | None = None) -> go.Figure:
+    rows, axes = _layout(variants), ("depth", "row")
+    valid, rejected = rows[rows["rejected"].isna()], rows[rows["rejected"].notna()]
     scale = {
-        "color": valid["speedup"],
+        "color": valid["speedup"].to_numpy(),
         "colorscale": theme.SEQUENTIAL,
         "colorbar": theme.COLOUR_BAR | {"title": "speed-up (×)"},
     }
-    figure = go.Figure(
-        [
-            go.Scatter(
-                x=x,
-                y=y,
-                mode="lines",
-                line={"color": theme.GREY, "width": 0.6},
-                hoverinfo="skip",
-                showlegend=False,
-            ),
-            _points(valid, "depth", "row", "variant", size=6 + 2 * np.log1p(valid["visits"]), **scale),
-            _points(
-                valid[valid["kept"]], "depth", "row", "kept", color=theme.GREEN, size=20, symbol="star-open"
-            ),
-            _points(
-                rows[rows["rejected"].notna()],
-                "depth",
-                "row",
-                "rejected",
-                color=theme.VERMILION,
-                size=9,
-                symbol="x",
-            ),
-            _ring(rows[rows["number"] == selected], "depth", "row"),
-        ]
-    )
-    figure.update_traces(
-        hovertemplate="%{text}<extra></extra>", selector=lambda trace: trace.customdata is not None
-    )
+    nodes = [
+        _points(valid, *axes, "variant", size=6 + 2 * np.log1p(valid["visits"].to_numpy()), **scale),
+        _points(valid[valid["kept"]], *axes, "kept", color=theme.GREEN, size=20, symbol="star-open"),
+        _points(rejected, *axes, "rejected", color=theme.VERMILION, size=9, symbol="x"),
+    ]
+    for trace in nodes:
+        trace.hovertemplate = "%{text}<extra></extra>"
+    figure = go.Figure([_links(rows), *nodes, _ring(rows[rows["number"] == selected], *axes)])
     styled(figure, x="depth (expansions from the original)", height=480, r=120)
-    return figure.update_xaxes(dtick=1).update_yaxes(visible=False, autorange="reversed")
+    return figure.update_layout(xaxis={"dtick": 1}, yaxis={"visible": False, "autorange": "reversed"})

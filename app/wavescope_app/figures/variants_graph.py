@@ -15,8 +15,9 @@ def _boxes(graph: str) -> list[tuple[str, list[int]]]:
 def dot(graph: str, other: str) -> str:
     """Operators that `other` lacks are highlighted."""
     shared = {text for text, _ in _boxes(other)}
+    # Square corners: Streamlit's renderer samples each curved outline pixel by pixel, for half a second.
     lines = [
-        'node [shape=box, style="rounded,filled", fontname="sans-serif", fontsize=10]',
+        'node [shape=box, style="filled", fontname="sans-serif", fontsize=10]',
         'node [height=0.25, margin="0.1,0.04", color="none"]',
     ]
     lines += [

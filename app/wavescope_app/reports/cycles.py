@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from wavescope.cycles import queries
 from wavescope.cycles.calyx import queries as calyx_queries
 from wavescope.cycles.calyx.report import findings, improvement_findings
-from wavescope.cycles.compare import path_changes
-from wavescope.cycles.timeline import MAX_LANES, MAX_SHAPES, Window, timeline
+from wavescope.cycles.timeline import Window, timeline
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope_app.figures import calyx, cycles_flame, cycles_shares, cycles_timeline
@@ -39,11 +38,12 @@ def run_sections(store: Store, run: Run) -> list[Section]:
     sections = [
         *(_source_sections(store, run) if "checks" in run.summary else ()),
         *(Section("Note", str(note)) for note in run.summary.get("notes", [])),
-        Section("Timeline", lanes, cycles_timeline.HOW_TO_READ),
+        Section("Timeline", lanes, cycles_timeline.HOW_TO_READ, ["measured"]),
         Section(
             "Flame graph",
             cycles_flame.flame_figure(stacks, "scaled", modules=generic),
             cycles_flame.HOW_TO_READ["scaled"],
+            ["measured"],
         ),
     ]
     for name, (title, meaning) in (
@@ -53,7 +53,9 @@ def run_sections(store: Store, run: Run) -> list[Section]:
             rows = queries.table(store, run.id, name).drop(columns="track", errors="ignore")
             if name in cycles_shares.HOW_TO_READ:
                 chart = cycles_shares.shares_figure(name, rows)
-                sections.append(Section(f"{title}, in cycles", chart, cycles_shares.HOW_TO_READ[name]))
+                sections.append(
+                    Section(f"{title}, in cycles", chart, cycles_shares.HOW_TO_READ[name], ["measured"])
+                )
             sections.append(Section(title, rows, meaning))
     return sections
 
@@ -76,22 +78,3 @@ def _source_sections(store: Store, run: Run) -> Iterator[Section]:
         yield Section("What each rewrite is worth", figure, calyx.HOW_TO_READ_WORTH)
     changes = calyx_queries.changes(store, run.id)
     yield Section("Changes", changes if len(changes) else "None.", f"{proven} Only those were applied.")
-
-
-def comparison_sections(store: Store, baseline: Run, candidate: Run) -> list[Section]:
-    runs = {"baseline": baseline, "candidate": candidate}
-    cycles = [queries.total_cycles(store, run.id) for run in runs.values()]
-    if not all(cycles):
-        return []
-    window = Window(0, max(cycles), max_shapes=MAX_SHAPES // 2, max_lanes=MAX_LANES // 2)
-    timelines = {f"{role}: {run.name}": timeline(store, run.id, window) for role, run in runs.items()}
-    difference = cycles_flame.difference_figure(path_changes(store, baseline.id, candidate.id))
-    zoom = "To zoom both together, open one run and choose the other under “Beside”."
-    return [
-        Section("Differential flame graph", difference, cycles_flame.HOW_TO_READ_DIFFERENCE),
-        Section(
-            "Both timelines",
-            cycles_timeline.timeline_figure(timelines),
-            f"{cycles_timeline.HOW_TO_READ} {zoom}",
-        ),
-    ]

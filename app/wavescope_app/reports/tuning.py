@@ -53,9 +53,16 @@ def run_sections(store: Store, run: Run) -> list[Section]:
         rows = landscape.trials_view(trials).sort_values("times_best").head(TRIALS_SHOWN)
         sections.append(Section("The fastest timings", rows))
     if len(holdout := runs.stored_holdout(store, run.id)):
-        sections.append(Section("Picks on held-out shapes", curves.pick_quality(holdout), QUALITY))
         sections.append(
-            Section("Predictions on held-out shapes", curves.prediction_scatter(holdout), SCATTER)
+            Section("Picks on held-out shapes", curves.pick_quality(holdout), QUALITY, [setup.source])
+        )
+        sections.append(
+            Section(
+                "Predictions on held-out shapes",
+                curves.prediction_scatter(holdout),
+                SCATTER,
+                [setup.source, "predicted"],
+            )
         )
     if len(resources := runs.stored_resources(store, run.id)):
         sections.append(Section("Resources", landscape.labelled(resources), "From real compilation."))
@@ -71,10 +78,16 @@ def _model_sections(model: Model, observed: Observations | None) -> list[Section
     if len(axes) == 2:
         plane, at = landscape.plane(model, base, axes[0], axes[1]), where_fixed(base, dims)
         sections.append(
-            Section(f"Predicted latency of the pick {at}", surface(plane), surface_caption(plane))
+            Section(
+                f"Predicted latency of the pick {at}", surface(plane), surface_caption(plane), ["predicted"]
+            )
         )
-        sections.append(Section(f"Wave boundaries {at}", maps.heatmap(plane), heatmap_caption(plane)))
-        sections.append(Section(f"Winning configs {at}", maps.winners(plane, colours), WINNERS))
+        sections.append(
+            Section(f"Wave boundaries {at}", maps.heatmap(plane), heatmap_caption(plane), ["predicted"])
+        )
+        sections.append(
+            Section(f"Winning configs {at}", maps.winners(plane, colours), WINNERS, ["predicted"])
+        )
     lines = landscape.timed_lines(observed, model.variants[0], dims[:1]) if observed else []
     base = {**model.variants[0], **lines[0][0]} if lines else landscape.default_shape(model, 0, dims[:1])
     timed = landscape.timings_on(observed, base, dims[:1])

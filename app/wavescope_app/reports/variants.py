@@ -25,17 +25,19 @@ def run_sections(store: Store, run: Run) -> list[Section]:
     search, sections = found(store, run.id), []
     if not (speedups := search.speedups()).empty:
         sections += [
-            Section("Speed-up by shape", figures.speedups(speedups), figures.SPEEDUP_HELP),
-            Section("Measured latencies", speedups.round(3)),
+            Section("Speed-up by shape", figures.speedups(speedups), figures.SPEEDUP_HELP, ["measured"]),
+            Section("Measured latencies", speedups),
         ]
     if search.finalists()["chosen"].any():
         sections += [
-            Section("Winners", figures.winners(search), figures.WINNERS_HELP),
+            Section("Winners", figures.winners(search), figures.WINNERS_HELP, ["measured"]),
             Section("Kept variants", _kept(search)),
         ]
     for subgraph in search.subgraphs["subgraph"][:FRONTS_SHOWN]:
         figure = figures.front(search.variants(subgraph), *front_axes(search.shapes))
-        sections.append(Section(f"Front of {search.name(subgraph)}", figure, figures.FRONT_HELP))
+        sections.append(
+            Section(f"Front of {search.name(subgraph)}", figure, figures.FRONT_HELP, ["measured"])
+        )
     if not search.subgraphs.empty:
-        sections.append(Section("Progress", figures.progress(search), figures.PROGRESS_HELP))
+        sections.append(Section("Progress", figures.progress(search), figures.PROGRESS_HELP, ["measured"]))
     return sections

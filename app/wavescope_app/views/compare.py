@@ -1,6 +1,7 @@
 """Two runs of one kind: what differs in their settings, then in their results."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import streamlit as st
@@ -10,6 +11,7 @@ from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope_app.reports.html import render_report
 from wavescope_app.reports.sections import (
+    ComparisonView,
     comparison_views,
     differing_settings,
     result_sections,
@@ -22,6 +24,7 @@ from wavescope_app.widgets.jobs import PAGE_OF_KIND
 from wavescope_app.widgets.landscape_workload import workload
 from wavescope_app.widgets.runs import run_label
 from wavescope_app.widgets.text import notice
+from wavescope_app.widgets.views import switch
 
 Value = TypeVar("Value")
 
@@ -39,14 +42,16 @@ def render() -> None:
     sections([_of_pair(differing_settings, *pair)], "settings", brief=True)
     results = _of_pair(compare_results, *pair)
     sections(result_sections(results), "results", brief=True)
-    figures = comparison_views(baseline.kind)
-    names = [*figures, *["Tables"] * bool(results.tables), *["Workload"] * (baseline.kind == "tuning")]
-    view = url.choice("View", names, "view", style="buttons", hide_label=True)
-    if view == "Workload":
-        workload([baseline, candidate])
-    elif view == "Tables":
-        sections(table_sections(results), "tables")
-    elif drawn := _of_pair(figures[view], *pair):
+    views = {name: partial(_figures, view, *pair) for name, view in comparison_views(baseline.kind).items()}
+    if results.tables:
+        views["Tables"] = partial(sections, table_sections(results), "tables")
+    if baseline.kind == "tuning":
+        views["Workload"] = partial(workload, [baseline, candidate])
+    switch(views)
+
+
+def _figures(view: ComparisonView, baseline: Run, candidate: Run) -> None:
+    if drawn := _of_pair(view, baseline, candidate):
         sections(drawn, "figures", abreast=2)
     else:
         st.info("These two runs share nothing to draw here. Try another view, or another baseline.")
@@ -100,9 +105,11 @@ def _actions(baseline: Run, candidate: Run) -> None:
             on_click="ignore",
             icon=":material/download:",
         )
+        with st.popover("Command", icon=":material/terminal:"):
+            st.code(f"wavescope compare {baseline.id} {candidate.id}", language="bash", width=480)
+            st.caption("With `--fail-above PERCENT` it fails your CI on a regression.")
         for role, run in (("baseline", baseline), ("candidate", candidate)):
             st.page_link(PAGE_OF_KIND[run.kind], label=f"Open the {role}", query_params={"run": run.id})
-        st.code(f"wavescope compare {baseline.id} {candidate.id}", language="bash", width="content")
 
 
 def _of_pair(query: Callable[[Store, Run, Run], Value], baseline: Run, candidate: Run) -> Value:

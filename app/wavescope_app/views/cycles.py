@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from wavescope.cycles import queries
 from wavescope.store.runs import Run
 from wavescope_app.widgets import calyx_forms, calyx_results, cycles_views, url
+from wavescope_app.widgets.cycles_data import stored
 from wavescope_app.widgets.cycles_form import clock_form, trace_form
 from wavescope_app.widgets.cycles_timeline import timeline_view
-from wavescope_app.widgets.data import cached
 from wavescope_app.widgets.display import export_button, metrics
 from wavescope_app.widgets.runs import pick_run
 from wavescope_app.widgets.text import notice
+from wavescope_app.widgets.views import switch
 
 _FROM_SOURCE = ("source", "improve")
 _EMPTY = "No profiles yet. Upload a trace or a Calyx program below, or run `wavescope profile trace.vcd`."
@@ -22,7 +22,7 @@ def render() -> None:
     run = pick_run("cycles", new_run=_new_run, exports=_exports, empty=_EMPTY)
     if run is None:
         return
-    cycles = cached(queries.total_cycles, run)
+    cycles = stored(run).cycles
     with st.container(horizontal=True, vertical_alignment="center", gap="large"):
         if cycles:
             _headline(run, cycles)
@@ -33,7 +33,7 @@ def render() -> None:
     if run.task in _FROM_SOURCE:
         calyx_results.checks(run)
     if views := _views(run, cycles):
-        views[url.choice("View", list(views), "view", style="buttons", hide_label=True)]()
+        switch(views)
 
 
 def _new_run() -> None:
@@ -62,7 +62,7 @@ def _views(run: Run, cycles: int) -> dict[str, Callable[[], None]]:
     if cycles and run.task == "improve":
         views["Advice"] = lambda: calyx_results.advice(run)
     if cycles:
-        filled = cached(queries.filled_tables, run)
+        filled = stored(run).filled
         views["Timeline"] = lambda: timeline_view(run, cycles)
         views["Flame graph"] = lambda: cycles_views.flame_view(run)
         views["Statistics"] = lambda: cycles_views.statistics_view(run, filled)
@@ -78,7 +78,7 @@ def _views(run: Run, cycles: int) -> dict[str, Callable[[], None]]:
 
 
 def _exports(run: Run) -> None:
-    present = set(cached(queries.table, run, "stacks")["view"])
+    present = set(stored(run).stacks["view"])
     for view, names in cycles_views.STACK_VIEWS.items():
         if view in present:
             of, suffix = ("", ".folded") if view == "calls" else (f" ({names})", f"-{view}.folded")

@@ -9,7 +9,7 @@ from wavescope.store.runs import Run
 from wavescope.tuning.baselines import is_triton_moe
 from wavescope.tuning.stamps import version_warnings
 from wavescope.tuning.trials import Setup
-from wavescope_app.widgets import display, url
+from wavescope_app.widgets import display
 from wavescope_app.widgets import landscape_explore as explore
 from wavescope_app.widgets import landscape_tables as tables
 from wavescope_app.widgets.landscape_data import Fitted, fitted, stored, trials
@@ -17,6 +17,7 @@ from wavescope_app.widgets.landscape_forms import new_run
 from wavescope_app.widgets.landscape_workload import workload
 from wavescope_app.widgets.runs import pick_run
 from wavescope_app.widgets.text import notice, plain
+from wavescope_app.widgets.views import switch
 
 EMPTY = "No tuning runs yet. Import timings or tune a kernel below, or run `wavescope tune gemm`."
 
@@ -33,7 +34,7 @@ def render() -> None:
         )
         return
     headline(run, setup)
-    views[url.choice("View", list(views), "view", style="buttons", hide_label=True)]()
+    switch(views)
 
 
 def views_of(run: Run, setup: Setup, fit: Fitted | None) -> dict[str, Callable[[], None]]:

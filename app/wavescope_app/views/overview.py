@@ -14,6 +14,7 @@ from wavescope_app.widgets.data import all_runs, store
 from wavescope_app.widgets.display import table
 from wavescope_app.widgets.jobs import PAGE_OF_KIND, open_run, saved_uploads
 from wavescope_app.widgets.run_list import run_actions, run_list
+from wavescope_app.widgets.views import switch
 
 _DOORS = {
     "tuning": ("Landscape", "Which tile config for this shape?"),
@@ -23,17 +24,16 @@ _DOORS = {
 
 
 def render() -> None:
-    runs = all_runs()
     for column, kind in zip(st.columns(len(KINDS)), KINDS, strict=True):
         title, question = _DOORS[kind]
         with column.container(border=True, gap=None):
             st.page_link(PAGE_OF_KIND[kind], label=f"**{title}**", icon=":material/arrow_forward:")
             st.caption(question)
-    views = {"Runs": _runs, "Queue": _queue, "Import": _import, "This machine": _machine}
-    views[url.choice("View", list(views), "view", style="buttons", hide_label=True)](runs)
+    switch({"Runs": _runs, "Queue": _queue, "Import": _import, "This machine": _machine})
 
 
-def _runs(runs: list[Run]) -> None:
+def _runs() -> None:
+    runs = all_runs()
     if not runs:
         st.info("No runs yet. Start one from any of the three pages above, or load the samples.")
         _samples_button()
@@ -56,8 +56,8 @@ def _matches(run: Run, words: str) -> bool:
     return all(word in text for word in words.casefold().split())
 
 
-def _queue(runs: list[Run]) -> None:
-    line = control.queue_of(runs)
+def _queue() -> None:
+    line = control.queue_of(all_runs())
     st.caption("Jobs run one at a time, in this order, because two timing jobs at once spoil both.")
     if not line:
         st.info("Nothing is running. Jobs started here or by the `wavescope` command show up in this list.")
@@ -74,7 +74,7 @@ def _queue(runs: list[Run]) -> None:
                 st.code(log, language=None, height=160)
 
 
-def _import(_: list[Run]) -> None:
+def _import() -> None:
     st.caption(
         "A bundle is one run in one file, from any run's Export menu or `wavescope export RUN --format "
         "bundle -o FILE`. Importing one runs no code. Timings go to Landscape, and traces to Cycles."
@@ -93,7 +93,7 @@ def _samples_button() -> None:
         st.switch_page("views/overview.py")
 
 
-def _machine(_: list[Run]) -> None:
+def _machine() -> None:
     rows = pd.DataFrame(map(capability_row, capabilities()), columns=CAPABILITY_COLUMNS)
     table(rows, "machine", height="content")
     st.text(f"Database: {store().path}")

@@ -1,5 +1,7 @@
 """Which rewrite of this model, for which shape."""
 
+from functools import partial
+
 import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
@@ -14,6 +16,7 @@ from wavescope_app.widgets.runs import pick_run
 from wavescope_app.widgets.text import notice
 from wavescope_app.widgets.variants_detail import variant_detail
 from wavescope_app.widgets.variants_form import search_form
+from wavescope_app.widgets.views import switch
 
 EMPTY = "No searches yet. Start one below, or run `wavescope search encoder`."
 
@@ -32,8 +35,14 @@ def render() -> None:
         elif not run.active:
             st.info("This run stored no variants. Press Rerun, or start a new run.")
         return
-    views = {"Front": _front, "Winners": _winners, "Speed-up": _speedups, "Search": _search}
-    views[url.choice("View", list(views), "view", style="buttons", hide_label=True)](run, found)
+    views = {
+        "Front": _front,
+        "Winners": _winners,
+        "Speed-up": _speedups,
+        "Search": _search,
+        "Progress": _progress,
+    }
+    switch({name: partial(view, run, found) for name, view in views.items()})
 
 
 def _exports(run: Run) -> None:
@@ -66,9 +75,9 @@ def _live_progress(run_id: str) -> None:
     """Only this chart follows a running search, so the front below keeps its zoom."""
     for run in (run for run in all_runs() if run.id == run_id):
         if not (found := cached(queries.found, run)).subgraphs.empty:
-            display.chart(
-                figures.progress(found).update_layout(height=220), figures.PROGRESS_HELP, key="live"
-            )
+            fixed = {"fixedrange": True}  # each new point would undo a zoom
+            figure = figures.progress(found).update_layout(height=240, xaxis=fixed, yaxis=fixed)
+            display.chart(figure, figures.PROGRESS_HELP, key="live", sources=["measured"])
 
 
 def _pick_subgraph(found: Found) -> int:
@@ -117,12 +126,9 @@ def _front(run: Run, found: Found) -> None:
         number = _pick_variant(variants)
     _clickable(figures.front(variants, x, y, number), figures.FRONT_HELP, variants, "front")
     variant_detail(run, found, variants, number)
-    st.markdown("##### Every variant")
     shown = variants[["variant", "kept", "on_front", "speedup", *objectives, "error", "rejected", "rules"]]
-    named = shown.round(dict.fromkeys(["speedup", *objectives], 2)).rename(
-        columns={o: figures.objective_title(o) for o in objectives}
-    )
-    display.table(named, "variants", column_config={"error": st.column_config.NumberColumn(format="%.1e")})
+    named = shown.fillna({"rejected": ""}).rename(columns={o: figures.objective_title(o) for o in objectives})
+    display.table(named, "variants", title="Every variant")
 
 
 def _winners(_: Run, found: Found) -> None:
@@ -131,7 +137,7 @@ def _winners(_: Run, found: Found) -> None:
         st.info("Winners are chosen when the search ends, after its finalists are timed inside the model.")
         return
     display.chart(figures.winners(found), figures.WINNERS_HELP, key="winners", sources=["measured"])
-    display.table(finalists.round({"in_model_us": 1, "noise": 3, "speedup": 2}), "finalists")
+    display.table(finalists, "finalists")
 
 
 def _speedups(_: Run, found: Found) -> None:
@@ -142,12 +148,14 @@ def _speedups(_: Run, found: Found) -> None:
     display.chart(figures.speedups(table), figures.SPEEDUP_HELP, key="speedups", sources=["measured"])
     if "inductor" not in set(table["peer"]):
         st.caption("To see Inductor here too, search with `--inductor`, or tick it under New run.")
-    display.table(table.round(3), "speed-ups")
+    display.table(table, "speed-ups")
+
+
+def _progress(_: Run, found: Found) -> None:
+    display.chart(figures.progress(found), figures.PROGRESS_HELP, key="progress", sources=["measured"])
 
 
 def _search(run: Run, found: Found) -> None:
-    if not run.active:
-        display.chart(figures.progress(found), figures.PROGRESS_HELP, key="progress", sources=["measured"])
     left, right = st.columns([3, 1])
     with left:
         variants = found.variants(_pick_subgraph(found))

@@ -12,6 +12,7 @@ from wavescope.cycles.timeline import MAX_LANES, MAX_SHAPES, Window, timeline
 from wavescope.store.runs import Run
 from wavescope_app.figures.cycles_timeline import HOW_TO_READ, timeline_figure
 from wavescope_app.widgets import url
+from wavescope_app.widgets.cycles_data import stored
 from wavescope_app.widgets.cycles_pointer import follow_pointer
 from wavescope_app.widgets.data import all_runs, cached
 from wavescope_app.widgets.display import chart, table
@@ -28,7 +29,7 @@ def timeline_view(run: Run, cycles: int) -> None:
         generic = run.summary.get("mode") == "generic"
         detail = url.toggle("Signals" if generic else "Primitives and registers", "detail")
     runs = [run, other] if other else [run]
-    longest = max(cached(queries.total_cycles, each) for each in runs)
+    longest = max(stored(each).cycles for each in runs)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         start, end = window_controls(longest)
         with st.container(width=150):
@@ -105,13 +106,14 @@ def _other_run(run: Run) -> Run | None:
 
 def _inspector(run: Run, cycle: int) -> None:
     frames = cached(queries.frames_at, run, cycle)
-    time = int(cached(queries.timing, run).starts(np.array([cycle]))[0])
+    time = int(stored(run).timing.starts(np.array([cycle]))[0])
     classes = frames.loc[frames["view"] == "classes", "label"].tolist()
     st.markdown(f"##### Cycle {cycle:,}")
     st.text(
         ", ".join([*classes, f"from {time_text(time, str(run.summary.get('timescale', '')))} in the trace"])
     )
-    st.code(_outline(frames.head(_INSPECTED_FRAMES)) or "Nothing changes.", language=None)
+    with st.container(border=True, key="outline"):
+        st.text(_outline(frames.head(_INSPECTED_FRAMES)) or "Nothing changes.", width="stretch")
     with st.expander(f"Its {len(frames):,} frames, as a table"):
         table(frames[["view", "kind", "instance", "label", "line", "start_cycle", "end_cycle"]], "cycle")
 

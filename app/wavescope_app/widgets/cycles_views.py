@@ -11,6 +11,7 @@ from wavescope.store.runs import Run
 from wavescope_app.figures import cycles_flame, cycles_shares
 from wavescope_app.reports.cycles import TABLES
 from wavescope_app.widgets import url
+from wavescope_app.widgets.cycles_data import stored
 from wavescope_app.widgets.cycles_timeline import window_controls
 from wavescope_app.widgets.data import cached
 from wavescope_app.widgets.display import chart, table
@@ -27,7 +28,7 @@ _LISTING_STYLE = """<style>
 
 
 def flame_view(run: Run) -> None:
-    stacks = cached(queries.table, run, "stacks")
+    stacks = stored(run).stacks
     if stacks.empty:
         st.info("No signal changes from one cycle to the next. Try another clock.")
         return
@@ -52,7 +53,7 @@ def flame_view(run: Run) -> None:
         shared = ", each cycle shared among those that change in it" * (weight == "scaled")
         how = f"Width is the cycles in which a module's signals change{shared}. Click a frame to zoom."
     chart(cycles_flame.flame_figure(stacks, weight, modules=generic), how, key="flame", sources=["measured"])
-    rows = stacks[["stack", "scaled", "flat"]].round(2).sort_values(weight, ascending=False)
+    rows = stacks[["stack", "scaled", "flat"]].sort_values(weight, ascending=False)
     table(rows, "stacks", column_config={"stack": st.column_config.TextColumn(width=850)})
 
 
@@ -78,7 +79,7 @@ def statistics_view(run: Run, filled: list[str]) -> None:
         st.caption(
             f"The first {_MAX_TABLE_ROWS:,} of {len(rows):,} rows. Filter them, or export the run as CSV."
         )
-    table(rows.head(_MAX_TABLE_ROWS).round(2), name)
+    table(rows.head(_MAX_TABLE_ROWS), name)
     st.caption(TABLES[name][1])
 
 
@@ -132,6 +133,6 @@ def area_view(run: Run, cycles: int) -> None:
                 key="cells",
                 sources=["measured", "imported"],
             )
-        table(cells.drop(columns="track").round(3), "area")
+        table(cells.drop(columns="track"), "area")
     with st.expander("The whole report"):
         table(report, "report")

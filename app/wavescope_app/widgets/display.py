@@ -86,7 +86,7 @@ def _column(frame: pd.DataFrame, column: Hashable) -> Any:
     values = values.dropna().abs()
     if (values % 1 == 0).all():
         digits = "%,.0f"
-    elif values.min() >= 10 or label.endswith("(%)"):
+    elif values.quantile(0.25) >= 10 or label.endswith("(%)"):
         digits = "%,.1f"
     else:
         digits = "%,.3f" if values.max() >= 0.01 else "%.1e"

@@ -126,16 +126,14 @@ def slice_view(fit: Fitted) -> None:
 
 def configs_view(fit: Fitted) -> None:
     window = choose_window(fit, 2)
-    configs = choose_configs(fit, window, 2)
+    first, line = window.axes[0], {}
+    with st.container(horizontal=True):
+        configs = choose_configs(fit, window, 2)
+        for axis in window.axes[1:]:
+            line[axis.dim] = size_input(f"Curves at {axis.dim}", f"at_{axis.dim}", axis.high)
     if len(configs) < 2:
         notice("info", "Choose two to four configs to set side by side.")
         return
-    first = window.axes[0]
-    with st.container(horizontal=True):
-        line = {
-            axis.dim: size_input(f"Curves at {axis.dim}", f"at_{axis.dim}", axis.high)
-            for axis in window.axes[1:]
-        }
     left, right = st.columns(2)
     with left:
         drawn = _staircase(fit, window, window.base | line, configs)

@@ -45,18 +45,8 @@ def pick_run(
         st.info(empty)
         guarded(new_run)
         return None
-    last = max(runs.values(), key=lambda run: (run.origin != "sample", run.queued_at))
     with st.container(horizontal=True, vertical_alignment="center"):
-        run = runs[
-            url.choice(
-                "Run",
-                list(runs),
-                "run",
-                default=last.id,
-                show=lambda key: run_label(runs[key]),
-                hide_label=True,
-            )
-        ]
+        run = _choose(runs)
         _forget_view_of_other_run(run)
         again = st.button("Rerun", icon=":material/replay:", help="Do it again on this machine, as a new run")
         adding = st.toggle("New run", key=f"new_run_{run.id}")
@@ -72,6 +62,14 @@ def pick_run(
     _byline(run, runs)
     _status(run)
     return run
+
+
+def _choose(runs: dict[str, Run]) -> Run:
+    last = max(runs.values(), key=lambda run: (run.origin != "sample", run.queued_at))
+    labels = {key: run_label(run) for key, run in runs.items()}
+    return runs[
+        url.choice("Run", list(runs), "run", default=last.id, show=labels.__getitem__, hide_label=True)
+    ]
 
 
 def _forget_view_of_other_run(run: Run) -> None:

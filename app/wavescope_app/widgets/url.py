@@ -4,7 +4,7 @@ Streamlit's own binding stores the displayed label and drops unknown values sile
 """
 
 from collections.abc import Callable, Sequence
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import streamlit as st
 
@@ -43,7 +43,7 @@ def choice(
     """
     by_text = {str(option): option for option in options}
     wanted = (st.query_params.get(key), None if default is None else str(default), next(iter(by_text)))
-    st.session_state[_widget(key)] = next(text for text in wanted if text in by_text)
+    bound = _bind(key, next(text for text in wanted if text in by_text))
     draw: Callable[..., str | None] = st.selectbox
     escape: Callable[[str], str] = str
     if style == "buttons":
@@ -52,9 +52,7 @@ def choice(
         label,
         list(by_text),
         format_func=lambda text: escape(show(by_text[text])),
-        key=_widget(key),
-        on_change=_to_url,
-        args=(key,),
+        **bound,
         required=hide_label,  # a visible label would say "(required)"
         label_visibility="collapsed" if hide_label else "visible",
     )
@@ -72,47 +70,59 @@ def choices(
 ) -> list[Option]:
     by_text = {str(option): option for option in options}
     wanted = st.query_params.get_all(key) or map(str, default)
-    st.session_state[_widget(key)] = [text for text in dict.fromkeys(wanted) if text in by_text][:most]
+    bound = _bind(key, [text for text in dict.fromkeys(wanted) if text in by_text][:most])
     texts = st.multiselect(
         label,
         list(by_text),
         format_func=lambda text: show(by_text[text]),
-        key=_widget(key),
-        on_change=_to_url,
-        args=(key,),
+        **bound,
         max_selections=most,
     )
     return [by_text[text] for text in texts]
 
 
 def text(label: str, key: str, *, placeholder: str = "", hide_label: bool = False) -> str:
-    st.session_state[_widget(key)] = st.query_params.get(key, "")
+    bound = _bind(key, st.query_params.get(key, ""))
     return st.text_input(
         label,
-        key=_widget(key),
-        on_change=_to_url,
-        args=(key,),
+        **bound,
         placeholder=placeholder,
         label_visibility="collapsed" if hide_label else "visible",
     )
 
 
 def number(label: str, key: str, *, default: int, low: int, high: int) -> int:
-    st.session_state[_widget(key)] = min(max(int_param(key, default), low), high)
-    return int(st.number_input(label, low, high, key=_widget(key), on_change=_to_url, args=(key,)))
+    bound = _bind(key, min(max(int_param(key, default), low), high))
+    return int(st.number_input(label, low, high, **bound))
 
 
 def toggle(label: str, key: str, *, default: bool = False) -> bool:
-    st.session_state[_widget(key)] = st.query_params.get(key, str(default)) == "True"
-    return st.toggle(label, key=_widget(key), on_change=_to_url, args=(key,))
+    bound = _bind(key, st.query_params.get(key, str(default)) == "True")
+    return st.toggle(label, **bound)
 
 
-def _widget(key: str) -> str:
-    return f"url_{key}"
+def _bind(key: str, value: object) -> dict[str, Any]:
+    """The arguments that make a widget show `value` and write its changes to the URL.
+
+    When the page itself changes the value, the widget is replaced. Otherwise a poll that left the browser a
+    moment earlier would bring the old value back, as though the user had entered it.
+    """
+    replaced: dict[str, int] = st.session_state.setdefault("widgets_replaced", {})
+    if st.session_state.get(_widget(key, replaced), value) != value:
+        replaced[key] = replaced.get(key, 0) + 1
+    widget = _widget(key, replaced)
+    st.session_state[widget] = value
+    return {"key": widget, "on_change": _to_url, "args": (key, widget)}
 
 
-def _to_url(key: str) -> None:
-    value = st.session_state[_widget(key)]
+def _widget(key: str, replaced: dict[str, int]) -> str:
+    return f"url_{key}-{replaced[key]}" if key in replaced else f"url_{key}"
+
+
+def _to_url(key: str, widget: str) -> None:
+    if widget != _widget(key, st.session_state["widgets_replaced"]):
+        return
+    value = st.session_state[widget]
     if isinstance(value, list):
         st.query_params[key] = value or [""]  # an emptied list must not fall back to the default
     else:

@@ -37,6 +37,6 @@ def variant_detail(run: Run, found: Found, variants: pd.DataFrame, number: int) 
         display.table(pd.DataFrame(steps, columns=["rule", "at", "what it does"]), "rules")
     with timings:
         mine = found.latencies.query("subgraph == @row.subgraph and number == @number")
-        display.table(mine[["shape", "kernels_us", "in_model_us"]].round(1), "timings")
+        display.table(mine[["shape", "kernels_us", "in_model_us"]], "timings")
     if run.status == "done" and (row["on_front"] or row["kept"]):
         display.export_button(run, "Plan with this variant pinned", "plan", ".json", pin=row["variant"])
