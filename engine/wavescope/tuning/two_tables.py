@@ -22,6 +22,7 @@ MIN_WIN_SHARE = 0.002
 ANCHOR_RATIO = 2
 COEFFICIENTS = ["gl_us", "g_us", "l_us", "constant_us"]
 FOCUS = 6
+LEAST_FOCUS = 0.05
 _SUBSETS = np.array(list(itertools.product((0, 1), repeat=4))[1:])
 
 
@@ -87,13 +88,14 @@ def two_tables(model: Model, variant: int) -> TwoTables:
     latency_us = np.column_stack(
         [predicted[np.arange(PROBES), own[cost[:, own].argmin(axis=1)]] for own in members]
     )
-    # A macro's row matters most where the macro is close to winning.
-    focus = (predicted.min(axis=1, keepdims=True) / latency_us) ** FOCUS
+    # A macro's row matters most where the macro is close to winning, but must not make it win elsewhere.
+    focus = (predicted.min(axis=1, keepdims=True) / latency_us) ** FOCUS + LEAST_FOCUS
     waves, micros = [], []
     for column, own in enumerate(members):
         on = np.isfinite(latency_us[:, column])
-        probed = [values[on, column] for values in (grid, loops, latency_us, focus)]
-        for wave, coefficients, anchors in _rows(*probed, cost[np.ix_(on, own)], model.sm_count):
+        cell = on, column
+        rows = _rows(grid[cell], loops[cell], latency_us[cell], focus[cell], cost[on][:, own], model.sm_count)
+        for wave, coefficients, anchors in rows:
             waves.append((macros[kept[column]], wave, *coefficients))
             micros += [
                 (macros[kept[column]], wave, anchor, key(model.mapping.micro(model.configs[own[best]])))

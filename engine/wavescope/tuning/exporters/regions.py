@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wavescope.tuning.geometry import Flags, Floats, Ints, Shapes
 from wavescope.tuning.model import Model
@@ -47,7 +48,7 @@ class _Probes:
 
     features: Floats
     configs: Ints
-    layers: Floats
+    layers: NDArray[np.float32]
     """[layer, probe, config]. The layers are: regret, which is the log of cost over the best cost, capped;
     the weight of the cell; its weighted log of cost over backbone; and the log of the backbone."""
 
