@@ -75,19 +75,18 @@ def _advice(run: Run) -> None:
         ("Only this data supports it", rows[~rows["proven"]]),
     ):
         if len(part):
-            st.markdown(f"##### {title}")
-            names = {"cycles": "cycles at stake", "message": "what to change"}
-            table(
-                _tidy(run, part).rename(columns=names),
-                f"advice-{title}",
-                column_config=_WIDE_TEXT,
-                row_height=64,
-                height=64 * min(len(part), _ADVICE_SHOWN) + 38,
-            )
+            _advice_table(title, _tidy(run, part))
     st.caption(
         f"{source_badges(['measured'])} Cycles at stake are those that the pattern takes up in this profile. "
         "They overlap, so they do not add up; Apply measures what is really saved."
     )
+
+
+def _advice_table(title: str, rows: pd.DataFrame) -> None:
+    st.markdown(f"##### {title}")
+    shown = rows.rename(columns={"cycles": "cycles at stake", "message": "what to change"})
+    height = 64 * min(len(rows), _ADVICE_SHOWN) + 38  # cells wrap only in rows over 60 pixels
+    table(shown, f"advice-{title}", column_config=_WIDE_TEXT, row_height=64, height=height)
 
 
 def _tidy(run: Run, rows: pd.DataFrame) -> pd.DataFrame:
