@@ -25,7 +25,7 @@ DIVERGING = [[0.0, BETTER], [0.5, "#E8E8E8"], [1.0, WORSE]]  # centre it on "no 
 COLOUR_BAR = {"thickness": 12, "outlinewidth": 0, "ticks": ""}
 CLEAR, FAINT = "rgba(0,0,0,0)", "rgba(128,128,128,0.2)"
 # One layout serves both themes. The page's style sheet gives the text the theme's own colour.
-_LAYOUT = {
+_LAYOUT: dict[str, Any] = {
     "font": {"family": '"Source Sans", sans-serif', "size": 12, "color": "#787c88"},
     "paper_bgcolor": CLEAR,
     "plot_bgcolor": CLEAR,
@@ -33,7 +33,13 @@ _LAYOUT = {
     "hoverlabel": {"namelength": -1, "bgcolor": "#31333f", "font": {"color": "white"}},
     "legend": {"orientation": "h", "yanchor": "bottom", "y": 1.0, "x": 0},
 }
-_AXIS = {"automargin": True, "ticks": "", "gridcolor": FAINT, "zeroline": False, "ticklabelstandoff": 4}
+_AXIS: dict[str, Any] = {
+    "automargin": True,
+    "ticks": "",
+    "gridcolor": FAINT,
+    "zeroline": False,
+    "ticklabelstandoff": 4,
+}
 _CHARACTER_PX = 6.2
 _GOLDEN = 0.618  # its multiples spread evenly between 0 and 1
 

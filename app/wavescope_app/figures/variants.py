@@ -224,7 +224,7 @@ def _links(rows: pd.DataFrame) -> go.Scatter:
 def tree(variants: pd.DataFrame, selected: int | None = None) -> go.Figure:
     rows, axes = _layout(variants), ("depth", "row")
     valid, rejected = rows[rows["rejected"].isna()], rows[rows["rejected"].notna()]
-    scale = {
+    scale: dict[str, Any] = {
         "color": valid["speedup"].to_numpy(),
         "colorscale": theme.SEQUENTIAL,
         "colorbar": theme.COLOUR_BAR | {"title": "speed-up (×)"},

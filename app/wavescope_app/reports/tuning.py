@@ -1,5 +1,9 @@
 """A tuning run, or two, as figures and tables."""
 
+from collections.abc import Mapping
+
+import pandas as pd
+
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope.tuning import landscape, runs
@@ -11,7 +15,7 @@ from wavescope_app.figures import landscape_curves as curves
 from wavescope_app.figures import landscape_maps as maps
 from wavescope_app.figures import theme
 from wavescope_app.figures.landscape_surface import surface
-from wavescope_app.reports.sections import Section
+from wavescope_app.reports.sections import Section, Source
 
 TRIALS_SHOWN = 200
 WINNERS = "Each colour is the config that the model picks there."
@@ -48,7 +52,8 @@ def run_sections(store: Store, run: Run) -> list[Section]:
     ]
     sections = [Section("Timings", "\n".join(filter(None, [*facts, run.summary.get("why_not_fitted")])))]
     if model:
-        sections += _model_sections(model, Observations.of(trials, setup.mapping) if len(trials) else None)
+        colours = config_colours(model)
+        sections += [*_maps(model, colours), _slice(model, trials, setup.source, colours)]
     elif len(trials):
         rows = landscape.trials_view(trials).sort_values("times_best").head(TRIALS_SHOWN)
         sections.append(Section("The fastest timings", rows))
@@ -71,34 +76,31 @@ def run_sections(store: Store, run: Run) -> list[Section]:
     return sections
 
 
-def _model_sections(model: Model, observed: Observations | None) -> list[Section]:
-    dims, colours = landscape.free_dims(model, 0)[:2], config_colours(model)
+def _maps(model: Model, colours: Mapping[str, str]) -> list[Section]:
+    dims = landscape.free_dims(model, 0)[:2]
+    if len(dims) < 2:
+        return []
     base = landscape.default_shape(model, 0, dims)
-    axes, sections = landscape.first_waves(model, base, dims), []
-    if len(axes) == 2:
-        plane, at = landscape.plane(model, base, axes[0], axes[1]), where_fixed(base, dims)
-        sections.append(
-            Section(
-                f"Predicted latency of the pick {at}", surface(plane), surface_caption(plane), ["predicted"]
-            )
-        )
-        sections.append(
-            Section(f"Wave boundaries {at}", maps.heatmap(plane), heatmap_caption(plane), ["predicted"])
-        )
-        sections.append(
-            Section(f"Winning configs {at}", maps.winners(plane, colours), WINNERS, ["predicted"])
-        )
-    lines = landscape.timed_lines(observed, model.variants[0], dims[:1]) if observed else []
-    base = {**model.variants[0], **lines[0][0]} if lines else landscape.default_shape(model, 0, dims[:1])
-    timed = landscape.timings_on(observed, base, dims[:1])
+    x, y = landscape.first_waves(model, base, dims)
+    plane, at = landscape.plane(model, base, x, y), where_fixed(base, dims)
+    return [
+        Section(f"Latency of the pick {at}", surface(plane), surface_caption(plane), ["predicted"]),
+        Section(f"Wave boundaries {at}", maps.heatmap(plane), heatmap_caption(plane), ["predicted"]),
+        Section(f"Winning configs {at}", maps.winners(plane, colours), WINNERS, ["predicted"]),
+    ]
+
+
+def _slice(model: Model, trials: pd.DataFrame, source: Source, colours: Mapping[str, str]) -> Section:
+    observed = Observations.of(trials, model.mapping) if len(trials) else None
+    dims = landscape.free_dims(model, 0)[:1]
+    lines = landscape.timed_lines(observed, model.variants[0], dims) if observed else []
+    base = {**model.variants[0], **lines[0][0]} if lines else landscape.default_shape(model, 0, dims)
+    timed = landscape.timings_on(observed, base, dims)
     axis = landscape.slice_axis(model, base, dims[0], timed)
     drawn = landscape.line(model, base, axis, landscape.leaders(model, base, axis)[:3])
-    return [
-        *sections,
-        Section(
-            f"A slice {where_fixed(base, dims[:1])}", curves.staircase(drawn, timed, axis, colours), STAIRCASE
-        ),
-    ]
+    sources: list[Source] = ["predicted", source] if len(timed) else ["predicted"]
+    figure = curves.staircase(drawn, timed, axis, colours)
+    return Section(f"A slice {where_fixed(base, dims)}", figure, STAIRCASE, sources)
 
 
 def where_fixed(base: Shape, free: list[str]) -> str:

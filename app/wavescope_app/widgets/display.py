@@ -55,7 +55,8 @@ def chart(
 def table(frame: pd.DataFrame, name: str, *, title: str = "", **options: Any) -> Any:
     """A sortable table with a download. `name` is its file name and key; `options` go to `st.dataframe`."""
     columns = {column: _column(frame, column) for column in frame} | options.pop("column_config", {})
-    options = {"key": f"table_{name}", "row_height": _ROW_PX} | options
+    options.setdefault("key", f"table_{name}")
+    options.setdefault("row_height", _ROW_PX)
     if title:
         with st.container(horizontal=True, vertical_alignment="center", horizontal_alignment="distribute"):
             st.markdown(f"**{plain(title)}**", width="content")

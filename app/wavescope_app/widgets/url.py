@@ -83,12 +83,13 @@ def choices(
 
 def text(label: str, key: str, *, placeholder: str = "", hide_label: bool = False) -> str:
     bound = _bind(key, st.query_params.get(key, ""))
-    return st.text_input(
+    typed: str = st.text_input(
         label,
         **bound,
         placeholder=placeholder,
         label_visibility="collapsed" if hide_label else "visible",
     )
+    return typed
 
 
 def number(label: str, key: str, *, default: int, low: int, high: int) -> int:
