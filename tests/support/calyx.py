@@ -84,3 +84,12 @@ MACHINE = TRIPLE.replace("while more.out with test { seq { gather; step; } }", "
       4 : { loop[done] = 1'd1; } => 0,
     }""",
 )
+# These calls leave 1 in `b`, but `cell-share` merges the two counts.
+COUNTER = f"""component counter(up: 1) -> (out: 8) {{
+  cells {{ ups = std_reg(8); downs = std_reg(8); seen = std_reg(8); add = std_add(8); }}
+  wires {{ {put("rise", "ups", "add.out", operate("add", "ups.out", "8'd1"))}
+    {put("fall", "downs", "add.out", operate("add", "downs.out", "8'd1"))}
+    {put("show", "seen", "downs.out")} out = seen.out; }}
+  control {{ if up {{ rise; }} else {{ seq {{ fall; show; }} }} }}
+}}"""
+COUNTER_CALLS = "invoke c(up = 1'd1)(); invoke c(up = 1'd0)(); invoke b(in = c.out)();"

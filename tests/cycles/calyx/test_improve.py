@@ -1,9 +1,22 @@
 import json
 import math
+from dataclasses import replace
 
 import pytest
 
-from support.calyx import BITS, TRIPLE, bench_of, compiler, design_of, open_program, operate, program, put
+from support.calyx import (
+    BITS,
+    COUNTER,
+    COUNTER_CALLS,
+    TRIPLE,
+    bench_of,
+    compiler,
+    design_of,
+    open_program,
+    operate,
+    program,
+    put,
+)
 from support.cli import wavescope_json
 from support.runs import run_here
 from wavescope.cycles.calyx import queries
@@ -105,3 +118,25 @@ def test_a_result_written_elsewhere_still_finds_its_verilog(tmp_path):
     (tmp_path / "own.sv").touch()
     text = 'import "primitives/core.futil";\nextern "own.sv" {}'
     assert moved(text, tmp_path, tmp_path / "out") == text.replace("own.sv", "../own.sv")
+    (tmp_path / "primitives").mkdir()
+    (tmp_path / "primitives/own.sv").touch()
+    assert '"../primitives/own.sv"' in moved('extern "primitives/own.sv" {}', tmp_path, tmp_path / "out")
+
+
+def test_a_program_that_hangs_only_when_optimised_is_mended(store, tmp_path):
+    control = COUNTER_CALLS + "while wrong.out { load; }"
+    text = program("c = counter(); wrong = std_neq(8);", operate("wrong", "b.out", "8'd1"), control, COUNTER)
+    summary = run_here(store, request_for(tmp_path, text, max_cycles=200)).summary
+    assert summary["before"]["checks"]["faulty_passes"] == ["cell-share"]
+    assert summary["memories"] == {"m": [5, 1]}
+    assert summary["cycles_after"] <= summary["cycles_before"] < 200
+
+
+def test_words_that_nothing_wrote_are_counted_as_unknown_and_may_hold_anything():
+    wires = put("peek", "b", "blank.read_data", "blank.addr0 = 1'd0;")
+    result = bench_of({"m": (5, 0)}).run(
+        design_of(program("blank = comb_mem_d1(8, 2, 1);", wires, "peek;")), Passes()
+    )
+    assert (result.words["m"], result.unknown_words) == ((5, None), 1)
+    assert replace(result, words={"m": (5, 9)}).agrees_with(result)
+    assert not result.agrees_with(replace(result, words={"m": (5, 9)}))

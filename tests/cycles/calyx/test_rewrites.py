@@ -3,7 +3,7 @@ from itertools import product
 
 import pytest
 
-from support.calyx import TRIPLE, bench_of, compiler, design_of, operate, program, put
+from support.calyx import COUNTER, COUNTER_CALLS, TRIPLE, bench_of, compiler, design_of, operate, program, put
 from support.calyx_programs import random_image, random_program
 from wavescope.cycles.calyx import compiler as calyx
 from wavescope.cycles.calyx import syntax as s
@@ -118,15 +118,7 @@ def test_a_loop_that_ends_in_an_if_keeps_going_without_its_with():
 
 
 def test_state_kept_between_calls_survives_the_compilers_sharing():
-    counter = f"""component counter(up: 1) -> (out: 8) {{
-      cells {{ ups = std_reg(8); downs = std_reg(8); seen = std_reg(8); add = std_add(8); }}
-      wires {{ {put("rise", "ups", "add.out", operate("add", "ups.out", "8'd1"))}
-        {put("fall", "downs", "add.out", operate("add", "downs.out", "8'd1"))}
-        {put("show", "seen", "downs.out")} out = seen.out; }}
-      control {{ if up {{ rise; }} else {{ seq {{ fall; show; }} }} }}
-    }}"""
-    calls = "invoke c(up = 1'd1)(); invoke c(up = 1'd0)(); invoke b(in = c.out)();"
-    text = program("c = counter();", "", calls, counter)
+    text = program("c = counter();", "", COUNTER_CALLS, COUNTER)
     assert outputs(design_of(text), Passes()) != [1] * len(INPUTS), "the compiler has been mended"
     rewritten(text, lambda a: 1)
 
