@@ -7,7 +7,7 @@ from support.timings import CONFIGS, imported, plain_table, random_shapes, trial
 from wavescope.jobs import control
 from wavescope.store.runs import RunRequest
 from wavescope.store.samples import load_samples
-from wavescope.tuning import runs
+from wavescope.tuning import runs, stamps
 from wavescope.tuning.mapping import ATTENTION, GEMM, GROUPED_GEMM, KernelMapping, key
 from wavescope.tuning.trials import Setup
 from wavescope_app.reports.sections import comparison_report, run_report
@@ -78,6 +78,12 @@ def test_a_compiled_run_lists_its_resources(store):
     [(view, app)] = each_view(run)
     assert (view, run.headline) == ("Resources", "1 of 1 configs fit H100")
     assert app.dataframe[-1].value[["config", "registers"]].to_numpy().tolist() == [["16×32×32 w4 s2", 96]]
+
+
+def test_timings_of_another_gpu_than_this_machines_are_marked(store, tmp_path, monkeypatch):
+    run = imported(store, tmp_path, TABLE.head(1), gpu="H100")
+    monkeypatch.setattr(stamps, "installed_gpus", lambda: ["Z9"])
+    assert "and this machine has Z9" in texts(open_page("landscape", run=run.id))
 
 
 def test_the_url_restores_the_plane_and_its_explained_pick(run):

@@ -7,11 +7,12 @@ import streamlit as st
 
 from wavescope.store.runs import Run
 from wavescope.tuning.baselines import is_triton_moe
-from wavescope.tuning.stamps import version_warnings
+from wavescope.tuning.stamps import mismatches
 from wavescope.tuning.trials import Setup
 from wavescope_app.widgets import display
 from wavescope_app.widgets import landscape_explore as explore
 from wavescope_app.widgets import landscape_tables as tables
+from wavescope_app.widgets.data import trusted
 from wavescope_app.widgets.landscape_data import Fitted, fitted, stored, trials
 from wavescope_app.widgets.landscape_forms import new_run
 from wavescope_app.widgets.landscape_workload import workload
@@ -70,7 +71,9 @@ def headline(run: Run, setup: Setup) -> None:
         figures["Median prediction error"] = f"{facts['error']:.1%}"
     display.metrics(figures)
     wave = f"A wave is {setup.sm_count} tiles." if setup.sm_count else ""
-    notes = " ".join([wave, setup.credit, *facts.get("notes", ()), *version_warnings(setup)])
+    # The check reads the kernel's file where the run says it is, and a visitor's bundle can name any.
+    stale = mismatches(setup, run) if trusted() or run.origin != "bundle" else []
+    notes = " ".join([wave, setup.credit, *facts.get("notes", ()), *stale])
     st.caption(f"{display.source_badges([setup.source])} {plain(notes)}")
     if why := facts.get("why_not_fitted"):
         notice("info", f"{why} The timings are here to browse.")
