@@ -57,7 +57,9 @@ def command(
     if path.suffix.lower() == ".futil" or str(path).startswith("sample:"):
         if extras or clock:
             raise typer.BadParameter("--with and --clock are for a trace, not for a program.")
-        request = profile_request(path, data, name=name, simulator=simulator, max_cycles=max_cycles, **passes)
+        request = profile_request(
+            path, data, name=name, simulator=simulator, max_cycles=max_cycles, flat=False, **passes
+        )
     else:
         if data or any(passes.values()) or (simulator, max_cycles) != ("auto", DEFAULT_MAX_CYCLES):
             raise typer.BadParameter("data, simulator, cycle limit and passes are for a .futil program.")
