@@ -138,7 +138,7 @@ def test_names_in_any_script_survive(tmp_path):
 
 
 @pytest.mark.parametrize("scan", [True, False])
-@pytest.mark.parametrize("stray", ["1~", "0!1!", "b10 aa"])
+@pytest.mark.parametrize("stray", ["1~", "0!1!", "b10 aa", "b1 $comment"])
 def test_a_change_to_an_undeclared_code_is_skipped_with_a_note(tmp_path, scan, stray):
     (tmp_path / "t.vcd").write_text(f"{HEAD}#0\n0!\n#1\n1!\n{stray}\nb1 a\n#2\n0!\n{stray}\n#3\n1!\n")
     profile = profile_waveform(VcdFile(tmp_path / "t.vcd", scan=scan), Sidecars())
@@ -153,6 +153,16 @@ def test_short_values_of_a_very_wide_signal_are_not_padded(tmp_path, monkeypatch
     (tmp_path / "t.vcd").write_text(HEAD.replace("wire 2", "wire 1048576") + body)
     monkeypatch.setattr(wellen, "read_slice", None)
     assert weights(profile_trace(tmp_path / "t.vcd").folded()) == {"(trace);v": 999}
+
+
+@pytest.mark.parametrize("place", [6874, 6882, 6907, 6915, 7028])
+def test_an_fst_that_claims_terabytes_is_refused_before_pywellen_allocates_them(tmp_path, place):
+    """The sizes of its time table, its geometry and its hierarchy."""
+    fst = bytearray((DATA / "collatz-icarus.fst").read_bytes())
+    fst[place : place + 8] = (1 << 44).to_bytes(8)
+    (tmp_path / "t.fst").write_bytes(fst)
+    with pytest.raises(TraceError, match="claims more than a file of its size can hold"):
+        profile_trace(tmp_path / "t.fst")
 
 
 def test_a_packed_fst_reads_like_a_plain_one(tmp_path):

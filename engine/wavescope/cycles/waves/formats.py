@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from wavescope.archives import gunzip
-from wavescope.cycles import errors
-from wavescope.cycles.errors import TraceError, within
+from wavescope.cycles.errors import TraceError
 from wavescope.cycles.waves import fst_blocks
 from wavescope.cycles.waves.signals import Waveform
 from wavescope.cycles.waves.vcd import VcdFile
@@ -32,7 +31,7 @@ def open_waveform(path: Path, scratch: Path) -> Waveform:
     if not start:
         raise TraceError(f"{path.name} is empty. Did the simulation run with tracing on?")
     if is_fst := start.startswith(fst_blocks.PLAIN_START):
-        within(fst_blocks.count_time_stamps(path), errors.MAX_FST_STAMPS, "time stamps")
+        fst_blocks.check_sizes(path)
     waveform: Waveform = WellenFile(path) if is_fst or start.startswith(_GHW) else VcdFile(path)
     if not waveform.variables:
         raise TraceError(f"{path.name} declares no signals. Check the simulation's $dumpvars call.")

@@ -29,7 +29,8 @@ _VERY_WIDE_BITS = 2048
 _MAX_WIDENED_BITS = 1 << 29
 _NOT_TEXT = re.compile(rb"[^\t-\r -~]")
 _STAMP = re.compile(rb"\n[ \t]*#(\d{1,30})")
-_COMMENT = re.compile(rb"\$comment(?<!\S\$comment)\s.*?(?:\$end|\Z)", re.DOTALL)
+# After a vector's value, `$comment` is an id code.
+_COMMENT = re.compile(rb"(?m)(^[bBrRsS]\S*[ \t]+\$comment)|(?<!\S)\$comment\s.*?(?:\$end|\Z)", re.DOTALL)
 _CHANGE = re.compile(rb"(?:[01xzuwhl-]|[brs]\S*\s+)(\S+)", re.IGNORECASE)
 _DECLARED = {"bits": b"wire", "event": b"event", "real": b"real", "text": b"string"}
 _CHANGES = (pyvcd.ScalarChange, pyvcd.VectorChange, pyvcd.RealChange, pyvcd.StringChange)
@@ -134,7 +135,8 @@ class VcdFile:
         return [code for code in self._header.nets if code.startswith(codes[-1])] == codes[-1:]
 
     def _parse(self, offset: int, body: bytes, wanted: Mapping[bytes, Variable], now: int) -> Block:
-        body = _COMMENT.sub(lambda comment: b"\n" * comment[0].count(b"\n"), body)
+        if b"$comment" in body:
+            body = _COMMENT.sub(lambda found: found[1] or b"\n" * found[0].count(b"\n"), body)
         last_time = self._last_time(offset, body, now)
         if self._widened_bits(body) > _MAX_WIDENED_BITS:
             return self._tokenize(offset, body, wanted, now)
