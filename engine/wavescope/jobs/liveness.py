@@ -54,7 +54,7 @@ class JobFiles:
     def begin(self, pid: int) -> None:
         self.clean()
         self.scratch.mkdir(parents=True)
-        (self._folder / "pid").write_text(str(pid))
+        self._publish("pid", str(pid))
 
     def pid(self) -> int | None:
         """The job's process, while it holds the lock; afterwards the number may be anyone's."""
@@ -64,10 +64,14 @@ class JobFiles:
         return None
 
     def report(self, progress: Progress) -> None:
-        draft = self._folder / "progress.new"
         with suppress(OSError):  # a lost progress report is no reason to stop measuring
-            draft.write_text(json.dumps(asdict(progress)))
-            draft.replace(self._folder / "progress.json")
+            self._publish("progress.json", json.dumps(asdict(progress)))
+
+    def _publish(self, name: str, text: str) -> None:
+        """Other processes read these files at any moment, so none may be seen half written."""
+        draft = self._folder / f"{name}.new"
+        draft.write_text(text)
+        draft.replace(self._folder / name)
 
     def progress(self) -> Progress:
         try:
