@@ -87,10 +87,10 @@ def test_every_view_of_every_sample_renders_without_pytorch(store):
 import sys
 from support.pages import open_page
 for page, run in (word.split(":") for word in sys.argv[1:]):
-    views = open_page(page, run=run).button_group[0].options
-    assert views
-    for view in views:
-        app = open_page(page, run=run, view=view)
+    app = open_page(page, run=run)
+    for place, view in enumerate(app.button_group[0].options):
+        app.query_params["view"] = view
+        assert not (app.run() if place else app).exception, (page, view)
         assert not any(":red-badge[Error]" in text.value for text in app.markdown), (page, view)
 open_page("compare")
 assert not {"torch", "triton", "llvmlite", "transformers"} & set(sys.modules)

@@ -155,13 +155,13 @@ def test_short_values_of_a_very_wide_signal_are_not_padded(tmp_path, monkeypatch
     assert weights(profile_trace(tmp_path / "t.vcd").folded()) == {"(trace);v": 999}
 
 
-@pytest.mark.parametrize("place", [6874, 6882, 6907, 6915, 7028])
+@pytest.mark.parametrize("place", [6874, 6882, 6907, 6915, 7020, 7028])
 def test_an_fst_that_claims_terabytes_is_refused_before_pywellen_allocates_them(tmp_path, place):
-    """The sizes of its time table, its geometry and its hierarchy."""
+    """The sizes of its time table, its geometry and its hierarchy, packed and unpacked."""
     fst = bytearray((DATA / "collatz-icarus.fst").read_bytes())
     fst[place : place + 8] = (1 << 44).to_bytes(8)
     (tmp_path / "t.fst").write_bytes(fst)
-    with pytest.raises(TraceError, match="claims more than a file of its size can hold"):
+    with pytest.raises(TraceError, match=r"claims more than a file of its size can hold|runs past the end"):
         profile_trace(tmp_path / "t.fst")
 
 

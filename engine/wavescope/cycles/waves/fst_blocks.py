@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wavescope.cycles import errors
-from wavescope.cycles.errors import TraceError, within
+from wavescope.cycles.errors import within
+from wavescope.cycles.waves.wellen import damaged
 
 PLAIN_START = b"\0" * 7 + b"\x01\x49"
 PACKED_START = b"\xfe\0\0"
@@ -29,18 +30,19 @@ def check_sizes(path: Path) -> None:
     stamps = sum(claim for offset, claim in claims if offset == _STAMP_COUNT)
     within(stamps, errors.MAX_FST_STAMPS, "time stamps")
     if any(claim > _MOST_PACKING * path.stat().st_size for _, claim in claims):
-        raise TraceError(f"{path.name} is damaged: it claims more than a file of its size can hold.")
+        raise damaged(path.name, "it claims more than a file of its size can hold")
 
 
 def _claims(path: Path) -> Iterator[tuple[int, int]]:
-    """Stops at a block of impossible length, which pywellen then names."""
     with path.open("rb") as file:
         start, size_bytes = 0, os.fstat(file.fileno()).st_size
         while start + _HEAD.size <= size_bytes:
             file.seek(start)
             kind, length = _HEAD.unpack(file.read(_HEAD.size))
             end = start + 1 + length
-            if length < 8 or end > size_bytes:
+            if end > size_bytes:
+                raise damaged(path.name, "a block runs past the end of the file")
+            if length < 8:  # as in a block still being written, which pywellen names
                 return
             for offset in _CLAIMS.get(kind, ()):
                 file.seek(max(offset + (end if offset < 0 else start + _HEAD.size), 0))

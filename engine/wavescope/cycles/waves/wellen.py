@@ -23,6 +23,13 @@ class RefusedError(TraceError):
     """pywellen cannot read the file."""
 
 
+def damaged(name: str, reason: object) -> RefusedError:
+    return RefusedError(
+        f"{name} is damaged or unfinished ({reason}). An FST is readable only once its simulator has "
+        "closed it; a VCD can be profiled up to where it stops."
+    )
+
+
 @contextmanager
 def _refusals(name: str) -> Iterator[None]:
     try:
@@ -30,10 +37,7 @@ def _refusals(name: str) -> Iterator[None]:
     except (KeyboardInterrupt, SystemExit, GeneratorExit, MemoryError, WavescopeError):
         raise
     except BaseException as error:  # a Rust panic is not an Exception
-        raise RefusedError(
-            f"{name} is damaged or unfinished ({error}). An FST is readable only once its simulator has "
-            "closed it; a VCD can be profiled up to where it stops."
-        ) from error
+        raise damaged(name, error) from error
 
 
 def _block(histories: Iterable[tuple[Variable, list[tuple[int, Value]]]], codes: Codes, end: int) -> Block:
