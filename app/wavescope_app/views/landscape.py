@@ -70,7 +70,7 @@ def headline(run: Run, setup: Setup) -> None:
         figures["Best single config"] = f"{held['best_single_config']:.3f}"
         figures["Median prediction error"] = f"{facts['error']:.1%}"
     display.metrics(figures)
-    wave = f"A wave is {setup.sm_count} tiles." if setup.sm_count else ""
+    wave = f"A wave is {setup.sm_count} tiles." if setup.sm_count and run.task != "occupancy" else ""
     # The check reads the kernel's file where the run says it is, and a visitor's bundle can name any.
     stale = mismatches(setup, run) if trusted() or run.origin != "bundle" else []
     notes = " ".join([wave, setup.credit, *facts.get("notes", ()), *stale])

@@ -61,7 +61,7 @@ def table(frame: pd.DataFrame, name: str, *, title: str = "", **options: Any) ->
         with st.container(horizontal=True, vertical_alignment="center", horizontal_alignment="distribute"):
             st.markdown(f"**{plain(title)}**", width="content")
             _csv_button(frame, name)
-    event = st.dataframe(frame, hide_index=True, column_config=columns, **options)
+    event = st.dataframe(frame, hide_index=True, column_config=columns, placeholder="", **options)
     if not title:
         _csv_button(frame, name)
     return event

@@ -118,9 +118,9 @@ def resources_view(run: Run) -> None:
     if occupancy := run.summary.get("occupancy"):
         rows = pd.DataFrame(occupancy)
         st.text(f"At {describe(run.summary['shape'])}")
-        display.table(rows.assign(config=rows["config"].map(config_label)), "resources", height=520)
+        display.table(rows.assign(config=rows["config"].map(config_label)), "resources")
     else:
-        display.table(landscape.labelled(stored(run).resources), "resources", height=520)
+        display.table(landscape.labelled(stored(run).resources), "resources")
     st.caption("From real compilation. Registers and spills are per thread.")
 
 
