@@ -127,7 +127,7 @@ def _front(run: Run, found: Found) -> None:
     _clickable(figures.front(variants, x, y, number), figures.FRONT_HELP, variants, "front")
     variant_detail(run, found, variants, number)
     shown = variants[["variant", "kept", "on_front", "speedup", *objectives, "error", "rejected", "rules"]]
-    named = shown.fillna({"rejected": ""}).rename(columns={o: figures.objective_title(o) for o in objectives})
+    named = shown.rename(columns={o: figures.objective_title(o) for o in objectives})
     display.table(named, "variants", title="Every variant")
 
 

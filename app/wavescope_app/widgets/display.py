@@ -131,13 +131,13 @@ def _section(section: Section, key: str, brief: bool) -> None:
         rows = _BRIEF_ROWS if brief else _ROWS
         height = "content" if len(content) <= rows else (rows + 1) * _ROW_PX + _ROW_PX // 2
         table(content, section.title, title=section.title, key=key, height=height)
+    elif isinstance(content, str):
+        st.markdown(f"**{plain(section.title)}**")
+        st.text(content)
     else:
         st.markdown(f"**{plain(section.title)}**")
-    if isinstance(content, go.Figure):
         chart(content, section.how_to_read, key=key, sources=section.sources)
-        return
-    if isinstance(content, str):
-        st.text(content)
+        return  # a chart captions itself
     if section.how_to_read:
         st.caption(plain(section.how_to_read))
 

@@ -30,10 +30,10 @@ def stamp(setup: Setup, run: Run) -> dict[str, Any]:
 
 def mismatches(setup: Setup, run: Run) -> list[str]:
     """Each way in which this machine's device, libraries or kernel source differs from the run's."""
-    return [*_device_warnings(setup, run), *version_warnings(setup), *_kernel_warnings(setup, run)]
+    return [*_device_warnings(setup, run), *_version_warnings(setup), *_kernel_warnings(setup, run)]
 
 
-def version_warnings(setup: Setup) -> list[str]:
+def _version_warnings(setup: Setup) -> list[str]:
     """One for each stamped library that is installed here at another version."""
     here = {name: version_of(name) for name in ("torch", "triton", "llvmlite") if name in setup.versions}
     return [

@@ -29,7 +29,7 @@ def check_sizes(path: Path) -> None:
     claims = list(_claims(path))
     stamps = sum(claim for offset, claim in claims if offset == _STAMP_COUNT)
     within(stamps, errors.MAX_FST_STAMPS, "time stamps")
-    if any(claim > _MOST_PACKING * path.stat().st_size for _, claim in claims):
+    if max((claim for _, claim in claims), default=0) > _MOST_PACKING * path.stat().st_size:
         raise damaged(path.name, "it claims more than a file of its size can hold")
 
 
