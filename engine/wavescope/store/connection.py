@@ -6,7 +6,8 @@ DuckDB lets one process hold a file and fails the others at once, so every acces
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import duckdb
@@ -62,7 +63,7 @@ def _take(path: Path, locks: Path, write: bool) -> tuple[ExitStack, duckdb.DuckD
             held.enter_context(_turn(locks))
         if not path.exists():
             _create(path)
-        connection = held.enter_context(closing(_open_current(path, write)))
+        connection = held.enter_context(_open_current(path, write))
         return held.pop_all(), connection
 
 
@@ -97,34 +98,64 @@ def _create(path: Path) -> None:
     draft.replace(path)
 
 
-def _open_current(path: Path, write: bool) -> duckdb.DuckDBPyConnection:
-    connection = _open(path, write)
-    try:
+@contextmanager
+def _open_current(path: Path, write: bool) -> Iterator[duckdb.DuckDBPyConnection]:
+    with _open(path, write) as connection:
         version = _version(connection, path)
         migrations.refuse_newer(version, str(path))
-    except BaseException:
-        connection.close()
-        raise
-    if version == migrations.current_version():
-        return connection
-    connection.close()
-    with closing(_open(path, True)) as writer:
+        if version == migrations.current_version():
+            yield connection
+            return
+    with _open(path, True) as writer:
         migrations.migrate(writer, version, migrations.current_version())
-    return _open(path, write)
+    with _open(path, write) as connection:
+        yield connection
 
 
-def _open(path: Path, write: bool) -> duckdb.DuckDBPyConnection:
+@contextmanager
+def _open(path: Path, write: bool) -> Iterator[duckdb.DuckDBPyConnection]:
+    with ExitStack() as held:
+        try:
+            # The prefix stops DuckDB from reading another kind of file as a table.
+            opening = duckdb.connect(f"duckdb:{path}", config=CONFIG) if write else _attached(path)
+            connection = held.enter_context(opening)
+        except (duckdb.IOException, duckdb.ResourceInUseException) as error:
+            locked = any(sign in str(error) for sign in ("Conflicting lock", "already open"))
+            if not (locked or isinstance(error, duckdb.ResourceInUseException)):
+                raise
+            raise _HeldError(
+                f"Another program, such as a notebook, has {path} open. "
+                f"Close its connection and try again. DuckDB says: {error}"
+            ) from error
+        yield connection
+
+
+@contextmanager
+def _attached(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Read through an engine that is already running: starting one takes ten times as long as attaching."""
+    idle = _idle_engines(path)
     try:
-        # The prefix stops DuckDB from reading another kind of file as a table.
-        return duckdb.connect(f"duckdb:{path}", read_only=not write, config=CONFIG)
-    except (duckdb.IOException, duckdb.ResourceInUseException) as error:
-        locked = any(sign in str(error) for sign in ("Conflicting lock", "already open"))
-        if not (locked or isinstance(error, duckdb.ResourceInUseException)):
-            raise
-        raise _HeldError(
-            f"Another program, such as a notebook, has {path} open. "
-            f"Close its connection and try again. DuckDB says: {error}"
-        ) from error
+        engine = idle.pop()
+    except IndexError:
+        engine = duckdb.connect(config=CONFIG | {"temp_directory": f"{path}.tmp"})
+    try:
+        engine.execute("ATTACH ? AS store (READ_ONLY)", [f"duckdb:{path}"])
+        with engine.cursor() as connection:
+            yield connection.execute("USE store")
+        engine.execute("DETACH store")
+    except BaseException:
+        engine.close()
+        raise
+    idle.append(engine)
+
+
+@lru_cache(maxsize=2)
+def _idle_engines(path: Path) -> list[duckdb.DuckDBPyConnection]:
+    """They hold no file."""
+    return []
+
+
+os.register_at_fork(before=_idle_engines.cache_clear)  # a child would have an engine without its threads
 
 
 def _version(connection: duckdb.DuckDBPyConnection, path: Path) -> int:
