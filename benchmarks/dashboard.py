@@ -8,38 +8,48 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import timedelta
 from itertools import cycle, islice
 from pathlib import Path
 
-from playwright.sync_api import Locator, Page, sync_playwright
+import psutil
+from playwright.sync_api import Page, sync_playwright
 
 from wavescope.store.runs import Run, new_run_id
 from wavescope.store.samples import load_samples
 from wavescope.store.store import Store
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.dashboard import dashboard, free_port, launch_chromium, listening, settle, visit
+from support.dashboard import dashboard, free_port, launch_chromium, listening, query, settle
 from support.jobs import until
 
 RUNS = 200
 PAGES = {"tuning": "landscape", "variants": "variants", "cycles": "cycles"}
 PEER = """
 import plotly.graph_objects as go, streamlit as st
-show, solid, top = st.toggle("Show"), st.toggle("Solid"), 3 + st.toggle("More")
-if show:
-    st.plotly_chart(go.Figure(go.Surface(z=[[1, 2], [2, top]]) if solid else go.Bar(y=[1, 2, top])))
+solid, top = st.toggle("Solid"), 3 + st.toggle("More")
+st.plotly_chart(go.Figure(go.Surface(z=[[1, 2], [2, top]]) if solid else go.Bar(y=[1, 2, top])))
 """
-FIRST_CHART, SURFACE = "first chart in a browser tab", "3-D surface"
-# From the press of the mouse button until the last change to the page's content is on the screen.
+TAB, SURFACE = "opening a browser tab", "3-D surface"
+# From the press of a button or key until the server has answered and the last change is on the screen.
 STOPWATCH = """
-addEventListener("pointerdown", () => { window.pressed = window.changed = performance.now(); }, true);
+let answered;
+window.pressed = 0;
+const start = () => { window.pressed = window.changed = performance.now(); answered = false; };
+addEventListener("pointerdown", start, true);
+addEventListener("keydown", start, true);
 const shown = () => requestAnimationFrame(() => setTimeout(() => { window.changed = performance.now(); }));
 new MutationObserver(changes => {
   if (changes.some(change => !change.target.closest?.("header"))) shown();
 }).observe(document, {childList: true, characterData: true, subtree: true});
+new MutationObserver(([{target}]) => {
+  if (!answered && (answered = target.dataset.testScriptState === "notRunning")) shown();
+}).observe(document, {attributeFilter: ["data-test-script-state"], subtree: true});
+const clear = WebGLRenderingContext.prototype.clear;
+WebGLRenderingContext.prototype.clear = function (mask) { shown(); clear.call(this, mask); };
 """
 
 
@@ -58,10 +68,21 @@ def fill(store: Store) -> list[Run]:
     return samples
 
 
-def timed(page: Page, control: Locator) -> float:
-    control.click()
+def timed(page: Page, act: Callable[[], object]) -> float:
+    act()
     settle(page)
+    until(browser_is_idle)
     return float(page.evaluate("window.changed - window.pressed")) / 1000
+
+
+def browser_is_idle() -> bool:
+    def cpu_s() -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in browser if process.is_running())
+
+    browser = [child for child in psutil.Process().children(recursive=True) if "chrom" in child.name()]
+    before = cpu_s()
+    time.sleep(0.3)
+    return cpu_s() - before < 0.1
 
 
 def widget_changes(page: Page, most: int = 2) -> Iterator[tuple[str, float]]:
@@ -69,7 +90,7 @@ def widget_changes(page: Page, most: int = 2) -> Iterator[tuple[str, float]]:
     toggles = page.locator("[class*=st-key-url_] [data-testid=stCheckbox] label:visible")
     for place in range(min(toggles.count(), most)):
         if place < toggles.count():
-            yield toggles.nth(place).inner_text(), timed(page, toggles.nth(place))
+            yield toggles.nth(place).inner_text(), timed(page, toggles.nth(place).click)
     of_runs = "[aria-label=Run], [aria-label=Baseline], [aria-label=Candidate]"
     boxes = page.locator(f"[class*=st-key-url_] [data-testid=stSelectbox] input:visible:not({of_runs})")
     for place in range(min(boxes.count(), most)):
@@ -81,7 +102,7 @@ def widget_changes(page: Page, most: int = 2) -> Iterator[tuple[str, float]]:
                 page.wait_for_timeout(400)
             others = page.get_by_role("option", selected=False)
             if others.count():
-                yield label, timed(page, others.first)
+                yield label, timed(page, others.first.click)
             else:
                 page.keyboard.press("Escape")
 
@@ -90,7 +111,8 @@ def views_and_widgets(page: Page, subject: str, note: Callable[[str, str, float]
     buttons = page.locator("[class*=st-key-url_view] button")
     for name in buttons.all_inner_texts() or [""]:
         if name and buttons.first.inner_text() != name:
-            note("view", f"{subject}, {name}", timed(page, buttons.filter(has_text=name).first))
+            note("view", f"{subject}, {name}", timed(page, buttons.filter(has_text=name).first.click))
+            assert query(page)["view"] == name, page.url
         for label, seconds in widget_changes(page):
             note("widget", f"{subject}, {name}, {label}", seconds)
 
@@ -103,16 +125,15 @@ def measure(page: Page, store: Store, samples: list[Run]) -> list[tuple[str, str
         print(f"{seconds:6.2f} s  {kind}: {what}", flush=True)
 
     def go_to(name: str) -> float:
-        return timed(page, page.get_by_test_id("stTopNavLink").filter(has_text=name))
+        return timed(page, page.get_by_test_id("stTopNavLink").filter(has_text=name).click)
 
     def choose(label: str, run: Run) -> float:
         page.get_by_label(label, exact=True).fill(run.id)
-        return timed(page, page.get_by_role("option").first)
+        return timed(page, page.get_by_role("option").first.click)
 
-    visit(page, "/overview")
-    note(FIRST_CHART, "Landscape", go_to("Landscape"))
-    pages = ["Variants", "Cycles", "Compare", "Overview", "Landscape"]
-    for kind, names in (("page, first visit", pages[:3]), ("page", pages[3:] + pages[:4])):
+    note(TAB, "Overview", timed(page, lambda: page.goto("/overview")))
+    pages = ["Landscape", "Variants", "Cycles", "Compare"]
+    for kind, names in (("page, first visit", pages), ("page", ["Overview", *pages, "Overview"])):
         for name in names:
             note(kind, name, go_to(name))
     views_and_widgets(page, "overview", note)
@@ -137,14 +158,13 @@ def peer_seconds(page: Page, folder: Path) -> dict[str, float]:
     command = [sys.executable, "-m", "streamlit", "run", "peer.py", "--server.headless=true", *flags]
 
     def redraw() -> float:
-        return statistics.median(timed(page, page.get_by_text("More")) for _ in range(5))
+        return statistics.median(timed(page, page.get_by_text("More").click) for _ in range(5))
 
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
         try:
             until(lambda: listening(port))
-            visit(page, f"http://127.0.0.1:{port}")
-            seconds = {FIRST_CHART: timed(page, page.get_by_text("Show")), "": redraw()}
-            timed(page, page.get_by_text("Solid"))
+            seconds = {TAB: timed(page, lambda: page.goto(f"http://127.0.0.1:{port}")), "": redraw()}
+            timed(page, page.get_by_text("Solid").click)
             return seconds | {SURFACE: redraw()}
         finally:
             server.kill()

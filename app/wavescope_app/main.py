@@ -5,6 +5,7 @@ from pathlib import Path
 import streamlit as st
 
 from wavescope_app.widgets.jobs import job_strip
+from wavescope_app.widgets.preload import preload
 from wavescope_app.widgets.text import guarded
 
 HERE = Path(__file__).parent
@@ -30,3 +31,4 @@ pages = [st.Page(f"views/{name}.py", title=name.title(), icon=icon) for name, ic
 page = st.navigation([st.Page(home, default=True, visibility="hidden"), *pages], position="top")
 guarded(job_strip)
 guarded(page.run)
+preload()

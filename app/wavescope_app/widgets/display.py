@@ -48,8 +48,12 @@ def chart(
     """A chart with its line of explanation. `options`, such as `on_select`, go to `st.plotly_chart`."""
     config = {"displaylogo": False} | options.pop("config", {})
     event = st.plotly_chart(_DrawnOnce(figure), key=key, theme=None, config=config, **options)
-    st.caption(f"{source_badges(sources)} {plain(how_to_read)}")
+    caption(how_to_read, sources)
     return event
+
+
+def caption(text: str, sources: Sequence[Source]) -> None:
+    st.caption(f"{source_badges(sources)} {plain(text)}")
 
 
 def table(frame: pd.DataFrame, name: str, *, title: str = "", **options: Any) -> Any:

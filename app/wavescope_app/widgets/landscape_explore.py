@@ -19,6 +19,7 @@ from wavescope_app.widgets import display, url
 from wavescope_app.widgets.landscape_clicks import follow_clicks
 from wavescope_app.widgets.landscape_controls import Window, choose_configs, choose_window, size_input
 from wavescope_app.widgets.landscape_data import Fitted, stored
+from wavescope_app.widgets.scene import show_scene
 from wavescope_app.widgets.text import notice, plain
 
 
@@ -86,13 +87,8 @@ def _explained_pick(fit: Fitted, window: Window, defaults: list[int]) -> None:
 def surface_view(fit: Fitted) -> None:
     window = choose_window(fit, 2)
     shown = _plane(fit, window, _subject(fit, window))
-    display.chart(
-        surface(shown),
-        f"{captions.surface_caption(shown)} Drag to turn it.",
-        key="surface",
-        config={"plotGlPixelRatio": 1},
-        sources=["predicted"],
-    )
+    show_scene(surface(shown))
+    display.caption(f"{captions.surface_caption(shown)} Drag to turn it.", ["predicted"])
 
 
 def _staircase(fit: Fitted, window: Window, base: dict[str, Any], configs: list[int]) -> pd.DataFrame:
