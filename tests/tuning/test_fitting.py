@@ -82,7 +82,7 @@ def test_the_quick_backbone_equals_the_sum_of_its_terms():
     grid, loops = random.integers(1, 900, (2, 7, 3)).astype(float)
     elements, rows = random.random(7), random.random((3, TERMS))
     slow = (terms(grid, loops, elements[:, None], SMS) * rows).sum(axis=2)
-    assert backbone_us(rows, grid, loops, elements, SMS) == pytest.approx(slow)
+    assert backbone_us(rows.T, grid, loops, elements[:, None], SMS) == pytest.approx(slow)
 
 
 def test_a_config_that_was_never_timed_is_predicted_from_its_tile():

@@ -41,10 +41,11 @@ class WaveModel:
         self, grid: Floats, loops: Floats, elements: Floats, regime: Ints, config: Ints, sm_count: int
     ) -> Floats:
         """Latency at launches; all arguments broadcast."""
-        every = terms(grid, loops, elements, sm_count)
-        base = np.maximum(np.einsum("...t,...t->...", every, self.backbone[regime, config]), 1e-9)
-        correction = self.corrections[regime, config, bucket(np.ceil(grid / sm_count))]
-        corrected = base + np.einsum("...t,...t->...", every[..., :4], correction)
+        row = regime * self.backbone.shape[1] + config
+        backbone = _columns(self.backbone, row)
+        base = np.maximum(backbone_us(backbone, grid, loops, elements, sm_count), 1e-9)
+        a, b, c, d = _columns(self.corrections, row * BUCKETS + bucket(np.ceil(grid / sm_count)))
+        corrected = base + (a * grid + c) * loops + b * grid + d
         clipped: Floats = np.clip(corrected, base / MAX_CORRECTION, base * MAX_CORRECTION)
         return clipped
 
@@ -62,13 +63,16 @@ def terms(grid: Floats, loops: Floats, elements: Floats, sm_count: int) -> Float
     return result
 
 
-def backbone_us(backbones: Floats, grid: Floats, loops: Floats, elements: Floats, sm_count: int) -> Floats:
-    """[shape, config], as `terms` times each config's row of `backbones`, without building the terms."""
-    a, b, c, d, memory = backbones.T[:5]
-    per_loop, once = a * grid + c, b * grid + d + memory * elements[:, None]
-    for blocks, each_loop, each_wave in zip(
-        BLOCKS_PER_SM, backbones.T[5:], backbones.T[WAVE_TERM:], strict=False
-    ):
+def _columns(table: Floats, rows: Ints) -> Floats:
+    """[term, ...] of these rows, counted through all axes but the last."""
+    return table.reshape(-1, table.shape[-1]).T.take(rows, axis=1)
+
+
+def backbone_us(by_term: Floats, grid: Floats, loops: Floats, elements: Floats, sm_count: int) -> Floats:
+    """The sum of `terms` times their coefficients, [term, ...], without building the terms."""
+    a, b, c, d, memory = by_term[:5]
+    per_loop, once = a * grid + c, b * grid + d + memory * elements
+    for blocks, each_loop, each_wave in zip(BLOCKS_PER_SM, by_term[5:], by_term[WAVE_TERM:], strict=False):
         waves = np.ceil(grid / (sm_count * blocks))
         per_loop += each_loop * waves
         once += each_wave * waves

@@ -102,7 +102,8 @@ def _probes(model: Model, batch: Shapes, cost: Floats, variant: int, level: int)
     regret, cost = np.minimum(np.log(ratio[:, used]), MAX_REGRET), cost[:, used]
     rows = model.waves.backbone[RAGGED_LEVELS * int(model.coverage.family[variant]) + level, used]
     grid, loops = batch.launches(model.some(used))
-    backbone = np.log(np.maximum(backbone_us(rows, grid, loops, batch.elements, model.sm_count), 1e-9))
+    latency_us = backbone_us(rows.T, grid, loops, batch.elements[:, None], model.sm_count)
+    backbone = np.log(np.maximum(latency_us, 1e-9))
     # A factor matters where its config contends, and only relative to the others' at that shape.
     offered = np.isfinite(cost)
     weight, gap = offered * np.exp(-regret / 0.1), np.where(offered, np.log(cost) - backbone, 0)
