@@ -36,20 +36,30 @@ st.plotly_chart(go.Figure(go.Surface(z=[[1, 2], [2, top]]) if solid else go.Bar(
 TAB, SURFACE = "opening a browser tab", "3-D surface"
 # From the press of a button or key until the server has answered and the last change is on the screen.
 STOPWATCH = """
-let answered;
+let answered, frame;
 window.pressed = 0;
 const start = () => { window.pressed = window.changed = performance.now(); answered = false; };
 addEventListener("pointerdown", start, true);
 addEventListener("keydown", start, true);
-const shown = () => requestAnimationFrame(() => setTimeout(() => { window.changed = performance.now(); }));
+function shown() {
+  frame ||= requestAnimationFrame(() => {
+    frame = 0;
+    setTimeout(() => { window.changed = performance.now(); });
+  });
+}
+// Not the page's content: the header, and what is there for screen readers alone.
+const aside = node => (node.closest ? node : node.parentElement)?.closest("header, canvas, [aria-live]");
 new MutationObserver(changes => {
-  if (changes.some(change => !change.target.closest?.("header"))) shown();
+  if (changes.some(change => !aside(change.target))) shown();
 }).observe(document, {childList: true, characterData: true, subtree: true});
 new MutationObserver(([{target}]) => {
   if (!answered && (answered = target.dataset.testScriptState === "notRunning")) shown();
 }).observe(document, {attributeFilter: ["data-test-script-state"], subtree: true});
-const clear = WebGLRenderingContext.prototype.clear;
-WebGLRenderingContext.prototype.clear = function (mask) { shown(); clear.call(this, mask); };
+// Tables and the surface are painted on canvases.
+for (const [kind, name] of [[CanvasRenderingContext2D, "fillText"], [WebGLRenderingContext, "clear"]]) {
+  const paint = kind.prototype[name];
+  kind.prototype[name] = function (...args) { shown(); paint.apply(this, args); };
+}
 """
 
 

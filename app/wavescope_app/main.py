@@ -30,5 +30,6 @@ st.html(HERE / "style.css")
 pages = [st.Page(f"views/{name}.py", title=name.title(), icon=icon) for name, icon in PAGES.items()]
 page = st.navigation([st.Page(home, default=True, visibility="hidden"), *pages], position="top")
 guarded(job_strip)
-guarded(page.run)
+with st.container():  # so that what follows keeps its place from page to page
+    guarded(page.run)
 preload()

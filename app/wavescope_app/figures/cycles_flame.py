@@ -1,4 +1,9 @@
-"""Flame graphs of one run, and of the difference between two."""
+"""Flame graphs of one run, and of the difference between two.
+
+Given a `zoom`, the stack to fill the width with or "" for all, a figure holds only what can be seen of that
+stack, and each frame's `customdata` is the zoom that a click on it asks for. Without one it holds every
+frame and label, for Plotly to zoom in a report; a browser takes some milliseconds for each.
+"""
 
 import re
 from collections import defaultdict
@@ -13,50 +18,46 @@ HOW_TO_READ = {
     "scaled": "Width is cycles; parallel work shares its cycle equally, so the root is the whole run.",
     "flat": "Width is cycles; parallel work counts in full, so the root can exceed the run.",
 }
-LEGEND = (
-    "Instances are dark orange, control light orange, groups yellow and primitives green. "
-    "Click a frame to zoom."
-)
+LEGEND = "Instances are dark orange, control light orange, groups yellow and primitives green."
 HOW_TO_READ_DIFFERENCE = (
     "Blue paths take fewer cycles in the candidate and orange ones more. Width is the cycles of both runs "
     "together, so what was removed still shows. Control frames are merged, since edits rename them."
 )
-_MAX_FRAMES = 2000
-_ROW_PX = 36
+_MAX_FRAMES, _ALWAYS_DRAWN = 2000, 80
+_ROW_PX, _PLOT_PX, _THINNEST_PX, _CHARACTER_PX = 36, 1080, 3, 5.5
 _Path = tuple[str, ...]
 
 
 def flame_figure(
-    stacks: pd.DataFrame, weight: str, *, modules: bool = False, unit: str = "cycles"
+    stacks: pd.DataFrame, weight: str, *, modules: bool = False, zoom: str | None = None
 ) -> go.Figure:
     """`stacks` has the columns `stack` and `weight`. `modules` says that it is a module tree."""
     totals = _totals(zip(stacks["stack"], stacks[weight], strict=True))
-    paths = _widest(totals)
+    widths = _widths(totals, zoom)
     whole = sum(total for path, total in totals.items() if len(path) == 1)
     inner = {path[:-1] for path in totals}
-    colours = [(theme.BLUE if path in inner else theme.SKY) if modules else _colour(path) for path in paths]
-    hovers = [f"{_amount(totals[path])} {unit}, {totals[path] / whole:.1%}" for path in paths]
-    return _icicle(paths, totals, hovers, {"colors": colours}, [""] * len(paths))
+    colours = [(theme.BLUE if path in inner else theme.SKY) if modules else _colour(path) for path in widths]
+    hovers = [f"{_amount(totals[path])} cycles, {totals[path] / whole:.1%}" for path in widths]
+    return _icicle(widths, hovers, {"colors": colours}, [""] * len(widths), zoom)
 
 
-def difference_figure(changes: pd.DataFrame) -> go.Figure:
+def difference_figure(changes: pd.DataFrame, *, zoom: str | None = None) -> go.Figure:
     """`changes` has the columns `stack`, `baseline` and `candidate`."""
     old, new = (
         _totals(zip(changes["stack"], changes[run], strict=True)) for run in ("baseline", "candidate")
     )
-    both = {path: old[path] + new[path] for path in old}
-    paths = _widest(both)
-    deltas = [round(new[path] - old[path], 2) + 0.0 for path in paths]
+    widths = _widths({path: old[path] + new[path] for path in old}, zoom)
+    deltas = [round(new[path] - old[path], 2) + 0.0 for path in widths]
     # By share: in cycles, the root's change would leave every leaf pale.
-    shares = [100 * delta / (max(old[p], new[p]) or 1) for p, delta in zip(paths, deltas, strict=True)]
+    shares = [100 * delta / (max(old[p], new[p]) or 1) for p, delta in zip(widths, deltas, strict=True)]
     bar = {"tickvals": [-100, -50, 0, 50, 100], "ticktext": ["gone", "half", "same", "double", "new"]}
     marker = {"colors": shares, "colorscale": theme.DIVERGING, "cmin": -100, "cmax": 100}
     marker["colorbar"] = theme.COLOUR_BAR | bar | {"title": "cycles"}
     hovers = [
         f"{_amount(old[path])} → {_amount(new[path])} cycles ({delta:+,g})"
-        for path, delta in zip(paths, deltas, strict=True)
+        for path, delta in zip(widths, deltas, strict=True)
     ]
-    return _icicle(paths, both, hovers, marker, [f" {delta:+,g}" if delta else "" for delta in deltas])
+    return _icicle(widths, hovers, marker, [f" {delta:+,g}" if delta else "" for delta in deltas], zoom)
 
 
 def _totals(stacks: Iterable[tuple[str, float]]) -> dict[_Path, float]:
@@ -68,30 +69,43 @@ def _totals(stacks: Iterable[tuple[str, float]]) -> dict[_Path, float]:
     return totals
 
 
-def _widest(totals: dict[_Path, float]) -> list[_Path]:
-    """A parent is never narrower than its child, so it is never dropped first."""
-    return sorted(totals, key=lambda path: (-totals[path], len(path)))[:_MAX_FRAMES]
+def _widths(totals: dict[_Path, float], zoom: str | None) -> dict[_Path, float]:
+    """The frames to draw. A parent is never narrower than its child, so it is never dropped first."""
+    focus = tuple((zoom or "").split(";"))
+    if totals.get(focus):
+        totals = {
+            path: min(total, totals[focus])
+            for path, total in totals.items()
+            if path[: len(focus)] == focus[: len(path)]
+        }
+    least = 0 if zoom is None else _THINNEST_PX * _cycles_per_px(totals)
+    paths = sorted(totals, key=lambda path: (-totals[path], len(path)))[:_MAX_FRAMES]
+    return {path: totals[path] for n, path in enumerate(paths) if totals[path] >= least or n < _ALWAYS_DRAWN}
+
+
+def _cycles_per_px(widths: dict[_Path, float]) -> float:
+    return sum(width for path, width in widths.items() if len(path) == 1) / _PLOT_PX or 1
 
 
 def _icicle(
-    paths: list[_Path],
-    totals: dict[_Path, float],
+    widths: dict[_Path, float],
     hovers: list[str],
     marker: dict[str, object],
     suffixes: list[str],
+    zoom: str | None,
 ) -> go.Figure:
-    ids = {path: f"f{place}" for place, path in enumerate(paths)}
-    own = {path: totals[path] for path in paths}
-    for path in paths:
+    ids = {path: f"f{place}" for place, path in enumerate(widths)}
+    own = dict(widths)
+    for path, width in widths.items():
         if len(path) > 1:
-            own[path[:-1]] -= totals[path]
-    labels = [theme.label(path[-1]) for path in paths]
+            own[path[:-1]] -= width
+    names = [path[-1].replace(" (primitive)", "") for path in widths]
     icicle = go.Icicle(
         ids=list(ids.values()),
-        parents=[ids.get(path[:-1], "") for path in paths],
-        labels=[a.replace(" (primitive)", "") + b for a, b in zip(labels, suffixes, strict=True)],
-        values=[max(own[path], 0) for path in paths],
-        hovertext=[f"<b>{label}</b><br>{hover}" for label, hover in zip(labels, hovers, strict=True)],
+        parents=[ids.get(path[:-1], "") for path in widths],
+        labels=[theme.label(name + suffix) for name, suffix in zip(names, suffixes, strict=True)],
+        values=[max(width, 0) for width in own.values()],
+        hovertext=[f"<b>{theme.label(p[-1])}</b><br>{text}" for p, text in zip(widths, hovers, strict=True)],
         hoverinfo="text",
         marker=marker | {"line": {"width": 0}},
         textinfo="label",
@@ -101,11 +115,20 @@ def _icicle(
         textfont_size=12,
         outsidetextfont={"color": "black"},  # the root's
     )
-    depth = max(map(len, paths), default=1)
-    figure = go.Figure(icicle, {"uniformtext": {"minsize": 11, "mode": "hide"}})
-    return theme.styled(
-        figure, height=max(240, _ROW_PX * depth + 60), t=28, r=95 if "colorbar" in marker else 10
-    )
+    if zoom is not None:
+        per_character = _CHARACTER_PX * _cycles_per_px(widths)
+        room = [int(width / per_character) - 1 for width in widths.values()]
+        icicle.update(textinfo="text", text=list(map(_fitted, names, suffixes, room)))
+        icicle.customdata = [[";".join(path[:-1] if ";".join(path) == zoom else path)] for path in widths]
+    figure = go.Figure(icicle, {"uniformtext": {"minsize": 11, "mode": "hide"}} if zoom is None else {})
+    height = max(240, _ROW_PX * max(map(len, widths), default=1) + 60)
+    return theme.styled(figure, height=height, t=28, r=95 if "colorbar" in marker else 10)
+
+
+def _fitted(name: str, suffix: str, characters: int) -> str:
+    """The name is cut first, and the suffix goes only if none of the name would be left."""
+    start = theme.fitted(name, characters - len(suffix))
+    return start + suffix if start else theme.fitted(name, characters)
 
 
 def _colour(path: _Path) -> str:

@@ -104,7 +104,7 @@ def _bars(shapes: pd.DataFrame, start_cycle: int, end_cycle: int, unit: str) -> 
         "x": ends - starts,
         "y": shapes["row"].to_numpy(float),
         "width": (_BAR_HEIGHT * shapes["busy"].to_numpy(float).clip(_THINNEST)).round(3),
-        "text": theme.texts(map(_fitted, columns[1], room.astype(int).tolist())),
+        "text": theme.texts(map(theme.fitted, columns[1], room.astype(int).tolist())),
         "hovertext": theme.texts(map(partial(_hover, unit), *columns)),
     }
     colours = np.array(list(map(colour_of, shapes["kind"].tolist(), columns[1])))
@@ -115,12 +115,6 @@ def _bars(shapes: pd.DataFrame, start_cycle: int, end_cycle: int, unit: str) -> 
         )
         for colour in np.unique(colours).tolist()
     ]
-
-
-def _fitted(label: str, characters: int) -> str:
-    if len(label) <= characters:
-        return theme.label(label)
-    return theme.label(f"{label[: characters - 1]}…") if characters > 3 else ""
 
 
 def _hover(unit: str, lane: str, label: str, mix: str, start: int, end: int) -> str:

@@ -64,6 +64,13 @@ def label(text: object) -> str:
     return html.escape(str(text), quote=False).replace("$", "&#36;").replace("%{", "&#37;{")
 
 
+def fitted(text: str, characters: int) -> str:
+    """A `label` cut to this length, or none if too little of it would be left."""
+    if len(text) <= characters:
+        return label(text)
+    return label(f"{text[: characters - 1]}…") if characters > 3 else ""
+
+
 def texts(values: Iterable[str]) -> NDArray[np.object_]:
     """Plotly checks and copies a list item by item, several times over, and an array at once."""
     return np.array(list(values), dtype=object)

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+import pandas as pd
 import streamlit as st
 
 from wavescope.comparison import compare_results
+from wavescope.cycles.compare import path_changes
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope_app.reports.html import render_report
@@ -18,6 +20,7 @@ from wavescope_app.reports.sections import (
     table_sections,
 )
 from wavescope_app.widgets import url
+from wavescope_app.widgets.cycles_views import difference_view
 from wavescope_app.widgets.data import all_runs, cached, store
 from wavescope_app.widgets.display import sections
 from wavescope_app.widgets.jobs import PAGE_OF_KIND
@@ -47,7 +50,13 @@ def render() -> None:
         views["Tables"] = partial(sections, table_sections(results), "tables")
     if baseline.kind == "tuning":
         views["Workload"] = partial(workload, [baseline, candidate])
+    if baseline.kind == "cycles" and results.metrics:
+        views["Flame graph"] = lambda: difference_view(_of_pair(_path_changes, baseline, candidate))
     switch(views)
+
+
+def _path_changes(store: Store, baseline: Run, candidate: Run) -> pd.DataFrame:
+    return path_changes(store, baseline.id, candidate.id)
 
 
 def _figures(view: ComparisonView, baseline: Run, candidate: Run) -> None:

@@ -1,8 +1,11 @@
 """The cycles page's flame graph, statistics, source and area."""
 
 import html
+from collections.abc import Callable
+from functools import partial
 
 import pandas as pd
+import plotly.graph_objects as go
 import streamlit as st
 
 from wavescope.cycles import queries
@@ -11,6 +14,7 @@ from wavescope.store.runs import Run
 from wavescope_app.figures import cycles_flame, cycles_shares
 from wavescope_app.reports.cycles import TABLES
 from wavescope_app.widgets import url
+from wavescope_app.widgets.clicks import follow_clicks
 from wavescope_app.widgets.cycles_data import stored
 from wavescope_app.widgets.cycles_timeline import window_controls
 from wavescope_app.widgets.data import cached
@@ -51,10 +55,22 @@ def flame_view(run: Run) -> None:
     how = f"{cycles_flame.HOW_TO_READ[weight]} {cycles_flame.LEGEND}"
     if generic:
         shared = ", each cycle shared among those that change in it" * (weight == "scaled")
-        how = f"Width is the cycles in which a module's signals change{shared}. Click a frame to zoom."
-    chart(cycles_flame.flame_figure(stacks, weight, modules=generic), how, key="flame", sources=["measured"])
+        how = f"Width is the cycles in which a module's signals change{shared}."
+    _flame_chart(partial(cycles_flame.flame_figure, stacks, weight, modules=generic), how)
     rows = stacks[["stack", "scaled", "flat"]].sort_values(weight, ascending=False)
     table(rows, "stacks", column_config={"stack": st.column_config.TextColumn(width=850)})
+
+
+def difference_view(changes: pd.DataFrame) -> None:
+    st.markdown("**Differential flame graph**")
+    _flame_chart(partial(cycles_flame.difference_figure, changes), cycles_flame.HOW_TO_READ_DIFFERENCE)
+
+
+def _flame_chart(figure: Callable[..., go.Figure], how_to_read: str) -> None:
+    """The zoom lives in the URL."""
+    how = f"{how_to_read} Click a frame to zoom in and see thinner ones, or one under it to zoom out."
+    chart(figure(zoom=st.query_params.get("zoom", "")), how, key="flame", sources=["measured"])
+    follow_clicks(["flame"], lambda point: url.set_param("zoom", point[0]))
 
 
 def statistics_view(run: Run, filled: list[str]) -> None:

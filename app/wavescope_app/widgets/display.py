@@ -3,9 +3,11 @@
 import re
 import tempfile
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
@@ -88,13 +90,14 @@ def _column(frame: pd.DataFrame, column: Hashable) -> Any:
     values, label = frame[column], heading(column)
     if not pd.api.types.is_any_real_numeric_dtype(values):
         return label
-    values = values.dropna().abs()
-    if (values % 1 == 0).all():
+    sizes = np.abs(values.to_numpy(float, na_value=np.nan))
+    sizes = sizes[np.isfinite(sizes)]
+    if (sizes % 1 == 0).all():
         digits = "%,.0f"
-    elif values.quantile(0.25) >= 10 or label.endswith("(%)"):
+    elif np.quantile(sizes, 0.25) >= 10 or label.endswith("(%)"):
         digits = "%,.1f"
     else:
-        digits = "%,.3f" if values.max() >= 0.01 else "%.1e"
+        digits = "%,.3f" if sizes.max() >= 0.01 else "%.1e"
     return st.column_config.NumberColumn(label, format=digits)
 
 
@@ -124,7 +127,8 @@ def sections(report: Sequence[Section], key: str, *, abreast: int = 1, brief: bo
     """`brief` tables scroll after a few rows, to leave room for what is below."""
     for first in range(0, len(report), abreast):
         row = report[first : first + abreast]
-        for place, (column, section) in enumerate(zip(st.columns(len(row)), row, strict=True), first):
+        columns = st.columns(len(row)) if len(row) > 1 else [nullcontext()]
+        for place, (column, section) in enumerate(zip(columns, row, strict=True), first):
             with column, st.container(gap="xsmall"):
                 _section(section, f"{key}_{place}", brief)
 

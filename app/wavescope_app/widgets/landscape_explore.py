@@ -16,7 +16,7 @@ from wavescope_app.figures.landscape_surface import surface
 from wavescope_app.reports import tuning as captions
 from wavescope_app.reports.sections import Source
 from wavescope_app.widgets import display, url
-from wavescope_app.widgets.landscape_clicks import follow_clicks
+from wavescope_app.widgets.clicks import follow_clicks
 from wavescope_app.widgets.landscape_controls import Window, choose_configs, choose_window, size_input
 from wavescope_app.widgets.landscape_data import Fitted, stored
 from wavescope_app.widgets.scene import show_scene
@@ -49,7 +49,7 @@ def landscape_view(fit: Fitted) -> None:
 
     def remember(sizes: list[int]) -> None:
         for dim, size in zip(dims, sizes, strict=False):
-            url.set_param(f"pick_{dim}", size)
+            url.set_param(f"pick_{dim}", int(size))
 
     left, right = st.columns([9, 11])
     with left:

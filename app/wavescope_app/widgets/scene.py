@@ -9,10 +9,12 @@ from pathlib import Path
 import plotly.graph_objects as go
 import streamlit as st
 
-from wavescope_app.widgets.scripts import script_url
-
 _SCRIPT = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
-_PLOTLY = script_url("PlotlyChart")
+_STATIC = Path(st.__file__).with_name("static")
+# A Streamlit that names its scripts otherwise costs only speed.
+_PLOTLY = next(
+    (path.relative_to(_STATIC).as_posix() for path in _STATIC.glob("static/js/PlotlyChart.*.js")), ""
+)
 
 
 def show_scene(figure: go.Figure) -> None:

@@ -54,7 +54,9 @@ def whole_frames(store: Store, run_id: str) -> pd.DataFrame:
 def total_cycles(store: Store, run_id: str) -> int:
     """0 until the profile is whole."""
     cycles = store.run(run_id).summary.get("cycles")
-    return cycles if isinstance(cycles, int) and "frames" in filled_tables(store, run_id) else 0
+    with store.read() as db:
+        whole = db.execute("SELECT true FROM cycle_frames WHERE run_id = ? LIMIT 1", run_id)
+    return cycles if isinstance(cycles, int) and whole else 0
 
 
 def track_spans(store: Store, run_id: str, tracks: Sequence[int]) -> dict[int, Spans]:

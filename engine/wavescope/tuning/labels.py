@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import pandas as pd
@@ -39,6 +40,7 @@ def config_label(config: Config) -> str:
     return " ".join(filter(None, [tile, *short, rest])) or "default"
 
 
+@lru_cache(maxsize=4096)
 def stored_label(text: str, label: Callable[[Mapping[str, Any]], str] = config_label) -> str:
     """The label of a config, or with `describe` of a shape, as a table stores it."""
     return label(json.loads(text))

@@ -128,10 +128,13 @@ def by_importance(model: Model) -> list[int]:
     """Every config: the winners of the first view, then those that win most on shapes like the timed ones."""
     dims = free_dims(model, 0)[:2]
     base = default_shape(model, 0, dims)
-    axes = first_waves(model, base, dims)
-    first = list(plane(model, base, axes[0], axes[1]).labels) if len(axes) == 2 else []
-    wins = np.bincount(model.winners(probe_shapes(model, 0, 400))[0], minlength=len(model.configs))
-    return list(dict.fromkeys([*first, *np.lexsort((-model.coverage.timings, -wins)).tolist()]))
+    grid = np.meshgrid(*(axis.sizes(PLANE_STEPS // 2) for axis in first_waves(model, base, dims)))
+    view = _sweep(model, base, dict(zip(dims, map(np.ravel, grid), strict=True)))
+    first, later = (
+        np.bincount(model.winners(batch)[0], minlength=len(model.configs))
+        for batch in (view, probe_shapes(model, 0, 400))
+    )
+    return np.lexsort((-model.coverage.timings, -later, -first)).tolist()
 
 
 def default_shape(model: Model, variant: int, free: Sequence[str]) -> dict[str, Any]:
