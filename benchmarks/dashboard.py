@@ -85,13 +85,13 @@ def timed(page: Page, act: Callable[[], object]) -> float:
     return float(page.evaluate("window.changed - window.pressed")) / 1000
 
 
-def browser_is_idle() -> bool:
+def browser_is_idle(seconds: float = 0.3) -> bool:
     def cpu_s() -> float:
         return sum(sum(process.cpu_times()[:2]) for process in browser if process.is_running())
 
     browser = [child for child in psutil.Process().children(recursive=True) if "chrom" in child.name()]
     before = cpu_s()
-    time.sleep(0.3)
+    time.sleep(seconds)
     return cpu_s() - before < 0.1
 
 

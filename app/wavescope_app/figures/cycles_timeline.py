@@ -1,14 +1,16 @@
 """Lanes of activity against cycles."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+from numpy.typing import NDArray
 
-from wavescope.cycles.timeline import Timeline
+from wavescope.cycles.timeline import Timeline, Window
 from wavescope_app.figures import theme
 
 HOW_TO_READ = (
@@ -32,7 +34,7 @@ KIND_COLOURS = {
     "stall": theme.VERMILION,
 }
 _NAMED_COLOURS = [colour for colour in theme.PALETTE if colour not in (theme.VERMILION, theme.ORANGE)]
-_LANE_PX, _PLOT_PX, _CHARACTER_PX = 22, 850, 6
+_LANE_PX, _PLOT_PX, _CHARACTER_PX, _THIN_PX = 22, 850, 6, 18
 _BAR_HEIGHT, _THINNEST = 0.8, 0.08
 _LABEL_CHARACTERS = 44
 _BAR = {
@@ -43,6 +45,7 @@ _BAR = {
     "textfont": {"size": 11},
     "hoverinfo": "text",
 }
+_Bars = dict[str, NDArray[Any]]
 
 
 def colour_of(kind: str, label: str) -> str:
@@ -51,9 +54,12 @@ def colour_of(kind: str, label: str) -> str:
 
 
 def timeline_figure(
-    timelines: Mapping[str, Timeline], cycle: int | None = None, unit: str = "cycle"
+    timelines: Mapping[str, Timeline], cycle: int | None = None, unit: str = "cycle", *, fixed: bool = False
 ) -> go.Figure:
-    """One timeline, or several by title, one under another on the same window. `cycle` is marked."""
+    """One timeline, or several by title, one under another on the same window. `cycle` is marked.
+
+    In a `fixed` figure, which Plotly cannot zoom, bars too thin for a label share one shape a colour.
+    """
     names, parts = list[str](), []
     for title, timeline in timelines.items():
         names += [f"<b>{theme.label(_short(title))}</b>"] if len(timelines) > 1 else []
@@ -64,7 +70,7 @@ def timeline_figure(
         parts.append(timeline.shapes.assign(row=lane.map(rows), title=lane.map(titles)))
     window = next(iter(timelines.values())).window
     shapes = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
-    figure = go.Figure(_bars(shapes, window.start_cycle, window.end_cycle, unit))
+    figure = _bars(shapes, window, unit, _THIN_PX if fixed else 0)
     if cycle is not None and window.start_cycle <= cycle < window.end_cycle:
         band = {"fillcolor": "rgba(128,128,128,0.2)", "line": {"color": theme.GREY, "width": 1}}
         figure.add_shape(type="rect", x0=cycle, x1=cycle + 1, y0=0, y1=1, yref="paper", **band)
@@ -79,7 +85,9 @@ def timeline_figure(
         barmode="overlay",
         showlegend=False,
         hovermode="closest",
-        xaxis=across | {"showgrid": True},
+        hoverdistance=_THIN_PX // 2 + 2,
+        dragmode=False if fixed else "zoom",
+        xaxis=across | {"showgrid": True, "fixedrange": fixed},
         yaxis={"fixedrange": True, "showgrid": False, "zeroline": False},
     )
 
@@ -94,10 +102,14 @@ def _short(name: str) -> str:
     return name if len(name) <= _LABEL_CHARACTERS else "…" + name[1 - _LABEL_CHARACTERS :]
 
 
-def _bars(shapes: pd.DataFrame, start_cycle: int, end_cycle: int, unit: str) -> list[go.Bar]:
-    """A trace for each colour, which the browser draws much faster than a colour for each bar."""
-    starts, ends = shapes[["start_cycle", "end_cycle"]].to_numpy(float).clip(start_cycle, end_cycle).T
-    room = (ends - starts) * _PLOT_PX / (end_cycle - start_cycle) // _CHARACTER_PX * (shapes["mix"] == "")
+def _bars(shapes: pd.DataFrame, window: Window, unit: str, thin_px: float) -> go.Figure:
+    """Grouped by colour, which the browser draws much faster than a colour for each bar."""
+    starts, ends = (
+        shapes[["start_cycle", "end_cycle"]].to_numpy(float).clip(window.start_cycle, window.end_cycle).T
+    )
+    cycles_per_px = (window.end_cycle - window.start_cycle) / _PLOT_PX
+    width_px = (ends - starts) / cycles_per_px
+    room = width_px // _CHARACTER_PX * (shapes["mix"] == "")
     columns = [shapes[name].tolist() for name in ("title", "label", "mix", "start_cycle", "end_cycle")]
     values = {
         "base": starts,
@@ -107,14 +119,25 @@ def _bars(shapes: pd.DataFrame, start_cycle: int, end_cycle: int, unit: str) -> 
         "text": theme.texts(map(theme.fitted, columns[1], room.astype(int).tolist())),
         "hovertext": theme.texts(map(partial(_hover, unit), *columns)),
     }
-    colours = np.array(list(map(colour_of, shapes["kind"].tolist(), columns[1])))
-    return [
-        go.Bar(
-            {name: array[colours == colour] for name, array in values.items()} | _BAR,
-            marker={"color": colour, "line": {"width": 0}},
-        )
-        for colour in np.unique(colours).tolist()
-    ]
+    colours, thin = np.array(list(map(colour_of, shapes["kind"].tolist(), columns[1]))), width_px < thin_px
+
+    def by_colour(chosen: NDArray[np.bool_]) -> Iterator[tuple[_Bars, str]]:
+        for colour in np.unique(colours[chosen]).tolist():
+            yield {name: array[chosen & (colours == colour)] for name, array in values.items()}, colour
+
+    traces = [go.Bar(bars | _BAR, marker={"color": c, "line": {"width": 0}}) for bars, c in by_colour(~thin)]
+    middles = {"x": (starts + ends)[thin] / 2, "y": values["y"][thin], "hovertext": values["hovertext"][thin]}
+    hovers = go.Scatter(middles, mode="none", hoverinfo="text")
+    outlines = [_outlines(bars, colour, cycles_per_px) for bars, colour in by_colour(thin)]
+    return go.Figure([*traces, hovers], {"shapes": outlines})
+
+
+def _outlines(bars: _Bars, colour: str, cycles_per_px: float) -> dict[str, Any]:
+    """Like Plotly's own bars, none is under a pixel wide."""
+    left, top = bars["base"], bars["y"] - bars["width"] / 2
+    corners = np.column_stack([left, top, left + bars["x"].clip(cycles_per_px), top + bars["width"]]).tolist()
+    path = "".join(f"M{x0:.0f},{y0:.2f}H{x1:.1f}V{y1:.2f}H{x0:.0f}Z" for x0, y0, x1, y1 in corners)
+    return {"type": "path", "path": path, "fillcolor": colour, "fillrule": "nonzero", "line": {"width": 0}}
 
 
 def _hover(unit: str, lane: str, label: str, mix: str, start: int, end: int) -> str:

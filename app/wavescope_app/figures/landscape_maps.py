@@ -89,18 +89,17 @@ def wave_steps(plane: Plane) -> list[tuple[int, int, int, int]]:
     return found
 
 
-def _wave_lines(plane: Plane) -> go.Scatter:
+def _wave_lines(plane: Plane, suffix: str = "") -> list[dict[str, Any]]:
+    """One shape: in a trace, each stroke would be an element of its own."""
     xs, ys = _edges(plane.xs, plane.x.log), _edges(plane.ys, plane.y.log)
-    segments = [
-        ((xs[c2], xs[c2], np.nan), (ys[r], ys[r + 1], np.nan))
+    path = "".join(
+        f"M{xs[c2]:.2f},{ys[r]:.2f}V{ys[r + 1]:.2f}"
         if r == r2
-        else ((xs[c], xs[c + 1], np.nan), (ys[r2], ys[r2], np.nan))
+        else f"M{xs[c]:.2f},{ys[r2]:.2f}H{xs[c + 1]:.2f}"
         for r, c, r2, c2 in wave_steps(plane)
-    ]
-    x, y = (np.ravel([segment[side] for segment in segments]) for side in (0, 1))
-    return go.Scatter(
-        x=x, y=y, mode="lines", line={"color": "white", "width": 1}, hoverinfo="skip", showlegend=False
     )
+    on = {"xref": f"x{suffix}", "yref": f"y{suffix}"}
+    return [{"type": "path", "path": path, "line": {"color": "white", "width": 1}} | on] if path else []
 
 
 def notes(plane: Plane) -> NDArray[np.object_]:
@@ -149,12 +148,12 @@ def heatmap(
     plane: Plane, timed: pd.DataFrame | None = None, chosen: tuple[int, int] | None = None
 ) -> go.Figure:
     cells = _latency_cells(plane, plane.latency_us.min(), plane.latency_us.max())
-    return _frame(plane, go.Figure([cells, _wave_lines(plane), *_marks(timed, chosen)]))
+    return _frame(plane, go.Figure([cells, *_marks(timed, chosen)], {"shapes": _wave_lines(plane)}))
 
 
 def side_by_side(baseline: Plane, candidate: Plane, devices: Sequence[str]) -> go.Figure:
     both = np.stack([baseline.latency_us, candidate.latency_us])
-    traces, layout = [], dict[str, Any](annotations=[])
+    traces, layout = [], dict[str, Any](annotations=[], shapes=[])
     for role, plane, device, suffix, domain in zip(
         ("Baseline", "Candidate"),
         (baseline, candidate),
@@ -165,7 +164,8 @@ def side_by_side(baseline: Plane, candidate: Plane, devices: Sequence[str]) -> g
     ):
         cells = _latency_cells(plane, both.min(), both.max()).update(showscale=bool(suffix))
         x, y = f"x{suffix}", f"y{suffix}"
-        traces += [trace.update(xaxis=x, yaxis=y) for trace in (cells, _wave_lines(plane))]
+        traces.append(cells.update(xaxis=x, yaxis=y))
+        layout["shapes"] += _wave_lines(plane, suffix)
         layout |= {f"xaxis{suffix}": {"domain": domain, "anchor": y}, f"yaxis{suffix}": {"anchor": x}}
         above = {"xref": f"{x} domain", "x": 0.5, "yref": "paper", "y": 1, "yanchor": "bottom"}
         layout["annotations"].append(above | {"text": theme.label(f"{role}: {device}"), "showarrow": False})

@@ -41,8 +41,7 @@ def timeline_view(run: Run, cycles: int) -> None:
         st.info("No lane matches the filter." if search else "No signal changes from one cycle to the next.")
         return
     marked = cycle if "cycle" in st.query_params else None
-    figure = timeline_figure(timelines, marked, "cycle" if run.summary.get("clock") else "step")
-    figure.update_layout(dragmode=False).update_xaxes(fixedrange=True)
+    figure = timeline_figure(timelines, marked, "cycle" if run.summary.get("clock") else "step", fixed=True)
     how = f"Drag across or Ctrl-scroll to zoom, and click to inspect a cycle. {HOW_TO_READ}"
     chart(figure, how, key="timeline", sources=["measured"], config={"displayModeBar": False})
     follow_pointer(
