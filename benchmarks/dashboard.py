@@ -16,7 +16,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import psutil
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Locator, Page, sync_playwright
 
 from wavescope.store.runs import Run, new_run_id
 from wavescope.store.samples import load_samples
@@ -48,7 +48,9 @@ function shown() {
   });
 }
 // Not the page's content: the header, and what is there for screen readers alone.
-const aside = node => (node.closest ? node : node.parentElement)?.closest("header, canvas, [aria-live]");
+const aside = node => (node.closest ? node : node.parentElement)?.closest(
+  "header, canvas, [aria-live], .st-key-unseen");
+new PerformanceObserver(() => { window.busy = performance.now(); }).observe({type: "longtask"});
 new MutationObserver(changes => {
   if (changes.some(change => !aside(change.target))) shown();
 }).observe(document, {childList: true, characterData: true, subtree: true});
@@ -85,6 +87,14 @@ def timed(page: Page, act: Callable[[], object]) -> float:
     return float(page.evaluate("window.changed - window.pressed")) / 1000
 
 
+def open_tab(page: Page, url: str) -> float:
+    """Until the page is on the screen. Then wait for what it loads in the background."""
+    seconds = timed(page, lambda: page.goto(url))
+    until(lambda: browser_is_idle(seconds=1.5))
+    print(f"{page.evaluate('window.busy') / 1000:6.2f} s  until {url} has loaded everything")
+    return seconds
+
+
 def browser_is_idle(seconds: float = 0.3) -> bool:
     def cpu_s() -> float:
         return sum(sum(process.cpu_times()[:2]) for process in browser if process.is_running())
@@ -95,26 +105,42 @@ def browser_is_idle(seconds: float = 0.3) -> bool:
     return cpu_s() - before < 0.1
 
 
-def widget_changes(page: Page, most: int = 2) -> Iterator[tuple[str, float]]:
-    """Change the first few toggles and drop-downs of the view on show."""
-    toggles = page.locator("[class*=st-key-url_] [data-testid=stCheckbox] label:visible")
-    for place in range(min(toggles.count(), most)):
-        if place < toggles.count():
-            yield toggles.nth(place).inner_text(), timed(page, toggles.nth(place).click)
+def widget_changes(page: Page) -> Iterator[tuple[str, float]]:
+    """Change the first few widgets of each kind in the view on show."""
+
+    def first(count: int, selector: str) -> Iterator[Locator]:
+        found = page.locator(f"[class*=st-key-url_]:not([class*=st-key-url_view]) {selector}:visible")
+        return (found.nth(place) for place in range(count) if place < found.count())
+
+    def enter(field: Locator, text: str) -> tuple[str, float]:
+        field.fill(text)
+        return field.get_attribute("aria-label") or "", timed(page, lambda: field.press("Enter"))
+
+    for toggle in first(2, "[data-testid=stCheckbox] label"):
+        yield toggle.inner_text(), timed(page, toggle.click)
     of_runs = "[aria-label=Run], [aria-label=Baseline], [aria-label=Candidate]"
-    boxes = page.locator(f"[class*=st-key-url_] [data-testid=stSelectbox] input:visible:not({of_runs})")
-    for place in range(min(boxes.count(), most)):
-        if place < boxes.count():
-            label = boxes.nth(place).get_attribute("aria-label") or ""
-            options = page.get_by_role("option")
-            while not options.count():  # a redraw under the pointer closes the list again
-                boxes.nth(place).click()
-                page.wait_for_timeout(400)
-            others = page.get_by_role("option", selected=False)
-            if others.count():
-                yield label, timed(page, others.first.click)
-            else:
-                page.keyboard.press("Escape")
+    for box in first(2, f"[data-testid=stSelectbox] input:not({of_runs})"):
+        label = box.get_attribute("aria-label") or ""
+        while not page.get_by_role("option").count():  # a redraw under the pointer closes the list again
+            box.click()
+            page.wait_for_timeout(400)
+        if (others := page.get_by_role("option", selected=False)).count():
+            yield label, timed(page, others.first.click)
+        else:
+            page.keyboard.press("Escape")
+    for field in first(1, "[data-testid=stNumberInputField]"):
+        yield enter(field, str(int(field.input_value()) + 8))
+    for button in first(1, "[data-testid=stButtonGroup] button:nth-child(2)"):
+        yield button.inner_text(), timed(page, button.click)
+    for field in first(1, "input:is([aria-label=Filter], [aria-label=Search], [aria-label^=Only])"):
+        yield from (enter(field, text) for text in ("a", ""))
+
+
+def header_changes(page: Page) -> Iterator[tuple[str, float]]:
+    """Each is opened, then closed."""
+    for label in ("New run", "Export", "Details"):
+        control = page.get_by_text(label, exact=True).first
+        yield from ((label, timed(page, control.click)) for _ in range(2))
 
 
 def views_and_widgets(page: Page, subject: str, note: Callable[[str, str, float], None]) -> None:
@@ -141,7 +167,7 @@ def measure(page: Page, store: Store, samples: list[Run]) -> list[tuple[str, str
         page.get_by_label(label, exact=True).fill(run.id)
         return timed(page, page.get_by_role("option").first.click)
 
-    note(TAB, "Overview", timed(page, lambda: page.goto("/overview")))
+    note(TAB, "Overview", open_tab(page, "/overview"))
     pages = ["Landscape", "Variants", "Cycles", "Compare"]
     for kind, names in (("page, first visit", pages), ("page", ["Overview", *pages, "Overview"])):
         for name in names:
@@ -152,6 +178,8 @@ def measure(page: Page, store: Store, samples: list[Run]) -> list[tuple[str, str
         opened, baseline, candidate = [run for run in store.runs() if run.headline == sample.headline][-3:]
         go_to(PAGES[sample.kind].title())
         note("run", sample.name, choose("Run", opened))
+        for label, seconds in header_changes(page):
+            note("widget", f"{sample.name}, {label}", seconds)
         views_and_widgets(page, sample.name, note)
         go_to("Compare")
         choose("Candidate", candidate)
@@ -173,7 +201,7 @@ def peer_seconds(page: Page, folder: Path) -> dict[str, float]:
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
         try:
             until(lambda: listening(port))
-            seconds = {TAB: timed(page, lambda: page.goto(f"http://127.0.0.1:{port}")), "": redraw()}
+            seconds = {TAB: open_tab(page, f"http://127.0.0.1:{port}"), "": redraw()}
             timed(page, page.get_by_text("Solid").click)
             return seconds | {SURFACE: redraw()}
         finally:
