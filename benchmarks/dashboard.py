@@ -36,20 +36,19 @@ st.plotly_chart(go.Figure(go.Surface(z=[[1, 2], [2, top]]) if solid else go.Bar(
 TAB, SURFACE = "opening a browser tab", "3-D surface"
 # From the press of a button or key until the server has answered and the last change is on the screen.
 STOPWATCH = """
-let answered, frame;
+let answered, frame, gl;
 window.pressed = 0;
 const start = () => { window.pressed = window.changed = performance.now(); answered = false; };
 addEventListener("pointerdown", start, true);
 addEventListener("keydown", start, true);
-function shown() {
-  frame ||= requestAnimationFrame(() => {
-    frame = 0;
-    setTimeout(() => { window.changed = performance.now(); });
-  });
+function stop() {
+  gl?.readPixels(0, 0, 1, 1, gl.RGBA, gl.UNSIGNED_BYTE, new Uint8Array(4));  // waits for WebGL to finish
+  [gl, window.changed] = [null, performance.now()];
 }
-// Not the page's content: the header, and what is there for screen readers alone.
-const aside = node => (node.closest ? node : node.parentElement)?.closest(
-  "header, canvas, [aria-live], .st-key-unseen");
+const shown = () => { frame ||= requestAnimationFrame(() => { frame = 0; setTimeout(stop); }); };
+// Not the page's content: the header, and what is hidden or there for screen readers alone.
+const ASIDE = "header, canvas, [aria-live], .st-key-unseen";
+const aside = node => (node.closest ? node : node.parentElement)?.closest(ASIDE);
 new PerformanceObserver(() => { window.busy = performance.now(); }).observe({type: "longtask"});
 new MutationObserver(changes => {
   if (changes.some(change => !aside(change.target))) shown();
@@ -58,10 +57,9 @@ new MutationObserver(([{target}]) => {
   if (!answered && (answered = target.dataset.testScriptState === "notRunning")) shown();
 }).observe(document, {attributeFilter: ["data-test-script-state"], subtree: true});
 // Tables and the surface are painted on canvases.
-for (const [kind, name] of [[CanvasRenderingContext2D, "fillText"], [WebGLRenderingContext, "clear"]]) {
-  const paint = kind.prototype[name];
-  kind.prototype[name] = function (...args) { shown(); paint.apply(this, args); };
-}
+const {fillText} = CanvasRenderingContext2D.prototype, {clear} = WebGLRenderingContext.prototype;
+CanvasRenderingContext2D.prototype.fillText = function (...args) { shown(); fillText.apply(this, args); };
+WebGLRenderingContext.prototype.clear = function (mask) { gl = this; shown(); clear.call(this, mask); };
 """
 
 

@@ -5,9 +5,10 @@ import runpy
 import subprocess
 from itertools import pairwise
 
+import pytest
 from playwright.sync_api import expect
 
-from support.dashboard import drawn, metric, press, query, settle, view, visit
+from support.dashboard import CHART, drawn, metric, press, query, settle, view, visit
 from support.jobs import until
 from support.runs import HOSTILE, ended_run, running_run
 from wavescope.jobs.liveness import JobFiles, Progress
@@ -90,6 +91,13 @@ def test_a_newcomer_sees_each_chart_uploads_a_trace_and_reruns_it(served, page, 
     expect(metric(page, "Cycles")).to_have_text("106")
     view(page, "Flame graph")
     assert "icicle" in drawn(page)
+    frames = page.locator(f"{CHART} .slice")
+    whole = frames.count()
+    click_on(page, frames.last)
+    assert frames.count() < whole
+    assert "zoom" in query(page)
+    click_on(page, frames.first)
+    expect(frames).to_have_count(whole)
     second = start(page, store, "Rerun")
     assert (second.parent_id, second.summary["cycles"]) == (first.id, 106)
     press(page, "Compare with the original", "link")
@@ -113,13 +121,38 @@ def test_a_kernel_engineer_imports_timings_and_takes_a_picker_away(served, new_p
     colleague = new_page()
     visit(colleague, page.url)
     expect(colleague.get_by_text(re.compile("^Shape: m="))).to_have_text(explained.inner_text())
-    view(page, "Surface")
-    assert "surface" in drawn(page)
     view(page, "Workload")
     expect(metric(page, "Predicted speed-up")).to_contain_text("×")
     press(page, "Export")
     picker = runpy.run_path(download(page, "Python picker and Triton hook", tmp_path))
     assert picker["pick"](m=4096, n=4096, k=4096)["block_m"] >= 64
+
+
+def test_the_surface_keeps_its_camera_and_rests_while_it_is_off_the_page(page):
+    camera = f"document.querySelector('{CHART}').layout.scene.camera.eye"
+    frames_asked_for = """async () => {
+      let count = 0;
+      const request = window.requestAnimationFrame;
+      window.requestAnimationFrame = callback => (count++, request(callback));
+      await new Promise(resume => setTimeout(resume, 500));
+      window.requestAnimationFrame = request;
+      return count;
+    }"""
+    visit(page, "/landscape?view=Surface")
+    assert "surface" in drawn(page)
+    first = page.evaluate(camera)
+    page.locator(CHART).drag_to(page.locator(CHART), target_position={"x": 600, "y": 250}, steps=3)
+    turned = until(lambda: (now := page.evaluate(camera)) != first and now)
+    view(page, "Slice")
+    until(lambda: page.evaluate(frames_asked_for) == 0)
+    view(page, "Surface")
+    page.get_by_text("All timed sizes").click()
+    page.wait_for_function(f"document.querySelector('{CHART}').layout.scene.zaxis.type == 'log'")
+    assert page.evaluate(camera) == pytest.approx(turned)
+    assert page.evaluate(frames_asked_for) > 0
+    page.locator(CHART).hover(position={"x": 560, "y": 290})
+    page.locator(CHART).hover(position={"x": 562, "y": 292})
+    expect(page.locator(".hovertext")).to_contain_text(re.compile(r"m=[\d,]+ n=[\d,]+.*µs predicted"))
 
 
 def test_someone_serving_a_model_searches_and_compares_fronts(served, page):
@@ -131,7 +164,7 @@ def test_someone_serving_a_model_searches_and_compares_fronts(served, page):
     type_into(page, "Budget (s)", "2")
     run = start(page, store, "Search")
     chosen = page.get_by_label("Variant", exact=True).input_value()
-    for point in page.locator(".scatterlayer .point").all()[:6]:
+    for point in page.locator(f"{CHART} .scatterlayer .point").all()[:6]:
         click_on(page, point)
         if query(page).get("variant", chosen) != chosen:
             break
@@ -156,7 +189,7 @@ def test_a_calyx_designer_applies_advice_and_shares_a_report(served, page, tmp_p
     press(page, "Compare with the original", "link")
     assert drawn(page) == {"icicle"}
     view(page, "Timelines")
-    page.wait_for_selector(".barlayer .point")
+    page.wait_for_selector(f"{CHART} .barlayer .point")
     report = download(page, "HTML report", tmp_path)
     page.context.set_offline(True)
     page.goto(report.as_uri())

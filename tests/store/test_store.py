@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
@@ -51,6 +53,32 @@ def test_threads_lose_no_write(store):
         list(pool.map(write, range(12)))
     assert sorted(store.query("SELECT batch FROM counted_rows")["batch"]) == list(range(12))
     assert store.run(run.id).revision == run.revision + 12
+
+
+def test_a_read_lets_go_of_the_file_and_the_next_sees_what_another_process_wrote(tmp_path):
+    store = Store(tmp_path / "it's; --.duckdb")
+    run = ended_run(store, "cycles")
+    rename = "import duckdb, sys; duckdb.connect(sys.argv[1]).execute('UPDATE runs SET name=?', sys.argv[2:])"
+    assert store.runs() == [run]
+    subprocess.run([sys.executable, "-c", rename, store.path, "after a read"], check=True)
+    assert store.run(run.id).name == "after a read"
+    with pytest.raises(duckdb.Error, match="read-only"), store.read() as db:
+        db.execute("DELETE FROM runs")
+    subprocess.run([sys.executable, "-c", rename, store.path, "after a failed one"], check=True)
+    assert store.run(run.id).name == "after a failed one"
+
+
+def test_a_forked_child_can_read(store):
+    ended_run(store, "cycles")
+    script = """if True:
+        import os, sys
+        from wavescope.store.store import Store
+        Store(sys.argv[1]).runs()
+        if not os.fork():
+            os._exit(len(Store(sys.argv[1]).runs()))
+        sys.exit(os.waitstatus_to_exitcode(os.wait()[1]) + 10)
+    """
+    assert subprocess.run([sys.executable, "-c", script, store.path], timeout=60).returncode == 11
 
 
 def test_deleting_a_run_keeps_the_files_that_another_uses(store, tmp_path):

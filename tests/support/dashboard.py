@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 from support.jobs import until
 
 CHECKOUT = (sys.executable, "-m", "wavescope")
+CHART = ".js-plotly-plot:not(.st-key-unseen *)"
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
@@ -76,8 +77,8 @@ def query(page):
 
 def drawn(page):
     """The types of the traces that Plotly has drawn."""
-    page.wait_for_selector(".js-plotly-plot .main-svg")
-    charts = "[...document.querySelectorAll('.js-plotly-plot')]"
+    page.wait_for_selector(f"{CHART} .main-svg")
+    charts = f"[...document.querySelectorAll('{CHART}')]"
     return set(page.evaluate(f"{charts}.flatMap(chart => chart._fullData ?? []).map(trace => trace.type)"))
 
 

@@ -20,7 +20,11 @@ def open_page(name, **query):
 
 def charts(app):
     """The JSON of each Plotly figure on the page."""
-    return [json.loads(chart.proto.spec) for chart in app.get("plotly_chart")]
+    scenes = [
+        each.proto for each in app.get("bidi_component") if each.proto.component_name == "wavescope_scene"
+    ]
+    specs = [chart.proto.spec for chart in app.get("plotly_chart")]
+    return [json.loads(spec) for spec in specs + [json.loads(scene.json)["figure"] for scene in scenes]]
 
 
 def texts(app):

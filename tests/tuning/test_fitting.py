@@ -17,7 +17,7 @@ from wavescope.tuning.scoring import scores
 from wavescope.tuning.sm_count import infer_sm_count
 from wavescope.tuning.trials import Trial, trials_table
 from wavescope.tuning.two_tables import two_tables
-from wavescope.tuning.waves import TERMS, backbone_us, terms
+from wavescope.tuning.waves import BUCKETS, TERMS, WaveModel, backbone_us, bucket, terms
 
 UNSEEN = random_shapes(60, seed=9)
 LARGE = {"m": 2048, "n": 2048, "k": 2048}
@@ -83,6 +83,17 @@ def test_the_quick_backbone_equals_the_sum_of_its_terms():
     elements, rows = random.random(7), random.random((3, TERMS))
     slow = (terms(grid, loops, elements[:, None], SMS) * rows).sum(axis=2)
     assert backbone_us(rows.T, grid, loops, elements[:, None], SMS) == pytest.approx(slow)
+
+
+def test_a_launchs_latency_uses_the_coefficients_of_its_regime_config_and_bucket():
+    random = np.random.default_rng(0)
+    model = WaveModel(random.random((2, 3, TERMS)), random.normal(size=(2, 3, BUCKETS, 4)), np.empty(0))
+    (grid, loops, elements), regime = random.integers(1, 900, (3, 50)) * 1.0, random.integers(2, size=50)
+    config, every = random.integers(3, size=50), terms(grid, loops, elements, SMS)
+    base = (every * model.backbone[regime, config]).sum(axis=1)
+    change = (every[:, :4] * model.corrections[regime, config, bucket(np.ceil(grid / SMS))]).sum(axis=1)
+    slow = np.clip(base + change, base / 2, base * 2)
+    assert model.at(grid, loops, elements, regime, config, SMS) == pytest.approx(slow)
 
 
 def test_a_config_that_was_never_timed_is_predicted_from_its_tile():

@@ -1,10 +1,11 @@
 """Flame graphs of one run, and of the difference between two.
 
-Given a `zoom`, the stack to fill the width with or "" for all, a figure holds only what can be seen of that
-stack, and each frame's `customdata` is the zoom that a click on it asks for. Without one it holds every
-frame and label, for Plotly to zoom in a report; a browser takes some milliseconds for each.
+Given a `zoom`, the key of the frame to fill the width with or "" for all, a figure holds only what can be
+seen, and each frame's `customdata` is the zoom that a click on it asks for. Without one it holds every frame
+and label, for Plotly to zoom in a report; a browser takes some milliseconds for each.
 """
 
+import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -71,8 +72,7 @@ def _totals(stacks: Iterable[tuple[str, float]]) -> dict[_Path, float]:
 
 def _widths(totals: dict[_Path, float], zoom: str | None) -> dict[_Path, float]:
     """The frames to draw. A parent is never narrower than its child, so it is never dropped first."""
-    focus = tuple((zoom or "").split(";"))
-    if totals.get(focus):
+    if zoom and (focus := next((path for path in totals if _key(path) == zoom and totals[path]), None)):
         totals = {
             path: min(total, totals[focus])
             for path, total in totals.items()
@@ -81,6 +81,11 @@ def _widths(totals: dict[_Path, float], zoom: str | None) -> dict[_Path, float]:
     least = 0 if zoom is None else _THINNEST_PX * _cycles_per_px(totals)
     paths = sorted(totals, key=lambda path: (-totals[path], len(path)))[:_MAX_FRAMES]
     return {path: totals[path] for n, path in enumerate(paths) if totals[path] >= least or n < _ALWAYS_DRAWN}
+
+
+def _key(path: _Path) -> str:
+    """Short enough for a URL, and the same in every run."""
+    return hashlib.sha256(";".join(path).encode()).hexdigest()[:12] if path else ""
 
 
 def _cycles_per_px(widths: dict[_Path, float]) -> float:
@@ -119,7 +124,7 @@ def _icicle(
         per_character = _CHARACTER_PX * _cycles_per_px(widths)
         room = [int(width / per_character) - 1 for width in widths.values()]
         icicle.update(textinfo="text", text=list(map(_fitted, names, suffixes, room)))
-        icicle.customdata = [[";".join(path[:-1] if ";".join(path) == zoom else path)] for path in widths]
+        icicle.customdata = [[_key(path[:-1] if _key(path) == zoom else path)] for path in widths]
     figure = go.Figure(icicle, {"uniformtext": {"minsize": 11, "mode": "hide"}} if zoom is None else {})
     height = max(240, _ROW_PX * max(map(len, widths), default=1) + 60)
     return theme.styled(figure, height=height, t=28, r=95 if "colorbar" in marker else 10)

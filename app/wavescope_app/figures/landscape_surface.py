@@ -11,12 +11,6 @@ from wavescope_app.figures import theme
 from wavescope_app.figures.landscape_maps import axis_title, log_bar, notes, wave_steps
 
 _WALL = {"gridcolor": theme.GREY, "zeroline": False, "showspikes": False}
-_SHEET = {
-    "colorscale": theme.SEQUENTIAL,
-    "hoverinfo": "text",
-    "contours": {axis: {"highlight": False} for axis in "xyz"},
-}
-_LINES = {"mode": "lines", "line": {"color": "white", "width": 2}, "hoverinfo": "skip", "showlegend": False}
 _UNCUT_CELLS = 120
 
 
@@ -26,35 +20,24 @@ def surface(plane: Plane) -> go.Figure:
     names = theme.label(plane.x.dim), theme.label(plane.y.dim)
     where = theme.texts(f"{names[0]}={x:,.0f} {names[1]}={y:,.0f}<br>" for y in plane.ys for x in plane.xs)
     sheet = go.Surface(
-        _SHEET,
         z=_padded(plane.latency_us.round(3)),
         surfacecolor=_padded(np.log10(plane.latency_us).round(4)),
+        colorscale=theme.SEQUENTIAL,
         cmin=np.log10(low_us),
         cmax=np.log10(high_us),
         colorbar=log_bar(low_us, high_us),
         text=(where + notes(plane)).reshape(plane.latency_us.shape),
+        hoverinfo="text",
+        contours={axis: {"highlight": False} for axis in "xyz"},
     )
-    axes = {
+    scene = {
         "xaxis": _cell_axis(plane.x, plane.xs),
         "yaxis": _cell_axis(plane.y, plane.ys),
         "zaxis": _WALL | {"title": "predicted latency (µs)", "type": "log" if plane.x.log else "linear"},
-    }
-    return _scene(sheet, _wave_lines(plane), axes)
-
-
-def blank_surface() -> go.Figure:
-    """The least figure that needs the same shaders as `surface`."""
-    sheet = go.Surface(_SHEET, z=_padded(np.eye(2)), surfacecolor=_padded(np.eye(2)))
-    lines = go.Scatter3d(_LINES, x=[0, 1], y=[0, 1], z=[0, 1])
-    return _scene(sheet, lines, {f"{axis}axis": _WALL for axis in "xyz"})
-
-
-def _scene(sheet: go.Surface, lines: go.Scatter3d, axes: dict[str, Any]) -> go.Figure:
-    scene = axes | {
         "aspectratio": {"x": 1.3, "y": 1.3, "z": 0.75},
         "camera": {"eye": {"x": -0.75, "y": -1.75, "z": 0.75}, "center": {"z": -0.2}},
     }
-    return theme.styled(go.Figure([sheet, lines], {"scene": scene}), height=490, t=24, r=95)
+    return theme.styled(go.Figure([sheet, _wave_lines(plane)], {"scene": scene}), height=490, t=24, r=95)
 
 
 def _padded(cells: Floats) -> Floats:
@@ -71,7 +54,8 @@ def _wave_lines(plane: Plane) -> go.Scatter3d:
         across, along = (next_row - row) / 2, (next_column - column) / 2
         points += [(x - across, y - along, z), (x + across, y + along, z), (np.nan, np.nan, np.nan)]
     xs, ys, zs = np.reshape(points, (-1, 3)).round(3).T
-    return go.Scatter3d(_LINES, x=xs, y=ys, z=zs)
+    line = {"color": "white", "width": 2}
+    return go.Scatter3d(x=xs, y=ys, z=zs, mode="lines", line=line, hoverinfo="skip", showlegend=False)
 
 
 def _cell_axis(axis: Axis, sizes: Floats) -> dict[str, Any]:

@@ -45,7 +45,9 @@ def render() -> None:
     sections([_of_pair(differing_settings, *pair)], "settings", brief=True)
     results = _of_pair(compare_results, *pair)
     sections(result_sections(results), "results", brief=True)
-    views = {name: partial(_figures, view, *pair) for name, view in comparison_views(baseline.kind).items()}
+    views: dict[str, Callable[[], None]] = {
+        name: partial(_figures, view, *pair) for name, view in comparison_views(baseline.kind).items()
+    }
     if results.tables:
         views["Tables"] = partial(sections, table_sections(results), "tables")
     if baseline.kind == "tuning":

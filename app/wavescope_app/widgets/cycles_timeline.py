@@ -20,6 +20,7 @@ from wavescope_app.widgets.runs import run_label
 
 _ZOOM = 4
 _INSPECTED_FRAMES = 400
+_cycle_input = partial(url.number, width=150)
 
 
 def timeline_view(run: Run, cycles: int) -> None:
@@ -32,8 +33,7 @@ def timeline_view(run: Run, cycles: int) -> None:
     longest = max(stored(each).cycles for each in runs)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         start, end = window_controls(longest)
-        with st.container(width=150):
-            cycle = url.number("Inspect", "cycle", default=min(start, cycles - 1), low=0, high=cycles - 1)
+        cycle = _cycle_input("Inspect", "cycle", default=min(start, cycles - 1), low=0, high=cycles - 1)
     page = max(url.int_param("lanes", 1), 1) - 1
     window = Window(start, end, search, detail, page, MAX_SHAPES // len(runs), MAX_LANES // len(runs))
     timelines = {f"{each.name} · {each.id}": cached(timeline, each, window) for each in runs}
@@ -52,17 +52,14 @@ def timeline_view(run: Run, cycles: int) -> None:
         on_cycle=partial(url.set_param, "cycle"),
     )
     if (pages := max(each.pages for each in timelines.values())) > 1:
-        with st.container(width=220):
-            url.number(f"Page of lanes, of {pages}", "lanes", default=1, low=1, high=pages)
+        url.number(f"Page of lanes, of {pages}", "lanes", default=1, low=1, high=pages, width=220)
     _inspector(run, cycle)
 
 
 def window_controls(cycles: int) -> tuple[int, int]:
     """Draw them in the current row, and return the half-open window."""
-    with st.container(width=150):
-        start = url.number("From", "from", default=0, low=0, high=cycles - 1)
-    with st.container(width=150):
-        end = url.number("Up to", "to", default=cycles, low=start + 1, high=cycles)
+    start = _cycle_input("From", "from", default=0, low=0, high=cycles - 1)
+    end = _cycle_input("Up to", "to", default=cycles, low=start + 1, high=cycles)
     width, middle = end - start, (start + end) // 2
     closer, step = max(width // _ZOOM, 1), max(width // 2, 1)
     moves = {
@@ -93,13 +90,8 @@ def _other_run(run: Run) -> Run | None:
     }
     if not others:
         return None
-    with st.container(width=300):
-        key = url.choice(
-            "Beside",
-            ["", *others],
-            "beside",
-            show=lambda key: run_label(others[key]) if key else "no other run",
-        )
+    labels = {"": "no other run"} | {key: run_label(other) for key, other in others.items()}
+    key = url.choice("Beside", list(labels), "beside", show=labels.__getitem__, width=300)
     return others.get(key)
 
 

@@ -3,7 +3,6 @@
 import re
 import tempfile
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -127,7 +126,7 @@ def sections(report: Sequence[Section], key: str, *, abreast: int = 1, brief: bo
     """`brief` tables scroll after a few rows, to leave room for what is below."""
     for first in range(0, len(report), abreast):
         row = report[first : first + abreast]
-        columns = st.columns(len(row)) if len(row) > 1 else [nullcontext()]
+        columns = st.columns(len(row)) if len(row) > 1 else [st.container()]
         for place, (column, section) in enumerate(zip(columns, row, strict=True), first):
             with column, st.container(gap="xsmall"):
                 _section(section, f"{key}_{place}", brief)

@@ -33,8 +33,8 @@ def choose_variant(fit: Fitted) -> int:
         if any(v.get(name) != variant[name] for v in variants)
     }
     labels = [describe({name: value for name, value in v.items() if name in differ}) for v in variants]
-    with st.container(width=260 if max(map(len, labels)) < 50 else 600):
-        return url.choice("Variant", range(len(variants)), "variant", show=labels.__getitem__)
+    width = 260 if max(map(len, labels)) < 50 else 600
+    return url.choice("Variant", range(len(variants)), "variant", show=labels.__getitem__, width=width)
 
 
 def allow_vendor(fit: Fitted) -> bool:
@@ -43,8 +43,7 @@ def allow_vendor(fit: Fitted) -> bool:
 
 
 def size_input(label: str, key: str, default: int) -> int:
-    with st.container(width=110):
-        return url.number(plain(label), key, default=default, low=1, high=MAX_SIZE)
+    return url.number(plain(label), key, default=default, low=1, high=MAX_SIZE, width=110)
 
 
 def choose_window(fit: Fitted, count: int) -> Window:
@@ -53,8 +52,7 @@ def choose_window(fit: Fitted, count: int) -> Window:
         variant = choose_variant(fit)
         dims, free = landscape.free_dims(fit.model, variant), list[str]()
         for key in "xy"[: min(count, len(dims))]:
-            with st.container(width=105):
-                free.append(url.choice(f"{key} axis", [dim for dim in dims if dim not in free], key))
+            free.append(url.choice(f"{key} axis", [dim for dim in dims if dim not in free], key, width=105))
         base = _fixed_sizes(fit, variant, free)
         limits = st.container(horizontal=True, width="content")
         with st.container(width="content", gap=None):

@@ -76,8 +76,7 @@ def _shape_list(store: Store, run_id: str) -> pd.DataFrame:
 def timings_view(run: Run, setup: Setup, fit: Fitted | None) -> None:
     rows, shapes = trials(run), cached(_shape_list, run)
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        with st.container(width=300):
-            words = url.text("Find a shape", "find", placeholder="m=512 k=4096").split()
+        words = url.text("Find a shape", "find", placeholder="m=512 k=4096", width=300).split()
         found = shapes[[set(words) <= set(label.split()) for label in shapes["label"]]].head(SHAPES_LISTED)
         if found.empty:
             notice("info", "No timed shape has all of these.")

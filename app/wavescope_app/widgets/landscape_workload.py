@@ -42,12 +42,10 @@ def workload(runs: list[Run]) -> None:
 def _inputs(fit: Fitted) -> tuple[list[Call], str, bool]:
     model = fit.model
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        with st.container(width=200):
-            source = url.choice("Shapes", [*presets.preset_names(model.mapping), _OWN], "preset")
+        source = url.choice("Shapes", [*presets.preset_names(model.mapping), _OWN], "preset", width=200)
         usual = " ".join(map(str, presets.DEFAULT_TOKENS))
         if source != _OWN:
-            with st.container(width=200):
-                tokens = url.text("Tokens a pass", "tokens", placeholder=usual) or usual
+            tokens = url.text("Tokens a pass", "tokens", placeholder=usual, width=200) or usual
         hint = "The best single config. Or: 128x128x64 w4 s3, block_m=128 ..., vendor"
         current = url.text("Your current config", "current", placeholder=hint)
         vendor = allow_vendor(fit)

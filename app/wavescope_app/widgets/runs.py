@@ -1,6 +1,6 @@
 """The top of each engine's page: choose a run, see how it stands, rerun, compare or export it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import pandas as pd
 import streamlit as st
@@ -64,8 +64,12 @@ def pick_run(
     return run
 
 
+def opened_first(runs: Iterable[Run]) -> Run:
+    return max(runs, key=lambda run: (run.origin != "sample", run.queued_at))
+
+
 def _choose(runs: dict[str, Run]) -> Run:
-    last = max(runs.values(), key=lambda run: (run.origin != "sample", run.queued_at))
+    last = opened_first(runs.values())
     labels = {key: run_label(run) for key, run in runs.items()}
     return runs[
         url.choice("Run", list(runs), "run", default=last.id, show=labels.__getitem__, hide_label=True)

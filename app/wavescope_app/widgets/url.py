@@ -4,6 +4,7 @@ Streamlit's own binding stores the displayed label and drops unknown values sile
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import streamlit as st
@@ -11,6 +12,7 @@ import streamlit as st
 from wavescope_app.widgets.text import plain
 
 Option = TypeVar("Option")
+_Width = int | Literal["stretch"]
 
 
 def set_param(key: str, value: object) -> None:
@@ -36,6 +38,7 @@ def choice(
     show: Callable[[Option], str] = str,
     style: Literal["select", "buttons"] = "select",
     hide_label: bool = False,
+    width: _Width = "stretch",
 ) -> Option:
     """One of `options`, which must not be empty; the URL holds `str(option)`.
 
@@ -44,7 +47,7 @@ def choice(
     by_text = {str(option): option for option in options}
     wanted = (st.query_params.get(key), None if default is None else str(default), next(iter(by_text)))
     bound = _bind(key, next(text for text in wanted if text in by_text))
-    draw: Callable[..., str | None] = st.selectbox
+    draw: Callable[..., str | None] = partial(st.selectbox, width=width)
     escape: Callable[[str], str] = str
     if style == "buttons":
         draw, escape = st.segmented_control, plain
@@ -81,20 +84,23 @@ def choices(
     return [by_text[text] for text in texts]
 
 
-def text(label: str, key: str, *, placeholder: str = "", hide_label: bool = False) -> str:
+def text(
+    label: str, key: str, *, placeholder: str = "", hide_label: bool = False, width: _Width = "stretch"
+) -> str:
     bound = _bind(key, st.query_params.get(key, ""))
     typed: str = st.text_input(
         label,
         **bound,
         placeholder=placeholder,
+        width=width,
         label_visibility="collapsed" if hide_label else "visible",
     )
     return typed
 
 
-def number(label: str, key: str, *, default: int, low: int, high: int) -> int:
+def number(label: str, key: str, *, default: int, low: int, high: int, width: _Width) -> int:
     bound = _bind(key, min(max(int_param(key, default), low), high))
-    return int(st.number_input(label, low, high, **bound))
+    return int(st.number_input(label, low, high, **bound, width=width))
 
 
 def toggle(label: str, key: str, *, default: bool = False) -> bool:

@@ -134,7 +134,7 @@ def by_importance(model: Model) -> list[int]:
         np.bincount(model.winners(batch)[0], minlength=len(model.configs))
         for batch in (view, probe_shapes(model, 0, 400))
     )
-    return np.lexsort((-model.coverage.timings, -later, -first)).tolist()
+    return [int(index) for index in np.lexsort((-model.coverage.timings, -later, -first))]
 
 
 def default_shape(model: Model, variant: int, free: Sequence[str]) -> dict[str, Any]:
