@@ -16,24 +16,25 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import psutil
-from playwright.sync_api import Locator, Page, sync_playwright
+from playwright.sync_api import Browser, Locator, Page, sync_playwright
 
 from wavescope.store.runs import Run, new_run_id
 from wavescope.store.samples import load_samples
 from wavescope.store.store import Store
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.dashboard import dashboard, free_port, launch_chromium, listening, query, settle
+from support.dashboard import dashboard, free_port, launch_chromium, listening, query, settle, visit
 from support.jobs import until
 
 RUNS = 200
 PAGES = {"tuning": "landscape", "variants": "variants", "cycles": "cycles"}
 PEER = """
 import plotly.graph_objects as go, streamlit as st
-solid, top = st.toggle("Solid"), 3 + st.toggle("More")
-st.plotly_chart(go.Figure(go.Surface(z=[[1, 2], [2, top]]) if solid else go.Bar(y=[1, 2, top])))
+show, solid, top = st.toggle("Show"), st.toggle("Solid"), 3 + st.toggle("More")
+if show:
+    st.plotly_chart(go.Figure(go.Surface(z=[[1, 2], [2, top]]) if solid else go.Bar(y=[1, 2, top])))
 """
-TAB, SURFACE = "opening a browser tab", "3-D surface"
+TAB, FIRST_CHART, SURFACE = "new tab", "first chart, in a new tab's first seconds", "3-D surface"
 # From the press of a button or key until the server has answered and the last change is on the screen.
 STOPWATCH = """
 let answered, frame, gl;
@@ -85,12 +86,22 @@ def timed(page: Page, act: Callable[[], object]) -> float:
     return float(page.evaluate("window.changed - window.pressed")) / 1000
 
 
-def open_tab(page: Page, url: str) -> float:
-    """Until the page is on the screen. Then wait for what it loads in the background."""
-    seconds = timed(page, lambda: page.goto(url))
-    until(lambda: browser_is_idle(seconds=1.5))
-    print(f"{page.evaluate('window.busy') / 1000:6.2f} s  until {url} has loaded everything")
-    return seconds
+def timed_until(page: Page, act: Callable[[], object], selector: str) -> float:
+    """For a tab's first seconds, in which it goes on drawing out of sight."""
+    act()
+    page.wait_for_selector(selector)
+    return float(page.evaluate("performance.now() - window.pressed")) / 1000
+
+
+def new_tab(browser: Browser, url: str | None = None) -> Page:
+    """With nothing in its cache."""
+    page = browser.new_page(base_url=url, viewport={"width": 1280, "height": 900})
+    page.add_init_script(STOPWATCH)
+    return page
+
+
+def link(page: Page, name: str) -> Locator:
+    return page.get_by_test_id("stTopNavLink").filter(has_text=name)
 
 
 def browser_is_idle(seconds: float = 0.3) -> bool:
@@ -159,13 +170,17 @@ def measure(page: Page, store: Store, samples: list[Run]) -> list[tuple[str, str
         print(f"{seconds:6.2f} s  {kind}: {what}", flush=True)
 
     def go_to(name: str) -> float:
-        return timed(page, page.get_by_test_id("stTopNavLink").filter(has_text=name).click)
+        return timed(page, link(page, name).click)
 
     def choose(label: str, run: Run) -> float:
         page.get_by_label(label, exact=True).fill(run.id)
         return timed(page, page.get_by_role("option").first.click)
 
-    note(TAB, "Overview", open_tab(page, "/overview"))
+    note(
+        TAB, "Overview", timed_until(page, lambda: page.goto("/overview"), "[data-testid=stDataFrame] canvas")
+    )
+    until(lambda: browser_is_idle(seconds=1.5))
+    print(f"{page.evaluate('window.busy') / 1000:6.2f} s  until the tab has loaded what later pages need")
     pages = ["Landscape", "Variants", "Cycles", "Compare"]
     for kind, names in (("page, first visit", pages), ("page", ["Overview", *pages, "Overview"])):
         for name in names:
@@ -199,7 +214,9 @@ def peer_seconds(page: Page, folder: Path) -> dict[str, float]:
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
         try:
             until(lambda: listening(port))
-            seconds = {TAB: open_tab(page, f"http://127.0.0.1:{port}"), "": redraw()}
+            seconds = {TAB: timed_until(page, lambda: page.goto(f"http://127.0.0.1:{port}"), "text=More")}
+            seconds[FIRST_CHART] = timed_until(page, page.get_by_text("Show").click, ".main-svg")
+            seconds[""] = redraw()
             timed(page, page.get_by_text("Solid").click)
             return seconds | {SURFACE: redraw()}
         finally:
@@ -209,12 +226,16 @@ def peer_seconds(page: Page, folder: Path) -> dict[str, float]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
         store = Store(Path(name) / "runs.duckdb")
-        samples = fill(store)
+        samples, browser = fill(store), launch_chromium(playwright)
         with dashboard(store.path) as url:
-            page = launch_chromium(playwright).new_page(base_url=url, viewport={"width": 1280, "height": 900})
-            page.add_init_script(STOPWATCH)
-            timings = measure(page, store, samples)
-        peers = peer_seconds(page, Path(name))
+            with new_tab(browser, url) as page:
+                timings = measure(page, store, samples)
+            with new_tab(browser, url) as page:
+                visit(page, "/overview")
+                seconds = timed_until(page, link(page, "Landscape").click, ".st-key-winners .main-svg")
+                timings.insert(1, (FIRST_CHART, "Landscape", seconds))
+        with new_tab(browser) as page:
+            peers = peer_seconds(page, Path(name))
     print("\n| Change | Count | Over 1 s | Median s | Peer s | Median / peer | Slowest s | Slowest |")
     print("|---|---|---|---|---|---|---|---|")
     for kind in dict.fromkeys(kind for kind, _, _ in timings):
