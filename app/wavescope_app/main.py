@@ -4,6 +4,7 @@ from pathlib import Path
 
 import streamlit as st
 
+from wavescope_app.widgets import url
 from wavescope_app.widgets.jobs import job_strip
 from wavescope_app.widgets.preload import preload
 from wavescope_app.widgets.text import guarded
@@ -30,6 +31,6 @@ st.html(HERE / "style.css")
 pages = [st.Page(f"views/{name}.py", title=name.title(), icon=icon) for name, icon in PAGES.items()]
 page = st.navigation([st.Page(home, default=True, visibility="hidden"), *pages], position="top")
 guarded(job_strip)
-with st.container():  # so that what follows keeps its place from page to page
+with url.settling(), st.container():  # the container keeps what follows in one place from page to page
     guarded(page.run)
 preload()

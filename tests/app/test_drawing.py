@@ -14,7 +14,7 @@ from wavescope_app.figures.landscape_maps import heatmap
 from wavescope_app.figures.landscape_surface import surface
 
 STACKS = pd.DataFrame(
-    [("main;long", 100_000), ("other", 50), *((f"main;short;step {n}", 2) for n in range(150))],
+    [("main;long", 50_000), ("other", 50), *((f"main;short;step {n}", 4) for n in range(150))],
     columns=["stack", "flat"],
 )
 
@@ -32,8 +32,10 @@ def test_frames_too_thin_to_see_keep_their_width_and_appear_on_zooming():
     whole = frames(flame_figure(STACKS, "flat", zoom=""))
     assert len(whole) < len(flame_figure(STACKS, "flat").data[0].ids) == 154
     assert sum(own for own, _ in whole.values()) == STACKS["flat"].sum()
+    drawn = sum(own for label, (own, _) in whole.items() if label.startswith("step"))
+    assert (whole["short"][0], whole["(frames too thin to draw)"]) == (0, (600 - drawn, whole["short"][1]))
     close = frames(flame_figure(STACKS, "flat", zoom=whole["short"][1]))
-    steps = {f"step {n}": 2 for n in range(150)}
+    steps = {f"step {n}": 4 for n in range(150)}
     assert {label: own for label, (own, _) in close.items()} == {"main": 0, "short": 0} | steps
 
 
@@ -42,6 +44,13 @@ def test_a_click_on_the_zoomed_frame_goes_back_out_even_from_one_of_two_roots():
     assert frames(flame_figure(STACKS, "flat", zoom=whole["short"][1]))["short"][1] == whole["main"][1]
     assert frames(flame_figure(STACKS, "flat", zoom=whole["other"][1])) == {"other": (50, "")}
     assert frames(flame_figure(STACKS, "flat", zoom="of another design")) == whole
+
+
+def test_a_difference_keeps_the_change_of_frames_too_thin_to_draw():
+    changes = pd.DataFrame({"stack": [f"top;{n}" for n in range(1000)], "baseline": 2, "candidate": 1})
+    labels = difference_figure(changes, zoom="").data[0].labels
+    assert labels[0] == "top -1,000"
+    assert sum(int(label.split()[-1]) for label in labels[1:]) == -1000 < -len(labels)
 
 
 def test_a_label_is_cut_to_its_frame_and_keeps_its_change():
@@ -96,5 +105,11 @@ def test_wave_boundaries_lie_between_cells_and_the_surface_holds_the_planes_valu
     plane = Plane(x, y, sizes, sizes, config, 10 * waves, waves, "", waves, config > 0, {0: "tile"})
     [lines] = heatmap(plane).layout.shapes
     assert lines.path == "M8.00,8.00V16.00M8.00,8.00H16.00"
-    heights = surface(plane).data[0].z
-    assert (heights[:2, :2].tolist(), np.isfinite(heights).sum()) == ([[10, 10], [10, 20]], 4)
+    mesh, _ = surface(plane).data
+    assert (mesh.x.tolist(), mesh.y.tolist(), mesh.z.tolist()) == (
+        [0, 1, 0, 1],
+        [0, 0, 1, 1],
+        [10, 10, 10, 20],
+    )
+    assert [text.split("<")[0] for text in mesh.text] == ["m=8 n=8", "m=16 n=8", "m=8 n=16", "m=16 n=16"]
+    assert list(zip(mesh.i, mesh.j, mesh.k, strict=True)) == [(0, 1, 2), (1, 3, 2)]

@@ -39,7 +39,7 @@ def each_view(run):
 def test_every_view_draws(run):
     drawn = {view: kinds(app) for view, app in each_view(run)}
     assert list(drawn) == VIEWS
-    assert (drawn["Maps"], drawn["Surface"]) == (["heatmap", "heatmap"], ["surface"])
+    assert (drawn["Maps"], drawn["Surface"]) == (["heatmap", "heatmap"], ["mesh3d"])
     assert drawn["Configs"] == ["scatter", "scatter", "heatmap"]
 
 
@@ -123,6 +123,13 @@ def test_runs_without_rows_say_what_to_do(store):
     assert "New run starts another" in texts(open_page("landscape", run=ended_run(store, "tuning").id))
     with running_run(store, "tuning") as run:
         assert "no timings yet" in texts(open_page("landscape", run=run.id))
+
+
+def test_a_plane_of_one_column_says_why_it_has_no_surface(store):
+    run = next(run for run in load_samples(store) if run.name == "h100-gemm")
+    app = open_page("landscape", run=run.id, view="Surface", to_m="1")
+    assert not charts(app)
+    assert "two sizes along each axis" in texts(app)
 
 
 def test_an_upload_starts_the_import(store, run):

@@ -62,6 +62,30 @@ def click_on(page, element, across=0.5, down=0.5):
     settle(page)
 
 
+def hover_on_surface(page, column, row):
+    """The label that Plotly shows near this corner of the mesh, projected through its camera."""
+    project = """([selector, column, row]) => {
+      const chart = document.querySelector(selector), {x, y, z} = chart._fullData[0];
+      const {glplot: {cameraParams: camera, canvas}, dataScale} = chart._fullLayout.scene._scene;
+      const corner = x.findIndex((_, i) => x[i] === column && y[i] === row);
+      const inside = values => 0.9 * values[corner] + 0.1 * values.reduce((a, b) => a + b) / values.length;
+      const times = (point, m) => point.map((_, r) => point.reduce((sum, v, c) => sum + m[4 * c + r] * v, 0));
+      const point = [...[x, y, z].map((values, axis) => inside(values) * dataScale[axis]), 1];
+      const [u, v, , w] = [camera.model, camera.view, camera.projection].reduce(times, point);
+      const box = canvas.getBoundingClientRect();
+      return [box.x + (1 + u / w) / 2 * box.width, box.y + (1 - v / w) / 2 * box.height];
+    }"""
+    x, y = page.evaluate(project, [CHART, column, row])
+
+    def label():
+        page.mouse.move(x, y - 1)
+        page.mouse.move(x, y)
+        page.wait_for_timeout(500)
+        return "".join(page.locator(".hovertext").all_text_contents())
+
+    return until(label)
+
+
 def tick(page, row):
     page.get_by_test_id("stDataFrame").first.click(position={"x": 16, "y": 28 * row + 48})
     settle(page)
@@ -128,7 +152,7 @@ def test_a_kernel_engineer_imports_timings_and_takes_a_picker_away(served, new_p
     assert picker["pick"](m=4096, n=4096, k=4096)["block_m"] >= 64
 
 
-def test_the_surface_keeps_its_camera_and_rests_while_it_is_off_the_page(page):
+def test_the_surface_hovers_truly_keeps_its_camera_and_rests_while_it_is_off_the_page(served, page):
     camera = f"document.querySelector('{CHART}').layout.scene.camera.eye"
     frames_asked_for = """async () => {
       let count = 0;
@@ -138,8 +162,10 @@ def test_the_surface_keeps_its_camera_and_rests_while_it_is_off_the_page(page):
       window.requestAnimationFrame = request;
       return count;
     }"""
-    visit(page, "/landscape?view=Surface")
-    assert "surface" in drawn(page)
+    visit(page, f"/landscape?view=Surface&run={served[1].run('h100-gemm').id}&to_m=3&to_n=3")
+    assert "mesh3d" in drawn(page)
+    for m, n in ((1, 1), (3, 1), (2, 2), (3, 3)):
+        assert hover_on_surface(page, m - 1, n - 1).startswith(f"m={m} n={n}")
     first = page.evaluate(camera)
     page.locator(CHART).drag_to(page.locator(CHART), target_position={"x": 600, "y": 250}, steps=3)
     turned = until(lambda: (now := page.evaluate(camera)) != first and now)
@@ -150,9 +176,10 @@ def test_the_surface_keeps_its_camera_and_rests_while_it_is_off_the_page(page):
     page.wait_for_function(f"document.querySelector('{CHART}').layout.scene.zaxis.type == 'log'")
     assert page.evaluate(camera) == pytest.approx(turned)
     assert page.evaluate(frames_asked_for) > 0
-    page.locator(CHART).hover(position={"x": 560, "y": 290})
-    page.locator(CHART).hover(position={"x": 562, "y": 292})
-    expect(page.locator(".hovertext")).to_contain_text(re.compile(r"m=[\d,]+ n=[\d,]+.*µs predicted"))
+    press(page, "Cycles", "link")
+    while "/cycles" in page.url:
+        page.go_back()
+    assert (query(page)["view"], query(page)["run"]) == ("Surface", served[1].run("h100-gemm").id)
 
 
 def test_someone_serving_a_model_searches_and_compares_fronts(served, page):

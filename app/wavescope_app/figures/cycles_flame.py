@@ -26,6 +26,7 @@ HOW_TO_READ_DIFFERENCE = (
 )
 _MAX_FRAMES, _ALWAYS_DRAWN = 2000, 80
 _ROW_PX, _PLOT_PX, _THINNEST_PX, _CHARACTER_PX = 36, 1080, 3, 5.5
+_THIN = "(frames too thin to draw)"
 _Path = tuple[str, ...]
 
 
@@ -34,10 +35,11 @@ def flame_figure(
 ) -> go.Figure:
     """`stacks` has the columns `stack` and `weight`. `modules` says that it is a module tree."""
     totals = _totals(zip(stacks["stack"], stacks[weight], strict=True))
-    widths = _widths(totals, zoom)
+    widths, thin = _widths(totals, zoom)
+    totals |= _folded(totals, thin)
     whole = sum(total for path, total in totals.items() if len(path) == 1)
     inner = {path[:-1] for path in totals}
-    colours = [(theme.BLUE if path in inner else theme.SKY) if modules else _colour(path) for path in widths]
+    colours = [_colour(path, modules, path in inner) for path in widths]
     hovers = [f"{_amount(totals[path])} cycles, {totals[path] / whole:.1%}" for path in widths]
     return _icicle(widths, hovers, {"colors": colours}, [""] * len(widths), zoom)
 
@@ -47,7 +49,8 @@ def difference_figure(changes: pd.DataFrame, *, zoom: str | None = None) -> go.F
     old, new = (
         _totals(zip(changes["stack"], changes[run], strict=True)) for run in ("baseline", "candidate")
     )
-    widths = _widths({path: old[path] + new[path] for path in old}, zoom)
+    widths, thin = _widths({path: old[path] + new[path] for path in old}, zoom)
+    old, new = (totals | _folded(totals, thin) for totals in (old, new))
     deltas = [round(new[path] - old[path], 2) + 0.0 for path in widths]
     # By share: in cycles, the root's change would leave every leaf pale.
     shares = [100 * delta / (max(old[p], new[p]) or 1) for p, delta in zip(widths, deltas, strict=True)]
@@ -70,8 +73,11 @@ def _totals(stacks: Iterable[tuple[str, float]]) -> dict[_Path, float]:
     return totals
 
 
-def _widths(totals: dict[_Path, float], zoom: str | None) -> dict[_Path, float]:
-    """The frames to draw. A parent is never narrower than its child, so it is never dropped first."""
+def _widths(totals: dict[_Path, float], zoom: str | None) -> tuple[dict[_Path, float], list[_Path]]:
+    """The frames to draw, and those of their children that are not.
+
+    A parent is never narrower than its child, so it is never dropped first.
+    """
     if zoom and (focus := next((path for path in totals if _key(path) == zoom and totals[path]), None)):
         totals = {
             path: min(total, totals[focus])
@@ -80,7 +86,17 @@ def _widths(totals: dict[_Path, float], zoom: str | None) -> dict[_Path, float]:
         }
     least = 0 if zoom is None else _THINNEST_PX * _cycles_per_px(totals)
     paths = sorted(totals, key=lambda path: (-totals[path], len(path)))[:_MAX_FRAMES]
-    return {path: totals[path] for n, path in enumerate(paths) if totals[path] >= least or n < _ALWAYS_DRAWN}
+    drawn = {path: totals[path] for n, path in enumerate(paths) if totals[path] >= least or n < _ALWAYS_DRAWN}
+    thin = [path for path in totals if path not in drawn and (len(path) == 1 or path[:-1] in drawn)]
+    return drawn | {path: width for path, width in _folded(totals, thin).items() if width > least}, thin
+
+
+def _folded(totals: dict[_Path, float], thin: list[_Path]) -> dict[_Path, float]:
+    """One frame for each parent's thin children, so that they do not pass for its own time."""
+    folded: dict[_Path, float] = defaultdict(float)
+    for path in thin:
+        folded[(*path[:-1], _THIN)] += totals[path]
+    return folded
 
 
 def _key(path: _Path) -> str:
@@ -124,7 +140,7 @@ def _icicle(
         per_character = _CHARACTER_PX * _cycles_per_px(widths)
         room = [int(width / per_character) - 1 for width in widths.values()]
         icicle.update(textinfo="text", text=list(map(_fitted, names, suffixes, room)))
-        icicle.customdata = [[_key(path[:-1] if _key(path) == zoom else path)] for path in widths]
+        icicle.customdata = [[_key(p[:-1] if _key(p) == zoom or p[-1] == _THIN else p)] for p in widths]
     figure = go.Figure(icicle, {"uniformtext": {"minsize": 11, "mode": "hide"}} if zoom is None else {})
     height = max(240, _ROW_PX * max(map(len, widths), default=1) + 60)
     return theme.styled(figure, height=height, t=28, r=95 if "colorbar" in marker else 10)
@@ -136,9 +152,13 @@ def _fitted(name: str, suffix: str, characters: int) -> str:
     return start + suffix if start else theme.fitted(name, characters)
 
 
-def _colour(path: _Path) -> str:
-    """Petal's scheme."""
+def _colour(path: _Path, modules: bool, inner: bool) -> str:
+    """Petal's scheme, but for a module tree."""
     label = path[-1]
+    if label == _THIN:
+        return theme.GREY
+    if modules:
+        return theme.BLUE if inner else theme.SKY
     if "(ctrl)" in label or re.match(r"BL\d{4}", label):
         return theme.ORANGE
     if "(primitive)" in label:

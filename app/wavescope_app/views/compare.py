@@ -89,8 +89,8 @@ def _pick_pair(runs: list[Run]) -> tuple[Run, Run] | None:
     with left:
         likeliest = max(others, key=lambda run: _kinship(run, candidate))
         baseline = by_id[url.choice("Baseline", [r.id for r in others], "a", default=likeliest.id, show=show)]
-    for column, key, run in ((left, "a", baseline), (right, "b", candidate)):
-        url.set_param(key, run.id)
+    url.settle_on(a=baseline.id, b=candidate.id)
+    for column, run in ((left, baseline), (right, candidate)):
         column.text(run.headline or run.status)
     return baseline, candidate
 

@@ -87,6 +87,9 @@ def _explained_pick(fit: Fitted, window: Window, defaults: list[int]) -> None:
 def surface_view(fit: Fitted) -> None:
     window = choose_window(fit, 2)
     shown = _plane(fit, window, _subject(fit, window))
+    if min(shown.latency_us.shape) < 2:
+        notice("info", "A surface needs two sizes along each axis. Raise the limits, or open Slice.")
+        return
     show_scene(surface(shown))
     display.caption(f"{captions.surface_caption(shown)} Drag to turn it.", ["predicted"])
 

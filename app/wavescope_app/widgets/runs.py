@@ -83,7 +83,7 @@ def _forget_view_of_other_run(run: Run) -> None:
     if shown and shown != run.id and st.session_state.get("url_run") == run.id:
         for key in set(st.query_params) - {"run", "view"}:
             del st.query_params[key]
-    url.set_param("run", run.id)
+    url.settle_on(run=run.id)
 
 
 def _exports(run: Run, own: Callable[[Run], None] | None) -> None:

@@ -6,7 +6,13 @@ const FULLSCREEN = {
   click: () => (document.fullscreenElement ? document.exitFullscreen() : plot.parentNode.requestFullscreen()),
 };
 // Plotly starts afresh when any of this changes.
-const CONFIG = { displaylogo: false, showSendToCloud: false, plotGlPixelRatio: 1, modeBarButtonsToAdd: [FULLSCREEN] };
+const CONFIG = {
+  displaylogo: false,
+  showSendToCloud: false,
+  plotGlPixelRatio: 1,
+  modeBarButtonsToAdd: [FULLSCREEN],
+  modeBarButtonsToRemove: ["resetCameraDefault3d"], // it goes to Plotly's opening view, not ours
+};
 const idle = () => new Promise((resume) => (window.requestIdleCallback ?? setTimeout)(resume));
 const load = (script) => import(new URL(script, document.baseURI));
 let drawn; // the figure last given to Plotly

@@ -3,7 +3,8 @@
 Streamlit's own binding stores the displayed label and drops unknown values silently.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -20,6 +21,24 @@ def set_param(key: str, value: object) -> None:
         st.query_params.pop(key, None)
     elif st.query_params.get(key) != str(value):
         st.query_params[key] = str(value)
+
+
+def settle_on(**values: str) -> None:
+    """Put the page's own choices in the URL, when `settling` ends."""
+    st.session_state["url_settled"] |= values
+
+
+@contextmanager
+def settling() -> Iterator[None]:
+    """A parameter written early in a visit reaches the browser before the page's path does.
+
+    It would then stay in the history under the path of the page before, for Back to stumble on.
+    """
+    settled: dict[str, str] = {}
+    st.session_state["url_settled"] = settled
+    yield
+    if any(st.query_params.get(key) != value for key, value in settled.items()):
+        st.query_params.update(settled)
 
 
 def int_param(key: str, default: int) -> int:
