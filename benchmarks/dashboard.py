@@ -146,10 +146,10 @@ def widget_changes(page: Page) -> Iterator[tuple[str, float]]:
 
 
 def header_changes(page: Page) -> Iterator[tuple[str, float]]:
-    """Each is opened, then closed."""
     for label in ("New run", "Export", "Details"):
         control = page.get_by_text(label, exact=True).first
-        yield from ((label, timed(page, control.click)) for _ in range(2))
+        yield label, timed(page, control.click)
+        timed(page, control.click)  # close it
 
 
 def views_and_widgets(page: Page, subject: str, note: Callable[[str, str, float], None]) -> None:

@@ -271,6 +271,29 @@ def test_live_progress_leaves_a_zoom_alone_and_cancel_stops_the_job(served, page
     store.delete(run.id)
 
 
+def test_a_poll_that_crosses_a_change_of_view_does_not_undo_it(page):
+    sent, held, slow = [], [], []
+
+    def relay(browser):
+        server = browser.connect_to_server()
+        browser.on_message(lambda message: (sent.append(message), server.send(message)))
+        server.on_message(lambda message: held.append((browser, message)) if slow else browser.send(message))
+
+    page.route_web_socket("**/_stcore/stream", relay)
+    visit(page, "/landscape?view=Slice")
+    slow.append(True)
+    page.get_by_test_id("stButtonGroup").get_by_text("Accuracy").click()
+    until(lambda: page.wait_for_timeout(500) or held)
+    before = len(sent)
+    until(lambda: page.wait_for_timeout(500) or len(sent) > before)  # the poll, with the old view's widgets
+    page.wait_for_timeout(1000)
+    slow.clear()
+    for browser, message in held:
+        browser.send(message)
+    settle(page)
+    assert query(page)["view"] == "Accuracy"
+
+
 def test_four_jobs_and_two_browser_sessions_at_once(served, new_page):
     _, store, program = served
     original, pages = store.run("matmul"), [new_page(), new_page()]

@@ -137,7 +137,7 @@ def _bind(key: str, value: object) -> dict[str, Any]:
     if st.session_state.get(_widget(key, replaced), value) != value:
         replaced[key] = replaced.get(key, 0) + 1
     widget = _widget(key, replaced)
-    st.session_state[widget] = value
+    st.session_state[widget] = st.session_state.setdefault("widget_values", {})[key] = value
     return {"key": widget, "on_change": _to_url, "args": (key, widget)}
 
 
@@ -146,9 +146,16 @@ def _widget(key: str, replaced: dict[str, int]) -> str:
 
 
 def _to_url(key: str, widget: str) -> None:
+    """Only what the user changed.
+
+    A poll that crosses a change of view reports the old view's widgets as changed, along with the old URL.
+    """
     if widget != _widget(key, st.session_state["widgets_replaced"]):
         return
-    value = st.session_state[widget]
+    value, known = st.session_state[widget], st.session_state["widget_values"]
+    if value == known[key]:
+        return
+    known[key] = value
     if isinstance(value, list):
         st.query_params[key] = value or [""]  # an emptied list must not fall back to the default
     else:
