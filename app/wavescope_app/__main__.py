@@ -22,7 +22,7 @@ def warm_up() -> None:
     for package in (figures, reports, widgets):
         for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
-    traces = [go.Bar(y=pd.Series([1])), go.Heatmap(), go.Icicle(), go.Scatter(), go.Scatter3d(), go.Surface()]
+    traces = [go.Bar(y=pd.Series([1])), go.Heatmap(), go.Icicle(), go.Mesh3d(), go.Scatter(), go.Scatter3d()]
     theme.styled(go.Figure(traces), x="x", y="y").to_json()  # Plotly loads each part on first use
     gc.freeze()  # later collections need not walk the libraries again
 

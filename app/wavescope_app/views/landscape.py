@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-import streamlit as st
-
 from wavescope.store.runs import Run
 from wavescope.tuning.baselines import is_triton_moe
 from wavescope.tuning.stamps import mismatches
@@ -17,7 +15,7 @@ from wavescope_app.widgets.landscape_data import Fitted, fitted, stored, trials
 from wavescope_app.widgets.landscape_forms import new_run
 from wavescope_app.widgets.landscape_workload import workload
 from wavescope_app.widgets.runs import pick_run
-from wavescope_app.widgets.text import notice, plain
+from wavescope_app.widgets.text import notice
 from wavescope_app.widgets.views import switch
 
 EMPTY = "No tuning runs yet. Import timings or tune a kernel below, or run `wavescope tune gemm`."
@@ -74,7 +72,7 @@ def headline(run: Run, setup: Setup) -> None:
     # The check reads the kernel's file where the run says it is, and a visitor's bundle can name any.
     stale = mismatches(setup, run) if trusted() or run.origin != "bundle" else []
     notes = " ".join([wave, setup.credit, *facts.get("notes", ()), *stale])
-    st.caption(f"{display.source_badges([setup.source])} {plain(notes)}")
+    display.caption(notes, [setup.source])
     if why := facts.get("why_not_fitted"):
         notice("info", f"{why} The timings are here to browse.")
 

@@ -17,7 +17,7 @@ from wavescope_app.figures import calyx as figures
 from wavescope_app.widgets import url
 from wavescope_app.widgets.calyx_forms import UNTRUSTED
 from wavescope_app.widgets.data import all_runs, cached, store, trusted
-from wavescope_app.widgets.display import chart, file_name, metrics, source_badges, table
+from wavescope_app.widgets.display import caption, chart, file_name, metrics, table
 from wavescope_app.widgets.jobs import start
 from wavescope_app.widgets.text import notice, plain
 
@@ -76,9 +76,10 @@ def _advice(run: Run) -> None:
     ):
         if len(part):
             _advice_table(title, _tidy(run, part))
-    st.caption(
-        f"{source_badges(['measured'])} Cycles at stake are those that the pattern takes up in this profile. "
-        "They overlap, so they do not add up; Apply measures what is really saved."
+    caption(
+        "Cycles at stake are those that the pattern takes up in this profile. "
+        "They overlap, so they do not add up; Apply measures what is really saved.",
+        ["measured"],
     )
 
 

@@ -39,10 +39,6 @@ class _DrawnOnce(go.Figure):  # type: ignore[misc]
         return self._parts
 
 
-def source_badges(sources: Sequence[Source]) -> str:
-    return " ".join(f":{_SOURCE_COLOURS[source]}-badge[{source}]" for source in sources)
-
-
 def chart(
     figure: go.Figure, how_to_read: str, *, key: str, sources: Sequence[Source] = (), **options: Any
 ) -> Any:
@@ -54,7 +50,8 @@ def chart(
 
 
 def caption(text: str, sources: Sequence[Source]) -> None:
-    st.caption(f"{source_badges(sources)} {plain(text)}")
+    badges = " ".join(f":{_SOURCE_COLOURS[source]}-badge[{source}]" for source in sources)
+    st.caption(f"{badges} {plain(text)}")
 
 
 def table(frame: pd.DataFrame, name: str, *, title: str = "", **options: Any) -> Any:

@@ -127,8 +127,6 @@ def baselines_view(run: Run, fit: Fitted | None) -> None:
     rows = stored(run).baselines
     if fit and is_triton_moe(fit.model):
         display.table(score_baselines(fit.model, rows), "baselines")
-        st.caption(
-            f"{display.source_badges(['predicted'])} Each file's config against our pick at the same shape."
-        )
+        display.caption("Each file's config against our pick at the same shape.", ["predicted"])
     else:
         display.table(landscape.labelled(rows), "baselines")

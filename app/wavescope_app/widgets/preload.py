@@ -16,7 +16,6 @@ from wavescope.tuning.landscape import Axis, Plane
 from wavescope_app.figures import landscape_maps as maps
 from wavescope_app.figures.cycles_flame import flame_figure
 from wavescope_app.figures.landscape_surface import surface
-from wavescope_app.reports.tuning import config_colours
 from wavescope_app.widgets import display
 from wavescope_app.widgets.data import all_runs
 from wavescope_app.widgets.landscape_data import fitted
@@ -52,7 +51,7 @@ def _read_ahead() -> None:
     with suppress(WavescopeError):  # that page will report it
         runs = [run for run in all_runs() if run.kind == "tuning"]
         if runs and (fit := fitted(opened_first(runs))):
-            fit.compute(config_colours)
+            _ = fit.colours
 
 
 def _one_of_each() -> None:
