@@ -47,7 +47,6 @@ def pick_run(
         return None
     with st.container(horizontal=True, vertical_alignment="center"):
         run = _choose(runs)
-        _forget_view_of_other_run(run)
         again = st.button("Rerun", icon=":material/replay:", help="Do it again on this machine, as a new run")
         adding = st.toggle("New run", key=f"new_run_{run.id}")
         with st.popover("Export", icon=":material/download:", disabled=run.active):
@@ -71,19 +70,17 @@ def opened_first(runs: Iterable[Run]) -> Run:
 def _choose(runs: dict[str, Run]) -> Run:
     last = opened_first(runs.values())
     labels = {key: run_label(run) for key, run in runs.items()}
-    return runs[
-        url.choice("Run", list(runs), "run", default=last.id, show=labels.__getitem__, hide_label=True)
-    ]
+    chosen = url.choice(
+        "Run", list(runs), "run", default=last.id, show=labels.__getitem__, hide_label=True, on_change=_forget
+    )
+    url.settle_on(run=chosen)
+    return runs[chosen]
 
 
-def _forget_view_of_other_run(run: Run) -> None:
+def _forget() -> None:
     """A window or a shape chosen in one run means nothing in the next."""
-    shown = st.session_state.get("run_shown")
-    st.session_state["run_shown"] = run.id
-    if shown and shown != run.id and st.session_state.get("url_run") == run.id:
-        for key in set(st.query_params) - {"run", "view"}:
-            del st.query_params[key]
-    url.settle_on(run=run.id)
+    for key in set(st.query_params) - {"run", "view"}:
+        del st.query_params[key]
 
 
 def _exports(run: Run, own: Callable[[Run], None] | None) -> None:

@@ -58,6 +58,7 @@ def choice(
     style: Literal["select", "buttons"] = "select",
     hide_label: bool = False,
     width: _Width = "stretch",
+    on_change: Callable[[], None] | None = None,
 ) -> Option:
     """One of `options`, which must not be empty; the URL holds `str(option)`.
 
@@ -65,7 +66,7 @@ def choice(
     """
     by_text = {str(option): option for option in options}
     wanted = (st.query_params.get(key), None if default is None else str(default), next(iter(by_text)))
-    bound = _bind(key, next(text for text in wanted if text in by_text))
+    bound = _bind(key, next(text for text in wanted if text in by_text), on_change)
     draw: Callable[..., str | None] = partial(st.selectbox, width=width)
     escape: Callable[[str], str] = str
     if style == "buttons":
@@ -127,7 +128,7 @@ def toggle(label: str, key: str, *, default: bool = False) -> bool:
     return st.toggle(label, **bound)
 
 
-def _bind(key: str, value: object) -> dict[str, Any]:
+def _bind(key: str, value: object, on_change: Callable[[], None] | None = None) -> dict[str, Any]:
     """The arguments that make a widget show `value` and write its changes to the URL.
 
     When the page itself changes the value, the widget is replaced. Otherwise a poll that left the browser a
@@ -138,14 +139,14 @@ def _bind(key: str, value: object) -> dict[str, Any]:
         replaced[key] = replaced.get(key, 0) + 1
     widget = _widget(key, replaced)
     st.session_state[widget] = st.session_state.setdefault("widget_values", {})[key] = value
-    return {"key": widget, "on_change": _to_url, "args": (key, widget)}
+    return {"key": widget, "on_change": _to_url, "args": (key, widget, on_change)}
 
 
 def _widget(key: str, replaced: dict[str, int]) -> str:
     return f"url_{key}-{replaced[key]}" if key in replaced else f"url_{key}"
 
 
-def _to_url(key: str, widget: str) -> None:
+def _to_url(key: str, widget: str, on_change: Callable[[], None] | None) -> None:
     """Only what the user changed.
 
     A poll that crosses a change of view reports the old view's widgets as changed, along with the old URL.
@@ -160,3 +161,5 @@ def _to_url(key: str, widget: str) -> None:
         st.query_params[key] = value or [""]  # an emptied list must not fall back to the default
     else:
         set_param(key, value)
+    if on_change:
+        on_change()
