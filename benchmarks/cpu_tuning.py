@@ -15,20 +15,20 @@ from tuning_data import Trees
 
 from wavescope.environment import describe_machine
 from wavescope.jobs.executors.choose import open_executor
-from wavescope.tuning.fitting import fit
 from wavescope.tuning.live.calibration import calibrate
-from wavescope.tuning.live.catalog import KERNELS
-from wavescope.tuning.live.cpu_kernels import cpu_kernel
 from wavescope.tuning.live.effort import EFFORTS
 from wavescope.tuning.live.ledger import Ledger
 from wavescope.tuning.live.orders import Subject, Target
 from wavescope.tuning.live.sampling import plans_for
-from wavescope.tuning.live.shapes import draw_shapes
 from wavescope.tuning.live.timing import time_on_cpu, undisturbed_us
-from wavescope.tuning.mapping import key
-from wavescope.tuning.observations import Observations
-from wavescope.tuning.scoring import geometric_mean
+from wavescope.tuning.model.fitting import fit
+from wavescope.tuning.model.observations import Observations
+from wavescope.tuning.model.scoring import geometric_mean
+from wavescope.tuning.shapes.mapping import key
+from wavescope.tuning.shapes.random_shapes import draw_shapes
 from wavescope.tuning.trials import Trial, trials_table
+from wavescope.tuning.tunables.catalog import KERNELS
+from wavescope.tuning.tunables.cpu_kernels import cpu_kernel
 
 SHAPES_PER_VARIANT = 100
 

@@ -8,9 +8,9 @@ import argparse
 import numpy as np
 from tuning_data import Trees, load, nearest_shape, ratios, split
 
-from wavescope.tuning.accuracy import single_config_cost
-from wavescope.tuning.fitting import fit_observations
-from wavescope.tuning.scoring import geometric_mean
+from wavescope.tuning.analysis.accuracy import single_config_cost
+from wavescope.tuning.model.fitting import fit_observations
+from wavescope.tuning.model.scoring import geometric_mean
 
 CASES = ["models", "models:tenth", "models:largest", "mixed", "mixed:largest"]
 CASES += ["random", "attention", "cutlass", "aiter"]

@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from wavescope.archives import unzip
-from wavescope.tuning.accuracy import best_among_timed, split_by_size
+from wavescope.tuning.analysis.accuracy import best_among_timed, split_by_size
 from wavescope.tuning.importers.files import read_timings
-from wavescope.tuning.observations import Observations
+from wavescope.tuning.model.observations import Observations
 
 SHARED = Path(os.environ.get("WAVESCOPE_SHARED", Path(__file__).parents[2] / "shared")) / "gpu-timings"
 H100_ARCHIVE = SHARED / "autoheuristic" / "h100_mm.zip"

@@ -17,8 +17,8 @@ from tuning_data import H100_ARCHIVE
 
 from wavescope.jobs.execution import execute_here
 from wavescope.store.store import Store
-from wavescope.tuning.options import ImportOptions
-from wavescope.tuning.requests import import_request
+from wavescope.tuning.importers.options import ImportOptions
+from wavescope.tuning.run.requests import import_request
 
 READ = f"""
 import zipfile, pandas

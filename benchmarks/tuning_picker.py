@@ -13,11 +13,11 @@ import numpy as np
 from tuning_data import Trees, load, ratios, split
 
 from wavescope.tuning.exporters.picker import picker_source
-from wavescope.tuning.fitting import fit_observations
-from wavescope.tuning.mapping import key
-from wavescope.tuning.residuals import config_likeness
-from wavescope.tuning.scoring import geometric_mean
-from wavescope.tuning.two_tables import two_tables
+from wavescope.tuning.model.fitting import fit_observations
+from wavescope.tuning.model.residuals import config_likeness
+from wavescope.tuning.model.scoring import geometric_mean
+from wavescope.tuning.model.two_tables import two_tables
+from wavescope.tuning.shapes.mapping import key
 
 
 def exported(model):

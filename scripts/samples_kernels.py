@@ -7,7 +7,7 @@ from wavescope.jobs.control import complete
 from wavescope.resources import DATA
 from wavescope.store.bundles import SUFFIX, export_bundle
 from wavescope.store.store import Store
-from wavescope.tuning.live.requests import tune_request
+from wavescope.tuning.run.live_requests import tune_request
 
 
 def main() -> None:

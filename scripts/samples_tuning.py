@@ -16,12 +16,12 @@ from wavescope.resources import DATA
 from wavescope.store.bundles import export_bundle
 from wavescope.store.runs import RunRequest
 from wavescope.store.store import Store
-from wavescope.tuning import runs
-from wavescope.tuning.accuracy import hold_out
-from wavescope.tuning.fitting import fit_observations
+from wavescope.tuning.analysis.accuracy import hold_out
 from wavescope.tuning.importers.files import read_timings
-from wavescope.tuning.observations import Observations
-from wavescope.tuning.scoring import scores
+from wavescope.tuning.model.fitting import fit_observations
+from wavescope.tuning.model.observations import Observations
+from wavescope.tuning.model.scoring import scores
+from wavescope.tuning.run import runs
 from wavescope.tuning.trials import Setup
 
 SM_COUNT = 132

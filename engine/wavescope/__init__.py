@@ -10,10 +10,10 @@ from wavescope.errors import WavescopeError
 
 if TYPE_CHECKING:
     from wavescope.cycles.profiler import profile_trace
-    from wavescope.tuning.fitting import fit
+    from wavescope.tuning.analysis.picking import pick
     from wavescope.tuning.importers.files import read_timings
-    from wavescope.tuning.live.spec import KernelSpec
-    from wavescope.tuning.picking import pick
+    from wavescope.tuning.model.fitting import fit
+    from wavescope.tuning.tunables.spec import KernelSpec
     from wavescope.variants.api import load_plan, optimize
 
 __all__ = [
@@ -28,11 +28,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "KernelSpec": "wavescope.tuning.live.spec",
-    "fit": "wavescope.tuning.fitting",
+    "KernelSpec": "wavescope.tuning.tunables.spec",
+    "fit": "wavescope.tuning.model.fitting",
     "load_plan": "wavescope.variants.api",
     "optimize": "wavescope.variants.api",
-    "pick": "wavescope.tuning.picking",
+    "pick": "wavescope.tuning.analysis.picking",
     "profile_trace": "wavescope.cycles.profiler",
     "read_timings": "wavescope.tuning.importers.files",
 }

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from wavescope.cycles.timeline import Timeline, Window
-from wavescope.tuning.landscape import Axis, Plane
+from wavescope.tuning.analysis.landscape import Axis, Plane
 from wavescope_app.figures.cycles_flame import difference_figure, flame_figure
 from wavescope_app.figures.cycles_timeline import timeline_figure
 from wavescope_app.figures.landscape_maps import heatmap

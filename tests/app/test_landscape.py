@@ -7,8 +7,8 @@ from support.timings import CONFIGS, imported, plain_table, random_shapes, trial
 from wavescope.jobs import control
 from wavescope.store.runs import RunRequest
 from wavescope.store.samples import load_samples
-from wavescope.tuning import runs, stamps
-from wavescope.tuning.mapping import ATTENTION, GEMM, GROUPED_GEMM, KernelMapping, key
+from wavescope.tuning.run import runs, stamps
+from wavescope.tuning.shapes.mapping import ATTENTION, GEMM, GROUPED_GEMM, KernelMapping, key
 from wavescope.tuning.trials import Setup
 from wavescope_app.reports.sections import comparison_report, run_report
 

@@ -1,6 +1,6 @@
 """Names full of markup, quotes and other scripts stay text in reports, CSV and commands.
 
-Pages are checked in `tests/app`, SQL in `tests/store`, and the picker in `tests/tuning/test_exporters.py`.
+Pages are checked in `tests/app`, SQL in `tests/store`, and the picker in `tests/tuning/exporters`.
 """
 
 import csv
@@ -18,8 +18,8 @@ from support.timings import CONFIGS, SMS, plain_table, random_shapes, trials_of
 from support.traces import levels, write_vcd
 from wavescope.cycles.requests import trace_request
 from wavescope.exporting import export_html, export_run
-from wavescope.tuning.options import ImportOptions
-from wavescope.tuning.requests import import_request
+from wavescope.tuning.importers.options import ImportOptions
+from wavescope.tuning.run.requests import import_request
 
 WORD = "=</script><marquee>x</marquee>'\"__a__波"  # a VCD name holds no space
 FILE = "=<marquee> '\"$(echo x)`echo y`;*波"

@@ -12,10 +12,10 @@ from support.traces import workers_folder
 from wavescope.cycles.calyx.requests import improve_request, profile_request
 from wavescope.cycles.requests import trace_request
 from wavescope.jobs import control
-from wavescope.tuning.live.requests import tune_request
-from wavescope.tuning.options import ImportOptions
-from wavescope.tuning.requests import import_request
-from wavescope.tuning.runs import load_model, stored_trials
+from wavescope.tuning.importers.options import ImportOptions
+from wavescope.tuning.run.live_requests import tune_request
+from wavescope.tuning.run.requests import import_request
+from wavescope.tuning.run.runs import load_model, stored_trials
 from wavescope.variants import queries
 from wavescope.variants.plan import PLAN_FILE, Plan
 from wavescope.variants.requests import search_request

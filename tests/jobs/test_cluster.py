@@ -16,8 +16,8 @@ from wavescope.errors import WavescopeError
 from wavescope.jobs import control
 from wavescope.jobs.executors.choose import open_executor
 from wavescope.jobs.executors.protocol import ExecutorError, Lost
-from wavescope.tuning.live.requests import tune_request
-from wavescope.tuning.runs import stored_trials
+from wavescope.tuning.run.live_requests import tune_request
+from wavescope.tuning.run.runs import stored_trials
 
 
 @pytest.fixture(scope="module")

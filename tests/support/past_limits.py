@@ -28,9 +28,9 @@ from wavescope.cycles.calyx.requests import profile_request
 from wavescope.errors import LimitError
 from wavescope.store.bundles import import_bundle
 from wavescope.store.store import Store
-from wavescope.tuning.live.requests import tune_request
-from wavescope.tuning.options import ImportOptions
-from wavescope.tuning.workload import read_calls
+from wavescope.tuning.analysis.workload import read_calls
+from wavescope.tuning.importers.options import ImportOptions
+from wavescope.tuning.run.live_requests import tune_request
 from wavescope.variants.requests import search_request
 
 MEMORY_BYTES = 1 << 30

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from support.runs import run_here
-from wavescope.tuning.fitting import fit
-from wavescope.tuning.mapping import GEMM
-from wavescope.tuning.options import ImportOptions
-from wavescope.tuning.requests import import_request
+from wavescope.tuning.importers.options import ImportOptions
+from wavescope.tuning.model.fitting import fit
+from wavescope.tuning.run.requests import import_request
+from wavescope.tuning.shapes.mapping import GEMM
 from wavescope.tuning.trials import Trial, trials_table
 
 SMS = 20

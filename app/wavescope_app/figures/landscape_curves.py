@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from wavescope.tuning.labels import describe, stored_label
-from wavescope.tuning.landscape import Axis
-from wavescope.tuning.scoring import with_a_choice
+from wavescope.tuning.analysis.landscape import Axis
+from wavescope.tuning.model.scoring import with_a_choice
+from wavescope.tuning.shapes.labels import describe, stored_label
 from wavescope_app.figures import theme
 from wavescope_app.figures.landscape_maps import WAVE_EDGES, axis_title, legend_name
 

@@ -10,9 +10,9 @@ import pandas as pd
 import plotly.graph_objects as go
 from numpy.typing import NDArray
 
-from wavescope.tuning.geometry import Floats
-from wavescope.tuning.labels import duration
-from wavescope.tuning.landscape import Plane
+from wavescope.tuning.analysis.landscape import Plane
+from wavescope.tuning.shapes.geometry import Floats
+from wavescope.tuning.shapes.labels import duration
 from wavescope_app.figures import theme
 
 WAVE_EDGES = 12

@@ -6,8 +6,8 @@ import numpy as np
 import plotly.graph_objects as go
 from numpy.typing import NDArray
 
-from wavescope.tuning.geometry import Floats
-from wavescope.tuning.landscape import Axis, Plane
+from wavescope.tuning.analysis.landscape import Axis, Plane
+from wavescope.tuning.shapes.geometry import Floats
 from wavescope_app.figures import theme
 from wavescope_app.figures.landscape_maps import axis_title, log_bar, notes, wave_steps
 

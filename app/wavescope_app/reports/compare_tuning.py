@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope.tuning import landscape, runs
-from wavescope.tuning.comparing import model_noise, shared_variants
-from wavescope.tuning.landscape import Plane
+from wavescope.tuning.analysis import landscape
+from wavescope.tuning.analysis.landscape import Plane
+from wavescope.tuning.run import runs
+from wavescope.tuning.run.compare import model_noise, shared_variants
 from wavescope_app.figures import landscape_maps as maps
 from wavescope_app.reports.sections import Section
 from wavescope_app.reports.tuning import RATIO, where_fixed

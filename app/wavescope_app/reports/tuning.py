@@ -6,11 +6,12 @@ import pandas as pd
 
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope.tuning import landscape, runs
-from wavescope.tuning.labels import config_label, describe
-from wavescope.tuning.mapping import Shape
-from wavescope.tuning.model import Model
-from wavescope.tuning.observations import Observations
+from wavescope.tuning.analysis import landscape
+from wavescope.tuning.model.model import Model
+from wavescope.tuning.model.observations import Observations
+from wavescope.tuning.run import runs
+from wavescope.tuning.shapes.labels import config_label, describe
+from wavescope.tuning.shapes.mapping import Shape
 from wavescope_app.figures import landscape_curves as curves
 from wavescope_app.figures import landscape_maps as maps
 from wavescope_app.figures import theme

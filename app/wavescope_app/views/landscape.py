@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from wavescope.store.runs import Run
-from wavescope.tuning.baselines import is_triton_moe
-from wavescope.tuning.stamps import mismatches
+from wavescope.tuning.analysis.baselines import is_triton_moe
+from wavescope.tuning.run.stamps import mismatches
 from wavescope.tuning.trials import Setup
 from wavescope_app.widgets import display
 from wavescope_app.widgets import landscape_explore as explore

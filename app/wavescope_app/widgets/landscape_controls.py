@@ -5,10 +5,10 @@ from typing import Any
 
 import streamlit as st
 
-from wavescope.tuning import landscape
-from wavescope.tuning.labels import config_label, describe
-from wavescope.tuning.landscape import Axis
-from wavescope.tuning.mapping import MAX_SIZE, VENDOR
+from wavescope.tuning.analysis import landscape
+from wavescope.tuning.analysis.landscape import Axis
+from wavescope.tuning.shapes.labels import config_label, describe
+from wavescope.tuning.shapes.mapping import MAX_SIZE, VENDOR
 from wavescope_app.widgets import url
 from wavescope_app.widgets.landscape_data import Fitted
 from wavescope_app.widgets.text import plain

@@ -8,9 +8,9 @@ import pandas as pd
 
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope.tuning import runs
-from wavescope.tuning.model import Model
-from wavescope.tuning.observations import Observations
+from wavescope.tuning.model.model import Model
+from wavescope.tuning.model.observations import Observations
+from wavescope.tuning.run import runs
 from wavescope.tuning.trials import Setup
 from wavescope_app.reports.tuning import config_colours
 from wavescope_app.widgets.data import cached

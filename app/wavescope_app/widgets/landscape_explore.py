@@ -5,11 +5,11 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from wavescope.tuning import landscape
-from wavescope.tuning.labels import config_label
-from wavescope.tuning.landscape import Plane
-from wavescope.tuning.mapping import VENDOR, key
-from wavescope.tuning.picking import pick
+from wavescope.tuning.analysis import landscape
+from wavescope.tuning.analysis.landscape import Plane
+from wavescope.tuning.analysis.picking import pick
+from wavescope.tuning.shapes.labels import config_label
+from wavescope.tuning.shapes.mapping import VENDOR, key
 from wavescope_app.figures import landscape_curves as curves
 from wavescope_app.figures import landscape_maps as maps
 from wavescope_app.figures.landscape_surface import surface

@@ -7,12 +7,12 @@ import streamlit as st
 
 from wavescope.store.bundles import import_bundle, is_bundle
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.gpus import known_gpus
-from wavescope.tuning.live.catalog import KERNELS
+from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.live.effort import EFFORTS
-from wavescope.tuning.live.requests import occupancy_request, tune_request
-from wavescope.tuning.options import ImportOptions
-from wavescope.tuning.requests import import_request
+from wavescope.tuning.run.live_requests import occupancy_request, tune_request
+from wavescope.tuning.run.requests import import_request
+from wavescope.tuning.shapes.gpus import known_gpus
+from wavescope.tuning.tunables.catalog import KERNELS
 from wavescope_app.widgets import jobs
 from wavescope_app.widgets.data import store
 

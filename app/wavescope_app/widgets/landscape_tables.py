@@ -5,11 +5,12 @@ import streamlit as st
 
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope.tuning import landscape, runs
-from wavescope.tuning.baselines import is_triton_moe, score_baselines
-from wavescope.tuning.labels import columns_of, config_label, describe, stored_label
+from wavescope.tuning.analysis import landscape
+from wavescope.tuning.analysis.baselines import is_triton_moe, score_baselines
+from wavescope.tuning.model.two_tables import two_tables
+from wavescope.tuning.run import runs
+from wavescope.tuning.shapes.labels import columns_of, config_label, describe, stored_label
 from wavescope.tuning.trials import Setup
-from wavescope.tuning.two_tables import two_tables
 from wavescope_app.figures import landscape_curves as curves
 from wavescope_app.reports import tuning as captions
 from wavescope_app.reports.columns import heading

@@ -6,13 +6,13 @@ import streamlit as st
 from wavescope.errors import WavescopeError
 from wavescope.store.runs import Run
 from wavescope.tables import read_text
-from wavescope.tuning import presets
-from wavescope.tuning import workload as totals
-from wavescope.tuning.baselines import is_triton_moe
-from wavescope.tuning.labels import duration, read_value
-from wavescope.tuning.mapping import checked_size
-from wavescope.tuning.model import Model
-from wavescope.tuning.workload import Call, Totals
+from wavescope.tuning.analysis import presets
+from wavescope.tuning.analysis import workload as totals
+from wavescope.tuning.analysis.baselines import is_triton_moe
+from wavescope.tuning.analysis.workload import Call, Totals
+from wavescope.tuning.model.model import Model
+from wavescope.tuning.shapes.labels import duration, read_value
+from wavescope.tuning.shapes.mapping import checked_size
 from wavescope_app.figures.landscape_curves import workload_bars
 from wavescope_app.widgets import display, url
 from wavescope_app.widgets.jobs import saved_uploads

@@ -12,7 +12,7 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from wavescope.errors import WavescopeError
-from wavescope.tuning.landscape import Axis, Plane
+from wavescope.tuning.analysis.landscape import Axis, Plane
 from wavescope_app.figures import landscape_maps as maps
 from wavescope_app.figures.cycles_flame import flame_figure
 from wavescope_app.figures.landscape_surface import surface

@@ -5,7 +5,7 @@ import typer
 
 from wavescope.cli.common import Db, Detach, Json, Name, Seed, key_values, open_store, print_run, run_job
 from wavescope.cli.output import print_json, say
-from wavescope.tuning.options import ImportOptions
+from wavescope.tuning.importers.options import ImportOptions
 
 if TYPE_CHECKING:
     from wavescope.store.runs import Run
@@ -45,7 +45,7 @@ def command(
 ) -> None:
     """Read kernel timings and fit them, or read run bundles."""
     from wavescope.store.bundles import is_bundle
-    from wavescope.tuning.requests import import_request
+    from wavescope.tuning.run.requests import import_request
 
     store = open_store(db)
     bundles = [file for file in files if file.is_file() and is_bundle(file)]
@@ -74,7 +74,7 @@ def _import_bundles(store: "Store", bundles: list[Path], name: str | None, as_js
 
 
 def describe_fit(run: "Run") -> None:
-    from wavescope.tuning.labels import describe
+    from wavescope.tuning.shapes.labels import describe
 
     facts = run.summary
     if "shapes" in facts:

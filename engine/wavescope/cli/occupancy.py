@@ -32,7 +32,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Compile a kernel's configs for a GPU, and show which fit and how they fill it. Needs no GPU."""
-    from wavescope.tuning.live.requests import occupancy_request
+    from wavescope.tuning.run.live_requests import occupancy_request
 
     request = occupancy_request(kernel, gpu, effort, key_values(shape), name=name)
     run_job(open_store(db), request, as_json=as_json, detach=detach, details=_print_configs)

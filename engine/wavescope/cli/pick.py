@@ -24,10 +24,10 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Give the best config for a shape, and say why."""
-    from wavescope.tuning.labels import read_shape
-    from wavescope.tuning.picking import pick, pick_by_tables
-    from wavescope.tuning.runs import load_model, load_setup
-    from wavescope.tuning.stamps import stamp
+    from wavescope.tuning.analysis.picking import pick, pick_by_tables
+    from wavescope.tuning.run.runs import load_model, load_setup
+    from wavescope.tuning.run.stamps import stamp
+    from wavescope.tuning.shapes.labels import read_shape
 
     store = open_store(db)
     run = store.run(reference)
@@ -47,8 +47,8 @@ def command(
 
 def warn_of_mismatches(store: "Store", run: "Run") -> list[str]:
     """Say on stderr how this machine differs from a tuning run's stamp."""
-    from wavescope.tuning.runs import find_setup
-    from wavescope.tuning.stamps import mismatches
+    from wavescope.tuning.run.runs import find_setup
+    from wavescope.tuning.run.stamps import mismatches
 
     setup = find_setup(store, run.id)
     warnings = mismatches(setup, run) if setup else []

@@ -8,7 +8,7 @@ from wavescope.cli.common import Db, Json, RunRef, key_values, open_store
 from wavescope.cli.import_ import Columns, FixedShape
 from wavescope.cli.output import print_json, say
 from wavescope.cli.pick import warn_of_mismatches
-from wavescope.tuning.options import ImportOptions
+from wavescope.tuning.importers.options import ImportOptions
 
 
 def command(
@@ -25,9 +25,9 @@ def command(
     """Predict the latency of each row of a timing file, in order."""
     from wavescope.paths import replacing
     from wavescope.tables import to_csv
+    from wavescope.tuning.analysis.predicting import options_for, predict_rows
     from wavescope.tuning.importers.files import read_timings
-    from wavescope.tuning.predicting import options_for, predict_rows
-    from wavescope.tuning.runs import load_model
+    from wavescope.tuning.run.runs import load_model
 
     store = open_store(db)
     if output.resolve() in (file.resolve(), store.path):

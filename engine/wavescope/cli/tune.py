@@ -39,7 +39,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Time a tile kernel on a sparse sample of shapes, and fit a model that picks a config for any shape."""
-    from wavescope.tuning.live.requests import tune_request
+    from wavescope.tuning.run.live_requests import tune_request
 
     request = tune_request(
         kernel,
@@ -55,7 +55,7 @@ def command(
     if not estimate:
         run_job(open_store(db), request, as_json=as_json, detach=detach, details=_next_step)
         return
-    from wavescope.tuning.live.tasks import estimate_request
+    from wavescope.tuning.run.live_tasks import estimate_request
 
     expected = estimate_request(request)
     if as_json:

@@ -24,9 +24,9 @@ def command(
 ) -> None:
     """Total the predicted time of a list of shapes, under our picks and under your current config."""
     from wavescope.tables import read_text
-    from wavescope.tuning import presets, workload
-    from wavescope.tuning.labels import duration
-    from wavescope.tuning.runs import load_model
+    from wavescope.tuning.analysis import presets, workload
+    from wavescope.tuning.run.runs import load_model
+    from wavescope.tuning.shapes.labels import duration
 
     store = open_store(db)
     run = store.run(reference)

@@ -2,19 +2,19 @@ from wavescope.engines import Engine
 
 ENGINE = Engine(
     tasks={
-        "import": "wavescope.tuning.importing:import_timings",
-        "tune": "wavescope.tuning.live.tasks:tune",
-        "occupancy": "wavescope.tuning.live.tasks:occupancy",
+        "import": "wavescope.tuning.run.import_task:import_timings",
+        "tune": "wavescope.tuning.run.live_tasks:tune",
+        "occupancy": "wavescope.tuning.run.live_tasks:occupancy",
     },
-    compare="wavescope.tuning.comparing:compare",
+    compare="wavescope.tuning.run.compare:compare",
     exporters={
-        "python": "wavescope.tuning.exporters.formats:python",
-        "triton": "wavescope.tuning.exporters.formats:python",
-        "vllm": "wavescope.tuning.exporters.formats:vllm",
-        "sglang": "wavescope.tuning.exporters.formats:sglang",
-        "precompile": "wavescope.tuning.exporters.formats:precompile",
-        "timings": "wavescope.tuning.exporters.formats:timings",
-        "tables": "wavescope.tuning.exporters.formats:tables",
+        "python": "wavescope.tuning.run.exports:python",
+        "triton": "wavescope.tuning.run.exports:python",
+        "vllm": "wavescope.tuning.run.exports:vllm",
+        "sglang": "wavescope.tuning.run.exports:sglang",
+        "precompile": "wavescope.tuning.run.exports:precompile",
+        "timings": "wavescope.tuning.run.exports:timings",
+        "tables": "wavescope.tuning.run.exports:tables",
     },
-    again="wavescope.tuning.requests:again",
+    again="wavescope.tuning.run.requests:again",
 )

@@ -6,7 +6,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from wavescope.tuning.mapping import Config, KernelMapping, Shape, key
+from wavescope.tuning.shapes.mapping import Config, KernelMapping, Shape, key
 
 Status = Literal["ok", "failed", "wrong"]
 Source = Literal["measured", "imported", "predicted"]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from wavescope.tuning.model import Model
+from wavescope.tuning.model.model import Model
 from wavescope.variants import checking, cover, predictor, tiles
 from wavescope.variants.binding import Binder, Runner
 from wavescope.variants.capture.calls import Call, FullCall

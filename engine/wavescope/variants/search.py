@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wavescope.tuning.model import Model
+from wavescope.tuning.model.model import Model
 from wavescope.variants import checking, predictor, tiles
 from wavescope.variants.bench import Bench, Timings, Verdict
 from wavescope.variants.binding import Binder, Runner

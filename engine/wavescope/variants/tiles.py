@@ -9,9 +9,9 @@ import torch
 
 from wavescope.kernels.cpu.gemm import Tile, gemm, pack, panel_width
 from wavescope.tuning.errors import TooThinError
-from wavescope.tuning.fitting import fit
-from wavescope.tuning.mapping import GEMM
-from wavescope.tuning.model import Model
+from wavescope.tuning.model.fitting import fit
+from wavescope.tuning.model.model import Model
+from wavescope.tuning.shapes.mapping import GEMM
 from wavescope.tuning.trials import Trial, trials_table
 from wavescope.variants.operators.linear import TilePicker
 from wavescope.variants.timing import timed

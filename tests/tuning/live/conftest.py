@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from wavescope.jobs.executors.protocol import Lost, SpoiledError
-from wavescope.tuning.live import effort, tasks
+from wavescope.tuning.live import effort
+from wavescope.tuning.run import live_tasks as tasks
 
 
 class InProcess:

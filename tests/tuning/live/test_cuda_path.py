@@ -9,13 +9,13 @@ import torch
 
 from support.runs import run_here
 from wavescope.jobs.job import Job
-from wavescope.tuning.gpus import find_gpu
 from wavescope.tuning.live.devices import open_device
 from wavescope.tuning.live.orders import Inspection, Probe
-from wavescope.tuning.live.requests import tune_request
-from wavescope.tuning.live.triton_kernels import triton_kernel
-from wavescope.tuning.mapping import key
-from wavescope.tuning.runs import stored_resources, stored_trials
+from wavescope.tuning.run.live_requests import tune_request
+from wavescope.tuning.run.runs import stored_resources, stored_trials
+from wavescope.tuning.shapes.gpus import find_gpu
+from wavescope.tuning.shapes.mapping import key
+from wavescope.tuning.tunables.triton_kernels import triton_kernel
 
 triton = pytest.importorskip("triton")
 

@@ -2,8 +2,8 @@ import pytest
 
 from support.cli import wavescope, wavescope_json
 from wavescope.resources import DATA
-from wavescope.tuning.gpus import find_gpu
 from wavescope.tuning.live.occupancy import resources_on
+from wavescope.tuning.shapes.gpus import find_gpu
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_config_that_does_not_fit_says_why(gpu, usage, reason):
 THREE_GEMMS = """
 from wavescope import KernelSpec
 from wavescope.kernels.gpu.gemm import gemm
-from wavescope.tuning.live.problems import gemm_inputs, gemm_reference
+from wavescope.tuning.tunables.problems import gemm_inputs, gemm_reference
 
 spec = KernelSpec(
     sizes={"m": (1, 8192)},

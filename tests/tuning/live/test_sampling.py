@@ -9,18 +9,18 @@ import pytest
 
 from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.fitting import fit
 from wavescope.tuning.live.calibration import calibrate, planned_timings, surviving_micros
-from wavescope.tuning.live.catalog import KERNELS, default_space
 from wavescope.tuning.live.devices import Device
 from wavescope.tuning.live.effort import EFFORTS
 from wavescope.tuning.live.orders import Subject
 from wavescope.tuning.live.sampling import cells, cover, plans_for, staircase
-from wavescope.tuning.live.shapes import draw_shapes, fault_of, typical_shape
-from wavescope.tuning.live.space import bounds
-from wavescope.tuning.live.tunable import combinations
-from wavescope.tuning.mapping import BUILT_IN, GEMM, GROUPED_GEMM, key
+from wavescope.tuning.model.fitting import fit
+from wavescope.tuning.shapes.mapping import BUILT_IN, GEMM, GROUPED_GEMM, key
+from wavescope.tuning.shapes.random_shapes import draw_shapes, fault_of, typical_shape
+from wavescope.tuning.shapes.space import bounds
 from wavescope.tuning.trials import Trial, trials_table
+from wavescope.tuning.tunables.catalog import KERNELS, default_space
+from wavescope.tuning.tunables.tunable import combinations
 
 SMS = 132
 CONFIGS = combinations(block_m=(16, 64, 128), block_n=(32, 128), block_k=(64,), num_stages=(1, 2, 3, 4))

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from wavescope.errors import WavescopeError
-from wavescope.tuning.live.catalog import default_space
-from wavescope.tuning.live.requests import occupancy_request, tune_request
+from wavescope.tuning.run.live_requests import occupancy_request, tune_request
+from wavescope.tuning.tunables.catalog import default_space
 
 
 def test_settings_give_sizes_ranges_lists_and_variants_in_any_case():
@@ -69,7 +69,8 @@ def test_only_a_file_gets_leave_to_execute(tmp_path):
 
 def test_requests_and_the_job_itself_do_not_import_torch():
     code = (
-        "import sys, wavescope.tuning.live.tasks; print({'torch', 'triton', 'llvmlite'} & set(sys.modules))"
+        "import sys, wavescope.tuning.run.live_tasks;"
+        "print({'torch', 'triton', 'llvmlite'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 

@@ -10,9 +10,9 @@ from wavescope.errors import WavescopeError
 from wavescope.jobs.execution import execute
 from wavescope.jobs.job import Job
 from wavescope.jobs.liveness import JobFiles
-from wavescope.tuning.live import tasks
-from wavescope.tuning.live.requests import tune_request
-from wavescope.tuning.runs import load_model, load_setup, stored_trials
+from wavescope.tuning.run import live_tasks as tasks
+from wavescope.tuning.run.live_requests import tune_request
+from wavescope.tuning.run.runs import load_model, load_setup, stored_trials
 
 TOYS = Path(__file__).parents[2] / "support" / "toy_kernels.py"
 EXAMPLE = Path(__file__).parents[3] / "examples" / "rms_norm.py"

@@ -8,14 +8,15 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from wavescope.tuning import formulas, kernel_code, routing
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.exporters.precompile import shortlist
 from wavescope.tuning.exporters.regions import Region, find_regions
-from wavescope.tuning.geometry import macro_values
-from wavescope.tuning.mapping import COUNTS, VENDOR, Config, KernelMapping
-from wavescope.tuning.model import Model
-from wavescope.tuning.waves import BLOCKS_PER_SM, RAGGED_LEVELS
+from wavescope.tuning.model.model import Model
+from wavescope.tuning.model.waves import BLOCKS_PER_SM, RAGGED_LEVELS
+from wavescope.tuning.shapes import formulas, routing
+from wavescope.tuning.shapes.geometry import macro_values
+from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Config, KernelMapping
+from wavescope.tuning.tunables import kernel_code
 
 
 def picker_source(

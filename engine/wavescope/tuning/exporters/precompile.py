@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from wavescope.tuning.exporters.regions import MAX_REGRET
-from wavescope.tuning.model import Model
-from wavescope.tuning.probes import probe_shapes
+from wavescope.tuning.model.model import Model
+from wavescope.tuning.model.representative import probe_shapes
 
 PROBES = 1500
 LEAST_GAIN = 1e-4

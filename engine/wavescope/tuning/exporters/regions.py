@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from wavescope.tuning.geometry import Flags, Floats, Ints, Shapes
-from wavescope.tuning.model import Model
-from wavescope.tuning.probes import probe_shapes
-from wavescope.tuning.waves import RAGGED_LEVELS, backbone_us
+from wavescope.tuning.model.model import Model
+from wavescope.tuning.model.representative import probe_shapes
+from wavescope.tuning.model.waves import RAGGED_LEVELS, backbone_us
+from wavescope.tuning.shapes.geometry import Flags, Floats, Ints, Shapes
 
 PROBES = 30_000
 LEAST_PROBES = 1_500

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from wavescope.tuning.baselines import is_triton_config, require_triton_moe
+from wavescope.tuning.analysis.baselines import is_triton_config, require_triton_moe
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.gpus import driver_name
-from wavescope.tuning.model import Model
+from wavescope.tuning.model.model import Model
+from wavescope.tuning.shapes.gpus import driver_name
 from wavescope.tuning.trials import UNNAMED_GPU
 
 Server = Literal["vllm", "sglang"]

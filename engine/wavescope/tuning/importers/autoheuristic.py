@@ -13,8 +13,8 @@ import pyarrow.csv as arrow_csv
 from wavescope.tables import Table
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.timings import Timings, config_name, keyed, timing_rows
-from wavescope.tuning.labels import dtype_name, read_value
-from wavescope.tuning.mapping import ATTENTION, GEMM, VENDOR, checked_size
+from wavescope.tuning.shapes.labels import dtype_name, read_value
+from wavescope.tuning.shapes.mapping import ATTENTION, GEMM, VENDOR, checked_size
 
 # A log gives the compute capability alone; these are the parts that it most often means.
 _LIKELY_GPU = {(8, 0): "A100", (9, 0): "H100", (10, 0): "B200"}

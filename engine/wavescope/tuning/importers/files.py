@@ -14,17 +14,17 @@ from wavescope.archives import gunzip, unzip
 from wavescope.errors import LimitError
 from wavescope.tables import MAX_TABLE_BYTES, Table, column_name, parse_table, read_table, read_text
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.gpus import match_gpu
 from wavescope.tuning.importers import plain, profilers
 from wavescope.tuning.importers.autoheuristic import is_autoheuristic, read_autoheuristic
 from wavescope.tuning.importers.guessing import guess_mapping, with_formulas
 from wavescope.tuning.importers.helion import HELION_COLUMNS, read_helion
+from wavescope.tuning.importers.options import ImportOptions
+from wavescope.tuning.importers.sources import timing_files, worth_reading
 from wavescope.tuning.importers.timings import Timings, choose_kernel
 from wavescope.tuning.importers.tuners import TRITON_SUFFIX, read_json
-from wavescope.tuning.labels import read_shape
-from wavescope.tuning.mapping import KernelMapping, key
-from wavescope.tuning.options import ImportOptions
-from wavescope.tuning.sources import timing_files, worth_reading
+from wavescope.tuning.shapes.gpus import match_gpu
+from wavescope.tuning.shapes.labels import read_shape
+from wavescope.tuning.shapes.mapping import KernelMapping, key
 
 MAX_UNPACKED_BYTES = 4 * MAX_TABLE_BYTES
 _EXPECTED = "shape columns (m, n, k; or seq_q, heads; or those that --keys names)"

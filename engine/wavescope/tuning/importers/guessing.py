@@ -8,9 +8,9 @@ from dataclasses import replace
 import pandas as pd
 
 from wavescope.tuning.errors import TuningError
+from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.importers.timings import config_name
-from wavescope.tuning.mapping import ATTENTION, GEMM, GROUPED_GEMM, VENDOR, KernelMapping
-from wavescope.tuning.options import ImportOptions
+from wavescope.tuning.shapes.mapping import ATTENTION, GEMM, GROUPED_GEMM, VENDOR, KernelMapping
 
 MAX_DIMS = 12
 

@@ -8,10 +8,10 @@ from typing import Any
 from wavescope.tables import Table
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.guessing import guess_mapping
+from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.importers.timings import Timings, choose_kernel, keyed, timing_rows
-from wavescope.tuning.labels import dtype_name
-from wavescope.tuning.mapping import checked_size, key
-from wavescope.tuning.options import ImportOptions
+from wavescope.tuning.shapes.labels import dtype_name
+from wavescope.tuning.shapes.mapping import checked_size, key
 
 HELION_COLUMNS = {"kernel_name", "config", "shape_features", "timing_ms"}
 _SIZE = re.compile(r"arg\d+_dim\d+|key_\d+", re.ASCII)

@@ -12,11 +12,11 @@ import pandas as pd
 from wavescope.tables import Table, TableError, column_name
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.guessing import built_in_mapping, checked_for_tiles, guess_mapping
+from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.importers.profilers import whole_columns
 from wavescope.tuning.importers.timings import Timings, config_name, keyed, mark_wrong, timing_rows
-from wavescope.tuning.labels import columns_of, read_value
-from wavescope.tuning.mapping import COUNTS, VENDOR, KernelMapping, checked_size
-from wavescope.tuning.options import ImportOptions
+from wavescope.tuning.shapes.labels import columns_of, read_value
+from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, KernelMapping, checked_size
 
 _SPELLINGS = {
     "m": ("tokens", "num_tokens"),

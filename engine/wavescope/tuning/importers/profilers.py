@@ -10,8 +10,8 @@ import pandas as pd
 from wavescope.tables import Table
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.timings import Timings, keyed, mark_wrong, timing_rows
-from wavescope.tuning.labels import dtype_name, read_value
-from wavescope.tuning.mapping import GEMM, GROUPED_GEMM, VENDOR, checked_size
+from wavescope.tuning.shapes.labels import dtype_name, read_value
+from wavescope.tuning.shapes.mapping import GEMM, GROUPED_GEMM, VENDOR, checked_size
 
 CUTLASS_COLUMNS = {"operation", "m", "n", "k", "cta_m", "cta_n", "cta_k", "runtime"}
 AITER_COLUMNS = {"token", "model_dim", "inter_dim", "expert", "topk", "block_m", "us", "kernelname"}

@@ -11,8 +11,8 @@ import pandas as pd
 from wavescope.errors import LimitError, WavescopeError
 from wavescope.tables import column_name
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.geometry import Floats
-from wavescope.tuning.mapping import KernelMapping, key
+from wavescope.tuning.shapes.geometry import Floats
+from wavescope.tuning.shapes.mapping import KernelMapping, key
 
 MAX_DISTINCT = 200_000
 _CONFIG_NAMES = {

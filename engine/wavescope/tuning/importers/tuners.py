@@ -11,11 +11,11 @@ import pandas as pd
 from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.guessing import guess_mapping, guess_note
+from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.importers.plain import shape_keys
 from wavescope.tuning.importers.timings import Timings, config_name, mark_wrong, relative_spread, timing_rows
-from wavescope.tuning.labels import dtype_name
-from wavescope.tuning.mapping import GROUPED_GEMM, KernelMapping, checked_size, key
-from wavescope.tuning.options import ImportOptions
+from wavescope.tuning.shapes.labels import dtype_name
+from wavescope.tuning.shapes.mapping import GROUPED_GEMM, KernelMapping, checked_size, key
 
 TRITON_SUFFIX = ".autotune.json"
 _T4_UNITS = {"ns": 1e-3, "nano": 1e-3, "us": 1.0, "micro": 1.0, "ms": 1e3, "mil": 1e3, "s": 1e6}

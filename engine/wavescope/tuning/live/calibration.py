@@ -13,11 +13,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from wavescope.tuning.errors import TooThinError
-from wavescope.tuning.fitting import fit
 from wavescope.tuning.live.effort import Effort
 from wavescope.tuning.live.orders import Probe, Subject
 from wavescope.tuning.live.sampling import STAIRS, Plan, staircase
-from wavescope.tuning.mapping import VENDOR, Config, Shape, key
+from wavescope.tuning.model.fitting import fit
+from wavescope.tuning.shapes.mapping import VENDOR, Config, Shape, key
 from wavescope.tuning.trials import Trial, trials_table
 
 Measure = Callable[[str, Sequence[Probe]], list[Trial]]

@@ -8,7 +8,7 @@ import psutil
 
 from wavescope.environment import cpu_name, version_of
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.gpus import Gpu, match_gpu
+from wavescope.tuning.shapes.gpus import Gpu, match_gpu
 
 INTERPRETER = "Triton interpreter (no GPU timings)"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from wavescope.jobs.executors.protocol import Executor, Lost
 from wavescope.tuning.live.orders import Probe
-from wavescope.tuning.mapping import Config, Shape, key
+from wavescope.tuning.shapes.mapping import Config, Shape, key
 from wavescope.tuning.trials import LOST, Trial
 
 _SAVE_EVERY_S = 2

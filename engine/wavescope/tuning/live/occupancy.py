@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from wavescope.tuning.gpus import Gpu
+from wavescope.tuning.shapes.gpus import Gpu
 
 _SCHEDULERS = 4  # an SM or compute unit has four, each with a quarter of the register file
 _REGISTER_GRAIN = 8  # per thread

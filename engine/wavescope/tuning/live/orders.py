@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from wavescope.tuning.gpus import Gpu
 from wavescope.tuning.live.devices import Device
 from wavescope.tuning.live.effort import Effort
-from wavescope.tuning.live.space import Space
-from wavescope.tuning.live.user_kernel import UserFile
-from wavescope.tuning.mapping import VENDOR, Config, KernelMapping, Shape
+from wavescope.tuning.shapes.gpus import Gpu
+from wavescope.tuning.shapes.mapping import VENDOR, Config, KernelMapping, Shape
+from wavescope.tuning.shapes.space import Space
+from wavescope.tuning.tunables.user_kernel import UserFile
 
 if TYPE_CHECKING:
     from wavescope.tuning.live.worker import KernelWorker

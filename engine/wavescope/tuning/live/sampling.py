@@ -12,12 +12,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wavescope.errors import LimitError
-from wavescope.tuning.fitting import MIN_SIZES
-from wavescope.tuning.geometry import Floats, Ints, Shapes
 from wavescope.tuning.live.effort import Effort
 from wavescope.tuning.live.orders import Subject
-from wavescope.tuning.live.shapes import allocated_elements, draw_shapes, fault_of, step_of, with_routing
-from wavescope.tuning.mapping import COUNTS, Config, Shape, key
+from wavescope.tuning.model.fitting import MIN_SIZES
+from wavescope.tuning.shapes.geometry import Floats, Ints, Shapes
+from wavescope.tuning.shapes.mapping import COUNTS, Config, Shape, key
+from wavescope.tuning.shapes.random_shapes import (
+    allocated_elements,
+    draw_shapes,
+    fault_of,
+    step_of,
+    with_routing,
+)
 
 POOL = 3000
 STAIRS = 6

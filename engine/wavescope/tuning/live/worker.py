@@ -13,16 +13,16 @@ import torch
 
 from wavescope.jobs.executors.protocol import SpoiledError
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.kernel_code import code_of
 from wavescope.tuning.live import timing
 from wavescope.tuning.live.checking import Expected, call_poisoned, fresh
 from wavescope.tuning.live.devices import Device, open_device, require_triton
 from wavescope.tuning.live.occupancy import Resources, resources_on
 from wavescope.tuning.live.orders import Inspection, Probe, Target
-from wavescope.tuning.live.tunable import Tunable
-from wavescope.tuning.live.user_kernel import load_spec, tunable_of
-from wavescope.tuning.mapping import Config, Shape, key
+from wavescope.tuning.shapes.mapping import Config, Shape, key
 from wavescope.tuning.trials import Trial
+from wavescope.tuning.tunables.kernel_code import code_of
+from wavescope.tuning.tunables.tunable import Tunable
+from wavescope.tuning.tunables.user_kernel import load_spec, tunable_of
 
 _TIMERS = {"cpu": timing.time_on_cpu, "cuda": timing.time_on_gpu, "interpreter": timing.time_once}
 _REASON_CHARS = 300
@@ -173,10 +173,10 @@ def _backend(target: Target) -> str:
 
 def _built_in(target: Target, device: Device) -> Tunable:
     if device.backend == "cpu":
-        from wavescope.tuning.live.cpu_kernels import cpu_kernel
+        from wavescope.tuning.tunables.cpu_kernels import cpu_kernel
 
         return cpu_kernel(target.kernel)
-    from wavescope.tuning.live.triton_kernels import triton_kernel
+    from wavescope.tuning.tunables.triton_kernels import triton_kernel
 
     amd = device.gpu is not None and device.gpu.arch.startswith("gfx")
     return triton_kernel(target.kernel, "cuda" if device.gpu else "interpreter", target.effort.wide, amd)

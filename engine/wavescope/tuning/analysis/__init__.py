@@ -1,0 +1,1 @@
+"""What a fitted model says: picks, accuracy, landscapes and workload totals."""

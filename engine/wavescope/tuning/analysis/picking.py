@@ -1,0 +1,137 @@
+"""The best config for one shape, and why."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wavescope.tuning.errors import TuningError
+from wavescope.tuning.model.model import Model
+from wavescope.tuning.model.residuals import squared_octaves
+from wavescope.tuning.model.two_tables import two_tables
+from wavescope.tuning.shapes.labels import config_label, describe, duration
+from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Shape
+
+FAR_OCTAVES = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """A config at one shape. A vendor library's launch is not known, so those fields are None for it."""
+
+    config: dict[str, Any]
+    predicted_us: float
+    grid: int | None
+    loops: float | None
+    waves: int | None
+    last_wave_fill: float | None
+
+    def describe(self) -> str:
+        text = f"{config_label(self.config)}: {duration(self.predicted_us)} predicted"
+        if self.waves is None:
+            return text
+        waves = f"{self.waves:,} wave{'s' * (self.waves > 1)}, the last {self.last_wave_fill:.0%} full"
+        return f"{text}; G={self.grid:,} tiles of L={self.loops:,.0f} steps in {waves}"
+
+
+@dataclass(frozen=True, slots=True)
+class Pick(Choice):
+    shape: dict[str, Any]
+    """As asked, with what was left out filled in."""
+    runner_up: Choice | None
+    vendor: Choice | None
+    """The vendor library, where it was timed and is not the pick."""
+    expected_error: float
+    """Median relative error of a prediction."""
+    error_is_held_out: bool
+    outside: tuple[str, ...]
+    """Each way in which the shape lies outside what was measured."""
+
+    def explain(self) -> list[str]:
+        lines = [f"Shape: {describe(self.shape)}", f"Pick: {self.describe()}"]
+        for title, other in (("Runner-up", self.runner_up), ("Vendor library", self.vendor)):
+            if other:
+                gap = other.predicted_us / self.predicted_us - 1
+                tie = ", within the expected error" if abs(gap) <= self.expected_error else ""
+                lines.append(f"{title} ({gap:+.1%}{tie}): {other.describe()}")
+        where = "held-out shapes" if self.error_is_held_out else "the fitted shapes, so an underestimate"
+        lines.append(f"Expected error: {self.expected_error:.1%} (the median on {where})")
+        return lines + [f"Outside what was measured: {reason}" for reason in self.outside]
+
+
+def pick(model: Model, shape: Shape, vendor: bool = True) -> Pick:
+    """Variant keys that `shape` leaves out take the most timed values. `vendor=False` picks a tile config."""
+    check_keys(model, shape)
+    batch = model.batch([shape])
+    full = model.mapping.complete({**batch.variants[0], **shape})
+    full = {dim: full[dim] for dim in model.mapping.dims} | full
+    predicted, cost = (row[0] for row in model.rank(batch, vendor))
+    order = [int(i) for i in np.argsort(cost, kind="stable") if np.isfinite(cost[i])]
+    library = next((i for i in order[2:] if VENDOR in model.configs[i]), None)
+    second = order[1] if len(order) > 1 else None
+    best = _choice(model, full, order[0], predicted[order[0]])
+    return Pick(
+        best.config,
+        best.predicted_us,
+        best.grid,
+        best.loops,
+        best.waves,
+        best.last_wave_fill,
+        full,
+        None if second is None else _choice(model, full, second, predicted[second]),
+        None if library is None else _choice(model, full, library, predicted[library]),
+        model.error,
+        model.error_is_held_out,
+        tuple(_outside(model, full, order[0], best.waves)),
+    )
+
+
+def pick_by_tables(model: Model, shape: Shape) -> tuple[Choice, str]:
+    """The pick of the two tables alone, and a line that says which of their rows gave it."""
+    check_keys(model, shape)
+    variant = model.nearest_variant(model.mapping.variant(shape))
+    full = model.mapping.complete({**model.variants[variant], **shape})
+    best = two_tables(model, variant).lookups(full)[0]
+    choice = _choice(model, full, model.configs.index(best.config), best.predicted_us)
+    return choice, f"Two tables (row from wave {best.wave:,}, L anchor {best.anchor:,}): {choice.describe()}"
+
+
+def check_keys(model: Model, shape: Shape) -> None:
+    mapping = model.mapping
+    known = [
+        *mapping.dims,
+        *dict.fromkeys([*(k for v in model.variants for k in v), *mapping.shape_defaults]),
+    ]
+    known += [COUNTS] if COUNTS in mapping.grid else []
+    if unknown := [name for name in shape if name not in known]:
+        raise TuningError(
+            f"This kernel's shapes have no {unknown[0]!r}. They have: {', '.join(dict.fromkeys(known))}."
+        )
+
+
+def _choice(model: Model, shape: Shape, index: int, predicted_us: float) -> Choice:
+    config = dict(model.configs[index])
+    if VENDOR in config:
+        return Choice(config, float(predicted_us), None, None, None, None)
+    launch = model.mapping.launch(shape, config, model.sm_count)
+    return Choice(config, float(predicted_us), launch.grid, launch.loops, launch.waves, launch.last_wave_fill)
+
+
+def _outside(model: Model, shape: Shape, config: int, waves: int | None) -> Iterator[str]:
+    asked, coverage = model.mapping.variant(shape), model.coverage
+    row = model.nearest_variant(asked)
+    if asked != model.variants[row]:
+        used = describe(model.variants[row]) or "the only table"
+        yield f"{describe(asked)} was not timed; this is from {used}."
+    beyond = False
+    for dim, low, high in zip(model.mapping.dims, coverage.smallest[row], coverage.largest[row], strict=True):
+        if not low <= np.float32(shape[dim]) <= high:
+            beyond = True
+            timed = f"{low:,.0f}" if low == high else f"{low:,.0f} to {high:,.0f}"
+            yield f"{dim}={shape[dim]:,}, and the timings cover {timed}."
+    if waves and waves > (last := coverage.last_wave[row, config]):
+        yield f"{waves:,} waves are extrapolated from at most {last:,.0f}."
+    nearest = np.sqrt(squared_octaves(model.places(model.batch([shape])), model.residuals.centres).min())
+    if not beyond and nearest > FAR_OCTAVES:
+        yield f"each size is within range, but the timed shapes are about {2**nearest:.0f}x away."

@@ -1,0 +1,168 @@
+"""Total time of a weighted list of shapes, under a model's picks and under the config in use today."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from wavescope.errors import LimitError
+from wavescope.tables import parse_table
+from wavescope.tuning.analysis.baselines import as_timed, require_triton_moe
+from wavescope.tuning.analysis.predicting import as_the_model_spells, options_for
+from wavescope.tuning.errors import TuningError
+from wavescope.tuning.importers import plain
+from wavescope.tuning.importers.options import ImportOptions
+from wavescope.tuning.importers.timings import config_name
+from wavescope.tuning.importers.tuners import read_json
+from wavescope.tuning.model.model import Model
+from wavescope.tuning.shapes.geometry import Shapes
+from wavescope.tuning.shapes.labels import config_label, describe, read_value
+from wavescope.tuning.shapes.mapping import VENDOR, Config, Shape, key
+
+MAX_CALLS = 20_000
+_WEIGHTS = ("weight", "weights", "count", "calls", "frequency")
+_NAMES = ("name", "layer", "label")
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    shape: Shape
+    weight: float = 1
+    name: str = ""
+    current: Config | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    """Every latency here is predicted."""
+
+    rows: pd.DataFrame
+    current: str
+    pick_us: float
+    current_us: float
+    error: float
+
+    @property
+    def speed_up(self) -> float:
+        return self.current_us / self.pick_us
+
+    @property
+    def within_noise(self) -> bool:
+        return abs(self.speed_up - 1) <= self.error
+
+
+def read_calls(text: str, source: str, model: Model) -> list[Call]:
+    """A table of shapes, with optional columns `weight`, `name`, and the config that each runs today."""
+    mapping = model.mapping
+    spelling = {dim.lower() for dim in mapping.dims}
+    needed = [dim.lower() for dim in mapping.dims if dim not in mapping.shape_defaults]
+    options = options_for(model, ImportOptions())
+    # Columns pasted from a terminal are set apart by spaces alone.
+    text = text if re.search(r"[,;\t|]", text) else re.sub(r"(?<=\S) +(?=\S)", ",", text)
+    found = parse_table(
+        text, source, lambda n: set(needed) <= set(plain.plain_names(n, options)), ", ".join(needed)
+    )
+    table = plain.respelt(found, options)
+    cells = table.cells
+    if len(cells) > MAX_CALLS:
+        raise LimitError(f"{source} lists {len(cells):,} shapes; the limit is {MAX_CALLS:,}.")
+    variant = [name for name in cells.columns if plain.is_variant(name)]
+    dims = [name for name in cells.columns if name in spelling]
+    shapes = plain.shape_column(table, mapping if mapping.is_built_in else None, dims, variant)
+    knobs = [
+        name
+        for name in cells.columns
+        if (plain.is_knob(name) or name == VENDOR) and name not in (*dims, *variant)
+    ]
+    current = as_the_model_spells(model, plain.config_column(table, knobs)) if knobs else [None] * len(cells)
+    weights = next((table.numbers(name) for name in _WEIGHTS if name in cells), np.ones(len(cells)))
+    if (bad := ~((weights >= 0) & (weights < 1e15))).any():
+        raise TuningError(
+            f"{source}, line {cells.index[int(bad.argmax())]}: a weight must be a number, 0 or more."
+        )
+    if not weights.sum():
+        raise TuningError(f"{source} lists no shape with a weight above 0.")
+    names = next((cells[name] for name in _NAMES if name in cells), [""] * len(cells))
+    return [
+        Call(shape, float(weight), name, config)
+        for shape, weight, name, config in zip(
+            as_the_model_spells(model, shapes), weights, names, current, strict=True
+        )
+    ]
+
+
+def read_config(text: str, model: Model) -> Config:
+    """A config as its label (`128x64x32 w4 s3`), as `NAME=VALUE` pairs, or `vendor`."""
+    tidy = " ".join(re.sub(r"(?<=\d)[xX](?=\d)", "×", text).split())
+    for config in model.configs:
+        if tidy.lower() in (config_label(config).lower(), VENDOR * (VENDOR in config)) and tidy:
+            return config
+    pairs = re.findall(r"""["']?(\w+)["']?\s*[=:]\s*["']?([\w.-]+)""", text)
+    own = {config_name(name): name for config in model.configs for name in config}
+    if unknown := [name for name, _ in pairs if config_name(name) not in own]:
+        raise TuningError(
+            f"This kernel's configs have no {unknown[0]}. They have: {', '.join(own.values())}."
+        )
+    config = {own[config_name(name)]: read_value(name, value) for name, value in pairs}
+    if not config or not (model.mapping.macro_keys & set(own.values())) - {"split_k"} <= config.keys():
+        example = describe(next((c for c in model.configs if VENDOR not in c), model.configs[0]))
+        raise TuningError(
+            f"{text[:80]!r} is not a config of this kernel. Give its whole tile, as in: {example}"
+        )
+    matches = [known for known in model.configs if all(known.get(k) == v for k, v in config.items())]
+    return matches[0] if len(matches) == 1 else config
+
+
+def with_vllm(calls: Sequence[Call], text: str, source: str, model: Model) -> list[Call]:
+    """Each call with the config that vLLM would load for it: the one at the nearest token count."""
+    require_triton_moe(model)
+    rows = read_json(text, source, ImportOptions()).baselines
+    if rows.empty:
+        raise TuningError(f"{source} is not a vLLM or SGLang MoE config file.")
+    table = {
+        json.loads(shape)["m"]: as_timed(model, json.loads(c))
+        for shape, c in zip(rows["shape"], rows["config"], strict=True)
+    }
+    return [
+        replace(call, current=table[min(table, key=lambda m: abs(m - call.shape["m"]))]) for call in calls
+    ]
+
+
+def total_time(
+    model: Model, calls: Sequence[Call], current: Config | None = None, vendor: bool = True
+) -> Totals:
+    """Against `current`, or each call's own config, or else the one tile config that suits the list best."""
+    batch, weight = model.batch([call.shape for call in calls]), np.array([call.weight for call in calls])
+    winner, pick_us = model.winners(batch, vendor)
+    if current is None and all(call.current for call in calls):
+        title, configs = "each shape's own config", [call.current or {} for call in calls]
+    else:
+        title = config_label(current) if current else "the best single config for this list"
+        configs = [current or _best_single(model, batch, weight)] * len(calls)
+    position, distinct = pd.factorize(np.array([key(config) for config in configs], dtype=object))
+    current_us = model.predict(batch, [json.loads(text) for text in distinct])[
+        np.arange(len(calls)), position
+    ]
+    rows = {
+        "name": [call.name for call in calls],
+        "shape": [describe(call.shape) for call in calls],
+        "weight": weight,
+        "pick": [config_label(model.configs[index]) for index in winner],
+        "pick_us": pick_us,
+        "current": [config_label(config) for config in configs],
+        "current_us": current_us,
+        "speed_up": current_us / pick_us,
+        "saved_us": weight * (current_us - pick_us),
+        "outside_timings": model.outside(batch),
+    }
+    return Totals(pd.DataFrame(rows), title, float(weight @ pick_us), float(weight @ current_us), model.error)
+
+
+def _best_single(model: Model, batch: Shapes, weight: np.ndarray) -> Config:
+    only_library = all(VENDOR in config for config in model.configs)
+    offered = np.flatnonzero(model.candidates(batch, vendor=only_library).any(axis=0))
+    configs = model.some(offered)
+    return configs[int((weight @ model.predict(batch, configs)).argmin())]

@@ -1,0 +1,1 @@
+"""From trials to a latency model, and its reduction to tables."""

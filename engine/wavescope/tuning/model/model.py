@@ -1,0 +1,224 @@
+"""A fitted model: the latency of any config on any shape, and the best config."""
+
+import base64
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from wavescope.tuning.errors import TuningError
+from wavescope.tuning.model.availability import sides_crossed
+from wavescope.tuning.model.residuals import LABELS, Residuals, shape_likeness
+from wavescope.tuning.model.waves import WaveModel, regime_of
+from wavescope.tuning.shapes.geometry import Flags, Floats, Ints, Shapes, macro_values
+from wavescope.tuning.shapes.mapping import VENDOR, Config, KernelMapping, Shape, key
+
+FORMAT = 2
+"""Format 1 has no stretches, which is as if all were 1."""
+CHUNK_CELLS = 400_000
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """What was timed. Arrays are [variant, ...]."""
+
+    family: Floats
+    shapes: Floats
+    smallest: Floats
+    largest: Floats
+    typical: Floats
+    """With `smallest` and `largest`, sizes of each dim."""
+    runs: Floats
+    """[variant, config]: 1 where the config may be picked."""
+    last_wave: Floats
+    """[variant, config]: the highest wave timed in the variant's family."""
+    timings: Floats
+    """[config]: on how many shapes it ran."""
+    doubt: Floats
+    """[config]: the share by which it must look faster than others to be picked."""
+    boxes: Floats
+    """Where each config was on offer; see `candidacy`."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Model:
+    mapping: KernelMapping
+    sm_count: int
+    configs: Sequence[Config]
+    variants: Sequence[Shape]
+    """Most timed first."""
+    waves: WaveModel
+    residuals: Residuals
+    coverage: Coverage
+    error: float
+    """Median relative error of a prediction."""
+    error_is_held_out: bool = False
+
+    def predict(self, shapes: Sequence[Shape] | Shapes, configs: Sequence[Config] | None = None) -> Floats:
+        """Microseconds, [shape, config], for the fitted configs or for any others."""
+        batch = shapes if isinstance(shapes, Shapes) else self.batch(shapes)
+        if configs is None:
+            return self._latency_us(batch, self.configs, np.arange(len(self.configs)))
+        index = {key(config): i for i, config in enumerate(self.configs)}
+        return self._latency_us(batch, configs, np.array([index.get(key(c), -1) for c in configs], np.intp))
+
+    def predict_cells(self, batch: Shapes, wanted: Flags) -> Floats:
+        """Like `predict` for the fitted configs, but infinite in the cells that are not `wanted`."""
+        return self._latency_us(batch, self.configs, np.arange(len(self.configs)), wanted)
+
+    def _latency_us(
+        self, batch: Shapes, configs: Sequence[Config], fitted: Ints, wanted: Flags | None = None
+    ) -> Floats:
+        """`fitted` is each config's index in the model, or -1. Cells that are not `wanted` are infinite."""
+        macros = macro_values(self.mapping, configs)
+        table = self.waves.select(fitted, macros)
+        weights = self.residuals.select(fitted, configs, self.configs)
+        result = np.full((len(batch), len(configs)), np.inf)
+        wanted = np.ones(result.shape, dtype=bool) if wanted is None else wanted
+        step = max(CHUNK_CELLS // max(len(configs), 200), 1)
+        for start in range(0, len(batch), step):
+            rows = slice(start, start + step)
+            part, cells = batch.take(rows), np.nonzero(wanted[rows])
+            places, (grid, loops), (shape, config) = self.places(part), part.launches_of(macros), cells
+            regime = regime_of(part, places[:, -LABELS])[shape]
+            base = table.at(grid[cells], loops[cells], part.elements[shape], regime, config, self.sm_count)
+            likeness = shape_likeness(places, self.residuals.centres, self.residuals.stretch)
+            result[rows][cells] = base * np.exp((likeness @ weights)[cells])
+        return result
+
+    def candidates(self, batch: Shapes, vendor: bool = True) -> Flags:
+        """[shape, config]: it ran correctly in the variant, and was on offer at such sizes."""
+        runs: Flags = self.coverage.runs[self.variant_rows(batch)] > 0
+        untried = sides_crossed(self.coverage.boxes, batch.sizes)
+        library = np.array([VENDOR in config for config in self.configs])
+        tiled = runs & ~library
+        # Where no config was on offer, those that come closest are.
+        closest = np.where(tiled, untried, np.inf).min(axis=1, keepdims=True)
+        allowed: Flags = (tiled & (untried == closest)) | (runs & library & vendor)
+        if not allowed.any(axis=1).all():
+            raise TuningError("No config ran correctly for this variant, so there is nothing to pick.")
+        return allowed
+
+    def rank(self, batch: Shapes, vendor: bool = True) -> tuple[Floats, Floats]:
+        """Predicted latency, and the cost that a pick minimises. Both are infinite but for candidates."""
+        allowed = self.candidates(batch, vendor)
+        used = np.flatnonzero(allowed.any(axis=0))
+        predicted = np.full(allowed.shape, np.inf)
+        predicted[:, used] = self._latency_us(batch, self.some(used), used, allowed[:, used])
+        return predicted, predicted * (1 + self.coverage.doubt)
+
+    def winners(self, batch: Shapes, vendor: bool = True) -> tuple[Ints, Floats]:
+        """Each shape's pick, as an index into `configs`, and its predicted latency."""
+        predicted, cost = self.rank(batch, vendor)
+        winner = cost.argmin(axis=1)
+        return winner, predicted[np.arange(len(batch)), winner]
+
+    def some(self, indices: Iterable[SupportsIndex]) -> list[Config]:
+        return [self.configs[int(index)] for index in indices]
+
+    def outside(self, batch: Shapes) -> Flags:
+        """Whether some size of each shape lies beyond those timed, or its variant was not timed at all."""
+        rows, sizes = self.variant_rows(batch), batch.sizes.astype(np.float32)
+        low, high = (
+            ends[rows].astype(np.float32) for ends in (self.coverage.smallest, self.coverage.largest)
+        )
+        untimed = np.array([variant not in self.variants for variant in batch.variants])[batch.variant]
+        return np.asarray(((sizes < low) | (sizes > high)).any(axis=1) | untimed)
+
+    def best(self, shape: Shape, vendor: bool = True) -> dict[str, Any]:
+        return dict(self.configs[self.winners(self.batch([shape]), vendor)[0][0]])
+
+    def typical_shape(self, variant: int = 0) -> dict[str, Any]:
+        """The median timed size of each dim, in one variant."""
+        sizes = zip(self.mapping.dims, self.coverage.typical[variant], strict=True)
+        return {dim: int(size) for dim, size in sizes} | dict(self.variants[variant])
+
+    def batch(self, shapes: Sequence[Shape]) -> Shapes:
+        """Shapes as columns, with variant keys that they leave out taken from the nearest fitted variant."""
+        nearest: dict[str, Shape] = {}
+        filled = []
+        for shape in shapes:
+            asked = self.mapping.variant(shape)
+            if (name := key(asked)) not in nearest:
+                nearest[name] = self.variants[self.nearest_variant(asked)]
+            filled.append({**nearest[name], **shape})
+        return Shapes.of(self.mapping, filled)
+
+    def nearest_variant(self, asked: Shape) -> int:
+        """The fitted variant most like `asked`; among equals, the most timed."""
+        family = family_of(asked)
+
+        def distance(index: int) -> tuple[float, int]:
+            variant = self.variants[index]
+            own = family_of(variant)
+            return (
+                sum(_apart(value, own.get(name)) for name, value in family.items()),
+                sum(variant.get(name) != value for name, value in asked.items()),
+            )
+
+        exact = [index for index, variant in enumerate(self.variants) if asked and variant == asked]
+        return exact[0] if exact else min(range(len(self.variants)), key=distance)
+
+    def variant_rows(self, batch: Shapes) -> Ints:
+        return np.array([self.nearest_variant(v) for v in batch.variants], dtype=np.intp)[batch.variant]
+
+    def places(self, batch: Shapes) -> Floats:
+        variant = self.variant_rows(batch)
+        return places_of(batch, self.coverage.family[variant], variant)
+
+    def to_json(self) -> str:
+        parts = {name: getattr(self, name) for name in _PARTS}
+        return json.dumps(
+            {
+                "format": FORMAT,
+                "mapping": self.mapping.to_json(),
+                **{name: getattr(self, name) for name in _PLAIN},
+                **{n: {f.name: _pack(getattr(p, f.name)) for f in fields(p)} for n, p in parts.items()},
+            }
+        )
+
+    @classmethod
+    def from_json(cls, text: str) -> "Model":
+        try:
+            saved = json.loads(text)
+            if saved["format"] > FORMAT:
+                raise TuningError("This model was saved by a newer Wavescope. Upgrade to read it.")
+            mapping = KernelMapping.from_json(saved["mapping"])
+            saved["residuals"].setdefault("stretch", _pack(np.ones(len(mapping.dims))))
+            parts = {n: kind(**{k: _unpack(v) for k, v in saved[n].items()}) for n, kind in _PARTS.items()}
+            model = cls(mapping, **{n: saved[n] for n in _PLAIN}, **parts)
+            # Arrays that disagree with one another fail here, and not later inside a page.
+            model.predict([dict.fromkeys(model.mapping.dims, 1)])
+        except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+            raise TuningError("The stored model is damaged. Rerun the run to fit it again.") from error
+        return model
+
+
+_PLAIN = ("sm_count", "configs", "variants", "error", "error_is_held_out")
+_PARTS: dict[str, Any] = {"waves": WaveModel, "residuals": Residuals, "coverage": Coverage}
+_MILD_KEYS = ("layout", "score")
+
+
+def family_of(variant: Shape) -> dict[str, Any]:
+    """Variants that differ only in layout, score function or 16-bit format share a backbone."""
+    return {k: "float16" if v == "bfloat16" else v for k, v in variant.items() if k not in _MILD_KEYS}
+
+
+def places_of(batch: Shapes, family: Floats | Ints, variant: Ints) -> Floats:
+    return np.column_stack([np.log2(batch.sizes), family, variant, batch.alignment])
+
+
+def _apart(a: Any, b: Any) -> float:
+    if isinstance(a, int | float) and isinstance(b, int | float) and a > 0 and b > 0:
+        return 1 - min(a, b) / max(a, b)
+    return float(a != b)
+
+
+def _pack(array: Floats) -> dict[str, Any]:
+    return {"shape": array.shape, "float32": base64.b64encode(array.astype("<f4").tobytes()).decode()}
+
+
+def _unpack(saved: dict[str, Any]) -> Floats:
+    return np.frombuffer(base64.b64decode(saved["float32"]), dtype="<f4").reshape(saved["shape"])

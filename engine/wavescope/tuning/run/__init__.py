@@ -1,0 +1,1 @@
+"""A tuning run in the store: its requests, tasks, queries and exports."""

@@ -1,0 +1,139 @@
+"""Two tuning runs: latency on the shapes that both cover, and where the winner changed."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wavescope.comparison import Comparison, Metric
+from wavescope.store.runs import Run
+from wavescope.store.store import Store
+from wavescope.tuning.analysis.baselines import is_triton_moe, score_baselines
+from wavescope.tuning.model.model import Model
+from wavescope.tuning.model.representative import probe_shapes
+from wavescope.tuning.model.scoring import geometric_mean
+from wavescope.tuning.run import runs
+from wavescope.tuning.shapes.geometry import Shapes
+from wavescope.tuning.shapes.labels import config_label, describe, stored_label
+from wavescope.tuning.shapes.mapping import Shape
+
+PROBES = 400
+ROWS = 200
+LEAST_NOISE = 0.02
+"""Two sessions on one device differ by this much even where each repeats perfectly."""
+
+
+def compare(store: Store, baseline: Run, candidate: Run) -> Comparison:
+    setups = [runs.find_setup(store, run.id) for run in (baseline, candidate)]
+    if not (setups[0] and setups[1]):
+        return Comparison([], notes=["One of the runs has stored nothing to compare."])
+    if setups[0].mapping.dims != setups[1].mapping.dims:
+        kernels = f"{setups[0].mapping.name} and {setups[1].mapping.name}"
+        return Comparison(
+            [], notes=[f"The runs time different kernels ({kernels}), so they share no shapes."]
+        )
+    old, new = (runs.find_model(store, run.id) for run in (baseline, candidate))
+    parts = [_timed(*(runs.stored_trials(store, run.id) for run in (baseline, candidate)))]
+    if old and new:
+        parts.append(_predicted(old, new))
+    elif not old and new and is_triton_moe(new):
+        parts.append(_against_files(new, runs.stored_baselines(store, baseline.id)))
+    notes = [note for part in parts for note in part.notes]
+    if setups[0].device != setups[1].device:
+        notes.insert(0, f"The baseline ran on {setups[0].device} and the candidate on {setups[1].device}.")
+    if setups[0].kernel_hash and setups[1].kernel_hash and setups[0].kernel_hash != setups[1].kernel_hash:
+        notes.append("The kernel's source differs between the runs.")
+    metrics = [metric for part in parts for metric in part.metrics]
+    tables = {title: table for part in parts for title, table in part.tables.items()}
+    return Comparison(metrics, tables, notes if metrics else [*notes, "The runs share no shapes and no fit."])
+
+
+def _timed(old: pd.DataFrame, new: pd.DataFrame) -> Comparison:
+    """Only cells timed in both count: a run that tried more configs would otherwise look faster."""
+    both = old[old["status"] == "ok"].merge(
+        new[new["status"] == "ok"], on=["shape", "config"], suffixes=("_a", "_b")
+    )
+    both = both[(both["latency_us_a"] > 0) & (both["latency_us_b"] > 0)]
+    if both.empty:
+        return Comparison([])
+    a, b = (both.loc[both.groupby("shape")[f"latency_us_{side}"].idxmin()] for side in "ab")
+    spreads = [np.nan_to_num(side[f"spread_{s}"].to_numpy(dtype=float)) for side, s in ((a, "a"), (b, "b"))]
+    noise = np.maximum(np.hypot(*spreads), LEAST_NOISE)
+    before, after = a["latency_us_a"].to_numpy(), b["latency_us_b"].to_numpy()
+    shapes, configs = (
+        [stored_label(s, describe) for s in a["shape"]],
+        [list(map(stored_label, s["config"])) for s in (a, b)],
+    )
+    name = f"Best timed latency, geometric mean of {len(a):,} shared shapes"
+    metric = Metric(name, "µs", geometric_mean(before), geometric_mean(after), float(np.median(noise)))
+    return Comparison(
+        [metric], {"Timed in both runs": _changes(shapes, configs, before, after, noise).head(ROWS)}
+    )
+
+
+def _changes(
+    shapes: list[str], configs: list[list[str]], before: Any, after: Any, noise: Any
+) -> pd.DataFrame:
+    change = after / before - 1
+    table = {
+        "shape": shapes,
+        "baseline_config": configs[0],
+        "candidate_config": configs[1],
+        "baseline_us": before,
+        "candidate_us": after,
+        "change_percent": 100 * change,
+        "verdict": np.where(np.abs(change) <= noise, "within noise", np.where(change < 0, "better", "worse")),
+    }
+    return pd.DataFrame(table).iloc[np.argsort(-np.abs(np.log(after / before)), kind="stable")]
+
+
+def shared_variants(old: Model, new: Model) -> tuple[Shape, Shape]:
+    """A variant that both fitted, or else the candidate's first and the baseline's nearest to it."""
+    shared = next((variant for variant in new.variants if variant in old.variants), new.variants[0])
+    return old.variants[old.nearest_variant(shared)], shared
+
+
+def model_noise(old: Model, new: Model) -> float:
+    return max(float(np.hypot(old.error, new.error)), LEAST_NOISE)
+
+
+def _predicted(old: Model, new: Model) -> Comparison:
+    variants, dims = shared_variants(old, new), new.mapping.dims
+    rows = old.variants.index(variants[0]), new.variants.index(variants[1])
+    sizes = np.concatenate(
+        [probe_shapes(m, row, PROBES).sizes for m, row in zip((old, new), rows, strict=True)]
+    )
+    low = np.maximum(old.coverage.smallest[rows[0]], new.coverage.smallest[rows[1]])
+    high = np.minimum(old.coverage.largest[rows[0]], new.coverage.largest[rows[1]])
+    inside = ((sizes >= low) & (sizes <= high)).all(axis=1)
+    notes = [] if inside.sum() >= 10 else ["The runs' sizes hardly overlap, so the predictions extrapolate."]
+    if variants[0] != variants[1]:
+        notes.append(
+            f"No variant is in both runs: {describe(variants[0])} is set against {describe(variants[1])}."
+        )
+    sizes = np.unique(sizes[inside] if inside.sum() >= 10 else sizes, axis=0)
+    columns = dict(zip(dims, sizes.T, strict=True))
+    (was, before), (now, after) = (
+        m.winners(Shapes.sweep(m.mapping, variant, columns))
+        for m, variant in zip((old, new), variants, strict=True)
+    )
+    labels = [{i: config_label(m.configs[i]) for i in set(won)} for m, won in ((old, was), (new, now))]
+    configs = [[own[i] for i in won] for own, won in zip(labels, (was, now), strict=True)]
+    shapes = [describe(dict(zip(dims, map(int, row), strict=True))) for row in sizes]
+    table = _changes(shapes, configs, before, after, model_noise(old, new))
+    changed = table[table["baseline_config"] != table["candidate_config"]]
+    notes.append(f"The predicted winner changed on {len(changed):,} of {len(table):,} shapes.")
+    name = f"Predicted latency of the pick, geometric mean of {len(sizes):,} shapes"
+    metric = Metric(name, "µs", geometric_mean(before), geometric_mean(after), model_noise(old, new))
+    return Comparison([metric], {"Where the predicted winner changed": changed.head(ROWS)}, notes)
+
+
+def _against_files(model: Model, baselines: pd.DataFrame) -> Comparison:
+    if baselines.empty:
+        return Comparison([])
+    scores = score_baselines(model, baselines)
+    before, after = (geometric_mean(scores[f"{who}_predicted_us"].to_numpy()) for who in ("baseline", "pick"))
+    metric = Metric(
+        "Predicted latency, the files' configs against the picks", "µs", before, after, model.error
+    )
+    return Comparison([metric], {"The files' configs": scores.sort_values("speed_up", ascending=False)})

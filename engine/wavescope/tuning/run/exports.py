@@ -1,0 +1,123 @@
+"""The formats of `wavescope export`: each reads its settings and writes one file."""
+
+import json
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from wavescope.jsontext import to_json
+from wavescope.paths import replacing
+from wavescope.store.runs import Run
+from wavescope.store.store import Store
+from wavescope.tables import to_csv
+from wavescope.tuning.errors import TuningError
+from wavescope.tuning.exporters.picker import picker_source
+from wavescope.tuning.exporters.precompile import shortlist
+from wavescope.tuning.exporters.vllm import Server, file_name, moe_configs, moe_layer, read_block_shape
+from wavescope.tuning.importers.plain import as_plain_table
+from wavescope.tuning.model.model import Model
+from wavescope.tuning.model.two_tables import two_tables
+from wavescope.tuning.run.runs import load_model, load_setup, stored_trials
+from wavescope.tuning.run.stamps import stamp
+from wavescope.tuning.shapes.labels import read_value
+from wavescope.tuning.shapes.mapping import VENDOR, checked_size
+
+FORMAT = 1
+DEFAULT_PRECOMPILED = 8
+_LAYER = ("experts", "topk", "hidden", "intermediate")
+
+
+def python(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
+    settings = _settings(options, sizes=["limit"], others=["vendor"])
+    if settings.get("vendor", 0) not in (0, 1):
+        raise TuningError(f"vendor is yes or no, not {options['vendor']!r}.")
+    model = load_model(store, run.id)
+    _write(
+        path, picker_source(model, _stamp(store, run), bool(settings.get("vendor")), settings.get("limit"))
+    )
+
+
+def vllm(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
+    _moe_file("vllm", store, run, path, options)
+
+
+def sglang(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
+    _moe_file("sglang", store, run, path, options)
+
+
+def _moe_file(server: Server, store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
+    """Into a folder, under the name that the loader looks for. It admits no stamp, so the name is that."""
+    model = load_model(store, run.id)
+    variant = {"dtype", "dtype_b", *(name for v in model.variants for name in v)}
+    settings = _settings(options, _LAYER, {"device", "block_shape", *variant})
+    device = str(settings.pop("device", load_setup(store, run.id).device))
+    settings.pop("block_shape", None)
+    layer, block_shape = moe_layer(model, settings), read_block_shape(options.get("block_shape"))
+    configs = moe_configs(model, layer, block_shape)
+    path = path / file_name(server, layer, device, block_shape) if path.is_dir() else path
+    _write(path, to_json(configs, indent=4) + "\n")
+
+
+def precompile(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
+    limit = _settings(options, sizes=["limit"]).get("limit", DEFAULT_PRECOMPILED)
+    model, variants = load_model(store, run.id), []
+    for index in _tiled_variants(model):
+        chosen = shortlist(model, index, limit)
+        configs = [model.configs[config] for config in chosen.configs]
+        variants.append(
+            {"variant": model.variants[index], "configs": configs, "share_of_best": chosen.shares}
+        )
+    _write(
+        path,
+        to_json({"format": FORMAT, "stamp": _stamp(store, run), "limit": limit, "variants": variants}, 1),
+    )
+
+
+def tables(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
+    _settings(options)
+    model, variants = load_model(store, run.id), []
+    for index in _tiled_variants(model):
+        both = two_tables(model, index)
+        waves = both.waves.assign(macro=both.waves["macro"].map(json.loads))
+        micros = both.micros.assign(
+            **{name: both.micros[name].map(json.loads) for name in ("macro", "micro")}
+        )
+        rows = {"waves": waves.to_dict("records"), "micros": micros.to_dict("records")}
+        variants.append({"variant": model.variants[index], **rows})
+    head = {"format": FORMAT, "stamp": _stamp(store, run), "mapping": json.loads(model.mapping.to_json())}
+    _write(path, to_json(head | {"variants": variants}))
+
+
+def timings(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
+    """The trials as a plain table, which `import` reads back."""
+    _settings(options)
+    dims, trials = load_setup(store, run.id).mapping.dims, stored_trials(store, run.id)
+    if trials.empty:
+        raise TuningError(f"Run {run.id} holds no timings.")
+    _write(
+        path, to_csv(as_plain_table(trials, dims, ["latency_us", "spread", "repeats", "status", "reason"]))
+    )
+
+
+def _tiled_variants(model: Model) -> list[int]:
+    tiled = model.coverage.runs * [VENDOR not in config for config in model.configs]
+    return [index for index, runs in enumerate(tiled) if runs.any()]
+
+
+def _settings(
+    options: Mapping[str, str], sizes: Collection[str] = (), others: Collection[str] = ()
+) -> dict[str, Any]:
+    if unknown := [name for name in options if name not in sizes and name not in others]:
+        known = ", ".join([*sizes, *sorted(others)]) or "none"
+        raise TuningError(f"This format has no setting {unknown[0]!r}. Its settings: {known}.")
+    values = {name: read_value(name, text) for name, text in options.items()}
+    return {name: checked_size(name, value) if name in sizes else value for name, value in values.items()}
+
+
+def _stamp(store: Store, run: Run) -> dict[str, Any]:
+    return stamp(load_setup(store, run.id), run)
+
+
+def _write(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="")

@@ -1,0 +1,55 @@
+"""The import task: read timing files, settle the device, fit."""
+
+from dataclasses import replace
+
+from wavescope.jobs.job import Job, Outcome
+from wavescope.tuning.analysis.baselines import is_triton_moe, score_baselines, summarise
+from wavescope.tuning.analysis.sm_count import infer_sm_count
+from wavescope.tuning.importers.files import read_timings
+from wavescope.tuning.importers.options import ImportOptions
+from wavescope.tuning.importers.timings import Timings
+from wavescope.tuning.model.observations import Observations
+from wavescope.tuning.run import runs
+from wavescope.tuning.shapes.gpus import match_gpu
+from wavescope.tuning.trials import UNNAMED_GPU, Setup
+
+
+def import_timings(job: Job) -> Outcome:
+    options = ImportOptions.from_params(job.params)
+    job.progress(0, 2, "Reading the timings")
+    timings = read_timings(job.inputs().values(), options)
+    setup, notes = _setup(timings, options)
+    runs.begin(job, setup)
+    job.replace(tuning_trials=timings.trials, tuning_baselines=timings.baselines)
+    outcome = runs.finish(job)
+    summary = {**outcome.summary, "rows": len(timings.rows), "notes": notes}
+    if timings.baselines.empty:
+        return replace(outcome, summary=summary)
+    if (model := runs.find_model(job.store, job.run.id)) and is_triton_moe(model):
+        return Outcome(
+            outcome.headline, summary | {"baselines": summarise(score_baselines(model, timings.baselines))}
+        )
+    notes.append(
+        "To score these configs, import them with a Triton grouped GEMM's timings, or compare the runs."
+    )
+    return Outcome(
+        outcome.headline if len(timings.rows) else f"{len(timings.baselines)} configs to score against",
+        summary,
+    )
+
+
+def _setup(timings: Timings, options: ImportOptions) -> tuple[Setup, list[str]]:
+    device, notes = options.gpu or timings.device, list(timings.notes)
+    gpu = match_gpu(device)
+    sm_count = options.sms or timings.sm_count or (gpu.sm_count if gpu else 0)
+    if not sm_count and len(timings.rows):
+        sm_count = infer_sm_count(Observations.of(timings.trials, timings.mapping))
+        unknown = f"There are no facts on {device!r}" if device else "The files do not name their GPU"
+        found = (
+            f"so {sm_count} SMs, which fit the timings best, are assumed"
+            if sm_count
+            else "so waves are not known"
+        )
+        notes.append(f"{unknown}, {found}. --gpu or --sms sets the count.")
+    name = gpu.name if gpu and gpu.name.lower() == device.lower() else device or UNNAMED_GPU
+    return Setup(timings.mapping, name, sm_count, "imported"), notes

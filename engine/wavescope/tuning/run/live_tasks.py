@@ -1,0 +1,209 @@
+"""The `tune` and `occupancy` jobs."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from wavescope.jobs.executors.choose import open_executor
+from wavescope.jobs.executors.protocol import Executor, Lost
+from wavescope.jobs.job import Job, Outcome
+from wavescope.store.runs import RunRequest
+from wavescope.tuning.errors import TuningError
+from wavescope.tuning.live.calibration import calibrate
+from wavescope.tuning.live.effort import effort_named
+from wavescope.tuning.live.estimate import Estimate, estimate
+from wavescope.tuning.live.ledger import Ledger
+from wavescope.tuning.live.occupancy import Resources
+from wavescope.tuning.live.orders import Inspection, Subject, Target
+from wavescope.tuning.live.sampling import plans_for
+from wavescope.tuning.run import runs
+from wavescope.tuning.run.live_requests import DEFAULT_TIMEOUT_S
+from wavescope.tuning.shapes.gpus import find_gpu
+from wavescope.tuning.shapes.mapping import VENDOR, Shape, key
+from wavescope.tuning.shapes.random_shapes import typical_shape
+from wavescope.tuning.trials import LOST, Setup, Source, Trial, trials_table
+from wavescope.tuning.tunables.catalog import DEVICES, KERNELS
+from wavescope.tuning.tunables.user_kernel import UserFile
+
+
+def tune(job: Job) -> Outcome:
+    target = _job_target(job)
+    with _executor(target, job.params, str(job.scratch)) as executor:
+        subject = Subject.of(executor.facts)
+        _begin(job, subject, "measured")
+        effort, plans = plans_for(subject, target.effort, job.seed)
+        job.progress(0, 0, "Estimating the time, from a few pilot timings")
+        expected = estimate(subject, plans, effort, executor)
+        print(expected.describe())
+        in_all = f"; {expected.duration} in all"
+        if subject.device.gpu:
+            _inspect(job, subject, executor, [plan.probes[0] for plan in plans], in_all)
+        ledger = Ledger(
+            executor,
+            interleave=subject.device.interleaves,
+            known=_stored_trials(job),
+            save=lambda trials: job.append(tuning_trials=trials_table(trials)),
+            report=lambda done, stage: job.progress(done, expected.timings, stage + in_all),
+        )
+        trials = [
+            trial
+            for number, plan in enumerate(plans)
+            for trial in calibrate(
+                subject, plan, effort, ledger.measure, np.random.default_rng([job.seed, number])
+            )
+        ]
+    _require_a_result(trials)
+    job.progress(expected.timings, expected.timings, "Fitting")
+    outcome = runs.finish(job)
+    return replace(outcome, summary={**outcome.summary, "estimate": asdict(expected)})
+
+
+def occupancy(job: Job) -> Outcome:
+    target = replace(_job_target(job), gpu=find_gpu(job.params["gpu"]))
+    with _executor(target, job.params, str(job.scratch)) as executor:
+        subject = Subject.of(executor.facts)
+        _begin(job, subject, "predicted")
+        shape = typical_shape(subject.mapping, subject.space)
+        _inspect(job, subject, executor, [shape])
+    stored = _stored_resources(job)
+    variant = key(subject.mapping.variant(shape))
+    rows = [
+        _occupancy_row(subject, shape, config, stored[variant, key(config)]) for config in subject.configs
+    ]
+    fitting = sum(row["fits"] for row in rows)
+    summary = {**runs.finish(job).summary, "gpu": subject.device.name, "shape": shape, "occupancy": rows}
+    return Outcome(f"{fitting} of {len(rows)} configs fit on {subject.device.name}", summary)
+
+
+def estimate_request(request: RunRequest) -> Estimate:
+    """What `tune` would take. Starts a worker for a few pilot timings, and stores nothing."""
+    target = _target(request.params, request.inputs.__getitem__)
+    with TemporaryDirectory() as scratch, _executor(target, request.params, scratch) as executor:
+        subject = Subject.of(executor.facts)
+        effort, plans = plans_for(subject, target.effort, request.seed)
+        return estimate(subject, plans, effort, executor)
+
+
+def _job_target(job: Job) -> Target:
+    def permitted(name: str) -> Path:
+        job.permit("python")
+        return job.input(name)
+
+    job.progress(0, 0, "Loading the kernel")
+    return _target(job.params, permitted)
+
+
+def _target(params: Mapping[str, Any], source: Callable[[str], Path]) -> Target:
+    kernel, device, file = params["kernel"], params.get("device", "auto"), None
+    if device not in DEVICES:
+        raise TuningError(f"This version has no device {device!r}.")
+    if kernel not in KERNELS:
+        name, _, variable = kernel.rpartition(":")
+        file = UserFile(name, source(name).read_bytes(), variable, params.get("folder", ""))
+    return Target(
+        kernel, device, effort_named(params["effort"]), params["settings"], file, params.get("threads")
+    )
+
+
+def _executor(
+    target: Target, params: Mapping[str, Any], scratch: str
+) -> AbstractContextManager[Executor[Any, Any]]:
+    ray, timeout_s = params.get("ray"), params.get("timeout_s", DEFAULT_TIMEOUT_S)
+    target = replace(target, scratch=None if ray else scratch)
+    return open_executor(target, timeout_s=timeout_s, ray=ray, gpu=target.device == "cuda")
+
+
+def _begin(job: Job, subject: Subject, source: Source) -> None:
+    device = subject.device
+    stamp = {"device": device.name, "sm_count": device.sm_count, "kernel_hash": subject.kernel_hash}
+    stamp["versions"] = key(device.versions)
+    earlier = job.store.query("SELECT * FROM tuning_setups WHERE run_id = ?", job.run.id)
+    for row in earlier.to_dict("records"):
+        row["versions"] = key(json.loads(row["versions"]))
+        if changes := [
+            f"{name} was {row[name]} and is now {now}" for name, now in stamp.items() if row[name] != now
+        ]:
+            raise TuningError(
+                f"This run cannot go on, because unlike timings would mix: {'; '.join(changes)}. "
+                f"Use `wavescope rerun {job.run.id}`."
+            )
+    runs.begin(
+        job,
+        Setup(subject.mapping, device.name, device.sm_count, source, device.versions, subject.kernel_hash),
+    )
+    gpu = {"gpu": asdict(device.gpu)} if device.gpu else {}
+    job.describe(backend=device.backend, kernel_code=subject.kernel_code, **gpu)
+
+
+def _inspect(
+    job: Job, subject: Subject, executor: Executor[Any, Any], shapes: Sequence[Shape], note: str = ""
+) -> None:
+    """Compile what is not stored yet. On a live GPU this also fills Triton's cache for the timings."""
+    stored = _stored_resources(job)
+    orders = [
+        Inspection(shape, config)
+        for shape in shapes
+        for config in subject.configs
+        if (key(subject.mapping.variant(shape)), key(config)) not in stored
+    ]
+    rows, stage = [], f"Compiling for {subject.device.name}{note}"
+    job.progress(0, len(orders), stage)
+    for done, (order, answer) in enumerate(executor.map(orders), start=1):
+        resources = Resources(reason=LOST + answer.reason) if isinstance(answer, Lost) else answer
+        names = {"variant": key(subject.mapping.variant(order.shape)), "config": key(order.config)}
+        rows.append(names | asdict(resources))
+        job.progress(done, len(orders), stage)
+        if len(rows) == 8 or done == len(orders):
+            job.append(tuning_resources=pa.Table.from_pylist(rows))
+            rows = []
+
+
+def _occupancy_row(
+    subject: Subject, shape: Shape, config: Mapping[str, Any], resources: Resources
+) -> dict[str, Any]:
+    """Here a wave is every block that the GPU holds at once, so it counts blocks per SM."""
+    fits = resources.blocks_per_sm > 0
+    launch = subject.mapping.launch(shape, config, subject.device.sm_count * max(resources.blocks_per_sm, 1))
+    waves = {
+        "waves": launch.waves if fits else None,
+        "last_wave_fill": launch.last_wave_fill if fits else None,
+    }
+    return {"config": config, "fits": fits, **asdict(resources), "grid": launch.grid, **waves}
+
+
+def _stored_resources(job: Job) -> dict[tuple[str, str], Resources]:
+    rows = _records(
+        job.store.query("SELECT * EXCLUDE (run_id) FROM tuning_resources WHERE run_id = ?", job.run.id)
+    )
+    return {(row.pop("variant"), row.pop("config")): Resources(**row) for row in rows}
+
+
+def _stored_trials(job: Job) -> list[Trial]:
+    rows = _records(
+        job.store.query("SELECT * EXCLUDE (run_id) FROM tuning_trials WHERE run_id = ?", job.run.id)
+    )
+    return [Trial(**row | {name: json.loads(row[name]) for name in ("shape", "config")}) for row in rows]
+
+
+def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Rows with None, not NaN, for NULL."""
+    return list(pa.Table.from_pandas(table, preserve_index=False).to_pylist())
+
+
+def _require_a_result(trials: Sequence[Trial]) -> None:
+    ours = [trial for trial in trials if VENDOR not in trial.config]
+    if not any(trial.status == "ok" for trial in ours):
+        hint = ". If that is only rounding, as with TF32, raise the spec's `tolerance`" * (
+            ours[0].status == "wrong"
+        )
+        raise TuningError(
+            f"No config ran correctly. The first, {key(ours[0].config)}: {ours[0].reason}{hint}"
+        )

@@ -1,0 +1,120 @@
+"""The mapping applied to many shapes and configs at once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wavescope.tuning.errors import TuningError
+from wavescope.tuning.shapes import formulas
+from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Config, KernelMapping, Shape, boxed, key
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+Flags = NDArray[np.bool_]
+
+_HALVINGS = np.array([3, 0, 1, 0, 2, 0, 1, 0])
+
+
+@dataclass(frozen=True, slots=True)
+class Shapes:
+    """Shapes as columns."""
+
+    mapping: KernelMapping
+    columns: Mapping[str, NDArray[Any]]
+    variants: Sequence[Shape]
+    variant: Ints
+    """Each shape's index into `variants`."""
+
+    @classmethod
+    def of(cls, mapping: KernelMapping, shapes: Sequence[Shape]) -> "Shapes":
+        full = [mapping.complete(shape) for shape in shapes]
+        seen: dict[tuple[Any, ...], int] = {}
+        variant = [seen.setdefault(tuple(sorted(mapping.variant(s).items())), len(seen)) for s in full]
+        values = [mapping.variables(shape) for shape in full]
+        columns = {
+            name: np.array([v[name] for v in values], dtype=float if name in mapping.dims else None)
+            for name in (*mapping.dims, *mapping.shape_defaults)
+        }
+        columns[COUNTS] = boxed([v[COUNTS] for v in values])
+        return cls(mapping, columns, [dict(items) for items in seen], np.array(variant, dtype=np.intp))
+
+    @classmethod
+    def sweep(cls, mapping: KernelMapping, base: Shape, sizes: Mapping[str, Floats]) -> "Shapes":
+        """`base` with some dims replaced by arrays of one length."""
+        one = cls.of(mapping, [{**base, **dict.fromkeys(sizes, 1)}])
+        count = len(next(iter(sizes.values())))
+        columns = {**one.take(np.zeros(count, dtype=np.intp)).columns, **sizes}
+        # A dim that was left out may follow a swept one, as seq_kv follows seq_q.
+        for name, formula in mapping.shape_defaults.items():
+            if name not in base and name not in sizes:
+                columns[name] = np.broadcast_to(formulas.evaluate(formula, columns), count)
+        return cls(mapping, columns, one.variants, np.zeros(count, dtype=np.intp))
+
+    def __len__(self) -> int:
+        return len(self.variant)
+
+    def take(self, rows: Ints | Flags | np.bool_ | slice) -> "Shapes":
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Shapes(self.mapping, columns, self.variants, self.variant[rows])
+
+    @property
+    def sizes(self) -> Floats:
+        return np.stack([self.columns[dim] for dim in self.mapping.dims], axis=1).astype(float)
+
+    @property
+    def elements(self) -> Floats:
+        return np.maximum(self._numbers(self.mapping.elements, self.columns, (len(self),)), 0)
+
+    @property
+    def alignment(self) -> Floats:
+        """[shape, stride]: how many times, up to three, each stride can be halved. Always three strides."""
+        halvings = np.full((len(self), 3), 3.0)
+        for i, stride in enumerate(self.mapping.strides):
+            values = self._numbers(stride, self.columns, (len(self),))
+            halvings[:, i] = _HALVINGS[np.fmod(values, 8).astype(np.intp)]
+        return halvings
+
+    @property
+    def raggedness(self) -> Ints:
+        """0 where both inputs load eight elements at a time, 2 where one loads singly, and 1 between."""
+        least = self.alignment[:, :2].min(axis=1)
+        return np.where(least == 3, 0, np.where(least == 0, 2, 1))
+
+    def launches(self, configs: Sequence[Config]) -> tuple[Floats, Floats]:
+        """G and L, each [shape, config]."""
+        return self.launches_of(macro_values(self.mapping, configs))
+
+    def launches_of(self, tiles: Floats) -> tuple[Floats, Floats]:
+        """The same from the configs' `macro_values`."""
+        macros, macro = np.unique(tiles, axis=0, return_inverse=True)
+        values = {name: column[:, None] for name, column in self.columns.items()}
+        values |= dict(zip(sorted(self.mapping.macro_keys), macros.T, strict=True))
+        grid, loops = (
+            np.maximum(self._numbers(formula, values, (len(self), len(macros))), 1)
+            for formula in (self.mapping.grid, self.mapping.loops)
+        )
+        return np.ceil(grid)[:, macro], loops[:, macro]
+
+    @staticmethod
+    def _numbers(formula: str, values: Mapping[str, Any], size: tuple[int, ...]) -> Floats:
+        result = np.asarray(formulas.evaluate(formula, values))
+        if result.dtype.kind not in "fiub" or not (np.abs(result) < 1e30).all():
+            raise TuningError(f"{formula!r} does not give a finite number for every shape and config.")
+        return np.broadcast_to(result.astype(float), size)
+
+
+def macro_values(mapping: KernelMapping, configs: Sequence[Config]) -> Floats:
+    """[config, macro key], with keys in sorted order."""
+    names = sorted(mapping.macro_keys)
+    table = np.empty((len(configs), len(names)))
+    for row, config in enumerate(configs):
+        for column, name in enumerate(names):
+            # A vendor library has no tile; any constant lets its latency follow the shape.
+            value = config.get(name, mapping.config_defaults.get(name, 64 if VENDOR in config else None))
+            if not isinstance(value, int | float | np.number) or not 0 <= value < 2**40:
+                raise TuningError(f"Config {key(config)} needs a size for {name}, which G or L reads.")
+            table[row, column] = value
+    return table

@@ -1,0 +1,98 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from wavescope.errors import LimitError
+from wavescope.tuning.errors import TuningError
+from wavescope.tuning.shapes import formulas
+from wavescope.tuning.shapes.geometry import Shapes
+from wavescope.tuning.shapes.gpus import find_gpu, match_gpu
+from wavescope.tuning.shapes.mapping import ATTENTION, BUILT_IN, GEMM, GROUPED_GEMM, KernelMapping, Launch
+from wavescope.tuning.shapes.routing import expert_tiles
+
+TILE = {"block_m": 64, "block_n": 32, "block_k": 16}
+
+
+@pytest.mark.parametrize(("grid", "waves", "fill"), [(1, 1, 1 / 108), (108, 1, 1), (109, 2, 1 / 108)])
+def test_one_tile_past_a_full_wave_adds_a_wave(grid, waves, fill):
+    launch = Launch(grid, 1, sm_count=108)
+    assert (launch.waves, launch.last_wave_fill) == (waves, fill)
+
+
+@pytest.mark.parametrize(
+    ("mapping", "shape", "config", "grid", "loops"),
+    [
+        (GEMM, {"m": 65, "n": 64, "k": 100}, TILE, 4, 7),
+        (GEMM, {"m": 65, "n": 64, "k": 100, "batch": 3}, TILE | {"split_k": 2}, 24, 4),
+        (GROUPED_GEMM, {"counts": [3, 0, 65, 64], "n": 33, "k": 16}, TILE, 8, 1),
+        (ATTENTION, {"seq_q": 1024, "heads": 8}, TILE, 128, 32),
+        (ATTENTION, {"seq_q": 1024, "heads": 8, "causal": 1}, TILE, 128, 17),
+        (ATTENTION, {"seq_q": 1, "seq_kv": 1024, "heads": 8, "causal": 1}, TILE, 8, 32),
+    ],
+)
+def test_shapes_map_to_a_grid_and_a_loop_count(mapping, shape, config, grid, loops):
+    launch = mapping.launch(shape, config, 4)
+    assert (launch.grid, launch.loops) == (grid, loops)
+    assert [values.item() for values in Shapes.of(mapping, [shape]).launches([config])] == [grid, loops]
+
+
+def test_the_macro_is_whatever_changes_g_or_l():
+    config = TILE | {"num_warps": 4}
+    assert (GEMM.macro(config), GEMM.micro(config)) == (TILE, {"num_warps": 4})
+    assert ATTENTION.micro(config) == {"block_k": 16, "num_warps": 4}
+
+
+@pytest.mark.parametrize(
+    ("tokens", "experts", "block"), list(itertools.product([1, 40, 900], [8, 64], [16, 64]))
+)
+def test_expected_tiles_match_simulated_routing(tokens, experts, block):
+    counts = np.random.default_rng(0).binomial(tokens, 2 / experts, (4000, experts))
+    simulated = np.ceil(counts / block).sum(axis=1).mean()
+    assert expert_tiles(None, tokens, 2, experts, block) == pytest.approx(simulated, rel=0.03)
+
+
+@pytest.mark.parametrize("mapping", BUILT_IN.values())
+def test_a_mapping_survives_storage(mapping):
+    assert KernelMapping.from_json(mapping.to_json()) == mapping
+
+
+@pytest.mark.parametrize(
+    "formula", ["m ** n", "m.real", "open(m)", "[m]", "cdiv(m)", "'a' * m", "m +", "lambda: 1"]
+)
+def test_formulas_are_arithmetic_alone(formula):
+    with pytest.raises(TuningError, match="formula"):
+        formulas.parse(formula)
+
+
+def test_sizes_and_formulas_have_limits():
+    with pytest.raises(LimitError, match="400 characters"):
+        formulas.parse("m + " * 200 + "m")
+    with pytest.raises(LimitError, match="limit on a size"):
+        GEMM.complete({"m": 2**40, "n": 1, "k": 1})
+
+
+@pytest.mark.parametrize("size", [0, -1, 1.5, "x", float("nan"), float("inf"), None])
+def test_a_size_is_a_whole_number(size):
+    with pytest.raises(TuningError, match="m must be a whole number"):
+        GEMM.complete({"m": size, "n": 1, "k": 1})
+
+
+@pytest.mark.parametrize(
+    ("name", "sms"),
+    [
+        ("h100", 132),
+        ("NVIDIA H100 PCIe", 114),
+        ("NVIDIA_H100_80GB_HBM3", 132),
+        ("rtx2080ti", 68),
+        ("H20", 78),
+    ],
+)
+def test_gpus_are_found_as_drivers_and_people_name_them(name, sms):
+    assert find_gpu(name).sm_count == sms
+
+
+def test_a_relative_of_a_known_gpu_is_not_taken_for_it():
+    assert match_gpu("RTX 3090 Ti") is match_gpu("RTX 4090 Laptop GPU") is None
+    with pytest.raises(TuningError, match="Known GPUs: A100"):
+        find_gpu("Z9")
