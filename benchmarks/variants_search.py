@@ -15,14 +15,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from wavescope.variants import models
+from wavescope.variants.capture.samples import capture
 from wavescope.variants.graph import Graph
-from wavescope.variants.mcts import Search
-from wavescope.variants.pareto import Floats, hypervolume, undominated
-from wavescope.variants.rules.catalogue import moves, reachable
-from wavescope.variants.rules.rule import Target
-from wavescope.variants.samples import capture
-from wavescope.variants.search import Observer, Searcher
+from wavescope.variants.models import loading
+from wavescope.variants.search.mcts import Search
+from wavescope.variants.search.pareto import Floats, hypervolume, undominated
+from wavescope.variants.search.rules.catalogue import moves, reachable
+from wavescope.variants.search.rules.rule import Target
+from wavescope.variants.search.searcher import Observer, Searcher
 
 MODEL = "hf:sentence-transformers/all-MiniLM-L6-v2"
 TARGET = Target(own_cpu=True, onednn=torch.backends.mkldnn.is_available())  # type: ignore[no-untyped-call]
@@ -77,7 +77,7 @@ def main() -> None:
     stages = args.stage or ["measure", "report"]
     torch.set_num_threads(2)
     torch.set_grad_enabled(False)
-    subject = models.load(MODEL, seed=0)
+    subject = loading.load(MODEL, seed=0)
     captured = capture(subject.model, [subject.example(shape) for shape in subject.defaults])
     index, group = next(
         pair for pair in enumerate(captured.program.classes) if pair[1].graph.find("attention")

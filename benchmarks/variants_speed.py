@@ -33,8 +33,9 @@ from torch._inductor.graph import GraphLowering
 from torch.utils import _pytree as pytree
 
 import wavescope
-from wavescope.variants import checking, models
-from wavescope.variants.naming import Shape, shape_text
+from wavescope.variants.models import loading
+from wavescope.variants.models.specs import Shape, shape_text
+from wavescope.variants.runtime import checking
 
 TEXT: list[Shape] = [(1, 8), (1, 32), (1, 128), (8, 128)]
 IMAGES: list[Shape] = [(1, 56), (1, 112), (1, 224), (4, 224)]
@@ -61,7 +62,7 @@ class Case:
     def __init__(self, name: str, options: argparse.Namespace) -> None:
         torch.set_num_threads(THREADS)
         torch.set_grad_enabled(False)
-        self.subject = models.load("hf:" + MODELS[name][0], seed=0)
+        self.subject = loading.load("hf:" + MODELS[name][0], seed=0)
         self.model, self.folder, self.name = self.subject.model, options.folder, name
         self.options = options
         assert not set(MODELS[name][1]) & set(self.subject.defaults), (

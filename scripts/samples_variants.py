@@ -13,7 +13,7 @@ from wavescope.jobs.execution import execute_here
 from wavescope.resources import DATA
 from wavescope.store.bundles import SUFFIX, export_bundle
 from wavescope.store.store import Store
-from wavescope.variants.requests import search_request
+from wavescope.variants.run.requests import search_request
 
 SAMPLES = {
     "decoder": search_request("decoder", inductor=True, name="Built-in decoder with adapters"),

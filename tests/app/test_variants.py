@@ -9,7 +9,7 @@ from support.runs import HOSTILE, ended_run, running_run
 from support.variants import mlp
 from wavescope.resources import DATA
 from wavescope.store.bundles import import_bundle
-from wavescope.variants import queries
+from wavescope.variants.run import queries
 from wavescope_app.figures.variants_graph import dot
 from wavescope_app.reports.sections import comparison_report, run_report
 

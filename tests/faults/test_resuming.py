@@ -16,9 +16,9 @@ from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.run.live_requests import tune_request
 from wavescope.tuning.run.requests import import_request
 from wavescope.tuning.run.runs import load_model, stored_trials
-from wavescope.variants import queries
 from wavescope.variants.plan import PLAN_FILE, Plan
-from wavescope.variants.requests import search_request
+from wavescope.variants.run import queries
+from wavescope.variants.run.requests import search_request
 from wavescope.variants.settings import Settings
 
 MODEL = """

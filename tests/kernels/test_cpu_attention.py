@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from wavescope.kernels.cpu import jit
 from wavescope.kernels.cpu.attention import AttentionTile, flash_attention
+from wavescope.kernels.cpu.codegen import jit
 from wavescope.kernels.operands import OperandError
 
 

@@ -7,7 +7,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from wavescope.kernels.cpu import gemm_code, jit, threads
+from wavescope.kernels.cpu import gemm_code, threads
+from wavescope.kernels.cpu.codegen import jit
 from wavescope.kernels.cpu.gemm import Tile, gemm, grouped_gemm, pack, panel_width
 from wavescope.kernels.operands import OperandError
 
@@ -132,7 +133,7 @@ def test_the_register_tile_is_fused_vector_code_on_each_architecture(cpu, instru
 
 
 def test_compiled_code_is_reused_and_a_damaged_copy_is_replaced(tmp_path, monkeypatch):
-    from wavescope.kernels.cpu.ir import POINTER, Function
+    from wavescope.kernels.cpu.codegen.ir import POINTER, Function
 
     compilations = []
 

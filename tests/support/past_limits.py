@@ -31,7 +31,7 @@ from wavescope.store.store import Store
 from wavescope.tuning.analysis.workload import read_calls
 from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.run.live_requests import tune_request
-from wavescope.variants.requests import search_request
+from wavescope.variants.run.requests import search_request
 
 MEMORY_BYTES = 1 << 30
 FILE_BYTES = 300 << 20

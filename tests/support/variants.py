@@ -3,12 +3,12 @@
 import torch
 from torch import nn
 
-from wavescope.variants import checking
-from wavescope.variants.binding import Binder
-from wavescope.variants.lowering import lower
-from wavescope.variants.rules.catalogue import moves
-from wavescope.variants.rules.rule import Target
-from wavescope.variants.samples import capture
+from wavescope.variants.capture.samples import capture
+from wavescope.variants.runtime import checking
+from wavescope.variants.runtime.binding import Binder
+from wavescope.variants.runtime.lowering import lower
+from wavescope.variants.search.rules.catalogue import moves
+from wavescope.variants.search.rules.rule import Target
 
 CPU = Target(own_cpu=True, onednn=torch.backends.mkldnn.is_available(), tuned=True)
 

@@ -3,10 +3,10 @@ import torch
 
 
 @pytest.fixture(autouse=True, scope="module")
-def _threads(request):
-    """One thread unless a module asks for more, since spinning threads crawl on a busy machine."""
+def _threads():
+    """One thread, since spinning threads crawl on a busy machine."""
     before = torch.get_num_threads()
-    torch.set_num_threads(getattr(request.module, "THREADS", 1))
+    torch.set_num_threads(1)
     yield
     torch.set_num_threads(before)
 

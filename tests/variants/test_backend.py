@@ -6,11 +6,12 @@ from torch import nn
 from torch.nn import functional
 
 from support.variants import Lambda, Speech, mlp
-from wavescope.variants import backend, built_ins
-from wavescope.variants.assembly import apply, find
-from wavescope.variants.carrying import carry
-from wavescope.variants.samples import capture
-from wavescope.variants.search import Observer
+from wavescope.variants import backend
+from wavescope.variants.capture.samples import capture
+from wavescope.variants.models import built_ins
+from wavescope.variants.search.plan_transfer import carry
+from wavescope.variants.search.planning import apply, find
+from wavescope.variants.search.searcher import Observer
 from wavescope.variants.settings import Settings
 
 

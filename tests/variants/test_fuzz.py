@@ -12,11 +12,11 @@ import wavescope
 from support.fuzzing import PIECES, damaged_json, mangled, rounds
 from support.variants import Speech
 from wavescope.errors import WavescopeError
-from wavescope.variants import stand_ins
-from wavescope.variants.assembly import apply
-from wavescope.variants.naming import check_model, parse_shapes, shape_text
+from wavescope.variants.models.specs import check_model, parse_shapes, shape_text
 from wavescope.variants.plan import Plan
-from wavescope.variants.requests import search_request
+from wavescope.variants.run.requests import search_request
+from wavescope.variants.runtime import dummy_inputs
+from wavescope.variants.search.planning import apply
 
 LIKELY = [
     1,
@@ -57,7 +57,7 @@ def test_a_damaged_plan_gives_the_models_results_or_a_message(build, shape, tmp_
         others = [json.dumps(damaged_json(json.loads(whole), rng, LIKELY)), mangled(whole, rng)]
         path.write_text(rng.choice([json.dumps(saved)] * 2 + others), encoding="utf-8")
         try:
-            stand_ins.rebuild(damaged := Plan.load(path), model)
+            dummy_inputs.rebuild(damaged := Plan.load(path), model)
             loaded = apply(captured, damaged)
         except WavescopeError:
             outcomes.add("refused")

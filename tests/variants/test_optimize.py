@@ -14,12 +14,13 @@ from torch import nn
 
 import wavescope
 from support.variants import Lambda, Speech, mlp
-from wavescope.variants import built_ins, constants
+from wavescope.variants import constants
+from wavescope.variants.capture.samples import capture
 from wavescope.variants.errors import PlanError, SearchError
+from wavescope.variants.models import built_ins
 from wavescope.variants.plan import Plan
-from wavescope.variants.rules.rule import Rule
-from wavescope.variants.samples import capture
-from wavescope.variants.search import Observer, Searcher
+from wavescope.variants.search.rules.rule import Rule
+from wavescope.variants.search.searcher import Observer, Searcher
 
 
 def close(found, expected):
@@ -69,8 +70,9 @@ def test_threads_share_one_module(searched):
 def test_a_plan_loads_in_a_new_process_without_a_search(searched):
     program = """if True:
         import sys, torch, wavescope
-        from wavescope.variants import built_ins, search
-        del search.Searcher.run
+        from wavescope.variants.models import built_ins
+        from wavescope.variants.search import searcher
+        del searcher.Searcher.run
         model, tokens = built_ins.Encoder(32, 2).eval(), torch.randint(99, (2, 6))
         fast = wavescope.load_plan(sys.argv[1], model, pin=["s0v1", "s1v1"])
         torch.testing.assert_close(fast(tokens), model(tokens), rtol=1e-4, atol=1e-4)

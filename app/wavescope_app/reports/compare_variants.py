@@ -2,8 +2,8 @@
 
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope.variants.compare import common_subgraphs
-from wavescope.variants.queries import found
+from wavescope.variants.run.compare import common_subgraphs
+from wavescope.variants.run.queries import found
 from wavescope_app.figures import variants as figures
 from wavescope_app.reports.sections import Section
 from wavescope_app.reports.variants import FRONTS_SHOWN, front_axes

@@ -2,7 +2,7 @@
 
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope.variants.queries import MEMORY, Found, found
+from wavescope.variants.run.queries import MEMORY, Found, found
 from wavescope_app.figures import variants as figures
 from wavescope_app.figures.variants_graph import listing
 from wavescope_app.reports.sections import Section

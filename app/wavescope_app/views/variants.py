@@ -7,8 +7,8 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from wavescope.store.runs import Run
-from wavescope.variants import queries
-from wavescope.variants.queries import MEMORY, Found
+from wavescope.variants.run import queries
+from wavescope.variants.run.queries import MEMORY, Found
 from wavescope_app.figures import variants as figures
 from wavescope_app.widgets import display, url
 from wavescope_app.widgets.data import all_runs, cached

@@ -4,8 +4,8 @@ import pandas as pd
 import streamlit as st
 
 from wavescope.store.runs import Run
-from wavescope.variants.queries import MEMORY, Found
-from wavescope.variants.rules.catalogue import RULES
+from wavescope.variants.run.queries import MEMORY, Found
+from wavescope.variants.search.rules.catalogue import RULES
 from wavescope_app.figures.variants_graph import dot
 from wavescope_app.widgets import display
 from wavescope_app.widgets.text import notice

@@ -2,8 +2,8 @@
 
 import streamlit as st
 
-from wavescope.variants.naming import BUILT_INS
-from wavescope.variants.requests import search_request
+from wavescope.variants.models.specs import BUILT_INS
+from wavescope.variants.run.requests import search_request
 from wavescope.variants.settings import MAX_BUDGET_S, NAMED_PINS, Settings
 from wavescope_app.widgets import jobs
 from wavescope_app.widgets.data import trusted

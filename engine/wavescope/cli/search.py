@@ -6,7 +6,7 @@ import typer
 
 from wavescope.cli.common import Db, Detach, Json, Name, Seed, Threads, open_store, run_job
 from wavescope.cli.output import print_table, say
-from wavescope.variants.naming import BUILT_INS
+from wavescope.variants.models.specs import BUILT_INS
 from wavescope.variants.settings import Settings, as_pins
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Find the graph variants of a model that are worth keeping, shape by shape."""
-    from wavescope.variants.requests import search_request
+    from wavescope.variants.run.requests import search_request
 
     settings = Settings(budget, seed, max_weight_mb, as_pins(pin or ()))
     # In `--shapes 1x8 1x64`, the second shape arrives as an argument.

@@ -9,12 +9,12 @@ from typing import Any
 
 from torch import nn
 
-from wavescope.variants import stand_ins
-from wavescope.variants.assembly import apply, find, unserved_note
+from wavescope.variants.capture.samples import capture
 from wavescope.variants.plan import Plan
-from wavescope.variants.runtime import Optimized
-from wavescope.variants.samples import capture
-from wavescope.variants.search import Observer
+from wavescope.variants.runtime import dummy_inputs
+from wavescope.variants.runtime.module import Optimized
+from wavescope.variants.search.planning import apply, find, unserved_note
+from wavescope.variants.search.searcher import Observer
 from wavescope.variants.settings import Settings, as_pins
 
 __all__ = ["Optimized", "load_plan", "optimize"]
@@ -39,7 +39,7 @@ def optimize(
     """
     settings = Settings(budget_s, seed, max_weight_mb, as_pins(pin))
     if db is not None:
-        from wavescope.variants.tasks import search_live  # the store is not needed otherwise
+        from wavescope.variants.run.tasks import search_live  # the store is not needed otherwise
 
         return search_live(Path(db), model, examples, settings)
     result = find(capture(model, examples), settings, Observer())
@@ -66,5 +66,5 @@ def load_plan(
         plan = replace(plan, pin=as_pins(pin))
     if max_weight_mb is not None:
         plan = replace(plan, max_weight_mb=max_weight_mb)
-    calls = stand_ins.rebuild(plan, model) if examples is None else examples
+    calls = dummy_inputs.rebuild(plan, model) if examples is None else examples
     return apply(capture(model, calls, plan.patterns), plan)

@@ -15,12 +15,12 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from wavescope.variants.assembly import apply, find
-from wavescope.variants.carrying import carry
+from wavescope.variants.capture.samples import Captured, capture
 from wavescope.variants.errors import CaptureError, PlanError, SearchError, TrainingError
-from wavescope.variants.runtime import Optimized
-from wavescope.variants.samples import Captured, capture
-from wavescope.variants.search import Observer
+from wavescope.variants.runtime.module import Optimized
+from wavescope.variants.search.plan_transfer import carry
+from wavescope.variants.search.planning import apply, find
+from wavescope.variants.search.searcher import Observer
 from wavescope.variants.settings import Settings, as_pins
 
 _SCALES = (0.1, 0.35, 3.0)  # of an input's elements

@@ -3,8 +3,8 @@
 from wavescope.engines import Engine
 
 ENGINE = Engine(
-    tasks={"search": "wavescope.variants.tasks:search"},
-    compare="wavescope.variants.compare:compare",
-    exporters={"plan": "wavescope.variants.exporters:export_plan"},
-    again="wavescope.variants.requests:again",
+    tasks={"search": "wavescope.variants.run.tasks:search"},
+    compare="wavescope.variants.run.compare:compare",
+    exporters={"plan": "wavescope.variants.run.exporters:export_plan"},
+    again="wavescope.variants.run.requests:again",
 )

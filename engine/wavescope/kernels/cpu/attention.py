@@ -5,10 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from wavescope.kernels.cpu import attention_code, jit
-from wavescope.kernels.cpu.register_tile import ROWS
+from wavescope.kernels.cpu import attention_code
+from wavescope.kernels.cpu.codegen import jit
+from wavescope.kernels.cpu.codegen.register_tile import ROWS
+from wavescope.kernels.cpu.codegen.vector_math import LOG2_E
 from wavescope.kernels.cpu.threads import launch
-from wavescope.kernels.cpu.vector_math import LOG2_E
 from wavescope.kernels.operands import OperandError, check_attention, describe
 
 _WORTH_THREADS = 1 << 16  # multiply-adds of q @ k.T

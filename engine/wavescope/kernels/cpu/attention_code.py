@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from wavescope.kernels.cpu.ir import INT, POINTER, Function, Value
-from wavescope.kernels.cpu.jit import Vectors
-from wavescope.kernels.cpu.register_tile import ROWS, even_share, multiply
-from wavescope.kernels.cpu.vector_math import exp2
+from wavescope.kernels.cpu.codegen.ir import INT, POINTER, Function, Value
+from wavescope.kernels.cpu.codegen.jit import Vectors
+from wavescope.kernels.cpu.codegen.register_tile import ROWS, even_share, multiply
+from wavescope.kernels.cpu.codegen.vector_math import exp2
 
 SCALE_UNIT = 2.0**-40  # the scale travels among integers, in this unit
 _LOWEST = -3e38  # a finite start for the running maximum, so that masked rows give 0 and not NaN

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from wavescope.kernels.cpu import gemm_code, jit
-from wavescope.kernels.cpu.register_tile import ROWS
+from wavescope.kernels.cpu import gemm_code
+from wavescope.kernels.cpu.codegen import jit
+from wavescope.kernels.cpu.codegen.register_tile import ROWS
+from wavescope.kernels.cpu.codegen.vector_math import ACTIVATIONS
 from wavescope.kernels.cpu.threads import launch
-from wavescope.kernels.cpu.vector_math import ACTIVATIONS
 from wavescope.kernels.operands import OperandError, describe
 
 ACTIVATION_NUMBERS = {name: number for number, name in enumerate([None, *ACTIVATIONS])}

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from wavescope.kernels.cpu.ir import INT, POINTER, Function, Value
-from wavescope.kernels.cpu.jit import Vectors
-from wavescope.kernels.cpu.register_tile import ROWS, even_share, multiply
-from wavescope.kernels.cpu.vector_math import ACTIVATIONS
+from wavescope.kernels.cpu.codegen.ir import INT, POINTER, Function, Value
+from wavescope.kernels.cpu.codegen.jit import Vectors
+from wavescope.kernels.cpu.codegen.register_tile import ROWS, even_share, multiply
+from wavescope.kernels.cpu.codegen.vector_math import ACTIVATIONS
 
 _LINE = 16  # floats in a cache line
 _FRACTION = 256  # the prefetch pointer moves in 256ths of a float

@@ -50,7 +50,7 @@ def open_device(backend: str, threads: int | None) -> Device:
     memory_gib = 2 ** round(math.log2(max(psutil.virtual_memory().total / 2**30, 1)))
     if backend == "interpreter":
         return Device(backend, INTERPRETER, 1, memory_gib, _versions("torch", "triton"))
-    from wavescope.kernels.cpu.jit import host
+    from wavescope.kernels.cpu.codegen.jit import host
 
     if threads:
         torch.set_num_threads(threads)

@@ -26,7 +26,8 @@ def function_digests(source: str | bytes) -> dict[str, str]:
 
 def built_in_sources(folder: str) -> dict[str, bytes]:
     """The files of our "cpu" or "gpu" kernels, read without importing them."""
-    return {path.name: path.read_bytes() for path in sorted((_KERNELS / folder).glob("*.py"))}
+    files = [*(_KERNELS / folder).glob("*.py"), *(_KERNELS / folder / "codegen").glob("[!_]*.py")]
+    return {path.name: path.read_bytes() for path in sorted(files)}
 
 
 def hash_of(sources: dict[str, bytes]) -> str:

@@ -17,8 +17,8 @@ from torch.utils import _pytree as pytree
 from wavescope.variants.capture.calls import Convention
 from wavescope.variants.capture.nodes import value
 from wavescope.variants.capture.padding import zeroed_padding
+from wavescope.variants.capture.simplify import tidy
 from wavescope.variants.capture.sizes import Fit, SizeSpace
-from wavescope.variants.capture.tidy import tidy
 from wavescope.variants.errors import CaptureError
 
 _PLAIN = (Tensor, torch.SymInt, int, float, bool, str, type(None))

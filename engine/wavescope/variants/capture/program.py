@@ -10,11 +10,11 @@ from torch import Tensor, fx
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from wavescope.variants.capture import effects
-from wavescope.variants.capture.cut import Site, cut
 from wavescope.variants.capture.effects import Stage
 from wavescope.variants.capture.export import Trace
-from wavescope.variants.capture.lift import lift
+from wavescope.variants.capture.lifting.passes import lift
 from wavescope.variants.capture.nodes import aten, dims, expression, is_tensor, name, value
+from wavescope.variants.capture.partition import Site, cut
 from wavescope.variants.capture.sizes import Binding, evaluate
 from wavescope.variants.graph import Graph
 

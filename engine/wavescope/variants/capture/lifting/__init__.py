@@ -1,0 +1,1 @@
+"""Raise ATen nodes to the few operators that rules understand."""

@@ -1,0 +1,1 @@
+"""The models and shapes that a command can name."""

@@ -1,0 +1,171 @@
+"""A search as a stored run."""
+
+import filecmp
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import nn
+
+from wavescope.environment import MAX_THREADS
+from wavescope.jobs.execution import execute_here
+from wavescope.jobs.job import Job, Outcome
+from wavescope.store.runs import RunRequest
+from wavescope.store.store import Store
+from wavescope.variants.capture.samples import Captured, capture, shape_label
+from wavescope.variants.errors import SearchError
+from wavescope.variants.models import loading
+from wavescope.variants.models.specs import check_model, model_file, parse_shapes, shape_text
+from wavescope.variants.plan import PLAN_FILE
+from wavescope.variants.run.recording import Recorder
+from wavescope.variants.run.requests import require_named_model
+from wavescope.variants.runtime.module import Optimized
+from wavescope.variants.search.planning import Result, find, unserved_note
+from wavescope.variants.search.timing import interleave
+from wavescope.variants.settings import Settings
+
+_SECONDS_A_SHAPE = 0.4
+
+
+def search(job: Job) -> Outcome:
+    require_named_model(job.run)
+    params = job.params
+    settings = Settings(params["budget_s"], job.seed, params["max_weight_mb"], tuple(params["pin"]))
+    if params["device"] != "cpu" and not torch.cuda.is_available():
+        raise SearchError("PyTorch finds no CUDA device on this machine. Use --device cpu.")
+    torch.set_num_threads(min(params["threads"] or torch.get_num_threads(), MAX_THREADS))
+    job.progress(0, 1, "Loading the model")
+    spec, shapes, names = check_model(params["model"]), parse_shapes(params["shapes"]), []
+    if found := model_file(spec):
+        model, examples = _from_file(job, *found, shapes)
+    else:
+        subject = loading.load(spec, job.seed, params["device"])
+        shapes = shapes or list(subject.defaults)
+        model, examples, names = (
+            subject.model,
+            list(map(subject.example, shapes)),
+            list(map(shape_text, shapes)),
+        )
+    return _search(job, model, examples, settings, names)[0]
+
+
+def _from_file(
+    job: Job, path: Path, function: str, shapes: Sequence[tuple[int, ...]]
+) -> tuple[nn.Module, Any]:
+    job.permit("python")
+    kept = job.input(path.name)
+    # In its own folder the file finds its weights; the kept copy serves once it has moved or changed.
+    unchanged = path.is_file() and filecmp.cmp(path, kept, shallow=False)
+    return loading.load_file(path if unchanged else kept, path.parent, function, shapes, job.seed)
+
+
+def search_live(db: Path, model: nn.Module, examples: Sequence[Any], settings: Settings) -> Optimized:
+    """Search a model of this process, and store the run."""
+    modules = []
+
+    def task(job: Job) -> Outcome:
+        outcome, module = _search(job, model, examples, settings, [])
+        modules.append(module)
+        return outcome
+
+    params = {key: value for key, value in asdict(settings).items() if key != "seed"}
+    execute_here(
+        Store(db), RunRequest("variants", "search", type(model).__name__, params, settings.seed), task
+    )
+    if not modules:
+        raise SearchError("The run was cancelled before it began.")
+    return modules[0]
+
+
+def _search(
+    job: Job, model: nn.Module, examples: Any, settings: Settings, names: list[str]
+) -> tuple[Outcome, Optimized]:
+    job.progress(0.03, 1, "Capturing the graph")
+    start = time.perf_counter()
+    captured = capture(model, examples)
+    device = captured.examples[0][0].device
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    job.describe(device=name, threads=torch.get_num_threads())
+    labels = dict(zip(map(shape_label, captured.examples), names, strict=False))
+    recorder = Recorder(job, labels)
+    result = find(captured, settings, recorder)
+    search_s = time.perf_counter() - start
+    recorder.finish(result)
+    result.module.save(job.scratch / PLAN_FILE)
+    job.attach(PLAN_FILE, job.scratch / PLAN_FILE)
+    peers: dict[str, Callable[..., Any]] = {"wavescope": result.module, "eager": model}
+    notes = _add_inductor(job, captured, result, peers) if job.params.get("inductor") else []
+    if result.unserved:
+        notes.append(unserved_note([labels.get(label, label) for label in result.unserved]))
+    speeds = _time_whole(job, captured, result, peers, recorder.shapes)
+    return _outcome(result, speeds, search_s, notes), result.module
+
+
+def _add_inductor(
+    job: Job, captured: Captured, result: Result, peers: dict[str, Callable[..., Any]]
+) -> list[str]:
+    job.progress(0.85, 1, "Compiling with Inductor, to compare")
+    compiled = torch.compile(captured.model, dynamic=True)
+    try:
+        with torch.no_grad():
+            for args, kwargs in (captured.convention.call(sample.tensors) for sample in result.samples):
+                compiled(*args, **kwargs)
+    except Exception as error:  # most often, a missing C++ compiler; the search's own result stands
+        return [f"Inductor could not compile the model: {str(error).strip().splitlines()[0]}"]
+    peers["inductor"] = compiled
+    return []
+
+
+def _time_whole(
+    job: Job, captured: Captured, result: Result, peers: Mapping[str, Callable[..., Any]], shapes: list[str]
+) -> dict[str, dict[str, float]]:
+    """Microseconds by shape and then by system."""
+    speeds, rng = {}, np.random.default_rng(job.seed)
+    for index, (sample, shape) in enumerate(zip(result.samples, shapes, strict=True)):
+        job.progress(0.9 + 0.1 * index / len(shapes), 1, f"Timing the whole model at {shape}")
+        args, kwargs = captured.convention.call(sample.tensors)
+        with torch.no_grad():
+            timings = interleave(
+                {name: partial(peer, *args, **kwargs) for name, peer in peers.items()}, _SECONDS_A_SHAPE, rng
+            )
+        rows = [
+            {"sample": index, "shape": shape, "system": system, "latency_us": latency_us, "noise": noise}
+            for system, (latency_us, noise) in timings.items()
+        ]
+        job.append(variant_speeds=pa.Table.from_pylist(rows))
+        speeds[shape] = {system: latency_us for system, (latency_us, _) in timings.items()}
+    return speeds
+
+
+def _outcome(
+    result: Result, speeds: dict[str, dict[str, float]], search_s: float, notes: list[str]
+) -> Outcome:
+    peers = [system for system in next(iter(speeds.values())) if system != "wavescope"]
+    speedup = {
+        peer: statistics.geometric_mean(at[peer] / at["wavescope"] for at in speeds.values())
+        for peer in peers
+    }
+    verdicts = [verdict for study in result.studies for verdict in study.verdicts.values()]
+    if not result.studies:
+        notes = [*notes, "No rule applies to this model's operators, so its graph runs as captured."]
+    summary = {
+        "speedup": speedup,
+        "latency_us": speeds,
+        "subgraphs": len(result.studies),
+        "variants": len(verdicts),
+        "rejected": sum(bool(verdict.reason) for verdict in verdicts),
+        "kept": [variant["id"] for variant in result.module.front() if variant["kept"]],
+        "error": result.error,
+        "weight_mb": result.module.weight_bytes / 2**20,
+        "search_s": search_s,
+        "notes": notes,
+    }
+    names = {"eager": "eager", "inductor": "Inductor"}
+    return Outcome(", ".join(f"{ratio:.2f}× over {names[peer]}" for peer, ratio in speedup.items()), summary)

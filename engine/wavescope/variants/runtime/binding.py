@@ -1,0 +1,122 @@
+"""A variant joined to one site's weights, ready to call."""
+
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from wavescope.kernels.cpu.tape import Taped
+from wavescope.variants.graph import Node
+from wavescope.variants.runtime.lowering import FUNCTIONS, OWN_KERNELS, Schedule
+from wavescope.variants.runtime.operators.linear import TilePicker
+
+
+@dataclass(frozen=True, eq=False)
+class _Derived:
+    value: Any
+    sources: list[Tensor]  # kept alive, so that no other tensor takes their addresses
+
+
+class Step(NamedTuple):
+    """A kernel call, by its slots in a list of values."""
+
+    kernel: Callable[..., Tensor]
+    operands: list[int]
+    result: int
+    spent: list[int]
+
+
+class Runner:
+    """A schedule with its weights, called with the site's inputs. Threads can share one."""
+
+    def __init__(self, schedule: Schedule, derived: list[_Derived], pick: TilePicker | None) -> None:
+        self.schedule = schedule
+        self._derived = derived  # the binder holds these weakly, so they live as long as their runners
+        self._rest = [None, *(weight.value for weight in derived), *[None] * len(schedule.steps)]
+        plain = _steps(schedule, pick)
+        own = [node.op in OWN_KERNELS for node in schedule.steps]
+        self.steps = [
+            step._replace(kernel=Taped(step.kernel)) if ours else step
+            for step, ours in zip(plain, own, strict=True)
+        ]
+        self._call: Callable[..., Tensor] = partial(_execute, self.steps, self._rest)
+        if all(ours or node.op == "columns" for node, ours in zip(schedule.steps, own, strict=True)):
+            weights = [value for value in self._rest if isinstance(value, Tensor)]
+            self._call = Taped(partial(_execute, plain, self._rest), weights)
+
+    def __call__(self, *inputs: Any) -> Tensor:
+        return self._call(*inputs)
+
+    def slots(self, inputs: Sequence[Any]) -> list[Any]:
+        return [*inputs, *self._rest]
+
+
+def _steps(schedule: Schedule, pick: TilePicker | None) -> list[Step]:
+    count = 1 + max(node["index"] for node in schedule.inputs)
+    later = [None, *schedule.constants, *schedule.steps]
+    slots: dict[Node | None, int] = {node: count + index for index, node in enumerate(later)}
+    slots |= {node: node["index"] for node in schedule.inputs}
+    last_reader = {arg: step for step in schedule.steps for arg in step.args if arg in schedule.steps}
+    return [
+        Step(
+            partial(
+                FUNCTIONS[step.op], **step.params, **({"pick": pick} if step.op == "linear.tuned" else {})
+            ),
+            [slots[arg] for arg in step.args],
+            slots[step],
+            [slots[arg] for arg, reader in last_reader.items() if reader is step],
+        )
+        for step in schedule.steps
+    ]
+
+
+def _execute(steps: list[Step], rest: list[Any], *inputs: Any) -> Tensor:
+    values = [*inputs, *rest]
+    for kernel, operands, result, spent in steps:
+        values[result] = kernel(*[values[slot] for slot in operands])
+        for slot in spent:
+            values[slot] = None
+    return values[-1]  # type: ignore[no-any-return]
+
+
+class Binder:
+    """Makes runners. They share derived weights, each of which is freed with its last runner."""
+
+    def __init__(self, pick: TilePicker | None = None) -> None:
+        self.pick = pick
+        self._alive: weakref.WeakValueDictionary[Any, _Derived] = weakref.WeakValueDictionary()
+        self._recent: OrderedDict[_Derived, int] = OrderedDict()
+        self._keep_bytes = 0
+
+    def keep_recent(self, limit_bytes: int) -> None:
+        """Hold on to this many bytes of weights that no runner uses, in case the next variant does."""
+        self._keep_bytes = limit_bytes
+        while self._recent and sum(self._recent.values()) >= limit_bytes:
+            self._recent.popitem(last=False)
+
+    def bind(self, schedule: Schedule, weights: Sequence[Tensor]) -> Runner:
+        with torch.no_grad():
+            return Runner(schedule, [self._derive(node, weights) for node in schedule.constants], self.pick)
+
+    def _derive(self, node: Node, weights: Sequence[Tensor]) -> _Derived:
+        sources = [weights[index] for index in sorted(node.leaves)]
+        key = (node.digest, *((x.data_ptr(), x.stride(), x.is_inference() or x._version) for x in sources))
+        derived = self._alive.get(key)
+        if derived is None:
+            derived = self._alive[key] = _Derived(_compute(node, weights), sources)
+        if self._keep_bytes and node.op != "weight":
+            self._recent[derived] = torch.Size(node.dims).numel() * sources[0].element_size()
+            self._recent.move_to_end(derived)
+            self.keep_recent(self._keep_bytes)
+        return derived
+
+
+def _compute(node: Node, weights: Sequence[Tensor]) -> Any:
+    if node.op == "weight":
+        return weights[node["index"]]
+    return FUNCTIONS[node.op](*(arg and _compute(arg, weights) for arg in node.args), **node.params)

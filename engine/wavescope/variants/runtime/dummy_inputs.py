@@ -1,0 +1,84 @@
+"""A plan describes its examples without their values. This writes that description, and reads it back."""
+
+import inspect
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from wavescope.errors import LimitError
+from wavescope.variants.capture.calls import FullCall
+from wavescope.variants.capture.samples import Captured
+from wavescope.variants.errors import PlanError
+from wavescope.variants.plan import Plan
+
+_MAX_ELEMENTS = 1 << 28
+_PASS_EXAMPLES = "Pass examples to load_plan."
+
+
+def describe(captured: Captured) -> dict[str, Any]:
+    supply = iter(captured.examples[0])
+    leaves = [next(supply) if leaf is Tensor else leaf for leaf in captured.convention.leaves]
+    named = pytree.tree_unflatten(leaves, captured.convention.spec)
+    return {name: _describe(value) for name, value in named.items()}
+
+
+def _describe(value: Any) -> dict[str, Any]:
+    if isinstance(value, Tensor):
+        return {"tensor": str(value.dtype).removeprefix("torch."), "device": str(value.device)}
+    if type(value) in (tuple, list):
+        return {type(value).__name__: list(map(_describe, value))}
+    if type(value) is dict and all(isinstance(key, str) for key in value):
+        return {"dict": {key: _describe(item) for key, item in value.items()}}
+    return (
+        {"value": value}
+        if type(value) in (int, float, bool, str, type(None))
+        else {"other": type(value).__name__}
+    )
+
+
+def rebuild(plan: Plan, model: nn.Module) -> list[FullCall]:
+    """Calls of the saved shapes: random floats, and ones for tokens and masks."""
+    if sum(abs(math.prod(shape)) for shapes in plan.shapes for shape in shapes) > _MAX_ELEMENTS:
+        raise LimitError(f"The plan's examples hold more than {_MAX_ELEMENTS:,} elements. {_PASS_EXAMPLES}")
+    signature, generator, calls = inspect.signature(model.forward), torch.Generator().manual_seed(0), []
+    if strangers := plan.arguments.keys() - signature.parameters.keys():
+        raise PlanError(
+            f"The plan was made for another model: this one takes no argument {min(strangers)!r}."
+        )
+    try:
+        for shapes in map(iter, plan.shapes):
+            named = {name: _rebuild(saved, shapes, generator) for name, saved in plan.arguments.items()}
+            bound = inspect.BoundArguments(signature, named)
+            calls.append(FullCall(bound.args, bound.kwargs))
+    except (
+        KeyError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        RuntimeError,
+        StopIteration,
+        AssertionError,
+    ) as error:
+        raise PlanError(f"The plan's examples cannot be rebuilt here ({error}). {_PASS_EXAMPLES}") from error
+    return calls
+
+
+def _rebuild(saved: dict[str, Any], shapes: Iterator[list[int]], generator: torch.Generator) -> Any:
+    if "tensor" in saved:
+        dtype, shape = getattr(torch, saved["tensor"]), next(shapes)
+        made = torch.randn(shape, generator=generator) if dtype.is_floating_point else torch.ones(shape)
+        return made.to(saved["device"], dtype)
+    if "dict" in saved:
+        return {key: _rebuild(item, shapes, generator) for key, item in saved["dict"].items()}
+    if "other" in saved:
+        raise PlanError(
+            f"An argument of the plan's examples is a {saved['other']}, which is not saved. {_PASS_EXAMPLES}"
+        )
+    for kind in (tuple, list):
+        if kind.__name__ in saved:
+            return kind([_rebuild(item, shapes, generator) for item in saved[kind.__name__]])
+    return saved["value"]

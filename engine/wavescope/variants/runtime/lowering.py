@@ -1,0 +1,92 @@
+"""From a variant's graph to kernel calls, with each weight in the layout that its kernel streams."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from wavescope.variants import constants
+from wavescope.variants.graph import Graph, Node, walk
+from wavescope.variants.runtime.operators import attention, conv, linear, pointwise, weights
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **weights.KERNELS,
+    **pointwise.KERNELS,
+    **attention.KERNELS,
+    **linear.KERNELS,
+    **conv.KERNELS,
+}
+
+
+OWN_KERNELS = frozenset(
+    {
+        "linear.packed",
+        "linear.tuned",
+        "conv.gemm",
+        "conv.winograd",
+        "attention.own",
+        "norm.own",
+        "rotate.own",
+        "max_pool.own",
+    }
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """Kernel calls in order; the last gives the result."""
+
+    steps: list[Node]
+    inputs: list[Node]
+    constants: list[Node]
+
+    def derived(self) -> dict[str, int]:
+        """The elements of each weight that must be kept beside the model's own, by digest."""
+        return {node.digest: math.prod(node.dims) for node in self.constants if not constants.is_view(node)}
+
+
+def lower(graph: Graph) -> Schedule:
+    lowered: dict[Node, Node] = {}
+    for node in graph.nodes:
+        args = [arg and lowered.get(arg, arg) for arg in node.args]
+        params = dict(node.params)
+        kernel = params.pop("kernel", None)
+        if node.op == "linear":
+            lowered[node] = _linear(kernel, node.arg(1), args, params)
+        elif node.op == "conv":
+            lowered[node] = _conv(kernel, node.arg(1), args, params)
+        else:
+            lowered[node] = Node(f"{node.op}.{kernel}" if kernel else node.op, *args, **params)
+    nodes = walk(lowered[graph.root])
+    used = {arg: None for node in nodes for arg in node.args if arg and arg.constant}
+    return Schedule([n for n in nodes if n.op != "input"], [n for n in nodes if n.op == "input"], list(used))
+
+
+def _linear(kernel: str, weight: Node, args: list[Node | None], params: dict[str, Any]) -> Node:
+    x, _, bias, residual = args
+    if kernel in ("packed", "tuned"):
+        args = [x, Node("pack.linear", weight, bias, shape=weight.dims), residual]
+    elif kernel == "onednn":
+        args = [x, Node("pack.linear_onednn", weight, shape=weight.dims), bias, residual]
+    return Node(f"linear.{kernel}", *args, activation=params["activation"])
+
+
+def _conv(kernel: str, weight: Node, args: list[Node | None], params: dict[str, Any]) -> Node:
+    x, _, bias, residual = args
+    window = {key: value for key, value in params.items() if key != "activation"}
+    common = {key: params[key] for key in ("padding", "activation")}
+    if kernel == "gemm":
+        filters = Node("pack.patches", weight, bias, shape=weight.dims)
+        return Node(
+            "conv.gemm", x, filters, residual, window=weight.dims[2:], stride=params["stride"], **common
+        )
+    if kernel in ("winograd2", "winograd4"):
+        side = int(kernel[-1])
+        filters = Node("pack.winograd", weight, bias, shape=(*weight.dims[:2], side + 2, side + 2), side=side)
+        return Node("conv.winograd", x, filters, residual, **common)
+    if kernel == "onednn":
+        filters = Node("pack.conv_onednn", weight, shape=weight.dims, **window)
+        return Node("conv.onednn", x, filters, bias, residual, activation=params["activation"])
+    if kernel == "channels_last" and weight.dims[2:] != (1, 1):
+        weight = Node("pack.channels_last", weight, shape=weight.dims)
+    return Node(f"conv.{kernel}", x, weight, bias, residual, **params)

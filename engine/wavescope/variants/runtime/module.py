@@ -1,0 +1,242 @@
+"""The prediction-enhanced graph: a module that picks each subgraph's variant once for each shape."""
+
+import copy
+import operator
+import os
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn, Self
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from wavescope.tuning.model.model import Model
+from wavescope.variants.capture.calls import Call, FullCall
+from wavescope.variants.capture.samples import Captured, capture
+from wavescope.variants.capture.sizes import Binding, Fit
+from wavescope.variants.errors import SearchError
+from wavescope.variants.plan import Plan
+from wavescope.variants.runtime import checking, predictor, selection
+from wavescope.variants.runtime.binding import Binder, Runner
+from wavescope.variants.runtime.lowering import lower
+from wavescope.variants.search import tiles
+
+_MOST_ROUTES = 4096
+_MOST_HELD_BYTES = 64 << 20  # of masks and positions, over all shapes
+_VERSION = operator.attrgetter("_version")
+_INFERENCE_ONLY = "The optimised module is for inference only: it computes no gradients."
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """Everything that calls of one shape need."""
+
+    positions: list[int]
+    held: list[Any]
+    runners: list[Runner]
+    choices: dict[int, str]
+
+
+class Dispatcher:
+    """Turns a call into a route, or into None where the original model must run."""
+
+    def __init__(self, captured: Captured, plan: Plan, binder: Binder) -> None:
+        self.captured, self.plan, self.binder = captured, plan, binder
+        self.covers = selection.choose(captured.program, plan)
+        self._predictors = [
+            predictor.Predictor(front.features, kept.variants)
+            for front, kept in zip(plan.fronts, self.covers, strict=True)
+        ]
+        self._watched = [weight for weight in captured.program.sources if not weight.is_inference()]
+        self._lock = threading.RLock()
+        self._bind()
+
+    def _bind(self) -> None:
+        program = self.captured.program
+        versions = sum(map(_VERSION, self._watched))
+        graphs = {index: [group.graph] for index, group in enumerate(program.classes)}
+        graphs |= {
+            f.subgraph: [v.graph for v in kept.variants]
+            for f, kept in zip(self.plan.fronts, self.covers, strict=True)
+        }
+        self._runners: dict[int, list[Runner]] = {}
+        for index, group in enumerate(program.classes):
+            schedules = [lower(graph) for graph in graphs[index]]
+            for site in group.sites:
+                self._runners[site] = [
+                    self.binder.bind(schedule, program.weights(site)) for schedule in schedules
+                ]
+        self._routes: dict[Any, Route | None] = {}
+        self._held_bytes, self._versions = 0, versions
+
+    def route(self, call: Call) -> tuple[Route | None, list[Any]]:
+        """The route and the call's leaves. This is all that choosing costs once a shape has been seen."""
+        args, kwargs = call
+        leaves = [*args, *kwargs.values()]
+        structure: Any = tuple(kwargs)
+        if not all(isinstance(leaf, _ATOMS) for leaf in leaves):
+            leaves, structure = pytree.tree_flatten(call)
+        if sum(map(_VERSION, self._watched)) != self._versions:
+            self._follow_weights()
+        key = (
+            structure,
+            *[(x.shape, x.dtype, x.device) if isinstance(x, Tensor) else _constant(x) for x in leaves],
+        )
+        try:
+            return self._routes[key], leaves
+        except KeyError:
+            with self._lock:
+                if key not in self._routes:
+                    route = self._resolve(call)
+                    self._routes[key] = route
+                return self._routes[key], leaves
+
+    def _follow_weights(self) -> None:
+        """Weights were overwritten, as `load_state_dict` does, so what was derived from them is stale."""
+        with self._lock, torch.inference_mode(False):
+            if sum(map(_VERSION, self._watched)) != self._versions:
+                self.captured.program.read_weights()
+                self._bind()
+
+    def _resolve(self, call: Call) -> Route | None:
+        if len(self._routes) >= _MOST_ROUTES or self._held_bytes > _MOST_HELD_BYTES:
+            self._routes, self._held_bytes = {}, 0
+        positions, tensors = self.captured.convention.positions(call), self.captured.convention.tensors(call)
+        if positions is None or tensors is None:
+            return None
+        program = self.captured.program
+        fit, binding = program.sizes.bind(tensors)
+        if fit is Fit.NONE:
+            return None
+        try:
+            held, size_bytes = program.hold(binding)
+        except (RuntimeError, IndexError):
+            return None
+        route = Route(positions, held, *self.choose(binding))
+        if fit is Fit.UNPROVEN and not self._agrees(route, tensors):
+            return None
+        self._held_bytes += size_bytes
+        return route
+
+    def choose(self, binding: Binding) -> tuple[list[Runner], dict[int, str]]:
+        """A runner for each site, and the id of each searched class's variant."""
+        program, choices = self.captured.program, {}
+        picks: dict[int, int] = {}
+        for front, kept, predict in zip(self.plan.fronts, self.covers, self._predictors, strict=True):
+            group = program.classes[front.subgraph]
+            pick = predict(predictor.features(group.input_dims, binding)) if len(kept.variants) > 1 else 0
+            picks |= dict.fromkeys(group.sites, pick)
+            choices[front.subgraph] = kept.variants[pick].id
+        return [self._runners[site][picks.get(site, 0)] for site in range(len(program.sites))], choices
+
+    def _agrees(self, route: Route, tensors: list[Tensor]) -> bool:
+        with torch.no_grad():
+            expected = self.captured.eager(tensors)  # bad input raises here, as it would in the original
+            try:
+                return checking.model_error(
+                    self.captured.program.run(tensors, route.held, route.runners), expected
+                )[1]
+            except Exception:  # whatever the graph raises, the original serves this shape
+                return False
+
+
+_ATOMS = (Tensor, int, float, str, type(None))
+
+
+def _constant(leaf: Any) -> Any:
+    return (type(leaf), leaf) if isinstance(leaf, _ATOMS) else id(leaf)
+
+
+class Optimized(nn.Module):
+    """Calls like the original model, which stays at `.original`. For inference only; thread-safe."""
+
+    def __init__(self, captured: Captured, plan: Plan, binder: Binder | None = None) -> None:
+        super().__init__()
+        self.original = captured.model
+        self.training = False
+        self._moved = False
+        pick = tiles.picker(Model.from_json(plan.tiles) if plan.tiles else None)
+        with torch.inference_mode(False):
+            self._dispatcher = Dispatcher(captured, plan, binder or Binder(pick))
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if self._moved or torch._C._is_any_autocast_enabled():
+            return self.original(*args, **kwargs)
+        route, leaves = self._dispatcher.route((args, kwargs))
+        if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in leaves):
+            raise SearchError(
+                f"{_INFERENCE_ONLY} An input requires one: call it under torch.no_grad(), or use .original."
+            )
+        with torch.no_grad():
+            if route is None:
+                return self.original(*args, **kwargs)
+            program = self._dispatcher.captured.program
+            results = program.run(
+                [leaves[position] for position in route.positions], route.held, route.runners
+            )
+            return pytree.tree_unflatten(results, program.results)
+
+    def choices(self, *args: Any, **kwargs: Any) -> dict[int, str] | None:
+        """The id of each subgraph's variant for these arguments; None if the original model runs."""
+        route = None if self._moved else self._dispatcher.route((args, kwargs))[0]
+        return dict(route.choices) if route else None
+
+    @property
+    def weight_bytes(self) -> int:
+        """The model's own weights and all that the kept variants derive from them."""
+        own = selection.own_bytes(self._dispatcher.captured.program)
+        return own + sum(kept.extra_bytes for kept in self._dispatcher.covers)
+
+    def front(self) -> list[dict[str, Any]]:
+        """Every variant that can be pinned: its id, subgraph, rules, latency at each example, and error."""
+        plan, kept = (
+            self._dispatcher.plan,
+            {v.id for chosen in self._dispatcher.covers for v in chosen.variants},
+        )
+        return [
+            {
+                "id": variant.id,
+                "subgraph": front.subgraph,
+                "kept": variant.id in kept,
+                "rules": list(variant.rules),
+                "latency_us": dict(zip(plan.samples, variant.latency_us, strict=True)),
+                "error": variant.error,
+            }
+            for front in plan.fronts
+            for variant in front.variants
+        ]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the plan, for `wavescope.load_plan`. It holds no weights."""
+        self._dispatcher.plan.save(Path(path))
+
+    def __getattr__(self, name: str) -> Any:
+        """Other attributes, such as `config`, are the original's."""
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            return getattr(super().__getattr__("original"), name)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Optimized":
+        # Packed weights, locks and symbolic sizes cannot be copied, so the copy is captured anew.
+        captured = self._dispatcher.captured
+        examples = [FullCall(*captured.convention.call(tensors)) for tensors in captured.examples]
+        twin = capture(copy.deepcopy(self.original, memo), examples, captured.program.patterns)
+        return Optimized(twin, self._dispatcher.plan)
+
+    def __reduce__(self) -> NoReturn:
+        raise SearchError("The optimised module cannot be pickled. Use its save() and wavescope.load_plan.")
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            raise SearchError(f"{_INFERENCE_ONLY} Train .original instead.")
+        return super().train(False)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        # After .to() or .half(), the kernels and their packed weights no longer suit the model.
+        before = [(weight.dtype, weight.device) for weight in self.parameters()]
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self._moved |= before != [(weight.dtype, weight.device) for weight in self.parameters()]
+        return self

@@ -1,0 +1,129 @@
+"""Check and time the variants of one class of subgraphs, on the activations that the model really gives it.
+
+Variants share most of their kernel calls. Each distinct call is timed once, with its weights cold and
+its operands warm, and a variant's latency is the sum over its calls. `race.py` then times the best
+variants whole, inside the model.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from wavescope.variants.graph import Graph, Node
+from wavescope.variants.runtime import checking
+from wavescope.variants.runtime.binding import Binder, Runner
+from wavescope.variants.runtime.lowering import Schedule, lower
+from wavescope.variants.search.pareto import Floats
+from wavescope.variants.search.timing import timed
+
+_REPEATS = 3
+_LONG_CALL_US = 10_000  # the cache matters little to such a call, and so does noise
+
+Timings = dict[Any, tuple[float, Any]]
+"""A kernel call's microseconds and the layout of its result. Classes share one of these."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    error: float
+    reason: str | None  # why the variant is rejected
+
+
+class Bench:
+    def __init__(
+        self,
+        original: Graph,
+        weights: Sequence[Tensor],
+        samples: Sequence[Sequence[Any]],
+        checks: Sequence[Sequence[Any]],
+        binder: Binder,
+        timings: Timings,
+        sweep: Callable[[], None],
+    ) -> None:
+        self._weights, self._samples, self._binder = weights, samples, binder
+        self._timings, self._sweep = timings, sweep
+        reference = binder.bind(lower(original), weights)
+        self._checks = [(inputs, reference(*inputs)) for inputs in checks]
+        self._tolerance = checking.tolerance(self._checks[0][1].dtype)
+        self.element_bytes: int = self._checks[0][1].element_size()
+        self._own_bytes = max(1, sum(weight.nbytes for weight in weights))
+        self.verdicts: dict[str, Verdict] = {}
+
+    def weight_bytes(self, schedule: Schedule) -> int:
+        """The site's own weights, which the model keeps, and all that the variant derives from them."""
+        return self._own_bytes + sum(schedule.derived().values()) * self.element_bytes
+
+    def __call__(self, graph: Graph) -> Floats | None:
+        """Microseconds at each sample, then weight bytes."""
+        try:
+            schedule = lower(graph)
+            runner = self._binder.bind(schedule, self._weights)
+            error = max(checking.error(runner(*inputs), expected) for inputs, expected in self._checks)
+            if error > self._tolerance:
+                self.verdicts[graph.root.form] = Verdict(error, f"differs from the original by {error:.1e}")
+                return None
+            latencies = [self._latency_us(runner, inputs) for inputs in self._samples]
+        except Exception as failure:  # a vendor's kernel may refuse any operand, in its own way
+            reason = f"{type(failure).__name__}: {failure}".splitlines()[0][:300]
+            self.verdicts[graph.root.form] = Verdict(math.nan, reason)
+            return None
+        self.verdicts[graph.root.form] = Verdict(error, None)
+        return np.array([*latencies, self.weight_bytes(schedule)], dtype=float)
+
+    def _latency_us(self, runner: Runner, inputs: Sequence[Any]) -> float:
+        layouts = {node: _layout(inputs[node["index"]]) for node in runner.schedule.inputs}
+        total = 0.0
+        for step in runner.schedule.steps:
+            key = _key(step, layouts, self._weights)
+            if key not in self._timings:
+                self._measure(runner, inputs)
+            latency_us, layouts[step] = self._timings[key]
+            total += latency_us
+        return total
+
+    def _measure(self, runner: Runner, inputs: Sequence[Any]) -> None:
+        """Time each call of this variant that no variant has made before."""
+        values, new = runner.slots(inputs), {}
+        layouts = {node: _layout(inputs[node["index"]]) for node in runner.schedule.inputs}
+        for step, (kernel, operands, result, _) in zip(runner.schedule.steps, runner.steps, strict=True):
+            args = [values[slot] for slot in operands]
+            first_us, values[result] = timed(kernel, *args)
+            layouts[step] = _layout(values[result])
+            if (key := _key(step, layouts, self._weights)) not in self._timings:
+                live = [
+                    x
+                    for arg, x in zip(step.args, args, strict=True)
+                    if arg in layouts and isinstance(x, Tensor)
+                ]
+                new[key] = (kernel, args, live, layouts[step], [first_us] if first_us > _LONG_CALL_US else [])
+        for repeat in range(_REPEATS):
+            due = [call for call in new.values() if not repeat or min(call[-1]) < _LONG_CALL_US]
+            if due:
+                self._sweep()
+            for kernel, args, live, _, times in due:
+                for operand in live:
+                    operand.sum()
+                times.append(timed(kernel, *args)[0])
+        # Other work on the machine only ever adds time, so the fastest repeat is the cleanest.
+        self._timings.update({key: (min(times), layout) for key, (*_, layout, times) in new.items()})
+
+
+def _layout(value: Any) -> Any:
+    return (value.shape, value.stride(), value.dtype) if isinstance(value, Tensor) else value
+
+
+def _key(step: Node, layouts: dict[Node, Any], weights: Sequence[Tensor]) -> Any:
+    def describe(arg: Node | None) -> Any:
+        if arg is None or not arg.constant:
+            return arg and layouts[arg]
+        if arg.op.startswith("pack."):
+            return arg.dims, *arg.params.items()
+        return arg.dims, len(arg.dims) > 1 and arg.op == "weight" and not weights[
+            arg["index"]
+        ].is_contiguous()
+
+    return step.op, tuple(step.params.items()), tuple(map(describe, step.args))

@@ -1,0 +1,105 @@
+"""From a search or a saved plan to a module that has been checked against the original."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from wavescope.errors import WavescopeError
+from wavescope.variants.capture.samples import Captured, Sample, shape_label
+from wavescope.variants.errors import PlanError
+from wavescope.variants.plan import Plan
+from wavescope.variants.runtime import checking, dummy_inputs, selection
+from wavescope.variants.runtime.binding import Binder
+from wavescope.variants.runtime.module import Optimized
+from wavescope.variants.search.searcher import Observer, Searcher, Study
+from wavescope.variants.settings import Settings
+
+
+@dataclass(frozen=True)
+class Result:
+    module: Optimized
+    plan: Plan
+    samples: list[Sample]
+    studies: list[Study]
+    choices: list[dict[int, str]]  # each class's variant at each sample
+    error: float  # of the whole module, over the samples
+    unserved: list[str]  # the shapes of examples at which the original model runs
+
+
+def unserved_note(shapes: Sequence[str]) -> str:
+    return (
+        f"The captured graph cannot serve {'; '.join(shapes)}, so the original model runs there. The model "
+        "branches on a size, or fixes one: len(x) and int(size) do, and x.shape[0] does not."
+    )
+
+
+def find(captured: Captured, settings: Settings, observer: Observer) -> Result:
+    settings.require_named_pins()
+    selection.room_bytes(
+        captured.program, settings.max_weight_mb
+    )  # an impossible cap is refused before the search
+    with torch.no_grad():
+        searcher = Searcher(captured, settings.budget_s, settings.seed, observer)
+        fronts = searcher.run()
+        plan = Plan(
+            [sample.label for sample in searcher.samples],
+            searcher.model_us,
+            fronts,
+            dummy_inputs.describe(captured),
+            [[list(tensor.shape) for tensor in tensors] for tensors in captured.examples],
+            searcher.tiles.to_json() if searcher.tiles else None,
+            settings.max_weight_mb,
+            settings.pin,
+        )
+        # Errors that each pass alone can add up. Then the least exact classes go back to their originals.
+        for front in [*sorted(fronts, key=lambda front: -max(v.error for v in front.variants)), None]:
+            module = Optimized(captured, plan)
+            error, agrees = _check(module, captured, searcher.samples)
+            if agrees or front is None:
+                break
+            plain = replace(front, variants=front.variants[:1])
+            plan = replace(plan, fronts=[plain if other is front else other for other in plan.fronts])
+    choices = [module._dispatcher.choose(sample.binding)[1] for sample in searcher.samples]
+    unserved = [label for label in map(shape_label, captured.examples) if label not in plan.samples]
+    return Result(module, plan, searcher.samples, searcher.studies, choices, error, unserved)
+
+
+def apply(captured: Captured, plan: Plan, binder: Binder | None = None) -> Optimized:
+    classes = captured.program.classes
+    for front in plan.fronts:
+        if (
+            not 0 <= front.subgraph < len(classes)
+            or classes[front.subgraph].graph.root != front.variants[0].graph.root
+        ):
+            raise PlanError(
+                f"The plan was made for another model, or another version of it: "
+                f"subgraph {front.subgraph} differs. Search this model to make its own."
+            )
+    samples = sorted(filter(None, map(captured.sample, captured.examples)), key=lambda sample: sample.size)
+    try:
+        module = Optimized(captured, plan, binder)
+        with torch.no_grad():
+            error, agrees = _check(module, captured, samples)
+    except WavescopeError:
+        raise
+    except Exception as failure:  # a damaged graph can fail inside any kernel
+        raise PlanError(
+            f"The plan cannot run on this model and machine ({failure}). Search again."
+        ) from failure
+    if not agrees:
+        raise PlanError(f"The plan's results differ from the model's by {error:.1e}. Search again.")
+    return module
+
+
+def _check(module: Optimized, captured: Captured, samples: Sequence[Sample]) -> tuple[float, bool]:
+    worst = 0.0
+    for sample in samples:
+        runners = module._dispatcher.choose(sample.binding)[0]
+        for _ in range(2):  # the first call records the kernels' tapes, and the second replays them
+            results = captured.program.run(sample.tensors, sample.held, runners)
+        error, agrees = checking.model_error(results, captured.eager(sample.tensors))
+        worst = max(worst, error)
+        if not agrees:
+            return worst, False
+    return worst, True

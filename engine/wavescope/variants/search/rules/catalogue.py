@@ -1,0 +1,113 @@
+"""Every rule, and the moves that they offer on a graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from wavescope.variants.graph import Graph, Node, label
+from wavescope.variants.search.rules import (
+    attention,
+    batch_norm,
+    biases,
+    convolution,
+    cross_attention,
+    epilogue,
+    kernels,
+    layout,
+    low_rank,
+    norm_affine,
+    operand_swap,
+    projections,
+    rotation,
+    scales,
+)
+from wavescope.variants.search.rules.rule import Rule, Target
+
+RULES = (
+    projections.MERGE,
+    projections.SPLIT,
+    low_rank.CHAIN,
+    low_rank.ADAPTER,
+    cross_attention.RULE,
+    operand_swap.RULE,
+    attention.EXPLICIT,
+    attention.FUSED,
+    attention.TRITON,
+    batch_norm.RULE,
+    norm_affine.RULE,
+    scales.RULE,
+    biases.RULE,
+    layout.RULE,
+    convolution.AS_GEMM,
+    convolution.WINOGRAD_2,
+    convolution.WINOGRAD_4,
+    epilogue.ACTIVATION,
+    epilogue.RESIDUAL,
+    kernels.VENDOR,
+    kernels.ONEDNN,
+    kernels.PACKED,
+    kernels.TUNED,
+    kernels.TRITON,
+    kernels.ROWWISE,
+    rotation.RULE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """One rule at one place."""
+
+    rule: Rule
+    place: str
+    changes: dict[Node, Node]
+    replaces: str | None
+    """The kernel that the move takes away, if it is a kernel choice."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.rule.name} at {self.place}"
+
+
+def moves(graph: Graph, target: Target, rules: Sequence[Rule] = RULES) -> list[Move]:
+    found: dict[str, Move] = {}
+    for rule in rules:
+        for node, changes in rule.matches(graph, target):
+            move = Move(rule, label(node), changes, _replaced_kernel(node, changes))
+            # The parts of a split projection read the same weight, and need telling apart.
+            while move.name in found:
+                move = replace(move, place=move.place + "'")
+            found[move.name] = move
+    return list(found.values())
+
+
+def replay(
+    graph: Graph, names: Sequence[str], target: Target, rules: Sequence[Rule] = RULES
+) -> tuple[Graph, tuple[str, ...]]:
+    """The graph after each of the named moves that it offers in turn, and the names of those."""
+    made = []
+    for name in names:
+        its_rule = [rule for rule in rules if rule.name == rule_name(name)]
+        for move in moves(graph, target, its_rule):
+            if move.name == name:
+                graph = graph.replace(move.changes)
+                made.append(name)
+    return graph, tuple(made)
+
+
+def rule_name(move_name: str) -> str:
+    return move_name.partition(" at ")[0]
+
+
+def _replaced_kernel(node: Node, changes: dict[Node, Node]) -> str | None:
+    after = changes.get(node)
+    return str(node["kernel"]) if after and after.args == node.args else None
+
+
+def reachable(graph: Graph, target: Target) -> list[Graph]:
+    """Every variant of the graph, by enumeration: the truth that the tree search is judged against."""
+    found, seen = [graph], {graph.root.form}
+    for current in found:
+        for rewritten in (current.replace(move.changes) for move in moves(current, target)):
+            if rewritten.root.form not in seen:
+                seen.add(rewritten.root.form)
+                found.append(rewritten)
+    return found
