@@ -5,7 +5,6 @@ import random
 import subprocess
 import sys
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 import torch
@@ -263,6 +262,6 @@ def test_the_triton_rules_keep_the_meaning_in_tritons_interpreter():
         layer.mlp.forward = lambda x: 0
         print([len(variants.rewrites(r, layer, *examples)) for r in (attention.TRITON, kernels.TRITON)])
     """
-    environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": str(Path(__file__).parents[2])}
+    environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
     assert done.stdout.strip() == "[1, 4]", done.stderr
