@@ -19,7 +19,7 @@ from cycles_traces import TRACE, simulated
 
 from wavescope.cycles.timeline import Window, timeline
 from wavescope.store.store import Store
-from wavescope_app.figures.cycles_timeline import timeline_figure
+from wavescope_app.cycles.figures.timeline import timeline_figure
 
 TO_FOLDED = """
 import resource, sys, time

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from wavescope.archives import unzip
+from wavescope.files.archives import unzip
 from wavescope.tuning.analysis.accuracy import best_among_timed, split_by_size
 from wavescope.tuning.importers.files import read_timings
 from wavescope.tuning.model.observations import Observations

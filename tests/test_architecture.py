@@ -16,6 +16,7 @@ SOURCES = {
     for path in (ROOT / top).rglob("*.py")
 }
 ENGINES = ("wavescope.tuning", "wavescope.variants", "wavescope.cycles")
+PAGES = ("overview", "landscape", "variants", "cycles", "compare")
 HEAVY = ("torch", "triton", "llvmlite", "transformers", "ray")
 
 FORBIDDEN = {
@@ -27,14 +28,8 @@ FORBIDDEN = {
     "wavescope.cycles": ("wavescope.tuning", "wavescope.variants", "wavescope.kernels", "wavescope.cli"),
     "wavescope.variants": ("wavescope.cycles", "wavescope.cli"),
     "wavescope_app": ("wavescope.cli", *HEAVY),
-    "wavescope_app.figures": (
-        "streamlit",
-        "wavescope.store",
-        "wavescope_app.widgets",
-        "wavescope_app.reports",
-    ),
-    "wavescope_app.reports": ("streamlit", "wavescope_app.widgets", "wavescope_app.views"),
-    "wavescope_app.widgets": ("wavescope_app.views",),
+    "wavescope_app.common": tuple(f"wavescope_app.{page}" for page in PAGES),
+    **{f"wavescope_app.{page}.figures": ("streamlit", "wavescope.store") for page in PAGES[1:4]},
 }
 
 

@@ -14,13 +14,13 @@ import plotly.graph_objects as go
 from streamlit.web import cli
 from threadpoolctl import threadpool_limits
 
-from wavescope_app import figures, reports, widgets
-from wavescope_app.figures import theme
+import wavescope_app
+from wavescope_app.common import theme
 
 
 def warm_up() -> None:
-    for package in (figures, reports, widgets):
-        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+    for module in pkgutil.walk_packages(wavescope_app.__path__, "wavescope_app."):
+        if not module.name.endswith(("main", "__main__", ".page")):  # scripts, which draw when imported
             importlib.import_module(module.name)
     traces = [go.Bar(y=pd.Series([1])), go.Heatmap(), go.Icicle(), go.Mesh3d(), go.Scatter(), go.Scatter3d()]
     theme.styled(go.Figure(traces), x="x", y="y").to_json()  # Plotly loads each part on first use

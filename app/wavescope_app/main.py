@@ -4,10 +4,10 @@ from pathlib import Path
 
 import streamlit as st
 
-from wavescope_app.widgets import url
-from wavescope_app.widgets.jobs import job_strip
-from wavescope_app.widgets.preload import preload
-from wavescope_app.widgets.text import guarded
+from wavescope_app.common import url
+from wavescope_app.common.jobs import job_strip
+from wavescope_app.common.text import guarded
+from wavescope_app.preload import preload
 
 HERE = Path(__file__).parent
 PAGES = {
@@ -21,14 +21,16 @@ PAGES = {
 
 def home() -> None:
     # Streamlit serves its default page at `/` alone, and `/overview` must work too.
-    st.switch_page("views/overview.py")
+    st.switch_page("overview/page.py")
 
 
 # A Material icon here would be fetched from Google.
 st.set_page_config(page_title="Wavescope", page_icon=str(HERE / "icon.svg"), layout="wide")
 st.logo(str(HERE / "logo.svg"), size="large")
 st.html(HERE / "style.css")
-pages = [st.Page(f"views/{name}.py", title=name.title(), icon=icon) for name, icon in PAGES.items()]
+pages = [
+    st.Page(f"{name}/page.py", url_path=name, title=name.title(), icon=icon) for name, icon in PAGES.items()
+]
 page = st.navigation([st.Page(home, default=True, visibility="hidden"), *pages], position="top")
 guarded(job_strip)
 with url.settling(), st.container():  # the container keeps what follows in one place from page to page

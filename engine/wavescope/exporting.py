@@ -7,10 +7,10 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from wavescope.engines import engine_of
+from wavescope.files.tables import to_csv
 from wavescope.store.bundles import export_bundle
 from wavescope.store.runs import Run
 from wavescope.store.store import RunError, Store
-from wavescope.tables import to_csv
 
 _FOR_EVERY_RUN = {
     "bundle": "wavescope.exporting:_bundle",

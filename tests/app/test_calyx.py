@@ -10,7 +10,7 @@ from wavescope.cycles.calyx.requests import profile_request
 from wavescope.jobs import control
 from wavescope.resources import DATA as DATA_FOLDER
 from wavescope.store.bundles import import_bundle
-from wavescope_app.reports.sections import run_report
+from wavescope_app.common.sections import run_report
 
 DATA = json.dumps({"m": {"data": [5, 0], "format": BITS}})
 

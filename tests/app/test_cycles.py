@@ -5,7 +5,7 @@ from support.runs import HOSTILE, ended_run, run_here, running_run
 from support.traces import AREA, levels, workers_folder, write_calyx, write_vcd
 from wavescope.cycles.requests import trace_request
 from wavescope.jobs import control
-from wavescope_app.reports.sections import comparison_report
+from wavescope_app.common.sections import comparison_report
 
 VIEWS = ["Timeline", "Flame graph", "Statistics", "Source", "Area"]
 

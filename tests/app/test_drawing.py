@@ -8,10 +8,10 @@ import pytest
 
 from wavescope.cycles.timeline import Timeline, Window
 from wavescope.tuning.analysis.landscape import Axis, Plane
-from wavescope_app.figures.cycles_flame import difference_figure, flame_figure
-from wavescope_app.figures.cycles_timeline import timeline_figure
-from wavescope_app.figures.landscape_maps import heatmap
-from wavescope_app.figures.landscape_surface import surface
+from wavescope_app.cycles.figures.flame import difference_figure, flame_figure
+from wavescope_app.cycles.figures.timeline import timeline_figure
+from wavescope_app.landscape.figures.maps import heatmap
+from wavescope_app.landscape.figures.surface import surface
 
 STACKS = pd.DataFrame(
     [("main;long", 50_000), ("other", 50), *((f"main;short;step {n}", 4) for n in range(150))],

@@ -8,8 +8,8 @@ import plotly.graph_objects as go
 import pytest
 from streamlit.testing.v1 import AppTest
 
-from wavescope_app.figures import theme
-from wavescope_app.reports.columns import heading
+from wavescope_app.common import theme
+from wavescope_app.common.columns import heading
 
 
 def test_no_two_configs_share_a_colour():
@@ -35,7 +35,7 @@ def test_a_column_is_titled_with_its_unit(column, title):
 
 
 def shown(figure, frame):
-    from wavescope_app.widgets import display
+    from wavescope_app.common import display
 
     display.chart(figure, "", key="chart")
     display.table(frame, "table")

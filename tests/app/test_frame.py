@@ -9,8 +9,8 @@ import pytest
 from support.pages import open_page, texts
 from support.runs import HOSTILE, ended_run, running_run
 from wavescope.store.samples import load_samples
+from wavescope_app.common import data
 from wavescope_app.reports.html import render_report
-from wavescope_app.widgets import data
 
 PAGES = {"tuning": "landscape", "variants": "variants", "cycles": "cycles"}
 

@@ -10,7 +10,7 @@ from wavescope.store.samples import load_samples
 from wavescope.tuning.run import runs, stamps
 from wavescope.tuning.shapes.mapping import ATTENTION, GEMM, GROUPED_GEMM, KernelMapping, key
 from wavescope.tuning.trials import Setup
-from wavescope_app.reports.sections import comparison_report, run_report
+from wavescope_app.common.sections import comparison_report, run_report
 
 LINE = [{"m": 256 * i, "n": 512, "k": 512} for i in range(1, 7)]
 TABLE = plain_table(trials_of(random_shapes(24) + LINE))

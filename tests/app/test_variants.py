@@ -10,8 +10,8 @@ from support.variants import mlp
 from wavescope.resources import DATA
 from wavescope.store.bundles import import_bundle
 from wavescope.variants.run import queries
-from wavescope_app.figures.variants_graph import dot
-from wavescope_app.reports.sections import comparison_report, run_report
+from wavescope_app.common.sections import comparison_report, run_report
+from wavescope_app.variants.figures.graph import dot
 
 VIEWS = ["Front", "Winners", "Speed-up", "Search", "Progress"]
 

@@ -10,7 +10,7 @@ import pytest
 
 from wavescope.store.bundles import import_bundle
 from wavescope.store.migrations import SCHEMA
-from wavescope_app.reports.sections import run_report
+from wavescope_app.common.sections import run_report
 
 STEPS = {"1": "3b8db9eeb3e9f142"}
 BUNDLES = sorted(Path(__file__).with_name("released").glob("*/*.wavescope"))

@@ -11,7 +11,8 @@ MAIN = Path(wavescope_app.__file__).with_name("main.py")
 
 
 def open_page(name, **query):
-    app = AppTest.from_file(str(MAIN), default_timeout=120).switch_page(f"views/{name}.py")
+    app = AppTest.from_file(str(MAIN), default_timeout=120).run()  # which registers the pages
+    app.switch_page(f"{name}/page.py")
     app.query_params.update(query)
     app.run()
     assert not app.exception, app.exception[0].value

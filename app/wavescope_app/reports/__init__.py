@@ -1,1 +1,1 @@
-"""A run or a comparison as a list of sections, for the compare page and the HTML report. No Streamlit."""
+"""A run or a comparison as one HTML file, from each page's sections. No Streamlit."""

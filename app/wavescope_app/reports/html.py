@@ -9,8 +9,8 @@ from plotly.offline import get_plotlyjs
 
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope_app.reports.columns import heading
-from wavescope_app.reports.sections import Section, comparison_report, run_report
+from wavescope_app.common.columns import heading
+from wavescope_app.common.sections import Section, comparison_report, run_report
 
 _MAX_TABLE_ROWS = 2000
 _TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)

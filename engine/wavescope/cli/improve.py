@@ -74,7 +74,7 @@ def command(
 
 def _write(store: "Store", run: "Run", home: Path, output: Path) -> list[str]:
     from wavescope.cycles.calyx.files import DATA_ONLY, DIFF, IMPROVED, moved
-    from wavescope.paths import replacing
+    from wavescope.files.paths import replacing
 
     targets = {IMPROVED: output, DIFF: output.with_name(f"{output.name.removesuffix('.futil')}.diff")}
     if run.summary["data_only"]:

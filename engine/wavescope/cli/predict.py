@@ -23,8 +23,8 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Predict the latency of each row of a timing file, in order."""
-    from wavescope.paths import replacing
-    from wavescope.tables import to_csv
+    from wavescope.files.paths import replacing
+    from wavescope.files.tables import to_csv
     from wavescope.tuning.analysis.predicting import options_for, predict_rows
     from wavescope.tuning.importers.files import read_timings
     from wavescope.tuning.run.runs import load_model

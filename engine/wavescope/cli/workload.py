@@ -23,7 +23,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Total the predicted time of a list of shapes, under our picks and under your current config."""
-    from wavescope.tables import read_text
+    from wavescope.files.tables import read_text
     from wavescope.tuning.analysis import presets, workload
     from wavescope.tuning.run.runs import load_model
     from wavescope.tuning.shapes.labels import duration

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wavescope.archives import unzip
 from wavescope.cycles.errors import TraceError
+from wavescope.files.archives import unzip
 
 SIDECARS = (
     "cells.json",

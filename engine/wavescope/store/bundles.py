@@ -14,11 +14,11 @@ from typing import get_args
 import duckdb
 import pyarrow.parquet as pq
 
-from wavescope.archives import MAX_MEMBERS, open_zip
 from wavescope.engines import KINDS
 from wavescope.errors import LimitError, WavescopeError
-from wavescope.parquet import DAMAGE, Allowance
-from wavescope.paths import relative_name, replacing
+from wavescope.files.archives import MAX_MEMBERS, open_zip
+from wavescope.files.parquet import DAMAGE, Allowance
+from wavescope.files.paths import relative_name, replacing
 from wavescope.store import migrations
 from wavescope.store.connection import CONFIG
 from wavescope.store.runs import JSON_COLUMNS, Origin, Run, Status, new_run_id, utc_now

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 import platformdirs
 
 from wavescope.errors import WavescopeError
-from wavescope.paths import relative_name
+from wavescope.files.paths import relative_name
 from wavescope.store.connection import connect
 from wavescope.store.files import FileKeeper
 from wavescope.store.runs import Run, RunFile

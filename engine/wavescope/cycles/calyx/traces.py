@@ -9,8 +9,8 @@ from wavescope.cycles.calyx.design import Sources
 from wavescope.cycles.calyx.errors import SimulationError
 from wavescope.cycles.calyx.files import TRACE_ZIP
 from wavescope.cycles.calyx.simulation import TRACE_NAME
+from wavescope.files.paths import replacing
 from wavescope.jobs.job import Job
-from wavescope.paths import replacing
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 

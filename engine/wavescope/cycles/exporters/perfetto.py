@@ -11,7 +11,7 @@ import pandas as pd
 
 from wavescope.cycles import queries
 from wavescope.cycles.spans import Spans
-from wavescope.paths import replacing
+from wavescope.files.paths import replacing
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 

@@ -12,7 +12,7 @@ from vcd.writer import VCDWriter
 from wavescope.cycles import queries
 from wavescope.cycles.clocks import split_timescale
 from wavescope.cycles.spans import Spans, any_of
-from wavescope.paths import replacing
+from wavescope.files.paths import replacing
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 

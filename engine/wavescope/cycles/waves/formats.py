@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from wavescope.archives import gunzip
 from wavescope.cycles.errors import TraceError
 from wavescope.cycles.waves import fst_blocks
 from wavescope.cycles.waves.signals import Waveform
 from wavescope.cycles.waves.vcd import VcdFile
 from wavescope.cycles.waves.wellen import WellenFile
+from wavescope.files.archives import gunzip
 
 _GZIP = b"\x1f\x8b"
 _GHW = b"GHDLwave"

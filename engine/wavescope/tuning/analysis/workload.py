@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from wavescope.errors import LimitError
-from wavescope.tables import parse_table
+from wavescope.files.tables import parse_table
 from wavescope.tuning.analysis.baselines import as_timed, require_triton_moe
 from wavescope.tuning.analysis.predicting import as_the_model_spells, options_for
 from wavescope.tuning.errors import TuningError

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
-from wavescope.tables import Table
+from wavescope.files.tables import Table
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.timings import Timings, config_name, keyed, timing_rows
 from wavescope.tuning.shapes.labels import dtype_name, read_value

@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from wavescope.archives import gunzip, unzip
 from wavescope.errors import LimitError
-from wavescope.tables import MAX_TABLE_BYTES, Table, column_name, parse_table, read_table, read_text
+from wavescope.files.archives import gunzip, unzip
+from wavescope.files.tables import MAX_TABLE_BYTES, Table, column_name, parse_table, read_table, read_text
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers import plain, profilers
 from wavescope.tuning.importers.autoheuristic import is_autoheuristic, read_autoheuristic

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from wavescope.tables import Table
+from wavescope.files.tables import Table
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.guessing import guess_mapping
 from wavescope.tuning.importers.options import ImportOptions

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wavescope.tables import Table, TableError, column_name
+from wavescope.files.tables import Table, TableError, column_name
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.guessing import built_in_mapping, checked_for_tiles, guess_mapping
 from wavescope.tuning.importers.options import ImportOptions

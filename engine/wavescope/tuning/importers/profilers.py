@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wavescope.tables import Table
+from wavescope.files.tables import Table
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.timings import Timings, keyed, mark_wrong, timing_rows
 from wavescope.tuning.shapes.labels import dtype_name, read_value

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from wavescope.errors import LimitError, WavescopeError
-from wavescope.tables import column_name
+from wavescope.files.tables import column_name
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.shapes.geometry import Floats
 from wavescope.tuning.shapes.mapping import KernelMapping, key

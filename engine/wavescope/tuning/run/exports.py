@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from wavescope.files.paths import replacing
+from wavescope.files.tables import to_csv
 from wavescope.jsontext import to_json
-from wavescope.paths import replacing
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope.tables import to_csv
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.exporters.picker import picker_source
 from wavescope.tuning.exporters.precompile import shortlist

@@ -1,0 +1,150 @@
+"""Charts, tables and figures of merit, shown the same way on every page."""
+
+import re
+import tempfile
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+import streamlit as st
+
+from wavescope.exporting import export_run
+from wavescope.files.tables import to_csv
+from wavescope.store.runs import Run
+from wavescope_app.common.columns import heading
+from wavescope_app.common.data import store
+from wavescope_app.common.sections import Section, Source
+from wavescope_app.common.text import plain
+
+_SOURCE_COLOURS = {"measured": "green", "imported": "blue", "predicted": "orange"}
+_ROW_PX = 28
+_BRIEF_ROWS, _ROWS = 5, 14
+
+
+class _DrawnOnce(go.Figure):  # type: ignore[misc]
+    """A figure with no template and no binary arrays.
+
+    Streamlit hands each figure to plotly.js twice, and either of those makes it draw the second one too.
+    """
+
+    def __init__(self, figure: go.Figure) -> None:
+        layout = figure.layout.to_plotly_json() | {"datarevision": 0}
+        layout.pop("template", None)
+        self._parts = {"data": [trace.to_plotly_json() for trace in figure.data], "layout": layout}
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._parts
+
+
+def chart(
+    figure: go.Figure, how_to_read: str, *, key: str, sources: Sequence[Source] = (), **options: Any
+) -> Any:
+    """A chart with its line of explanation. `options`, such as `on_select`, go to `st.plotly_chart`."""
+    config = {"displaylogo": False} | options.pop("config", {})
+    event = st.plotly_chart(_DrawnOnce(figure), key=key, theme=None, config=config, **options)
+    caption(how_to_read, sources)
+    return event
+
+
+def caption(text: str, sources: Sequence[Source]) -> None:
+    badges = " ".join(f":{_SOURCE_COLOURS[source]}-badge[{source}]" for source in sources)
+    st.caption(f"{badges} {plain(text)}")
+
+
+def table(frame: pd.DataFrame, name: str, *, title: str = "", **options: Any) -> Any:
+    """A sortable table with a download. `name` is its file name and key; `options` go to `st.dataframe`."""
+    columns = {column: _column(frame, column) for column in frame} | options.pop("column_config", {})
+    options.setdefault("key", f"table_{name}")
+    options.setdefault("row_height", _ROW_PX)
+    if title:
+        with st.container(horizontal=True, vertical_alignment="center", horizontal_alignment="distribute"):
+            st.markdown(f"**{plain(title)}**", width="content")
+            _csv_button(frame, name)
+    event = st.dataframe(frame, hide_index=True, column_config=columns, placeholder="", **options)
+    if not title:
+        _csv_button(frame, name)
+    return event
+
+
+def _csv_button(frame: pd.DataFrame, name: str) -> None:
+    st.download_button(
+        "CSV",
+        lambda: to_csv(frame),
+        file_name(name, ".csv"),
+        "text/csv",
+        key=f"download_{name}",
+        on_click="ignore",
+        type="tertiary",
+        icon=":material/download:",
+    )
+
+
+def _column(frame: pd.DataFrame, column: Hashable) -> Any:
+    values, label = frame[column], heading(column)
+    if not pd.api.types.is_any_real_numeric_dtype(values):
+        return label
+    sizes = np.abs(values.to_numpy(float, na_value=np.nan))
+    sizes = sizes[np.isfinite(sizes)]
+    if (sizes % 1 == 0).all():
+        digits = "%,.0f"
+    elif np.quantile(sizes, 0.25) >= 10 or label.endswith("(%)"):
+        digits = "%,.1f"
+    else:
+        digits = "%,.3f" if sizes.max() >= 0.01 else "%.1e"
+    return st.column_config.NumberColumn(label, format=digits)
+
+
+def metrics(values: Mapping[str, str]) -> None:
+    """A row of headline figures."""
+    with st.container(horizontal=True, gap="large"):
+        for name, value in values.items():
+            st.metric(plain(name), plain(value), width="content")
+
+
+def export_button(run: Run, label: str, format: str, suffix: str, **options: str) -> None:
+    """Download what `wavescope export` writes. The file is made on the click."""
+    here = store()
+
+    def content() -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / f"export{suffix}"
+            export_run(here, run, format, path, options)
+            return path.read_bytes()
+
+    name = file_name(f"{run.name}-{run.id}", suffix)
+    key = f"export_{label}_{run.id}"
+    st.download_button(label, content, name, key=key, on_click="ignore", icon=":material/download:")
+
+
+def sections(report: Sequence[Section], key: str, *, abreast: int = 1, brief: bool = False) -> None:
+    """`brief` tables scroll after a few rows, to leave room for what is below."""
+    for first in range(0, len(report), abreast):
+        row = report[first : first + abreast]
+        columns = st.columns(len(row)) if len(row) > 1 else [st.container()]
+        for place, (column, section) in enumerate(zip(columns, row, strict=True), first):
+            with column, st.container(gap="xsmall"):
+                _section(section, f"{key}_{place}", brief)
+
+
+def _section(section: Section, key: str, brief: bool) -> None:
+    content = section.content
+    if isinstance(content, pd.DataFrame):
+        rows = _BRIEF_ROWS if brief else _ROWS
+        height = "content" if len(content) <= rows else (rows + 1) * _ROW_PX + _ROW_PX // 2
+        table(content, section.title, title=section.title, key=key, height=height)
+    elif isinstance(content, str):
+        st.markdown(f"**{plain(section.title)}**")
+        st.text(content)
+    else:
+        st.markdown(f"**{plain(section.title)}**")
+        chart(content, section.how_to_read, key=key, sources=section.sources)
+        return  # a chart captions itself
+    if section.how_to_read:
+        st.caption(plain(section.how_to_read))
+
+
+def file_name(stem: str, suffix: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", stem).strip("-.")[-100:].lower() + suffix

@@ -1,0 +1,91 @@
+"""Start jobs from a page, and show their progress."""
+
+import shlex
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+from typing import NoReturn
+
+import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
+
+from wavescope.errors import WavescopeError
+from wavescope.files.paths import relative_name
+from wavescope.jobs import control
+from wavescope.store.runs import Run, RunRequest
+from wavescope_app.common.data import all_runs, store, trusted
+from wavescope_app.common.text import guarded
+
+PAGE_OF_KIND = {"tuning": "landscape/page.py", "variants": "variants/page.py", "cycles": "cycles/page.py"}
+_JOBS_SHOWN = 4
+
+
+def open_run(run: Run) -> NoReturn:
+    st.switch_page(PAGE_OF_KIND[run.kind], query_params={"run": run.id})
+
+
+def start(request: RunRequest) -> NoReturn:
+    """Queue the job that the CLI would, and go to its run."""
+    _check_trust(request)
+    open_run(control.submit(store(), request))
+
+
+def resume(run: Run) -> NoReturn:
+    _check_trust(run)
+    open_run(control.resume(store(), run.id))
+
+
+def _check_trust(work: Run | RunRequest) -> None:
+    if work.executes and not trusted():
+        raise WavescopeError(
+            "This run executes code, and the dashboard is not on loopback. "
+            "Use the command line, or start the dashboard with --allow-source."
+        )
+
+
+def show_command(request: RunRequest) -> None:
+    """The command that does what a form is about to."""
+    st.code(shlex.join(["wavescope", *request.command]), language="bash", wrap_lines=True)
+
+
+@contextmanager
+def saved_uploads(uploads: Sequence[UploadedFile]) -> Iterator[list[Path]]:
+    """Uploads as files in one folder, under their own names. Call `start` inside the block."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = []
+        for upload in uploads:
+            path = Path(folder) / relative_name(PureWindowsPath(upload.name).name)
+            if path.exists():
+                raise WavescopeError(f"Two uploads are named {path.name}. Rename one, or zip their folders.")
+            try:
+                path.write_bytes(upload.getbuffer())
+            except OSError as error:
+                raise WavescopeError(f"Cannot save {path.name}: {error.strerror}.") from error
+            paths.append(path)
+        yield paths
+
+
+def job_strip() -> None:
+    """Only this fragment polls, so progress never redraws a chart or resets its zoom."""
+    active = [run for run in all_runs() if run.active]
+    st.session_state["jobs_watched"] = {run.id: run.status for run in active}
+    with st.container():
+        st.fragment(lambda: guarded(_strip), run_every=1 if active else 4)()
+
+
+def _strip() -> None:
+    active = control.queue_of(all_runs())
+    if {run.id: run.status for run in active} != st.session_state["jobs_watched"]:
+        st.rerun()
+    for run in active[:_JOBS_SHOWN]:
+        progress = control.progress_of(store(), run)
+        with st.container(border=True, horizontal=True, vertical_alignment="center", key=f"job_{run.id}"):
+            st.badge(run.status, color="blue" if run.status == "running" else "gray")
+            st.progress(progress.fraction, width=160)
+            st.text(f"{run.name}: {progress.describe()}", width="stretch")
+            if st.button("Cancel", key=f"cancel_{run.id}", type="tertiary", icon=":material/stop_circle:"):
+                control.cancel(store(), run.id)
+                st.rerun()
+    if len(active) > _JOBS_SHOWN:
+        st.caption(f"{len(active) - _JOBS_SHOWN} more in the queue; the overview lists them.")

@@ -1,0 +1,75 @@
+"""What a report is made of.
+
+Each page's `report.py` has `run_sections(store, run)`. Its `comparison.py` has `VIEWS`, its
+groups of figures by name; the engine's metrics and tables are added here.
+"""
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from wavescope.comparison import Comparison, compare_results, compare_settings, settings_of
+from wavescope.store.runs import Run
+from wavescope.store.store import Store
+
+Source = Literal["measured", "imported", "predicted"]
+PAGE_NAMES = {"tuning": "landscape", "variants": "variants", "cycles": "cycles"}  # by kind of run
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """`content` is a figure, a table or preformatted text. `title` and `how_to_read` are plain text."""
+
+    title: str
+    content: go.Figure | pd.DataFrame | str
+    how_to_read: str = ""
+    sources: Sequence[Source] = ()
+
+
+ComparisonView = Callable[[Store, Run, Run], list[Section]]
+
+
+def run_report(store: Store, run: Run) -> list[Section]:
+    settings = pd.DataFrame(settings_of(store, run).items(), columns=["setting", "value"])
+    return [
+        *importlib.import_module(f"wavescope_app.{PAGE_NAMES[run.kind]}.report").run_sections(store, run),
+        Section("Settings and environment", settings),
+    ]
+
+
+def comparison_views(kind: str) -> Mapping[str, ComparisonView]:
+    views: Mapping[str, ComparisonView] = importlib.import_module(
+        f"wavescope_app.{PAGE_NAMES[kind]}.comparison"
+    ).VIEWS
+    return views
+
+
+def differing_settings(store: Store, baseline: Run, candidate: Run) -> Section:
+    settings = compare_settings(store, baseline, candidate)
+    return Section("Settings that differ", settings if len(settings) else "None.")
+
+
+def result_sections(results: Comparison) -> list[Section]:
+    notes = " ".join(results.notes)
+    if not results.metrics:
+        return [Section("Results", notes or "None.")]
+    verdicts = "A change no larger than the noise of the two runs is marked “within noise”."
+    return [Section("Results", results.metric_table(), f"{verdicts} {notes}")]
+
+
+def table_sections(results: Comparison) -> list[Section]:
+    return [Section(title, table if len(table) else "None.") for title, table in results.tables.items()]
+
+
+def comparison_report(store: Store, baseline: Run, candidate: Run) -> list[Section]:
+    results, views = compare_results(store, baseline, candidate), comparison_views(baseline.kind)
+    return [
+        differing_settings(store, baseline, candidate),
+        *result_sections(results),
+        *(section for view in views.values() for section in view(store, baseline, candidate)),
+        *table_sections(results),
+    ]

@@ -1,0 +1,1 @@
+"""The Cycles page, and the reports of cycle profiles."""

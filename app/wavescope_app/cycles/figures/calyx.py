@@ -1,0 +1,48 @@
+"""A Calyx program before and after `improve`, and what each rewrite is worth."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import plotly.graph_objects as go
+
+from wavescope.cycles.records import CLASS_LABELS
+from wavescope_app.common import theme
+from wavescope_app.cycles.figures.timeline import KIND_COLOURS
+
+HOW_TO_READ_BEFORE_AFTER = (
+    "Each bar is one whole run on the same data. Whatever is not work is spent on control."
+)
+HOW_TO_READ_WORTH = (
+    "Each bar is a simulation of the result with that one kind of rewrite left out. "
+    "Rewrites open the way for each other, so the bars do not add up."
+)
+
+
+def before_after_figure(before: Mapping[str, int], after: Mapping[str, int]) -> go.Figure:
+    """Both map a class of cycle to its count."""
+    figure = go.Figure(layout={"barmode": "stack", "legend": {"traceorder": "normal"}})
+    for name, label in CLASS_LABELS.items():
+        if any(counts := [after.get(name, 0), before.get(name, 0)]):
+            figure.add_bar(
+                y=["after", "before"],
+                x=counts,
+                name=label,
+                orientation="h",
+                marker_color=KIND_COLOURS[name],
+                hovertemplate="%{x:,} cycles",
+            )
+    return theme.styled(figure, x="cycles", height=220)
+
+
+def worth_figure(rules: Sequence[Mapping[str, Any]], cycles_after: int) -> go.Figure:
+    measured = sorted(
+        (r for r in rules if r["cycles_without"] is not None), key=lambda r: r["cycles_without"]
+    )
+    figure = go.Figure().add_bar(
+        y=[theme.label(rule["title"].replace("`", "")) for rule in measured],
+        x=[rule["cycles_without"] - cycles_after for rule in measured],
+        orientation="h",
+        marker_color=theme.BETTER,
+        hovertemplate="%{x:,} more cycles without it<extra></extra>",
+    )
+    return theme.styled(figure, x="cycles added by leaving it out", height=max(220, 90 + 26 * len(measured)))

@@ -1,0 +1,146 @@
+"""Lanes of activity against cycles."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from numpy.typing import NDArray
+
+from wavescope.cycles.timeline import Timeline, Window
+from wavescope_app.common import theme
+
+HOW_TO_READ = (
+    "A bar is one activation. Where a lane has too many to draw, a bar is a bin of cycles: its height is "
+    "the share in use, and its colour that of the longest occupant."
+)
+KIND_COLOURS = {
+    "instance": theme.VERMILION,
+    "module": theme.BLUE,
+    "block": theme.ORANGE,
+    "control": theme.ORANGE,
+    "primitive": theme.GREEN,
+    "signal": theme.SKY,
+    "register": theme.GREY,
+    "work": theme.BLUE,
+    "fsm": theme.ORANGE,
+    "par": theme.PINK,
+    "fsm+par": theme.VERMILION,
+    "padding": theme.GREY,
+    "transfer": theme.BLUE,
+    "stall": theme.VERMILION,
+}
+_NAMED_COLOURS = [colour for colour in theme.PALETTE if colour not in (theme.VERMILION, theme.ORANGE)]
+_LANE_PX, _PLOT_PX, _CHARACTER_PX, _THIN_PX = 22, 850, 6, 18
+_BAR_HEIGHT, _THINNEST = 0.8, 0.08
+_LABEL_CHARACTERS = 44
+_BAR = {
+    "orientation": "h",
+    "textposition": "inside",
+    "insidetextanchor": "middle",
+    "textangle": 0,
+    "textfont": {"size": 11},
+    "hoverinfo": "text",
+}
+_Bars = dict[str, NDArray[Any]]
+
+
+def colour_of(kind: str, label: str) -> str:
+    """A group or state keeps its colour in every window and every run."""
+    return KIND_COLOURS.get(kind) or _NAMED_COLOURS[zlib.crc32(label.encode()) % len(_NAMED_COLOURS)]
+
+
+def timeline_figure(
+    timelines: Mapping[str, Timeline], cycle: int | None = None, unit: str = "cycle", *, fixed: bool = False
+) -> go.Figure:
+    """One timeline, or several by title, one under another on the same window. `cycle` is marked.
+
+    In a `fixed` figure, which Plotly cannot zoom, bars too thin for a label share one shape a colour.
+    """
+    names, parts = list[str](), []
+    for title, timeline in timelines.items():
+        names += [f"<b>{theme.label(_short(title))}</b>"] if len(timelines) > 1 else []
+        rows = {lane: len(names) + place for place, lane in enumerate(timeline.lanes["lane"])}
+        titles = dict(zip(timeline.lanes["lane"], _lane_names(timeline.lanes), strict=True))
+        names += [theme.label(_short(name)) for name in titles.values()]
+        lane = timeline.shapes["lane"]
+        parts.append(timeline.shapes.assign(row=lane.map(rows), title=lane.map(titles)))
+    window = next(iter(timelines.values())).window
+    shapes = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
+    figure = _bars(shapes, window, unit, _THIN_PX if fixed else 0)
+    if cycle is not None and window.start_cycle <= cycle < window.end_cycle:
+        band = {"fillcolor": "rgba(128,128,128,0.2)", "line": {"color": theme.GREY, "width": 1}}
+        figure.add_shape(type="rect", x0=cycle, x1=cycle + 1, y0=0, y1=1, yref="paper", **band)
+    theme.styled(figure, x=f"time ({unit}s)", height=_LANE_PX * len(names) + 75, t=10)
+    few = window.end_cycle - window.start_cycle <= 20
+    across = {
+        "range": [window.start_cycle, window.end_cycle],
+        "tickformat": ",d",
+        "dtick": 1 if few else None,
+    }
+    return theme.named_rows(figure, names).update_layout(
+        barmode="overlay",
+        showlegend=False,
+        hovermode="closest",
+        hoverdistance=_THIN_PX // 2 + 2,
+        dragmode=False if fixed else "zoom",
+        xaxis=across | {"showgrid": True, "fixedrange": fixed},
+        yaxis={"fixedrange": True, "showgrid": False, "zeroline": False},
+    )
+
+
+def _lane_names(lanes: pd.DataFrame) -> list[str]:
+    return [
+        " · ".join(filter(None, pair)) for pair in zip(lanes["section"], lanes["lane_label"], strict=True)
+    ]
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _LABEL_CHARACTERS else "…" + name[1 - _LABEL_CHARACTERS :]
+
+
+def _bars(shapes: pd.DataFrame, window: Window, unit: str, thin_px: float) -> go.Figure:
+    """Grouped by colour, which the browser draws much faster than a colour for each bar."""
+    starts, ends = (
+        shapes[["start_cycle", "end_cycle"]].to_numpy(float).clip(window.start_cycle, window.end_cycle).T
+    )
+    cycles_per_px = (window.end_cycle - window.start_cycle) / _PLOT_PX
+    width_px = (ends - starts) / cycles_per_px
+    room = width_px // _CHARACTER_PX * (shapes["mix"] == "")
+    columns = [shapes[name].tolist() for name in ("title", "label", "mix", "start_cycle", "end_cycle")]
+    values = {
+        "base": starts,
+        "x": ends - starts,
+        "y": shapes["row"].to_numpy(float),
+        "width": (_BAR_HEIGHT * shapes["busy"].to_numpy(float).clip(_THINNEST)).round(3),
+        "text": theme.texts(map(theme.fitted, columns[1], room.astype(int).tolist())),
+        "hovertext": theme.texts(map(partial(_hover, unit), *columns)),
+    }
+    colours, thin = np.array(list(map(colour_of, shapes["kind"].tolist(), columns[1]))), width_px < thin_px
+
+    def by_colour(chosen: NDArray[np.bool_]) -> Iterator[tuple[_Bars, str]]:
+        for colour in np.unique(colours[chosen]).tolist():
+            yield {name: array[chosen & (colours == colour)] for name, array in values.items()}, colour
+
+    traces = [go.Bar(bars | _BAR, marker={"color": c, "line": {"width": 0}}) for bars, c in by_colour(~thin)]
+    middles = {"x": (starts + ends)[thin] / 2, "y": values["y"][thin], "hovertext": values["hovertext"][thin]}
+    hovers = go.Scatter(middles, mode="none", hoverinfo="text")
+    outlines = [_outlines(bars, colour, cycles_per_px) for bars, colour in by_colour(thin)]
+    return go.Figure([*traces, hovers], {"shapes": outlines})
+
+
+def _outlines(bars: _Bars, colour: str, cycles_per_px: float) -> dict[str, Any]:
+    """Like Plotly's own bars, none is under a pixel wide."""
+    left, top = bars["base"], bars["y"] - bars["width"] / 2
+    corners = np.column_stack([left, top, left + bars["x"].clip(cycles_per_px), top + bars["width"]]).tolist()
+    path = "".join(f"M{x0:.0f},{y0:.2f}H{x1:.1f}V{y1:.2f}H{x0:.0f}Z" for x0, y0, x1, y1 in corners)
+    return {"type": "path", "path": path, "fillcolor": colour, "fillrule": "nonzero", "line": {"width": 0}}
+
+
+def _hover(unit: str, lane: str, label: str, mix: str, start: int, end: int) -> str:
+    when = f"{unit} {start:,}" if end - start == 1 else f"{unit}s {start:,} to {end - 1:,} ({end - start:,})"
+    what = theme.label(mix).replace("\n", "<br>") if mix else f"<b>{theme.label(label)}</b>"
+    return f"{what}<br>{when}<br>{theme.label(lane)}"

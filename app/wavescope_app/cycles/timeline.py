@@ -1,0 +1,131 @@
+"""The timeline with its controls, and the inspector of one cycle. The window lives in the URL."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import streamlit as st
+
+from wavescope.cycles import queries
+from wavescope.cycles.clocks import time_text
+from wavescope.cycles.timeline import MAX_LANES, MAX_SHAPES, Window, timeline
+from wavescope.store.runs import Run
+from wavescope_app.common import url
+from wavescope_app.common.data import all_runs, cached
+from wavescope_app.common.display import chart, table
+from wavescope_app.common.runs import run_label
+from wavescope_app.cycles.data import stored
+from wavescope_app.cycles.figures.timeline import HOW_TO_READ, timeline_figure
+from wavescope_app.cycles.pointer import follow_pointer
+
+_ZOOM = 4
+_INSPECTED_FRAMES = 400
+_cycle_input = partial(url.number, width=150)
+
+
+def timeline_view(run: Run, cycles: int) -> None:
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        search = url.text("Filter", "filter", placeholder="instance, group or signal")
+        other = _other_run(run)
+        generic = run.summary.get("mode") == "generic"
+        detail = url.toggle("Signals" if generic else "Primitives and registers", "detail")
+    runs = [run, other] if other else [run]
+    longest = max(stored(each).cycles for each in runs)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        start, end = window_controls(longest)
+        cycle = _cycle_input("Inspect", "cycle", default=min(start, cycles - 1), low=0, high=cycles - 1)
+    page = max(url.int_param("lanes", 1), 1) - 1
+    window = Window(start, end, search, detail, page, MAX_SHAPES // len(runs), MAX_LANES // len(runs))
+    timelines = {f"{each.name} · {each.id}": cached(timeline, each, window) for each in runs}
+    if all(each.lanes.empty for each in timelines.values()):
+        st.info("No lane matches the filter." if search else "No signal changes from one cycle to the next.")
+        return
+    marked = cycle if "cycle" in st.query_params else None
+    figure = timeline_figure(timelines, marked, "cycle" if run.summary.get("clock") else "step", fixed=True)
+    how = f"Drag across or Ctrl-scroll to zoom, and click to inspect a cycle. {HOW_TO_READ}"
+    chart(figure, how, key="timeline", sources=["measured"], config={"displayModeBar": False})
+    follow_pointer(
+        "timeline",
+        start,
+        end,
+        on_window=partial(_move, cycles=longest),
+        on_cycle=partial(url.set_param, "cycle"),
+    )
+    if (pages := max(each.pages for each in timelines.values())) > 1:
+        url.number(f"Page of lanes, of {pages}", "lanes", default=1, low=1, high=pages, width=220)
+    _inspector(run, cycle)
+
+
+def window_controls(cycles: int) -> tuple[int, int]:
+    """Draw them in the current row, and return the half-open window."""
+    start = _cycle_input("From", "from", default=0, low=0, high=cycles - 1)
+    end = _cycle_input("Up to", "to", default=cycles, low=start + 1, high=cycles)
+    width, middle = end - start, (start + end) // 2
+    closer, step = max(width // _ZOOM, 1), max(width // 2, 1)
+    moves = {
+        "Earlier": ("chevron_left", start - step, width, start == 0),
+        "Later": ("chevron_right", start + step, width, end == cycles),
+        "Zoom in": ("zoom_in", middle - closer // 2, closer, width == 1),
+        "Zoom out": ("zoom_out", middle - width * _ZOOM // 2, width * _ZOOM, width == cycles),
+        "All": ("fit_screen", 0, cycles, width == cycles),
+    }
+    for label, (icon, first, size, stuck) in moves.items():
+        st.button(
+            label, icon=f":material/{icon}:", disabled=stuck, on_click=_move, args=(first, size, cycles)
+        )
+    return start, end
+
+
+def _move(start: int, width: int, cycles: int) -> None:
+    width = min(max(width, 1), cycles)
+    start = min(max(start, 0), cycles - width)
+    st.query_params.update({"from": str(start), "to": str(start + width)})
+
+
+def _other_run(run: Run) -> Run | None:
+    others = {
+        other.id: other
+        for other in all_runs()
+        if other.kind == run.kind and other.status == "done" and other.id != run.id
+    }
+    if not others:
+        return None
+    labels = {"": "no other run"} | {key: run_label(other) for key, other in others.items()}
+    key = url.choice("Beside", list(labels), "beside", show=labels.__getitem__, width=300)
+    return others.get(key)
+
+
+def _inspector(run: Run, cycle: int) -> None:
+    frames = cached(queries.frames_at, run, cycle)
+    time = int(stored(run).timing.starts(np.array([cycle]))[0])
+    classes = frames.loc[frames["view"] == "classes", "label"].tolist()
+    st.markdown(f"##### Cycle {cycle:,}")
+    st.text(
+        ", ".join([*classes, f"from {time_text(time, str(run.summary.get('timescale', '')))} in the trace"])
+    )
+    with st.container(border=True, key="outline"):
+        st.text(_outline(frames.head(_INSPECTED_FRAMES)) or "Nothing changes.", width="stretch")
+    with st.expander(f"Its {len(frames):,} frames, as a table"):
+        table(frames[["view", "kind", "instance", "label", "line", "start_cycle", "end_cycle"]], "cycle")
+
+
+def _outline(frames: pd.DataFrame) -> str:
+    """Each tree indented, and each other mark after what it belongs to."""
+    children: dict[int, list[tuple[int, str]]] = {}
+    rows = frames[frames["view"] != "classes"].fillna({"parent": -1})
+    for frame, parent, view, label, name, instance, start, end in rows[
+        ["frame", "parent", "view", "label", "name", "instance", "start_cycle", "end_cycle"]
+    ].to_numpy(object):
+        text = {
+            "registers": f"{instance} writes {label}",
+            "states": f"{name} = {label}",
+            "handshakes": f"{name}: {label}",
+        }
+        lasting = f"   [{start:,} to {end - 1:,}]" if end - start > 1 else ""
+        children.setdefault(int(parent), []).append((frame, text.get(view, label) + lasting))
+    lines, pending = [], [(0, *child) for child in reversed(children.get(-1, []))]
+    while pending:
+        depth, frame, line = pending.pop()
+        lines.append("  " * depth + line)
+        pending += [(depth + 1, *child) for child in reversed(children.pop(frame, []))]
+    return "\n".join(lines)

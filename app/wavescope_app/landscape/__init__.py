@@ -1,0 +1,1 @@
+"""The Landscape page, and the reports of tuning runs."""

@@ -1,0 +1,1 @@
+"""Table in, Plotly figure out. No Streamlit."""

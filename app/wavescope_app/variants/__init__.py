@@ -1,0 +1,1 @@
+"""The Variants page, and the reports of searches."""

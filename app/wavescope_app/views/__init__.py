@@ -1,1 +1,0 @@
-"""One page a file, served at that URL."""

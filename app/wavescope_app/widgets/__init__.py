@@ -1,1 +1,0 @@
-"""What pages share, and the larger parts of single pages."""

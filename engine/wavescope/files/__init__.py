@@ -1,0 +1,1 @@
+"""Users' tables, archives and file names, for every engine."""
