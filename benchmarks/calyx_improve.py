@@ -10,7 +10,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from wavescope.cycles.calyx.requests import improve_request, profile_request, sample_programs
+from wavescope.calyx.run.requests import improve_request, profile_request, sample_programs
 from wavescope.jobs.execution import execute_here
 from wavescope.store.store import Store
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 from cycles_traces import TRACE, simulated
 
-from wavescope.cycles.timeline import Window, timeline
+from wavescope.cycles.run.timeline import Window, timeline
 from wavescope.store.store import Store
 from wavescope_app.cycles.figures.timeline import timeline_figure
 

@@ -18,9 +18,9 @@ import vcdvcd
 from cycles_traces import TRACE, simulated
 
 from wavescope.cycles.inputs import find_inputs
+from wavescope.cycles.petal.sidecars import read_sidecars
 from wavescope.cycles.profiler import profile_trace, profile_waveform
-from wavescope.cycles.sidecars import read_sidecars
-from wavescope.cycles.waves.vcd import VcdFile
+from wavescope.cycles.waveforms.vcd import VcdFile
 
 
 def write_folded(profile):

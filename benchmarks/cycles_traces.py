@@ -4,12 +4,12 @@ import json
 import tempfile
 from pathlib import Path
 
-from wavescope.cycles.calyx.bench import Bench
-from wavescope.cycles.calyx.design import load, read_sources
-from wavescope.cycles.calyx.inspection import Build, inspect
-from wavescope.cycles.calyx.memories import read_memories
-from wavescope.cycles.calyx.passes import Passes
-from wavescope.cycles.calyx.toolchain import find_compiler
+from wavescope.calyx.language.design import load, read_sources
+from wavescope.calyx.language.memories import read_memories
+from wavescope.calyx.profiling.inspection import Build, inspect
+from wavescope.calyx.toolchain.bench import Bench
+from wavescope.calyx.toolchain.install import find_compiler
+from wavescope.calyx.toolchain.passes import Passes
 
 PROGRAM = Path(__file__).with_name("cycles_dispatch.futil")
 FOLDER = Path(tempfile.gettempdir()) / "wavescope-cycle-traces"

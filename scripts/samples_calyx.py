@@ -4,7 +4,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from wavescope.cycles.calyx.requests import improve_request, profile_request, sample_programs
+from wavescope.calyx.run.requests import improve_request, profile_request, sample_programs
 from wavescope.jobs.execution import execute_here
 from wavescope.resources import DATA
 from wavescope.store.bundles import SUFFIX, export_bundle

@@ -12,7 +12,7 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-from wavescope.cycles.requests import trace_request
+from wavescope.cycles.run.requests import trace_request
 from wavescope.jobs.control import complete
 from wavescope.resources import DATA
 from wavescope.store.bundles import SUFFIX, export_bundle

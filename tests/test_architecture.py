@@ -15,7 +15,7 @@ SOURCES = {
     for top in ("engine", "app")
     for path in (ROOT / top).rglob("*.py")
 }
-ENGINES = ("wavescope.tuning", "wavescope.variants", "wavescope.cycles")
+ENGINES = ("wavescope.tuning", "wavescope.variants", "wavescope.cycles", "wavescope.calyx")
 PAGES = ("overview", "landscape", "variants", "cycles", "compare")
 HEAVY = ("torch", "triton", "llvmlite", "transformers", "ray")
 

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from collections import Counter
 
-from wavescope.cycles.calyx.toolchain import Tool, survey
+from wavescope.calyx.toolchain.install import Tool, survey
 from wavescope.environment import core_count, cpu_name, version_of
 
 CAPABILITY_COLUMNS = ("part", "state", "detail")

@@ -5,8 +5,8 @@ import pytest
 from support.calyx import BITS, IMPORTS, TRIPLE, compiler
 from support.pages import charts, open_page, texts
 from support.runs import HOSTILE, ended_run, run_here
-from wavescope.cycles.calyx.errors import SourceError
-from wavescope.cycles.calyx.requests import profile_request
+from wavescope.calyx.errors import SourceError
+from wavescope.calyx.run.requests import profile_request
 from wavescope.jobs import control
 from wavescope.resources import DATA as DATA_FOLDER
 from wavescope.store.bundles import import_bundle

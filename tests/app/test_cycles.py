@@ -3,7 +3,7 @@ import pytest
 from support.pages import charts, open_page, texts
 from support.runs import HOSTILE, ended_run, run_here, running_run
 from support.traces import AREA, levels, workers_folder, write_calyx, write_vcd
-from wavescope.cycles.requests import trace_request
+from wavescope.cycles.run.requests import trace_request
 from wavescope.jobs import control
 from wavescope_app.common.sections import comparison_report
 

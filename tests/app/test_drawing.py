@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from wavescope.cycles.timeline import Timeline, Window
+from wavescope.cycles.run.timeline import Timeline, Window
 from wavescope.tuning.analysis.landscape import Axis, Plane
 from wavescope_app.cycles.figures.flame import difference_figure, flame_figure
 from wavescope_app.cycles.figures.timeline import timeline_figure

@@ -10,11 +10,11 @@ import pytest
 
 from support.fuzzing import damaged_bytes, damaged_json, rounds
 from support.traces import AREA, DATA, WORKERS, WORKERS_SIDECARS, workers_folder
+from wavescope.cycles.petal.sidecars import Sidecars
 from wavescope.cycles.profiler import profile_trace, profile_waveform
-from wavescope.cycles.sidecars import Sidecars
-from wavescope.cycles.tabulate import tabulate
-from wavescope.cycles.tasks import outcome_of
-from wavescope.cycles.waves.vcd import VcdFile
+from wavescope.cycles.run.tasks import outcome_of
+from wavescope.cycles.tables.tabulate import tabulate
+from wavescope.cycles.waveforms.vcd import VcdFile
 from wavescope.errors import WavescopeError
 
 WORDS = [b"", b"\n", b" ", b"\xff", b"\0", b"9" * 19, b"9" * 5000]

@@ -7,13 +7,14 @@ from itertools import pairwise
 import pytest
 
 from support.traces import levels, slow_samples, write_vcd
-from wavescope.cycles import statistics, toggles
 from wavescope.cycles.errors import TraceError
 from wavescope.cycles.profiler import profile_trace
-from wavescope.cycles.protocols import find_channels
-from wavescope.cycles.waves import vcd
-from wavescope.cycles.waves.signals import Variable
-from wavescope.cycles.waves.vcd_header import read_header
+from wavescope.cycles.rtl import toggles
+from wavescope.cycles.rtl.protocols import find_channels
+from wavescope.cycles.tables import statistics
+from wavescope.cycles.waveforms import vcd
+from wavescope.cycles.waveforms.signals import Variable
+from wavescope.cycles.waveforms.vcd_header import read_header
 from wavescope.resources import DATA
 
 CLOCKLESS = ("gameroy", "ghdl__alu", "icarus__pull", "nvc__manytypes2", "treadle", "vivado")

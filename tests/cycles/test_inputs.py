@@ -5,10 +5,10 @@ import shutil
 import pytest
 
 from support.traces import AREA, DATA, workers_folder
-from wavescope.cycles import statistics
 from wavescope.cycles.errors import TraceError
 from wavescope.cycles.profiler import profile_trace
-from wavescope.cycles.requests import trace_request, upload_request
+from wavescope.cycles.run.requests import trace_request, upload_request
+from wavescope.cycles.tables import statistics
 
 REPORT = """1. Utilization by Hierarchy
 +------------+--------+------------+-----+

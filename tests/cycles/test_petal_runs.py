@@ -6,9 +6,9 @@ import re
 import pytest
 
 from support.traces import DATA, weights
-from wavescope.cycles import statistics
-from wavescope.cycles.listing import calyx_lines
+from wavescope.cycles.petal.listing import calyx_lines
 from wavescope.cycles.profiler import profile_trace
+from wavescope.cycles.tables import statistics
 
 OPTIMISED = ["collatz", "dispatch", "fixed-dot", "matmul", "pipeline", "stencil", "two-workers"]
 RUNS = [*OPTIMISED, "collatz-no-opt", "pipeline-no-opt", "two-workers-no-opt"]

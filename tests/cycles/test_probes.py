@@ -4,10 +4,11 @@ from collections import Counter
 import pytest
 
 from support.traces import WORKERS, weights, workers_folder, write_calyx
-from wavescope.cycles import errors, statistics
+from wavescope.cycles import errors
 from wavescope.cycles.errors import TraceError
-from wavescope.cycles.lanes import lanes_of
 from wavescope.cycles.profiler import profile_trace
+from wavescope.cycles.tables import statistics
+from wavescope.cycles.tables.lanes import lanes_of
 from wavescope.errors import LimitError
 
 SEQ = "main;tdcc ~ L20:seq (ctrl)"

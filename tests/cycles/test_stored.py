@@ -12,12 +12,13 @@ from support.cli import wavescope, wavescope_json
 from support.runs import ended_run, run_here
 from support.traces import AREA, WORKERS, workers_folder, write_vcd
 from wavescope.comparison import compare_results
-from wavescope.cycles import queries, tabulate
-from wavescope.cycles.lanes import lanes_of
 from wavescope.cycles.profiler import profile_trace
-from wavescope.cycles.requests import clock_request, trace_request
-from wavescope.cycles.timeline import Window, area_in_use, timeline
-from wavescope.cycles.waves.vcd_header import read_header
+from wavescope.cycles.run import queries
+from wavescope.cycles.run.requests import clock_request, trace_request
+from wavescope.cycles.run.timeline import Window, area_in_use, timeline
+from wavescope.cycles.tables import tabulate
+from wavescope.cycles.tables.lanes import lanes_of
+from wavescope.cycles.waveforms.vcd_header import read_header
 from wavescope.errors import WavescopeError
 from wavescope.exporting import export_run
 from wavescope.store.store import Store

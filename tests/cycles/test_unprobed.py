@@ -1,6 +1,6 @@
 from support.traces import DATA, weights
-from wavescope.cycles import statistics
 from wavescope.cycles.profiler import profile_trace
+from wavescope.cycles.tables import statistics
 
 
 def test_a_trace_with_no_probes_has_the_totals_of_one_with_them():

@@ -16,7 +16,7 @@ from support.cli import wavescope_json
 from support.runs import HOSTILE, run_here
 from support.timings import CONFIGS, SMS, plain_table, random_shapes, trials_of
 from support.traces import levels, write_vcd
-from wavescope.cycles.requests import trace_request
+from wavescope.cycles.run.requests import trace_request
 from wavescope.exporting import export_html, export_run
 from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.run.requests import import_request

@@ -9,8 +9,8 @@ from support.calyx import BITS, TRIPLE, compiler
 from support.dying import killed_run
 from support.timings import SMS, plain_table, random_shapes, trials_of
 from support.traces import workers_folder
-from wavescope.cycles.calyx.requests import improve_request, profile_request
-from wavescope.cycles.requests import trace_request
+from wavescope.calyx.run.requests import improve_request, profile_request
+from wavescope.cycles.run.requests import trace_request
 from wavescope.jobs import control
 from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.run.live_requests import tune_request

@@ -4,11 +4,11 @@ import os
 
 import pytest
 
-from wavescope.cycles.calyx.bench import Bench
-from wavescope.cycles.calyx.design import Sources, load, read_sources
-from wavescope.cycles.calyx.errors import ToolchainError
-from wavescope.cycles.calyx.memories import read_memories
-from wavescope.cycles.calyx.toolchain import find_compiler
+from wavescope.calyx.errors import ToolchainError
+from wavescope.calyx.language.design import Sources, load, read_sources
+from wavescope.calyx.language.memories import read_memories
+from wavescope.calyx.toolchain.bench import Bench
+from wavescope.calyx.toolchain.install import find_compiler
 
 IMPORTS = "".join(
     f'import "primitives/{name}.futil"; '

@@ -23,8 +23,8 @@ from support.calyx import IMPORTS
 from support.timings import gemm_model
 from support.traces import DATA, workers_folder
 from wavescope import pick, profile_trace, read_timings
+from wavescope.calyx.run.requests import profile_request
 from wavescope.cycles import errors
-from wavescope.cycles.calyx.requests import profile_request
 from wavescope.errors import LimitError
 from wavescope.store.bundles import import_bundle
 from wavescope.store.store import Store

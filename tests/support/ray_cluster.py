@@ -8,7 +8,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from wavescope.cycles.calyx.toolchain import tools_folder
+from wavescope.calyx.toolchain.install import tools_folder
 from wavescope.jobs.processes import kill_tree
 
 ENVIRONMENT = {

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import streamlit as st
 
-from wavescope.cycles.calyx import queries
-from wavescope.cycles.calyx.files import IMPROVED
-from wavescope.cycles.calyx.limits import DEFAULT_MAX_CYCLES, MAX_CYCLES, SIMULATOR_CHOICES
-from wavescope.cycles.calyx.passes import OFF_BY_DEFAULT, OPTIMISATIONS, Passes, strip_directive
-from wavescope.cycles.calyx.requests import (
+from wavescope.calyx.language.paths import IMPROVED
+from wavescope.calyx.limits import DEFAULT_MAX_CYCLES, MAX_CYCLES, SIMULATOR_CHOICES
+from wavescope.calyx.run import queries
+from wavescope.calyx.run.requests import (
     edited_request,
     improve_request,
     passes_of,
     profile_request,
     sample_programs,
 )
+from wavescope.calyx.toolchain.passes import OFF_BY_DEFAULT, OPTIMISATIONS, Passes, strip_directive
 from wavescope.errors import WavescopeError
 from wavescope.jobs.rerun import same_request
 from wavescope.store.runs import Run

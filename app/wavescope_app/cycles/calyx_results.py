@@ -6,10 +6,10 @@ from typing import Literal
 import pandas as pd
 import streamlit as st
 
-from wavescope.cycles.calyx import queries
-from wavescope.cycles.calyx.files import DATA_ONLY, DIFF, IMPROVED
-from wavescope.cycles.calyx.report import NOT_MEASURED, findings, improvement_findings
-from wavescope.cycles.calyx.requests import improve_request
+from wavescope.calyx.language.paths import DATA_ONLY, DIFF, IMPROVED
+from wavescope.calyx.run import queries
+from wavescope.calyx.run.report import NOT_MEASURED, findings, improvement_findings
+from wavescope.calyx.run.requests import improve_request
 from wavescope.errors import WavescopeError
 from wavescope.jobs.rerun import same_request
 from wavescope.store.runs import Run

@@ -1,8 +1,8 @@
 """The difference between two cycle profiles, in figures."""
 
-from wavescope.cycles import queries
-from wavescope.cycles.compare import path_changes
-from wavescope.cycles.timeline import MAX_LANES, MAX_SHAPES, Window, timeline
+from wavescope.cycles.run import queries
+from wavescope.cycles.run.compare import path_changes
+from wavescope.cycles.run.timeline import MAX_LANES, MAX_SHAPES, Window, timeline
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope_app.common.sections import Section

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from wavescope.cycles import queries
-from wavescope.cycles.clocks import Timing
+from wavescope.cycles.run import queries
+from wavescope.cycles.waveforms.clocks import Timing
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope_app.common.data import cached

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import streamlit as st
 
-from wavescope.cycles.clocks import NO_CLOCK
-from wavescope.cycles.requests import clock_request, trace_request, upload_request
+from wavescope.cycles.run.requests import clock_request, trace_request, upload_request
+from wavescope.cycles.waveforms.clocks import NO_CLOCK
 from wavescope.errors import WavescopeError
 from wavescope.store.runs import Run
 from wavescope_app.common import jobs

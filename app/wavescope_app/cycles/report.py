@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from wavescope.cycles import queries
-from wavescope.cycles.calyx import queries as calyx_queries
-from wavescope.cycles.calyx.report import findings, improvement_findings
-from wavescope.cycles.timeline import Window, timeline
+from wavescope.calyx.run import queries as calyx_queries
+from wavescope.calyx.run.report import findings, improvement_findings
+from wavescope.cycles.run import queries
+from wavescope.cycles.run.timeline import Window, timeline
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope_app.common.sections import Section

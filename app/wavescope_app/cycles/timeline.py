@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
-from wavescope.cycles import queries
-from wavescope.cycles.clocks import time_text
-from wavescope.cycles.timeline import MAX_LANES, MAX_SHAPES, Window, timeline
+from wavescope.cycles.run import queries
+from wavescope.cycles.run.timeline import MAX_LANES, MAX_SHAPES, Window, timeline
+from wavescope.cycles.waveforms.clocks import time_text
 from wavescope.store.runs import Run
 from wavescope_app.common import url
 from wavescope_app.common.data import all_runs, cached

@@ -8,8 +8,8 @@ import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
 
-from wavescope.cycles import queries
-from wavescope.cycles.timeline import Window, area_in_use
+from wavescope.cycles.run import queries
+from wavescope.cycles.run.timeline import Window, area_in_use
 from wavescope.store.runs import Run
 from wavescope_app.common import url
 from wavescope_app.common.clicks import follow_clicks

@@ -7,8 +7,8 @@ from wavescope.errors import WavescopeError
 
 def command(db: Db = None, as_json: Json = False) -> None:
     """Say what is installed, and how to get the rest."""
+    from wavescope.calyx.toolchain.install import Tool
     from wavescope.capabilities import CAPABILITY_COLUMNS, capabilities, capability_row
-    from wavescope.cycles.calyx.toolchain import Tool
 
     store = open_store(db)
     try:

@@ -3,9 +3,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from wavescope.calyx.limits import DEFAULT_MAX_CYCLES, SIMULATOR_CHOICES
 from wavescope.cli.common import Db, Json, Name, Ray, Seed, open_store, run_job
 from wavescope.cli.output import say
-from wavescope.cycles.calyx.limits import DEFAULT_MAX_CYCLES, SIMULATOR_CHOICES
 
 if TYPE_CHECKING:
     from wavescope.store.runs import Run
@@ -51,8 +51,8 @@ def command(
     """Rewrite a Calyx program to take fewer cycles, verify it, and write it out with a diff."""
     from dataclasses import replace
 
-    from wavescope.cycles.calyx.report import describe
-    from wavescope.cycles.calyx.requests import improve_request, profile_request, resolve_program
+    from wavescope.calyx.run.report import describe
+    from wavescope.calyx.run.requests import improve_request, profile_request, resolve_program
 
     profile = profile_request(
         program,
@@ -73,7 +73,7 @@ def command(
 
 
 def _write(store: "Store", run: "Run", home: Path, output: Path) -> list[str]:
-    from wavescope.cycles.calyx.files import DATA_ONLY, DIFF, IMPROVED, moved
+    from wavescope.calyx.language.paths import DATA_ONLY, DIFF, IMPROVED, moved
     from wavescope.files.paths import replacing
 
     targets = {IMPROVED: output, DIFF: output.with_name(f"{output.name.removesuffix('.futil')}.diff")}

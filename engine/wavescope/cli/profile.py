@@ -3,10 +3,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from wavescope.calyx.limits import DEFAULT_MAX_CYCLES
 from wavescope.cli.common import Db, Detach, Json, Name, open_store, run_job
 from wavescope.cli.improve import Data, Disable, Enable, MaxCycles, PassOption, Simulator
 from wavescope.cli.output import print_table, say
-from wavescope.cycles.calyx.limits import DEFAULT_MAX_CYCLES
 
 if TYPE_CHECKING:
     from wavescope.store.runs import Run
@@ -50,8 +50,8 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Find where the cycles of a trace or a Calyx program go."""
-    from wavescope.cycles.calyx.requests import profile_request
-    from wavescope.cycles.requests import trace_request
+    from wavescope.calyx.run.requests import profile_request
+    from wavescope.cycles.run.requests import trace_request
 
     passes = {"disable": disable or (), "enable": enable or (), "options": option or ()}
     if path.suffix.lower() == ".futil" or str(path).startswith("sample:"):
@@ -69,9 +69,9 @@ def command(
 
 
 def _details(store: "Store", run: "Run") -> None:
-    from wavescope.cycles import queries
-    from wavescope.cycles.calyx.report import describe
+    from wavescope.calyx.run.report import describe
     from wavescope.cycles.records import CLASS_LABELS
+    from wavescope.cycles.run import queries
 
     if classes := run.summary.get("classes"):
         say(", ".join(f"{count:,} {CLASS_LABELS[name]}" for name, count in classes.items() if count))

@@ -4,7 +4,7 @@ from wavescope.cli.output import print_json, say
 
 def command(as_json: Json = False) -> None:
     """Install the Calyx compiler and its primitives in Wavescope's own folder (or WAVESCOPE_TOOLS)."""
-    from wavescope.cycles.calyx import toolchain
+    from wavescope.calyx.toolchain import install as toolchain
 
     fresh = toolchain.install()
     tools = toolchain.survey()

@@ -4,17 +4,17 @@ from wavescope.engines import Engine
 
 ENGINE = Engine(
     tasks={
-        "trace": "wavescope.cycles.tasks:profile",
-        "source": "wavescope.cycles.calyx.tasks:profile_source",
-        "improve": "wavescope.cycles.calyx.tasks:improve",
+        "trace": "wavescope.cycles.run.tasks:profile",
+        "source": "wavescope.calyx.run.tasks:profile_source",
+        "improve": "wavescope.calyx.run.tasks:improve",
     },
-    compare="wavescope.cycles.compare:compare",
+    compare="wavescope.cycles.run.compare:compare",
     exporters={
-        "folded": "wavescope.cycles.exporters.text:export_folded",
-        "folded-scaled": "wavescope.cycles.exporters.text:export_folded_scaled",
-        "csv": "wavescope.cycles.exporters.text:export_csv",
+        "folded": "wavescope.cycles.run.exports:export_folded",
+        "folded-scaled": "wavescope.cycles.run.exports:export_folded_scaled",
+        "csv": "wavescope.cycles.run.exports:export_csv",
         "perfetto": "wavescope.cycles.exporters.perfetto:export_perfetto",
-        "petal": "wavescope.cycles.calyx.traces:export_petal",
-        "vcd": "wavescope.cycles.exporters.waveform:export_vcd",
+        "petal": "wavescope.calyx.run.traces:export_petal",
+        "vcd": "wavescope.cycles.exporters.vcd:export_vcd",
     },
 )

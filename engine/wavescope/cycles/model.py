@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from wavescope.cycles.activity import Activity
-from wavescope.cycles.classes import classify, instance_bits
-from wavescope.cycles.clocks import Clock, Timing
-from wavescope.cycles.control import InstanceControl
-from wavescope.cycles.design import Instance
 from wavescope.cycles.errors import TraceError
-from wavescope.cycles.origins import dahlia_frames, python_stacks
+from wavescope.cycles.petal.activity import Activity
+from wavescope.cycles.petal.classes import classify, instance_bits
+from wavescope.cycles.petal.control import InstanceControl
+from wavescope.cycles.petal.design import Instance
+from wavescope.cycles.petal.origins import dahlia_frames, python_stacks
+from wavescope.cycles.petal.sidecars import Sidecars
+from wavescope.cycles.petal.tree import folded_text, stacks_of
 from wavescope.cycles.records import (
     CONTROL_CLASSES,
     Control,
@@ -23,9 +24,8 @@ from wavescope.cycles.records import (
     SignalActivity,
     Stack,
 )
-from wavescope.cycles.sidecars import Sidecars
 from wavescope.cycles.spans import Spans
-from wavescope.cycles.tree import folded_text, stacks_of
+from wavescope.cycles.waveforms.clocks import Clock, Timing
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,23 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
-from wavescope.cycles.activity import Activity
-from wavescope.cycles.clocks import NO_CLOCK, Clock, Timing, choose_clock, named_clock
-from wavescope.cycles.design import Instance, find_design, watched_nets
 from wavescope.cycles.errors import TraceError
 from wavescope.cycles.inputs import find_inputs, unpacked
-from wavescope.cycles.listing import enable_lines
 from wavescope.cycles.model import Design, Profile
-from wavescope.cycles.probes import probed_frames
-from wavescope.cycles.protocols import find_channels, find_state_registers, read_channel, state_frames
+from wavescope.cycles.petal.activity import Activity
+from wavescope.cycles.petal.design import Instance, find_design, watched_nets
+from wavescope.cycles.petal.listing import enable_lines
+from wavescope.cycles.petal.probes import probed_frames
+from wavescope.cycles.petal.sidecars import Sidecars, read_sidecars
+from wavescope.cycles.petal.unprobed import unprobed_frames
 from wavescope.cycles.records import Frame, Mode
-from wavescope.cycles.sidecars import Sidecars, read_sidecars
+from wavescope.cycles.rtl.protocols import find_channels, find_state_registers, read_channel, state_frames
+from wavescope.cycles.rtl.toggles import Toggles
 from wavescope.cycles.spans import Ints
-from wavescope.cycles.toggles import Toggles
-from wavescope.cycles.unprobed import unprobed_frames
-from wavescope.cycles.waves.formats import open_waveform
-from wavescope.cycles.waves.sampling import Recorder, Sampler, Ticks
-from wavescope.cycles.waves.signals import Progress, Waveform
+from wavescope.cycles.waveforms.clocks import NO_CLOCK, Clock, Timing, choose_clock, named_clock
+from wavescope.cycles.waveforms.formats import open_waveform
+from wavescope.cycles.waveforms.sampling import Recorder, Sampler, Ticks
+from wavescope.cycles.waveforms.signals import Progress, Waveform
 
 _LATEST = (1 << 63) - 1
 _CONTROL_FILES = ("fsm.json", "path-descriptors.json", "ctrl-pos.json")

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from wavescope.cycles import queries
+from wavescope.cycles.run import queries
 from wavescope.cycles.spans import Spans
 from wavescope.files.paths import replacing
 from wavescope.store.runs import Run

@@ -1,0 +1,249 @@
+"""A component being rewritten: its parts by name, fresh names, and the clean-up afterwards."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from wavescope.calyx.language import syntax as s
+from wavescope.calyx.language.design import Design
+from wavescope.calyx.language.interfaces import done_ports, go_ports
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One application of a rule, at a line of the original source."""
+
+    rule: str
+    line: int
+    description: str
+
+
+class Draft:
+    def __init__(self, design: Design, component: s.Component) -> None:
+        self.design = design
+        self.component = component
+        self.control = component.control
+        self.cells = {cell.name: cell for cell in component.cells}
+        self.groups = {group.name: group for group in component.groups}
+        self.continuous: dict[str, list[s.Assignment]] = defaultdict(list)  # by the cell that they drive
+        self.changes: list[Change] = []
+        self._heirs: dict[str, str] = {}
+        self._taken = {*self.cells, *self.groups, *(p.name for p in (*component.inputs, *component.outputs))}
+        self.connect(component.continuous)
+
+    def definition(self, cell: str) -> s.Primitive | s.Component:
+        return self.design.definitions[self.cells[cell].prototype]
+
+    def library_type(self, cell: str) -> str:
+        """The cell's primitive, if it is the library's own and so behaves as documented; else empty."""
+        prototype = self.cells[cell].prototype
+        return prototype if self.design.library.get(prototype) is self.definition(cell) else ""
+
+    def is_comb(self, cell: str) -> bool:
+        return self.definition(cell).comb
+
+    def is_stable(self, port: s.Port) -> bool:
+        """Whether the port holds state, and so does not follow its cell's inputs within a cycle."""
+        if not port.cell or self.is_done(port):
+            return True
+        outputs = self.definition(port.cell).outputs
+        return any(p.name == port.name and s.attribute(p.attributes, "stable") for p in outputs)
+
+    def is_go(self, place: s.Atom) -> bool:
+        return (
+            isinstance(place, s.Port)
+            and bool(place.cell)
+            and place.name in go_ports(self.definition(place.cell))
+        )
+
+    def is_done(self, place: s.Atom) -> bool:
+        return (
+            isinstance(place, s.Port)
+            and bool(place.cell)
+            and place.name in done_ports(self.definition(place.cell))
+        )
+
+    def latency(self, cell: str) -> int | None:
+        """The cycles from go to done that a primitive declares."""
+        definition = self.definition(cell)
+        starts = [port for port in definition.inputs if s.attribute(port.attributes, "go")]
+        if not isinstance(definition, s.Primitive) or len(starts) != 1:
+            return None
+        return s.attribute(starts[0].attributes, "interval")
+
+    def constant(self, atom: s.Atom) -> s.Constant | None:
+        if isinstance(atom, s.Port) and atom.cell and self.library_type(atom.cell) == "std_const":
+            width, value = map(int, self.cells[atom.cell].arguments)
+            return s.Constant(width, value)
+        return atom if isinstance(atom, s.Constant) else None
+
+    def assignments(self, group: str | None) -> list[s.Assignment]:
+        """What is active while a group runs: its own assignments, and those of the groups that it starts."""
+        names = [group] if group else []
+        found: list[s.Assignment] = []
+        for name in names:
+            found += self.groups[name].assignments
+            started = (a.target for a in self.groups[name].assignments if isinstance(a.target, s.Hole))
+            names += {hole.group for hole in started} - set(names)
+        return found
+
+    def cone(self, roots: Iterable[s.Atom], active: Iterable[s.Assignment] = ()) -> list[s.Assignment]:
+        """The assignments, active or continuous, on which `roots` depend within one cycle."""
+        driving = defaultdict(list)
+        for assignment in active:
+            driving[cell_of(assignment.target)].append(assignment)
+        found, seen, pending = [], set(), list(roots)
+        while pending:
+            port = pending.pop()
+            if isinstance(port, s.Port) and port.cell not in seen and not self.is_stable(port):
+                seen.add(port.cell)
+                inputs = [*driving[port.cell], *self.continuous.get(port.cell, ())]
+                if self.library_type(port.cell).startswith("comb_mem"):
+                    inputs = [a for a in inputs if a.target.name.startswith("addr")]
+                found += inputs
+                pending += [atom for assignment in inputs for atom in assignment.reads()]
+        return found
+
+    def fresh(self, wish: str) -> str:
+        name, number = wish, 1
+        while name in self._taken:
+            number += 1
+            name = f"{wish}_{number}"
+        self._taken.add(name)
+        return name
+
+    def add_cell(self, cell: s.Cell) -> str:
+        """Add under a fresh name. If the name's holder falls out of use, the newcomer takes the name."""
+        name = self.fresh(cell.name)
+        self.cells[name] = replace(cell, name=name)
+        self._heirs[name] = self._heirs.get(cell.name, cell.name)
+        return name
+
+    def add_group(self, group: s.Group) -> str:
+        """As `add_cell`."""
+        name = self.fresh(group.name)
+        own = renamer({group.name: name})
+        assignments = tuple(rename_assignment(a, own) for a in group.assignments)
+        self.groups[name] = replace(group, name=name, assignments=assignments)
+        self._heirs[name] = self._heirs.get(group.name, group.name)
+        return name
+
+    def connect(self, assignments: Iterable[s.Assignment]) -> None:
+        for assignment in assignments:
+            self.continuous[cell_of(assignment.target)].append(assignment)
+
+    def wait(self, cycles: int) -> s.Control:
+        """A static statement that does nothing for `cycles`."""
+        if not cycles:
+            return s.Empty()
+        idle = (g.name for g in self.groups.values() if g.latency == cycles and not g.assignments)
+        return s.Enable(next(idle, None) or self.add_group(s.Group(f"wait_{cycles}", (), latency=cycles)))
+
+    def note(self, rule: str, line: int, description: str) -> None:
+        self.changes.append(Change(rule, line, description))
+
+    def where(self, node: s.Node) -> str:
+        return self.design.sources.spell(node.line)
+
+    def all_continuous(self) -> list[s.Assignment]:
+        return [assignment for assignments in self.continuous.values() for assignment in assignments]
+
+    def used_groups(self) -> list[s.Group]:
+        names = {name for node in s.walk(self.control) if (name := s.group_of(node))}
+        names |= {a.target.group for a in self.continuous.get("", ()) if isinstance(a.target, s.Hole)}
+        names |= {a.target.group for n in names for a in self.assignments(n) if isinstance(a.target, s.Hole)}
+        return [group for group in self.groups.values() if group.name in names]
+
+    def finish(self) -> s.Component:
+        """The component without what has fallen out of use."""
+        groups = self.used_groups()
+        used = self._used_cells(groups)
+        cells = [cell for cell in self.cells.values() if cell.name in used]
+        present = used | {group.name for group in groups}
+        names: dict[str, str] = {}
+        for name, wish in self._heirs.items():
+            if name in present and wish not in present and (wish in self.cells or wish in self.groups):
+                names[name] = wish
+                present.add(wish)
+        change = renamer(names)
+        return replace(
+            self.component,
+            cells=tuple(replace(cell, name=names.get(cell.name, cell.name)) for cell in cells),
+            groups=tuple(rename_group(group, names, change) for group in groups),
+            continuous=tuple(
+                rename_assignment(a, change) for a in self.all_continuous() if cell_of(a.target) in used
+            ),
+            control=rename_control(self.control, names, change),
+        )
+
+    def _used_cells(self, groups: list[s.Group]) -> set[str]:
+        pending = ["", *(cell_of(atom) for node in s.walk(self.control) for atom in control_atoms(node))]
+        pending += [cell_of(x) for g in groups for a in g.assignments for x in (a.target, *a.reads())]
+        pending += [
+            c.name for c in self.cells.values() if c.reference or s.attribute(c.attributes, "external")
+        ]
+        pending += [cell for cell in self.continuous if cell and not self.is_comb(cell)]
+        used: set[str] = set()
+        while pending:
+            if (cell := pending.pop()) not in used:
+                used.add(cell)
+                pending += [cell_of(atom) for a in self.continuous.get(cell, ()) for atom in a.reads()]
+        return used
+
+
+def cell_of(atom: s.Atom) -> str:
+    return atom.cell if isinstance(atom, s.Port) else ""
+
+
+def control_atoms(node: s.Control) -> Iterator[s.Atom]:
+    """The ports that a statement itself names; a whole cell is a port without a name."""
+    if isinstance(node, s.If | s.While):
+        yield node.port
+    elif isinstance(node, s.Invoke):
+        yield from (s.Port(cell, "") for cell in (node.cell, *(actual for _, actual in node.references)))
+        yield from (atom for _, atom in (*node.inputs, *node.outputs))
+
+
+def renamer(names: dict[str, str]) -> Callable[[s.Atom], s.Atom]:
+    def change(atom: s.Atom) -> s.Atom:
+        if isinstance(atom, s.Port) and atom.cell in names:
+            return s.Port(names[atom.cell], atom.name)
+        if isinstance(atom, s.Hole) and atom.group in names:
+            return s.Hole(names[atom.group], atom.name)
+        return atom
+
+    return change
+
+
+def rename_assignment(assignment: s.Assignment, change: Callable[[s.Atom], s.Atom]) -> s.Assignment:
+    target = change(assignment.target)
+    assert not isinstance(target, s.Constant)
+    return replace(assignment.substitute(change), target=target)
+
+
+def rename_group(group: s.Group, names: dict[str, str], change: Callable[[s.Atom], s.Atom]) -> s.Group:
+    assignments = tuple(rename_assignment(assignment, change) for assignment in group.assignments)
+    return replace(group, name=names.get(group.name, group.name), assignments=assignments)
+
+
+def rename_control(node: s.Control, names: dict[str, str], change: Callable[[s.Atom], s.Atom]) -> s.Control:
+    node = s.map_children(node, lambda child: rename_control(child, names, change))
+    if isinstance(node, s.Enable):
+        return replace(node, group=names.get(node.group, node.group))
+    if isinstance(node, s.If | s.While | s.Invoke) and node.comb_group:
+        node = replace(node, comb_group=names.get(node.comb_group, node.comb_group))
+    if isinstance(node, s.If | s.While):
+        port = change(node.port)
+        assert isinstance(port, s.Port)
+        return replace(node, port=port)
+    if isinstance(node, s.Invoke):
+        return replace(
+            node,
+            cell=names.get(node.cell, node.cell),
+            references=tuple((formal, names.get(actual, actual)) for formal, actual in node.references),
+            inputs=tuple((name, change(atom)) for name, atom in node.inputs),
+            outputs=tuple((name, change(atom)) for name, atom in node.outputs),
+        )
+    return node

@@ -1,0 +1,1 @@
+"""Calyx programs and their data files: syntax, parser and printer."""

@@ -1,0 +1,208 @@
+"""A program together with everything it imports, as one value that can travel to another machine."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+
+from wavescope.calyx.errors import SourceError
+from wavescope.calyx.language import syntax as s
+from wavescope.calyx.language.parser import parse, quote_line
+from wavescope.errors import LimitError
+
+MAX_SOURCE_BYTES = 8 << 20
+# Lines of imported files are numbered on from here, so that a line number also tells its file.
+LINES_PER_FILE = 10_000_000
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The user's files, by path from the main file's folder. The library's files are not among them."""
+
+    main: str
+    texts: Mapping[str, str]
+
+    def locate(self, line: int) -> tuple[str, int]:
+        index, number = divmod(line, LINES_PER_FILE)
+        return self.order[index], number
+
+    def point_at(self, line: int, message: str) -> str:
+        name, number = self.locate(line)
+        if not number:
+            return f"{name}: {message}"
+        return f"{name}, line {number}: {message}\n{quote_line(self.texts[name], number)}"
+
+    def spell(self, line: int) -> str:
+        """As a sentence names it; the main file goes without saying."""
+        name, number = self.locate(line)
+        return f"line {number}" + f" of {name}" * (name != self.main)
+
+    @property
+    def order(self) -> list[str]:
+        return [self.main, *sorted(name for name in self.texts if name != self.main)]
+
+
+@dataclass(frozen=True)
+class Design:
+    """`program` holds all the user's definitions, and imports only from the library."""
+
+    sources: Sources
+    program: s.Program
+    library: Mapping[str, s.Primitive | s.Component]
+
+    @cached_property
+    def definitions(self) -> dict[str, s.Primitive | s.Component]:
+        own: list[s.Primitive | s.Component] = [*self.program.primitives, *self.program.components]
+        return {**self.library, **{definition.name: definition for definition in own}}
+
+    @cached_property
+    def entry(self) -> s.Component:
+        components = self.program.components
+        marked = [c for c in components if s.attribute(c.attributes, "toplevel")]
+        found = marked or [c for c in components if c.name == "main"]
+        if not found:
+            raise SourceError(f'{self.sources.main}: no component is named main or marked <"toplevel"=1>.')
+        return found[0]
+
+    def with_program(self, program: s.Program) -> Design:
+        return replace(self, program=program)
+
+    def bottom_up(self) -> list[s.Component]:
+        """The user's components that the entry reaches, each after those it instantiates."""
+        own = {component.name: component for component in self.program.components}
+        order: dict[str, s.Component] = {}
+        seen = {self.entry.name}
+        stack = [(self.entry, iter(self.entry.cells))]
+        while stack:
+            component, cells = stack[-1]
+            cell = next((c for c in cells if c.prototype in own and c.prototype not in seen), None)
+            if cell is None:
+                order[component.name] = stack.pop()[0]
+            else:
+                seen.add(cell.prototype)
+                stack.append((own[cell.prototype], iter(own[cell.prototype].cells)))
+        return list(order.values())
+
+
+def read_text(path: Path, limit_bytes: int = MAX_SOURCE_BYTES) -> str:
+    try:
+        if path.stat().st_size > limit_bytes:
+            raise LimitError(f"{path.name} is larger than {limit_bytes >> 20} MiB.")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise SourceError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SourceError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_sources(path: Path, *, flat: bool = False) -> Sources:
+    """The file at `path`, and the Calyx and Verilog that it uses. `flat` files have lost their folders."""
+
+    def read(name: str) -> str | None:
+        file = path.parent / (Path(name).name if flat else name)
+        return read_text(file) if name == path.name or _is_file(file) else None
+
+    return gather(path.name, read)
+
+
+def gather(main: str, read: Callable[[str], str | None]) -> Sources:
+    """Follow imports from `main`; `read` gives a file's text, or None if the user has no such file."""
+    texts = {main: read(main) or ""}
+    pending = [main]
+    while pending:
+        name = pending.pop()
+        program = parse(texts[name], name)
+        named: list[s.Import | s.Extern] = [d for d in program.definitions if isinstance(d, s.Extern)]
+        for entry in [*program.imports, *named]:
+            target = _beside(name, entry.path)
+            if target not in texts and (text := read(target)) is not None:
+                texts[target] = text
+                pending += [target] if isinstance(entry, s.Import) else []
+    return Sources(main, texts)
+
+
+def load(sources: Sources, library: Path) -> Design:
+    """Join the user's files into one program, and read the signatures that it takes from `library`."""
+    programs = _parse_all(sources, library)
+    imports: dict[str, s.Import] = {}
+    definitions: list[s.Component | s.Extern | s.Primitive] = []
+    for name, program in reversed(programs.items()):
+        for entry in program.imports:
+            if _is_library(entry, library) or _beside(name, entry.path) not in sources.texts:
+                if not _is_file(library / entry.path):
+                    raise SourceError(sources.point_at(entry.line, _missing(entry.path)))
+                imports.setdefault(entry.path, entry)
+        for definition in program.definitions:
+            if isinstance(definition, s.Extern):
+                definition = replace(definition, path=_beside(name, definition.path))
+                if definition.path not in sources.texts:
+                    raise SourceError(sources.point_at(definition.line, _missing(definition.path)))
+            definitions.append(definition)
+    known = dict(_library(library / "primitives/compile.futil", library))
+    for path in imports:
+        known |= _library(library / path, library)
+    comments = {line: texts for program in programs.values() for line, texts in program.comments.items()}
+    joined = s.Program(tuple(imports.values()), tuple(definitions), programs[sources.main].trailers, comments)
+    return Design(sources, joined, known)
+
+
+def _parse_all(sources: Sources, library: Path) -> dict[str, s.Program]:
+    programs: dict[str, s.Program] = {}
+    pending = [sources.main]
+    while pending:
+        name = pending.pop()
+        if name in sources.texts and name not in programs:
+            programs[name] = parse(sources.texts[name], name, sources.order.index(name) * LINES_PER_FILE)
+            pending += [_beside(name, e.path) for e in programs[name].imports if not _is_library(e, library)]
+    return programs
+
+
+def _is_library(entry: s.Import, library: Path) -> bool:
+    # A copy of the library beside the program would clash with the one that the compiler brings.
+    return entry.path.startswith("primitives/") and _is_file(library / entry.path)
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113  # `Path.is_file` raises on a name that is too long
+
+
+def whereabouts(prototype: str, library: Path) -> str:
+    """For a cell type that a program uses and does not import: where to get it, if that is known."""
+    current = prototype.replace("std_mem_d", "comb_mem_d")
+    for file in sorted(library.glob("primitives/**/*.futil")):
+        if re.search(rf"\b(primitive|component)\s+{re.escape(current)}\b", read_text(file)):
+            renamed = f"It is now called {current}. " * (current != prototype)
+            return f'{renamed}Add `import "{file.relative_to(library)}";`.'
+    return "This compiler's library lacks it; a newer Calyx on the PATH may not." * prototype.startswith(
+        "std_"
+    )
+
+
+def _missing(path: str) -> str:
+    if path.startswith("primitives/"):
+        return f'this compiler\'s library has no "{path}". If a newer Calyx has it, put that one on the PATH.'
+    return f'there is no file "{path}" beside the program.'
+
+
+def _beside(importer: str, path: str) -> str:
+    return os.path.normpath(Path(importer).parent / path)
+
+
+@cache
+def _library(file: Path, root: Path) -> dict[str, s.Primitive | s.Component]:
+    found: dict[str, s.Primitive | s.Component] = {}
+    pending, seen = [file.resolve()], set()
+    while pending:
+        if (path := pending.pop()) in seen:
+            continue
+        seen.add(path)
+        program = parse(read_text(path), path.name)
+        found |= {p.name: p for p in program.primitives} | {c.name: c for c in program.components}
+        for entry in program.imports:
+            beside = path.parent / entry.path
+            pending.append((beside if beside.exists() else root / entry.path).resolve())
+    return found

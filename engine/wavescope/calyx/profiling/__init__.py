@@ -1,0 +1,1 @@
+"""Add probes to a program, simulate it, and check that neither probes nor compiler changed it."""

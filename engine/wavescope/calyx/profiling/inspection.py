@@ -1,0 +1,156 @@
+"""Profile a program from source, and check both the probes and the compiler while doing so."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wavescope.calyx.errors import SimulationError, SourceError
+from wavescope.calyx.language.design import Design
+from wavescope.calyx.language.paths import input_name
+from wavescope.calyx.profiling.probes import Site, add_probes, private_groups
+from wavescope.calyx.profiling.sidecars import write_sidecars
+from wavescope.calyx.toolchain import compiler as calyx
+from wavescope.calyx.toolchain.bench import Bench
+from wavescope.calyx.toolchain.install import Compiler
+from wavescope.calyx.toolchain.passes import WORTH_TRYING, Passes
+from wavescope.calyx.toolchain.simulation import TRACE_NAME, Result
+from wavescope.cycles.model import Profile
+from wavescope.cycles.profiler import profile_trace
+
+Report = Callable[[str], None]  # told what is about to be done
+_KEEP_PROBES = Passes(disable=("dead-assign-removal",))
+
+
+@dataclass(frozen=True)
+class Build:
+    """A design as the user compiles it, beside the same design with no optimisations."""
+
+    design: Design
+    passes: Passes
+    bench: Bench
+    plain: Result
+    reference: Result | None  # None if that build fails or never finishes
+    remedy: Passes | None = None  # if the plain build is wrong, what to switch off
+
+    @property
+    def expected(self) -> Result:
+        return self.reference or self.plain
+
+    @property
+    def miscompiled(self) -> bool:
+        return self.remedy is not None
+
+
+@dataclass(frozen=True)
+class Inspection:
+    build: Build
+    probed: Result
+    profile: Profile
+    sites: list[Site]
+    dynamic_groups: Counter[tuple[str, str]]  # by component and enable: 0 if promoted, 2 if split
+
+    @property
+    def probes_are_neutral(self) -> bool:
+        return _same(self.probed, self.build.plain)
+
+
+def check_build(design: Design, passes: Passes, bench: Bench, report: Report = lambda _: None) -> Build:
+    calyx.check_passes(bench.compiler, passes)
+    report("Simulating the plain build")
+    bench, plain = bench.first_run(design, passes)
+    report("Simulating with optimisations off")
+    reference = None
+    with suppress(SourceError, SimulationError):
+        reference = bench.reference(design, passes, plain)
+    if reference is None or not reference.finished:
+        return Build(design, passes, bench, plain, None)
+    # A build that is cut short is wrong only if the slower reference finished within the same limit.
+    if plain.agrees_with(reference) or not (plain.finished or reference.cycles < plain.cycles):
+        return Build(design, passes, bench, plain, reference)
+    report("Looking for the pass that changes the result")
+    return Build(design, passes, bench, plain, reference, _remedy(design, passes, bench, reference))
+
+
+def _remedy(design: Design, passes: Passes, bench: Bench, reference: Result) -> Passes:
+    for name in calyx.optimisations(bench.compiler):
+        remedy = Passes(disable=(name,))
+        with suppress(SourceError, SimulationError):
+            if bench.limited(2 * reference.cycles + 100).run(design, passes | remedy).agrees_with(reference):
+                return remedy
+    return calyx.unoptimised(bench.compiler, passes)
+
+
+def inspect(build: Build, folder: Path, report: Report = lambda _: None) -> Inspection:
+    """Leaves in `folder` what Petal's flow would: the trace and its side-cars."""
+    report("Simulating with probes")
+    folder.mkdir(parents=True, exist_ok=True)
+    private, sites = private_groups(build.design, inlining="inline" not in build.passes.disable)
+    plain = build.plain
+    bench = build.bench.limited(2 * plain.cycles + 100) if plain.finished else build.bench
+    for design, compiler, passes in _probed_builds(build, private, sites):
+        probed = replace(bench, compiler=compiler).run(design, passes, folder / TRACE_NAME)
+        if _same(probed, plain):
+            break
+    dynamic_groups = write_sidecars(folder, design, sites, compiler, passes)
+    report("Reading the trace")
+    profile = profile_trace(folder, extras=_listings(build.design, folder / "sources"))
+    return Inspection(build, probed, profile, sites, dynamic_groups)
+
+
+def _listings(design: Design, folder: Path) -> list[Path]:
+    """Write out the files that define components, the main one last. The profile knows a file by its name."""
+    sources = design.sources
+    imported = {sources.locate(component.line)[0] for component in design.bottom_up()} - {sources.main}
+    folder.mkdir(exist_ok=True)
+    paths = []
+    for name in (*sorted(imported), sources.main):
+        paths.append(folder / f"{input_name(name).replace('/', '-').removesuffix('.futil')}.futil")
+        paths[-1].write_text(sources.texts[name], encoding="utf-8")
+    return paths
+
+
+def _probed_builds(
+    build: Build, private: Design, sites: list[Site]
+) -> Iterator[tuple[Design, Compiler, Passes]]:
+    """Ways to probe, the most faithful first."""
+    compiler, passes = build.bench.compiler, build.passes
+    if compiler.newer and not any(site.home for site in sites):  # it spares `@protected`, unless inlined
+        yield add_probes(private, sites), compiler, passes
+    else:
+        # Probes would not survive the removal of dead assignments, and dead assignments that stay can
+        # change the schedule. So the compiler runs up to that pass first, and the probes go in after it.
+        with suppress(SourceError):
+            program = private.program
+            own = {component.name for component in private.bottom_up()}
+            for component in calyx.lowered(compiler, private, passes, "dead-assign-removal").components:
+                program = program.with_component(component) if component.name in own else program
+            rest = calyx.resumed(compiler, "dead-assign-removal"), replace(passes, enable=()) | _KEEP_PROBES
+            probed = add_probes(private.with_program(program), sites)
+            calyx.to_verilog(rest[0], probed, rest[1])
+            yield probed, *rest
+    yield add_probes(private, sites), compiler, passes | _KEEP_PROBES
+
+
+def _same(probed: Result, plain: Result) -> bool:
+    return (probed.cycles, probed.finished) == (plain.cycles, plain.finished) and not probed.differing(plain)
+
+
+def helpful_passes(build: Build) -> dict[Passes, int]:
+    """Pass choices under which the program is right and faster, with the cycles that it then takes."""
+    if not build.plain.finished:
+        return {}
+    bench = build.bench.limited(build.plain.cycles)
+    seen = {calyx.to_verilog(bench.compiler, build.design, build.passes)}
+    found = {}
+    for choice in WORTH_TRYING:
+        with suppress(SourceError, SimulationError):
+            verilog = calyx.to_verilog(bench.compiler, build.design, build.passes | choice)
+            if verilog not in seen:
+                seen.add(verilog)
+                if (result := bench.run(build.design, build.passes | choice)).agrees_with(build.expected):
+                    found[choice] = result.cycles
+    return found

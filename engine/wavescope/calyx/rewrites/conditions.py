@@ -1,0 +1,81 @@
+"""Take the `with` off `if` and `while`: the compiler spends a cycle on it at every test."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from wavescope.calyx.analysis.draft import Draft, cell_of, control_atoms, rename_assignment, renamer
+from wavescope.calyx.analysis.effects import transform
+from wavescope.calyx.language import syntax as s
+
+
+def wire_up(
+    draft: Draft,
+    atom: s.Atom,
+    logic: Sequence[s.Assignment],
+    change: Callable[[s.Atom], s.Atom] = lambda a: a,
+) -> s.Atom:
+    """Compute `atom` at all times, on private copies of the combinational cells that `logic` drives."""
+    cells = dict.fromkeys(cell_of(assignment.target) for assignment in logic)
+    copies = renamer({cell: draft.add_cell(draft.cells[cell]) for cell in cells if draft.is_comb(cell)})
+    draft.connect(rename_assignment(assignment.substitute(change), copies) for assignment in logic)
+    return copies(change(atom))
+
+
+def hoistable(draft: Draft, atom: s.Atom, comb_group: str) -> list[s.Assignment] | None:
+    """The logic behind `atom` under `with comb_group`, if it can be left on for good."""
+    active = draft.assignments(comb_group)
+    logic = draft.cone([atom], active)
+    own = [a for a in logic if a in active or draft.is_comb(cell_of(a.target))]
+    for assignment in own:
+        cell = cell_of(assignment.target)
+        if draft.cells[cell].reference:
+            return None
+        # A memory cannot be copied, but one that nothing else addresses can be left pointing at one word.
+        if not draft.is_comb(cell) and not (
+            draft.constant(assignment.value) and _only_user(draft, cell, comb_group)
+        ):
+            return None
+    return own
+
+
+def _only_user(draft: Draft, cell: str, comb_group: str) -> bool:
+    others = (a for g in draft.groups.values() if g.name != comb_group for a in g.assignments)
+    nodes = list(s.walk(draft.component.control))
+    return (
+        sum(s.group_of(node) == comb_group for node in nodes) == 1
+        and not any(cell_of(a.target) == cell for a in others)
+        and not any(atom == s.Port(cell, "") for node in nodes for atom in control_atoms(node))
+    )
+
+
+def lower_conditions(draft: Draft) -> None:
+    wired: dict[tuple[s.Port, str], s.Atom] = {}
+
+    def lower(node: s.Control) -> s.Control:
+        if not isinstance(node, s.If | s.While) or not node.comb_group:
+            return node
+        key = (node.port, node.comb_group)
+        if key not in wired and (logic := hoistable(draft, *key)) is not None:
+            wired[key] = wire_up(draft, node.port, logic)
+        if isinstance(port := wired.get(key), s.Port):
+            draft.note("conditions", node.line, f"Made `{node.comb_group}` continuous, so the test is free.")
+            return replace(node, port=port, comb_group=None)
+        draft.note(
+            "conditions", node.line, f"Made `{node.comb_group}` a step that can run beside other work."
+        )
+        return _latched(draft, node, draft.groups[node.comb_group])
+
+    draft.control = transform(draft, draft.control, lower)
+
+
+def _latched(draft: Draft, node: s.If | s.While, group: s.Group) -> s.Control:
+    flag = draft.add_cell(s.Cell(f"{group.name}_holds", "std_reg", (1,)))
+    save = (s.Assignment(s.Port(flag, "in"), node.port), s.Assignment(s.Port(flag, "write_en"), s.ONE))
+    name = draft.add_group(replace(group, assignments=(*group.assignments, *save), comb=False, latency=1))
+    test = s.Enable(name, line=node.line)
+    node = replace(node, port=s.Port(flag, "out"), comb_group=None)
+    if isinstance(node, s.While):
+        node = replace(node, body=s.block("seq", [node.body, test], line=node.body.line))
+    return s.block("seq", [test, node], line=node.line)

@@ -1,0 +1,60 @@
+"""Turn a `par` of `if`s, of which at most one can run, into one chain of `if` and `else`.
+
+Both forms test every condition before any body has run, so a body may even change the conditions.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from wavescope.calyx.analysis import logic
+from wavescope.calyx.analysis.draft import Draft
+from wavescope.calyx.analysis.effects import races
+from wavescope.calyx.language import syntax as s
+
+MAX_CASES = 32  # in one chain, which keeps the nesting shallow
+
+
+def cases(node: s.Control) -> list[s.If]:
+    """The arms of a dynamic `par` that are each one `if` without `else`."""
+    if not isinstance(node, s.Block) or node.kind != "par" or node.static:
+        return []
+    arms = [steps[0] for steps in map(s.steps, node.body) if len(steps) == 1]
+    return [arm for arm in arms if isinstance(arm, s.If) and not arm.static and not s.steps(arm.otherwise)]
+
+
+def proven_cases(draft: Draft, node: s.Control) -> list[s.If]:
+    chosen: list[tuple[s.If, logic.Expression]] = []
+    for case in cases(node):
+        condition = logic.expression(draft, case.port, draft.assignments(case.comb_group))
+        if condition is not None and all(logic.exclusive(condition, other) for _, other in chosen):
+            chosen.append((case, condition))
+    return [case for case, _ in chosen]
+
+
+def nested(draft: Draft, node: s.Control, *, trust_data: bool = False) -> s.Control:
+    """`node` with its exclusive arms chained; `node` itself if it has none."""
+    chain = cases(node) if trust_data and races(draft, node) else proven_cases(draft, node)
+    if not 2 <= len(chain) <= MAX_CASES:
+        return node
+    merged: s.Control = s.Empty()
+    for case in reversed(chain):
+        merged = replace(case, otherwise=merged)
+    others = [
+        arm for arm in s.children(node) if not any(step is case for step in s.steps(arm) for case in chain)
+    ]
+    result = s.block("par", [merged, *others], line=node.line)
+    return node if races(draft, result) else result
+
+
+def nest_exclusive_ifs(draft: Draft, *, trust_data: bool = False) -> None:
+    def visit(node: s.Control) -> s.Control:
+        if (result := nested(draft, node, trust_data=trust_data)) is not node:
+            proven = nested(draft, node) is not node
+            reason = (
+                "their conditions exclude each other" if proven else "on this data no two ever ran together"
+            )
+            draft.note("exclusive", node.line, f"Chained the `if`s of this `par` with `else`: {reason}.")
+        return result if s.is_static(result) or races(draft, result) else s.map_children(result, visit)
+
+    draft.control = visit(draft.control)

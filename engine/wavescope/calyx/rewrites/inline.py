@@ -1,0 +1,203 @@
+"""Put a component's control in the place of its `invoke`, to save the handshake and let steps overlap."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from wavescope.calyx.analysis import draft as drafts
+from wavescope.calyx.analysis.draft import Change, Draft, cell_of, control_atoms
+from wavescope.calyx.analysis.effects import transform
+from wavescope.calyx.language import syntax as s
+from wavescope.calyx.language.design import Design
+from wavescope.calyx.rewrites.calls import spell_out_calls
+from wavescope.calyx.rewrites.conditions import hoistable, wire_up
+from wavescope.calyx.rewrites.timing_sensitive import has_fixed_interface, pinned_components
+
+MAX_GROUPS = 3000  # in a component after inlining
+MAX_COPIES = 256  # of statements, for one instance's further calls; nested calls would multiply without it
+
+
+def inline_calls(draft: Draft, pinned: Collection[str]) -> None:
+    callees = [cell for cell in _instances(draft) if draft.cells[cell].prototype not in pinned]
+    spell_out_calls(draft, callees)
+    for cell in callees:
+        instance = _Instance(draft, cell)
+        if instance.can_inline():
+            instance.inline()
+
+
+def inline_port_passing(design: Design, *, nesting: bool) -> tuple[Design, dict[str, list[Change]]]:
+    """Inline the components that work a caller's memory or register through their ports.
+
+    Such a component depends on timing, but only so as to stand in for a group of the caller's. So the
+    result is kept where the caller does not then depend on timing.
+    """
+    made: dict[str, list[Change]] = {}
+    for name in [component.name for component in reversed(design.bottom_up())]:
+        tried: set[str] = set()
+        while draft := next((Draft(design, c) for c in design.bottom_up() if c.name == name), None):
+            if (cell := next((c for c in _instances(draft) if c not in tried), None)) is None:
+                break
+            tried.add(cell)
+            instance = _Instance(draft, cell)
+            if instance.passes_ports() and instance.can_inline():
+                instance.inline()
+                result = design.with_program(design.program.with_component(draft.finish()))
+                if name not in pinned_components(result, nesting=nesting):
+                    design, made[name] = result, [*made.get(name, ()), *draft.changes]
+    return design, made
+
+
+def _instances(draft: Draft) -> list[str]:
+    own = {c.name for c in draft.design.program.components if not has_fixed_interface(c)}
+    return [cell.name for cell in draft.cells.values() if cell.prototype in own and not cell.reference]
+
+
+class _Instance:
+    def __init__(self, draft: Draft, name: str) -> None:
+        definition = draft.definition(name)
+        assert isinstance(definition, s.Component)
+        self._draft, self._name = draft, name
+        self._callee = Draft(draft.design, definition)
+        self._calls = [n for n in s.walk(draft.control) if isinstance(n, s.Invoke) and n.cell == name]
+        self._outputs = {a.target.name: a for a in self._callee.continuous.get("", ())}
+        targets = (a.target for group in self._callee.groups.values() for a in group.assignments)
+        self._driven = {port.name for port in targets if isinstance(port, s.Port) and not port.cell}
+        # Logic that follows the callee's inputs or references belongs to one call; all else to the instance.
+        self._per_call = {cell for cell in self._callee.continuous if cell and self._follows_caller(cell)}
+        self._shared: dict[str, str] = {}
+        self._bodies: dict[tuple[object, ...], s.Control] = {}
+
+    def _follows_caller(self, cell: str) -> bool:
+        atoms = [atom for a in self._callee.continuous[cell] for atom in a.reads()]
+        atoms += [atom for a in self._callee.cone(atoms) for atom in a.reads()]
+        return any(map(self._is_callers, atoms))
+
+    def _is_callers(self, atom: s.Atom) -> bool:
+        return isinstance(atom, s.Port) and (not atom.cell or self._callee.cells[atom.cell].reference)
+
+    def passes_ports(self) -> bool:
+        """Whether the callee's groups drive outputs, and no call of it has to keep time with a neighbour."""
+        free: list[s.Control] = []
+
+        def collect(node: s.Control) -> s.Control:
+            free.extend([node] if node in self._calls and not s.is_static(node) else [])
+            return node
+
+        transform(self._draft, self._draft.control, collect)
+        return bool(self._driven) and len(free) == len(self._calls)
+
+    def can_inline(self) -> bool:
+        draft, callee = self._draft, self._callee
+        wires = [*draft.all_continuous(), *(a for group in draft.used_groups() for a in group.assignments)]
+        named = [atom for node in s.walk(draft.control) for atom in control_atoms(node)]
+        read = {
+            x.name
+            for x in (*named, *(x for a in wires for x in a.reads()))
+            if isinstance(x, s.Port) and x.cell == self._name
+        }
+        tested = [node.port for node in s.walk(callee.control) if isinstance(node, s.If | s.While)]
+        return (
+            0 < len(self._calls) == named.count(s.Port(self._name, ""))
+            and len(draft.groups) + len(self._calls) * len(callee.groups) <= MAX_GROUPS
+            and (len(self._calls) - 1) * sum(1 for _ in s.walk(callee.control)) <= MAX_COPIES
+            and not any(cell_of(a.target) == self._name for a in wires)
+            and all(map(self._is_kept_output, read - {""}))
+            and self._only_reads_arguments()
+            and all(callee.is_comb(cell) for cell in self._per_call)
+            and not any(callee.cells[cell].reference for cell in callee.continuous if cell)
+            and all(self._is_plain_call(call, tested) for call in self._calls)
+        )
+
+    def _only_reads_arguments(self) -> bool:
+        """Whether the callee's steps read neither its outputs nor its handshake, which inlining removes."""
+        callee = self._callee
+        roles = ("go", "clk", "reset")
+        given = [p for p in callee.component.inputs if not any(s.attribute(p.attributes, r) for r in roles)]
+        wires = [a for group in callee.groups.values() for a in group.assignments]
+        wires += [a for cell in self._per_call for a in callee.continuous[cell]]
+        atoms = [atom for a in wires for atom in a.reads()]
+        atoms += [atom for node in s.walk(callee.control) for atom in control_atoms(node)]
+        own = {atom.name for atom in atoms if isinstance(atom, s.Port) and not atom.cell}
+        return own <= {port.name for port in given}
+
+    def _is_kept_output(self, name: str) -> bool:
+        """Whether the output is a plain view of the instance's own state, and so valid between calls."""
+        drivers = [a for a in self._callee.continuous.get("", ()) if a.target.name == name]
+        if len(drivers) != 1 or drivers[0].guard or not isinstance(value := drivers[0].value, s.Port):
+            return False
+        return not self._is_callers(value) and value.cell not in self._per_call
+
+    def _is_plain_call(self, call: s.Invoke, tested: list[s.Port]) -> bool:
+        draft, bound = self._draft, dict(call.inputs)
+        passed = sorted(name for name, atom in call.outputs if cell_of(atom) and name not in self._outputs)
+        # Without a write enable, an output bound to a register's input changes nothing.
+        idle = all(
+            cell_of(a) and draft.library_type(cell_of(a)) == "std_reg" and not draft.is_go(a)
+            for _, a in call.outputs
+        )
+        return (
+            all(isinstance(bound.get(port.name), s.Port) for port in tested if not port.cell)
+            and (len(passed) == len(call.outputs) and self._driven <= set(passed) if self._driven else idle)
+            and all(
+                hoistable(draft, a, call.comb_group) is not None for a in bound.values() if call.comb_group
+            )
+        )
+
+    def inline(self) -> None:
+        draft, callee = self._draft, self._callee
+        for cell in callee.cells.values():
+            if not cell.reference and cell.name not in self._per_call:
+                self._shared[cell.name] = draft.add_cell(replace(cell, name=f"{self._name}_{cell.name}"))
+        change = drafts.renamer(self._shared)
+        wires = (a for cell in self._shared for a in callee.continuous.get(cell, ()))
+        draft.connect(drafts.rename_assignment(a, change) for a in wires)
+        draft.control = self._expand(draft.control)
+
+        def view(atom: s.Atom) -> s.Atom:
+            return (
+                change(self._outputs[atom.name].value)
+                if isinstance(atom, s.Port) and atom.cell == self._name
+                else atom
+            )
+
+        used = {group.name for group in draft.used_groups()}
+        draft.groups = {
+            n: drafts.rename_group(g, {}, view) if n in used else g for n, g in draft.groups.items()
+        }
+        for assignments in draft.continuous.values():
+            assignments[:] = [assignment.substitute(view) for assignment in assignments]
+        draft.control = drafts.rename_control(draft.control, {}, view)
+
+    def _expand(self, node: s.Control) -> s.Control:
+        if not (isinstance(node, s.Invoke) and node.cell == self._name):
+            return s.map_children(node, self._expand)
+        key = (node.references, node.inputs, node.outputs, node.comb_group)
+        if key not in self._bodies:
+            self._bodies[key] = self._body(node)
+        self._draft.note("inline", node.line, f"Inlined `{self._name}` ({self._callee.component.name}).")
+        return self._bodies[key]
+
+    def _body(self, call: s.Invoke) -> s.Control:
+        draft, callee = self._draft, self._callee
+        names = self._shared | dict(call.references)
+        for cell in (cell for cell in callee.cells.values() if cell.name in self._per_call):
+            names[cell.name] = draft.add_cell(replace(cell, name=f"{self._name}_{cell.name}"))
+        names |= {group: draft.fresh(f"{self._name}_{group}") for group in callee.groups}
+        change = self._binder(call, drafts.renamer(names))
+        for group in callee.groups.values():
+            draft.groups[names[group.name]] = drafts.rename_group(group, names, change)
+        wires = (a for a in callee.all_continuous() if cell_of(a.target) in self._per_call)
+        draft.connect(drafts.rename_assignment(a, change) for a in wires)
+        return drafts.rename_control(callee.control, names, change)
+
+    def _binder(self, call: s.Invoke, rename: Callable[[s.Atom], s.Atom]) -> Callable[[s.Atom], s.Atom]:
+        bound: dict[str, s.Atom] = {
+            p.name: s.Constant(int(p.width), 0) for p in self._callee.component.inputs
+        }
+        bound.update(call.outputs)
+        for name, atom in call.inputs:
+            logic = hoistable(self._draft, atom, call.comb_group) if call.comb_group else None
+            bound[name] = wire_up(self._draft, atom, logic) if logic else atom
+        return lambda atom: bound[atom.name] if isinstance(atom, s.Port) and not atom.cell else rename(atom)

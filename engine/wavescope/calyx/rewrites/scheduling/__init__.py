@@ -1,0 +1,1 @@
+"""Turn dynamic control into static schedules, with independent steps in the same cycle."""

@@ -1,0 +1,140 @@
+"""Make as much of a component's control static as pays, with independent steps in the same cycle."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from wavescope.calyx.analysis.draft import Draft
+from wavescope.calyx.analysis.effects import Footprint, footprint, latency, races, touched, union
+from wavescope.calyx.language import syntax as s
+from wavescope.calyx.rewrites.scheduling import timetable
+from wavescope.calyx.rewrites.scheduling.outline import Dynamic, Item, arrange, only_steps, stretches
+from wavescope.calyx.rewrites.scheduling.timetable import Step
+
+MAX_STATIC_CYCLES = 1 << 20  # the compiler's sharing analysis walks every cycle of a static loop
+
+
+def schedule(draft: Draft, rules: Collection[str], slack: int) -> None:
+    """An `if` becomes static when its branches differ by at most `slack` cycles."""
+    scheduler = _Scheduler(draft, rules, slack)
+    draft.control = scheduler.write(scheduler.read(draft.control))
+
+
+class _Scheduler:
+    def __init__(self, draft: Draft, rules: Collection[str], slack: int) -> None:
+        self._draft, self._rules, self._slack = draft, rules, slack
+
+    def read(self, node: s.Control) -> list[Item]:
+        draft = self._draft
+        cycles = latency(draft, node)
+        racing = races(draft, node)
+        if cycles is not None and (isinstance(node, s.Enable) or racing or not self._can_open(node)):
+            return [Step(node, cycles, footprint(draft, node, cycles))] if cycles else []
+        if racing or s.group_of(node) or isinstance(node, s.Invoke) or (s.is_static(node) and cycles is None):
+            return self._kept(node)
+        parts = [self.read(child) for child in s.children(node)]
+        match node:
+            case s.If():
+                return self._branch(node, parts)
+            case s.While() | s.Repeat():
+                return self._loop(node, parts[0])
+            case s.Block(kind="par"):
+                return self._fork(node, parts)
+        return [item for part in parts for item in part]
+
+    def _kept(self, node: s.Control) -> list[Item]:
+        if isinstance(node, s.If | s.While):  # it has a `with`, but what lies inside can still be scheduled
+            return [Dynamic(node, self._own(node), tuple(map(self.read, s.children(node))))]
+        return [Dynamic(node, footprint(self._draft, node))]
+
+    def _can_open(self, node: s.Control) -> bool:
+        """Whether static control may be taken apart: no step in it leaves a cell running for a later one."""
+        draft = self._draft
+        return all(draft.is_comb(cell) or draft.latency(cell) == 1 for cell in footprint(draft, node).writes)
+
+    def _own(self, node: s.Control) -> Footprint:
+        return Footprint(*(dict.fromkeys(cells, (0, 0)) for cells in touched(self._draft, node)))
+
+    def _branch(self, node: s.If, parts: list[list[Item]]) -> list[Item]:
+        then, otherwise = only_steps(parts[0]), only_steps(parts[1])
+        if not any(parts):
+            return []
+        if then is not None and otherwise is not None:
+            taken = timetable.pack(self._draft, then or [Step(self._draft.wait(1), 1, Footprint())])
+            other = timetable.pack(self._draft, otherwise)
+            if node.static or abs(taken.cycles - other.cycles) <= self._slack:
+                if not node.static:
+                    self._draft.note("schedule", node.line, "Made this `if` static.")
+                branch = s.If(node.port, None, taken.node, other.node, static=True, line=node.line)
+                both = union([self._own(node), taken.footprint, other.footprint])
+                return [Step(branch, max(taken.cycles, other.cycles), both)]
+        return [Dynamic(replace(node, static=False, latency=None), self._own(node), tuple(parts))]
+
+    def _loop(self, node: s.While | s.Repeat, body: list[Item]) -> list[Item]:
+        count = node.count if isinstance(node, s.Repeat) else s.attribute(node.attributes, "bound")
+        if count is not None and (count < 2 or not body):
+            return body * count
+        steps = only_steps(body)
+        if (
+            count
+            and steps
+            and (s.is_static(node) or count * sum(x.cycles for x in steps) <= MAX_STATIC_CYCLES)
+        ):
+            if not s.is_static(node):
+                self._draft.note("schedule", node.line, "Made this loop a `static repeat`.")
+            return [timetable.repeat(self._draft, steps, count, node.line, overlap="pipeline" in self._rules)]
+        if isinstance(node, s.Repeat):
+            return self._counted(node, body)
+        return [
+            Dynamic(replace(node, attributes=s.without(node.attributes, "bound")), self._own(node), (body,))
+        ]
+
+    def _counted(self, node: s.Repeat, body: list[Item]) -> list[Item]:
+        """The compiler's counter for a dynamic `repeat` costs two cycles a round; ours hides in the body."""
+        draft, width = self._draft, node.count.bit_length()
+        if "std_lt" not in draft.design.library:
+            return [Dynamic(node, Footprint(), (body,))]
+        kinds = {"round": "std_reg", "next_round": "std_add", "rounds_left": "std_lt"}
+        index, adder, test = (draft.add_cell(s.Cell(name, kind, (width,))) for name, kind in kinds.items())
+        for cell, limit in ((adder, 1), (test, node.count)):
+            operands: dict[str, s.Atom] = {"left": s.Port(index, "out"), "right": s.Constant(width, limit)}
+            draft.connect(s.Assignment(s.Port(cell, port), value) for port, value in operands.items())
+
+        def store(name: str, value: s.Atom) -> list[Item]:
+            wires = (s.Assignment(s.Port(index, "in"), value), s.Assignment(s.Port(index, "write_en"), s.ONE))
+            return self.read(s.Enable(draft.add_group(s.Group(name, wires, latency=1))))
+
+        draft.note("schedule", node.line, "Counted this `repeat` alongside its body.")
+        loop = s.While(s.Port(test, "out"), None, s.Empty(), line=node.line)
+        counted = Dynamic(loop, self._own(loop), ([*body, *store("count_round", s.Port(adder, "out"))],))
+        return [*store("first_round", s.Constant(width, 0)), counted]
+
+    def _fork(self, node: s.Block, arms: list[list[Item]]) -> list[Item]:
+        """The arms are independent, so the static ones may as well stand in a row: packing overlaps them."""
+        static = [item for arm in arms if only_steps(arm) for item in arm]
+        dynamic = [arm for arm in arms if only_steps(arm) is None]
+        if len(dynamic) < 2 and (not dynamic or sum(step.cycles for step in only_steps(static) or ()) <= 3):
+            return [*static, *(item for arm in dynamic for item in arm)]
+        return [Dynamic(node, Footprint(), (*dynamic, static) if static else tuple(dynamic))]
+
+    def write(self, items: list[Item]) -> s.Control:
+        statements = []
+        for run in stretches(arrange(self._draft, items, self._rules)):
+            if isinstance(run, Dynamic):
+                statements.append(self._statement(run))
+                continue
+            packed = timetable.pack(self._draft, run)
+            if packed.cycles < (serial := sum(step.cycles for step in run)):
+                description = (
+                    f"Overlapped {len(run)} steps from here on: {packed.cycles:,} cycles, not {serial:,}."
+                )
+                self._draft.note("schedule", run[0].node.line, description)
+            statements.append(packed.node)
+        return s.block("seq", statements)
+
+    def _statement(self, item: Dynamic) -> s.Control:
+        parts = map(self.write, item.parts)
+        if item.kind == "par":
+            return s.block("par", list(parts), line=item.node.line)
+        return s.map_children(item.node, lambda _: next(parts)) if item.parts else item.node

@@ -1,0 +1,1 @@
+"""Profiling and improving a program, as stored runs."""

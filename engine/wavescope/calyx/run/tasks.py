@@ -1,0 +1,256 @@
+"""The two jobs that start from Calyx source: profile it, and improve it."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import count
+from typing import Any
+
+import pyarrow as pa
+
+from wavescope.calyx.advice import Advice, advise, observed_latencies
+from wavescope.calyx.analysis.draft import Change
+from wavescope.calyx.errors import SimulationError
+from wavescope.calyx.language.design import Design, Sources, gather, load, read_text
+from wavescope.calyx.language.memories import MAX_DATA_BYTES, Memory, read_memories, results
+from wavescope.calyx.language.paths import DATA_ONLY, DIFF, IMPROVED, input_name
+from wavescope.calyx.language.printer import format_program
+from wavescope.calyx.limits import MAX_CYCLES
+from wavescope.calyx.profiling.inspection import (
+    Build,
+    Inspection,
+    Report,
+    check_build,
+    helpful_passes,
+    inspect,
+)
+from wavescope.calyx.rewrites.pipeline import RULES
+from wavescope.calyx.rewrites.timing_sensitive import first_race, has_fixed_interface, pinned_components
+from wavescope.calyx.run.report import NOT_MEASURED
+from wavescope.calyx.run.requests import passes_of
+from wavescope.calyx.run.traces import keep_trace
+from wavescope.calyx.search import Candidate, Improvement, search
+from wavescope.calyx.toolchain import compiler as calyx
+from wavescope.calyx.toolchain.bench import Bench
+from wavescope.calyx.toolchain.install import find_compiler
+from wavescope.calyx.toolchain.passes import strip_directive
+from wavescope.calyx.toolchain.simulation import BUILD_SECONDS
+from wavescope.calyx.trials import Judge, Trial, Verdict, cases_for
+from wavescope.cycles.run.tasks import store_profile
+from wavescope.jobs.executors.choose import open_executor
+from wavescope.jobs.executors.protocol import Lost
+from wavescope.jobs.job import Job, Outcome
+
+_USUAL_STEPS = {"source": 6, "improve": 40}
+
+
+def profile_source(job: Job) -> Outcome:
+    report = _reporter(job)
+    build, memories = _check(job, report)
+    inspection = inspect(build, job.scratch / "petal", report)
+    keep_trace(job, job.scratch / "petal", build.design.sources)
+    report("Trying other compiler passes")
+    advice = [_located(build.design, entry) for entry in advise(inspection, helpful_passes(build))]
+    outcome = store_profile(job, inspection.profile)
+    job.replace(calyx_advice=pa.Table.from_pylist(advice))
+    summary = {**outcome.summary, **_results(inspection, memories), "advice": advice}
+    caveat = (
+        "; miscompiled" if build.miscompiled else "" if build.plain.finished else "; stopped at the limit"
+    )
+    return Outcome(outcome.headline + caveat, summary)
+
+
+def improve(job: Job) -> Outcome:
+    report = _reporter(job)
+    build, memories = _check(job, report)
+    if not build.expected.finished or not (build.plain.finished or build.miscompiled):
+        raise SimulationError(
+            f"The design had not finished after {build.plain.cycles:,} cycles, so there is no result to "
+            "preserve. Raise --max-cycles, or see where it stays with `wavescope profile`."
+        )
+    if build.remedy and not build.plain.finished:  # a build that hangs has no cycle count to beat
+        mended = build.passes | build.remedy
+        plain = build.bench.limited(2 * build.expected.cycles + 100).run(build.design, mended)
+        build = replace(build, passes=mended, plain=plain)
+    before = inspect(build, job.scratch / "before", report)
+    found = _search(job, before, report)
+    after = _rebuilt(job, build, found, report)
+    outcome = store_profile(job, after.profile)
+    keep_trace(job, job.scratch / "after", after.build.design.sources)
+    cycles_before, cycles_after = build.plain.cycles, after.build.plain.cycles
+    summary = {
+        **outcome.summary,
+        **_results(after, memories),
+        "cycles_before": cycles_before,
+        "cycles_after": cycles_after,
+        "before": {
+            "checks": _checks(before),
+            "classes": {k: v.total for k, v in before.profile.classes.items()},
+        },
+        **_store_search(job, build.design, found),
+        "note": NOT_MEASURED,
+    }
+    saved = f"{1 - cycles_after / cycles_before:.1%} fewer" if cycles_after < cycles_before else "none saved"
+    return Outcome(f"{cycles_before:,} → {cycles_after:,} cycles ({saved})", summary)
+
+
+def _reporter(job: Job) -> Report:
+    steps, usual = count(), _USUAL_STEPS.get(job.run.task, 1)
+
+    def report(message: str) -> None:
+        done = next(steps)
+        job.progress(done, max(usual, done + 4), message)
+
+    return report
+
+
+def _check(job: Job, report: Report) -> tuple[Build, dict[str, Memory]]:
+    job.permit("calyx")
+    compiler, params, inputs = find_compiler(), job.params, job.inputs()
+    job.input(input_name(params["program"]))
+
+    def read(name: str) -> str | None:
+        return read_text(inputs[input_name(name)]) if input_name(name) in inputs else None
+
+    design = load(gather(params["program"], read), compiler.library)
+    calyx.validate(compiler, design, passes_of(params))
+    text = read_text(job.input(params["data"]), MAX_DATA_BYTES) if params["data"] else None
+    memories = read_memories(text, design, params["data"] or "")
+    image = {name: memory.words for name, memory in memories.items()}
+    bench = Bench(compiler, image, params["simulator"], min(int(params["max_cycles"]), MAX_CYCLES))
+    build = check_build(design, passes_of(params), bench, report)
+    job.describe(calyx=compiler.version, simulator=build.bench.simulator)
+    return build, memories
+
+
+def _checks(inspection: Inspection) -> dict[str, Any]:
+    build = inspection.build
+    return {
+        "finished": build.plain.finished,
+        "plain_cycles": build.plain.cycles,
+        "probed_cycles": inspection.probed.cycles,
+        "probed_memories_equal": not inspection.probed.differing(build.plain),
+        "probes_neutral": inspection.probes_are_neutral,
+        "reference_cycles": build.reference and build.reference.cycles,
+        "miscompiled": build.miscompiled,
+        "wrong_memories": build.plain.differing(build.expected) if build.miscompiled else [],
+        "faulty_passes": list(build.remedy.disable) if build.remedy else [],
+        "race": first_race(build.design) if build.miscompiled else None,
+        "memories_compared": len(build.plain.words),
+        "unknown_words": build.expected.unknown_words,
+        "out_of_bounds": build.plain.out_of_bounds or build.expected.out_of_bounds,
+    }
+
+
+def _results(inspection: Inspection, memories: dict[str, Memory]) -> dict[str, Any]:
+    """`memories` are the right ones: those of the unoptimised build, where the two builds differ."""
+    build = inspection.build
+    found = {"memories": results(memories, (build.expected if build.miscompiled else build.plain).words)}
+    if build.miscompiled:
+        found["miscompiled_memories"] = results(memories, build.plain.words)
+    return {**found, "checks": _checks(inspection)}
+
+
+def _located(design: Design, entry: Advice | Change) -> dict[str, Any]:
+    file, line = design.sources.locate(entry.line)
+    return asdict(entry) | {"file": file, "line": line}
+
+
+def _search(job: Job, before: Inspection, report: Report) -> Improvement:
+    build = before.build
+    cases = cases_for(build, job.seed)
+    judge = partial(Judge, build.bench.simulator, cases)
+    patience_s = BUILD_SECONDS + sum(case.max_cycles for case in cases) / 100
+    with open_executor(judge, timeout_s=patience_s, ray=job.params.get("ray")) as executor:
+        tried = count(1)
+
+        def simulate(trials: Sequence[Trial]) -> Iterator[Verdict]:
+            for _, verdict in executor.map(trials):
+                report(f"Simulated {next(tried)} candidates")
+                yield Verdict(None, verdict.reason) if isinstance(verdict, Lost) else verdict
+
+        return search(build, simulate, observed_latencies(before))
+
+
+def _rebuilt(job: Job, build: Build, found: Improvement, report: Report) -> Inspection:
+    """Write the result out, then read that very text back and check it once more."""
+    sources = build.design.sources
+    text = _source_of(found.best) if found.best.rewritten.changes else _unchanged(sources, found.best)
+    _attach(job, IMPROVED, text)
+    original = (
+        format_program(build.design.program) if found.best.rewritten.changes else sources.texts[sources.main]
+    )
+    lines = (original.splitlines(keepends=True), text.splitlines(keepends=True))
+    _attach(job, DIFF, "".join(difflib.unified_diff(*lines, sources.main, IMPROVED)))
+    if found.data_only:
+        warning = "// Checked on one data file only: it may be wrong for other data.\n"
+        _attach(job, DATA_ONLY, _source_of(found.data_only, warning))
+    design = load(Sources(sources.main, {**sources.texts, sources.main: text}), build.bench.compiler.library)
+    result = build.bench.limited(2 * build.expected.cycles + 100).run(design, found.best.passes)
+    if not result.agrees_with(build.expected):
+        raise SimulationError(
+            "No build of this program gives the results of the unoptimised one, not even its own."
+        )
+    rebuilt = Build(design, found.best.passes, build.bench, result, build.reference)
+    return inspect(rebuilt, job.scratch / "after", report)
+
+
+def _source_of(candidate: Candidate, heading: str = "") -> str:
+    return candidate.passes.directive() + heading + strip_directive(candidate.text).lstrip("\n")
+
+
+def _unchanged(sources: Sources, candidate: Candidate) -> str:
+    return candidate.passes.directive() + strip_directive(sources.texts[sources.main]).lstrip("\n")
+
+
+def _attach(job: Job, name: str, text: str) -> None:
+    (job.scratch / name).write_text(text, encoding="utf-8")
+    job.attach(name, job.scratch / name)
+
+
+def _store_search(job: Job, design: Design, found: Improvement) -> dict[str, Any]:
+    best, bold = found.best, found.data_only
+    applied = [_located(design, change) | {"proven": True} for change in best.rewritten.changes]
+    extra = [
+        change for change in (bold.rewritten.changes if bold else ()) if change not in best.rewritten.changes
+    ]
+    offered = [_located(design, change) | {"proven": False} for change in extra]
+    trials = [_trial_row(number, candidate, best) for number, candidate in enumerate(found.tried, 1)]
+    job.replace(
+        calyx_changes=pa.Table.from_pylist(applied + offered), calyx_trials=pa.Table.from_pylist(trials)
+    )
+    rules = [
+        {
+            "rule": rule,
+            "title": RULES[rule],
+            "changes": sum(c["rule"] == rule for c in applied),
+            "cycles_without": cycles,
+        }
+        for rule, cycles in found.cycles_without.items()
+    ]
+    fixed = {component.name for component in design.bottom_up() if has_fixed_interface(component)}
+    own = {component.name for component in best.rewritten.design.program.components} - fixed
+    return {
+        "flags": str(best.passes),
+        "rules": rules,
+        "changes": applied,
+        "data_only": bold and {"cycles": bold.verdict.cycles, "changes": offered},
+        "left_alone": {name: reason for name, reason in pinned_components(design).items() if name in own},
+    }
+
+
+def _trial_row(number: int, candidate: Candidate, best: Candidate) -> dict[str, Any]:
+    plan = candidate.plan
+    return {
+        "trial": number,
+        "rules": " ".join(rule for rule in RULES if rule in plan.rules),
+        "slack_cycles": plan.slack,
+        "flags": str(candidate.passes),
+        "proven": not plan.trust_data,
+        "cycles": candidate.verdict.cycles,
+        "fault": candidate.verdict.fault,
+        "kept": (candidate.text, candidate.passes) == (best.text, best.passes),
+    }

@@ -1,0 +1,1 @@
+"""The outside programs: install them, compile a design and simulate it."""

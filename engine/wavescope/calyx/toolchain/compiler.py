@@ -1,0 +1,141 @@
+"""Run the Calyx compiler on a design, and turn its complaints into the user's own lines."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from wavescope.calyx.errors import SourceError
+from wavescope.calyx.language import syntax as s
+from wavescope.calyx.language.design import Design, whereabouts
+from wavescope.calyx.language.parser import parse
+from wavescope.calyx.language.printer import format_for_compiler
+from wavescope.calyx.toolchain.install import Compiler
+from wavescope.calyx.toolchain.passes import OPTIMISATIONS, Passes
+
+COMPILE_SECONDS = 900
+
+
+def optimisations(compiler: Compiler) -> tuple[str, ...]:
+    return tuple(name for name in OPTIMISATIONS if name in compiler.default_passes)
+
+
+def unoptimised(compiler: Compiler, chosen: Passes) -> Passes:
+    # `-p no-opt` would do, but that it cannot compile `repeat`.
+    return Passes(disable=optimisations(compiler)) | chosen.waived()
+
+
+def check_passes(compiler: Compiler, passes: Passes) -> None:
+    for name in (*passes.disable, *passes.enable, *(option.partition(":")[0] for option in passes.options)):
+        if name not in compiler.passes:
+            close = difflib.get_close_matches(name, compiler.passes, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"It has: {', '.join(sorted(compiler.passes))}."
+            raise SourceError(f"The compiler has no pass {name!r}. {hint}")
+
+
+def validate(compiler: Compiler, design: Design, passes: Passes) -> None:
+    try:
+        _run(compiler, design, ["-p", "validate", *passes.waived().flags()])
+    except SourceError as error:
+        hint = "If this is meant, switch the check off with `-d papercut`." * ("[Papercut]" in str(error))
+        if unknown := re.search(r"Undefined primitive or component name: (\S+)", str(error)):
+            hint = whereabouts(unknown[1], compiler.library)
+        raise SourceError(f"{error}\n{hint}".rstrip()) from None
+
+
+def to_verilog(compiler: Compiler, design: Design, passes: Passes) -> str:
+    # The checks for conflicting drivers are left out: Icarus cannot read them.
+    flags = _spelt_out(compiler, passes, None) if compiler.resumed else passes.flags()
+    return _run(compiler, design, [*flags, "-b", "verilog", "--disable-verify"])
+
+
+def resumed(compiler: Compiler, last_pass: str) -> Compiler:
+    """For a program that was `lowered` to `last_pass`. Some passes would do more if they ran again."""
+    order = compiler.default_passes
+    rest = (*order[: order.index("canonicalize") + 1], *order[order.index(last_pass) + 1 :])
+    return replace(compiler, default_passes=rest, resumed=True)
+
+
+def lowered(compiler: Compiler, design: Design, passes: Passes, last_pass: str) -> s.Program:
+    """The program as the compiler holds it just after `last_pass`."""
+    return parse(_run(compiler, design, _spelt_out(compiler, passes, last_pass)), "the compiled program")
+
+
+def _spelt_out(compiler: Compiler, passes: Passes, last_pass: str | None) -> list[str]:
+    order = list(compiler.default_passes)
+    checked = order.index("canonicalize") + 1
+    order[checked:checked] = passes.enable
+    order = order[: order.index(last_pass) + 1] if last_pass else order
+    return [*(word for name in order for word in ("-p", name)), *replace(passes, enable=()).flags()]
+
+
+def _run(compiler: Compiler, design: Design, flags: Sequence[str]) -> str:
+    with tempfile.TemporaryDirectory(prefix="wavescope-") as name:
+        folder = Path(name)
+        text, origins = format_for_compiler(_with_local_externs(design, folder))
+        (folder / "program.futil").write_text(text, encoding="utf-8")
+        command = [str(compiler.executable), "program.futil", "-l", str(compiler.library), *flags]
+        try:
+            result = subprocess.run(
+                command,
+                cwd=folder,
+                env=_environment(compiler),
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=COMPILE_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise SourceError(f"The compiler did not finish in {COMPILE_SECONDS} s.") from None
+    if result.returncode:
+        raise SourceError(_explain(result.stderr, design, origins))
+    return result.stdout
+
+
+def _environment(compiler: Compiler) -> dict[str, str] | None:
+    """A newer compiler looks for its floating-point units by this variable, whatever `-l` says."""
+    if not (compiler.library / "primitives/float/HardFloat-1").is_dir():
+        return None
+    return os.environ | {"CALYX_PRIMITIVES_DIR": str(compiler.library)}
+
+
+def _with_local_externs(design: Design, folder: Path) -> s.Program:
+    """Copy the user's Verilog into `folder` under plain names, wherever its own paths point."""
+    definitions = list(design.program.definitions)
+    names: dict[str, str] = {}
+    for index, definition in enumerate(definitions):
+        if isinstance(definition, s.Extern):
+            name = names.setdefault(definition.path, f"extern{index}.sv")
+            (folder / name).write_text(design.sources.texts[definition.path], encoding="utf-8")
+            definitions[index] = replace(definition, path=name)
+    return replace(design.program, definitions=tuple(definitions))
+
+
+def _explain(stderr: str, design: Design, origins: list[int]) -> str:
+    stderr = re.sub(r"\x1b\[[0-9;]*m", "", stderr)
+    if crash := re.search(r"panicked at [^\n]*\n([^\n]*)", stderr):
+        return design.sources.point_at(0, f"the compiler crashed: {crash[1]}")
+    report = stderr[max(stderr.find("Error:"), 0) :].removeprefix("Error:")
+    printed = [int(number) for number in re.findall(r"^\s*(\d+) ?\|", report, re.MULTILINE)]
+    lines = [origins[number - 1] for number in printed if 0 < number <= len(origins)]
+    prose = re.sub(r"^\s*\d+ ?\|.*$|^\s*\|[ ^-]*|\S*program\.futil\S*", "", report, flags=re.MULTILINE)
+    message = " ".join(prose.split())[:1000] or "the compiler failed without a message"
+    return design.sources.point_at(lines[0] if lines else _named_line(message, design), message)
+
+
+def _named_line(message: str, design: Design) -> int:
+    """For a complaint with no position: the line that first writes or declares what it quotes."""
+    for quoted in re.findall(r"[`']([\w.]+)[`']", message):
+        cell, _, port = quoted.partition(".")
+        for component in design.program.components:
+            written = (a for g in component.groups for a in g.assignments if a.target == s.Port(cell, port))
+            declared: list[s.Cell | s.Group] = [*component.cells, *component.groups]
+            if found := next(written, None) or next((n for n in declared if n.name == cell), None):
+                return found.line
+    return 0

@@ -1,0 +1,1 @@
+"""The call stacks of a Calyx trace, after Petal."""

@@ -1,0 +1,91 @@
+"""The profile in the terms of the Dahlia or Calyx-Py source that the Calyx was generated from."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+from wavescope.cycles.petal.design import group_name
+from wavescope.cycles.petal.sidecars import Origin, Sidecars
+from wavescope.cycles.petal.tree import Node, Tree, stacks_of
+from wavescope.cycles.records import Frame, Stack
+from wavescope.cycles.spans import any_of
+
+_GENERATED = "{compiler-generated}"
+_Path = tuple[tuple[str, int | None], ...]  # labels with their lines, outermost first
+
+
+def dahlia_frames(calls: Sequence[Frame], cars: Sidecars, cycles: int) -> list[Frame]:
+    """Each stack's deepest group becomes its statement, inside the blocks that enclose it."""
+    if cars.language != "Dahlia":
+        return []
+    texts = {
+        origin.line: origin.text for origin in (*cars.cell_origins.values(), *cars.group_origins.values())
+    }
+    headers = {line for blocks in cars.enclosing.values() for line in blocks}
+    statements: dict[_Path, int] = defaultdict(int)
+    for leaf in calls:
+        group = next((frame for frame in reversed(leaf.lineage()) if frame.kind == "group"), None)
+        if group is None or not leaf.flat:
+            continue
+        path: _Path = ((f"CALYX: '{group.label}'", None),)
+        if origin := cars.group_origins.get((group.component, group.label)):
+            blocks = [*reversed(cars.enclosing.get(origin.line, ())), *({origin.line} & headers)]
+            path = tuple((f"B{_statement(line, texts)}", line) for line in dict.fromkeys(blocks))
+            path += ((_statement(origin.line, texts), origin.line),)
+        statements[path] |= leaf.own.bits()
+    tree = Tree()
+    _grow(tree, None, statements)
+    return tree.weighed(cycles)
+
+
+def _statement(line: int, texts: dict[int, str]) -> str:
+    return f"L{line:04}: " + texts.get(line, "").replace(";", "").replace("{", "")
+
+
+def _grow(tree: Tree, parent: Node | None, statements: dict[_Path, int]) -> None:
+    branches: dict[tuple[str, int | None], dict[_Path, int]] = defaultdict(dict)
+    for path, bits in statements.items():
+        branches[path[0]][path[1:]] = bits
+    for (label, line), below in sorted(branches.items(), key=lambda branch: branch[0][1] or 0):
+        frame = Frame("dahlia", "statement" if () in below else "block", label, name=label, line=line)
+        node = tree.open(parent, frame, any_of(below.values()))
+        _grow(tree, node, {path: bits for path, bits in below.items() if path})
+        tree.close(node)
+
+
+def python_stacks(calls: Sequence[Frame], cars: Sidecars) -> list[Stack]:
+    """The same stacks under Python's names (`py`), and under Calyx's with Python's lines (`mixed`)."""
+    if cars.language != "Py":
+        return []
+    return [
+        *stacks_of("py", calls, partial(_python_label, cars, False)),
+        *stacks_of("mixed", calls, partial(_python_label, cars, True)),
+    ]
+
+
+def origin_of(frame: Frame, cars: Sidecars) -> Origin | None:
+    if frame.parent is None:
+        return cars.component_origins.get(frame.component)
+    if frame.kind == "group":
+        return cars.group_origins.get((frame.component, group_name(frame.name)))
+    return None if frame.kind == "control" else cars.cell_origins.get((frame.parent.component, frame.name))
+
+
+def _python_label(cars: Sidecars, mixed: bool, frame: Frame) -> str:
+    def located(name: str, origin: Origin | None, tag: str = "") -> str:
+        place = f"{{{origin.file}: {origin.line}}}" if origin else _GENERATED
+        if mixed:
+            return f"{name}{tag} {place}"
+        return f"{place} {origin.text}{tag}" if origin else f"'{name}'{tag} {place}"
+
+    if frame.kind == "control":
+        return f"{frame.name} (ctrl) {_GENERATED}" if mixed else "compiler-generated (ctrl)"
+    origin = origin_of(frame, cars)
+    if frame.parent is None or frame.kind == "group":
+        return located(frame.label, origin)
+    if frame.kind == "primitive":
+        return located(frame.name, origin, " (primitive)")
+    label, hardware = located(frame.name, origin), frame.cell.rpartition(".")[2]
+    if hardware != frame.name:
+        label += f" ({located(hardware, cars.cell_origins.get((frame.parent.component, hardware)))})"
+    return f"{label} [{located(frame.component, cars.component_origins.get(frame.component))}]"

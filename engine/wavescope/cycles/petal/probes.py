@@ -1,0 +1,140 @@
+"""The call tree of a trace with Petal's probes."""
+
+from wavescope.cycles.petal.activity import Activity
+from wavescope.cycles.petal.design import Instance, group_name
+from wavescope.cycles.petal.sidecars import ControlNode, Sidecars
+from wavescope.cycles.petal.tree import Node, Tree
+from wavescope.cycles.records import Frame
+from wavescope.cycles.spans import any_of
+
+
+def control_label(group: str, node: ControlNode | None) -> str:
+    return f"{group} ~ L{node.line}:{node.keyword} (ctrl)" if node else f"{group} (ctrl)"
+
+
+def instance_frame(owner: Instance | None, cell: str, callee: Instance) -> Frame:
+    label = cell if cell == callee.name else f"{cell} ({callee.name})"
+    label += f" [{callee.component}]" if owner and callee.component else ""
+    return Frame("calls", "instance", label, None, cell, callee.path, callee.component, callee.path)
+
+
+def primitive_frame(owner: Instance, cell: str, shared: str | None = None) -> Frame:
+    label = f"{cell} (primitive)" + (f" -> {shared}" if shared else "")
+    return Frame(
+        "calls", "primitive", label, None, cell, owner.path, owner.component, f"{owner.path}.{shared or cell}"
+    )
+
+
+def probed_frames(entry: Instance, activity: Activity, cars: Sidecars) -> list[Frame]:
+    builder = _Builder(activity, cars)
+    builder.instance(None, instance_frame(None, entry.name, entry), entry, activity.always)
+    return builder.tree.weighed(activity.cycles)
+
+
+class _Controls:
+    """The control frames of one instance frame. Which of them enclose a group can differ by cycle."""
+
+    def __init__(
+        self, tree: Tree, root: Node, instance: Instance, activity: Activity, cars: Sidecars
+    ) -> None:
+        self._root = root
+        self._placed: list[tuple[str, str, int]] = []
+        self.nodes: dict[tuple[Node, str], Node] = {}
+        located = [
+            (node, group) for group in instance.go_holes if (node := cars.node_of(instance.component, group))
+        ]
+        # A state machine that wraps a par has the par's place in the tree, and goes above it.
+        for node, group in sorted(
+            located, key=lambda pair: (len(pair[0].descriptor), pair[1].startswith("par"))
+        ):
+            bits = root.bits & activity.high(instance.go_holes[group])
+            for parent, part in self.parents(node.descriptor, bits):
+                label = control_label(group, node)
+                frame = Frame(
+                    "calls", "control", label, None, group, instance.path, instance.component, line=node.line
+                )
+                self.nodes[parent, group] = tree.open(parent, frame, part)
+            self._placed.append((node.descriptor, group, bits))
+
+    def parents(self, descriptor: str, bits: int) -> list[tuple[Node, int]]:
+        """Split `bits` by the innermost control frame that is active above that place."""
+        parts = [(self._root, bits)] if bits else []
+        for prefix, group, active in self._placed:
+            if descriptor.startswith(prefix):
+                inside = [(self.nodes[node, group], both) for node, part in parts if (both := part & active)]
+                parts = inside + [(node, rest) for node, part in parts if (rest := part ^ (part & active))]
+        return parts
+
+
+class _Builder:
+    def __init__(self, activity: Activity, cars: Sidecars) -> None:
+        self.tree = Tree()
+        self._activity = activity
+        self._cars = cars
+
+    def instance(self, parent: Node | None, frame: Frame, instance: Instance, bits: int) -> None:
+        node = self.tree.open(parent, frame, bits)
+        controls = _Controls(self.tree, node, instance, self._activity, self._cars)
+        starters = _probes_by_callee(instance, "se")
+        for name, nets in instance.groups.items():
+            active = bits & self._activity.any_high(nets) & ~self._activity.any_high(starters.get(name, ()))
+            descriptor = self._cars.descriptors.get((instance.component, name), "")
+            for above, part in controls.parents(descriptor, active):
+                self._group(above, instance, (name,), part)
+        for finished in (*controls.nodes.values(), node):
+            self.tree.close(finished)
+
+    def _group(self, parent: Node, instance: Instance, chain: tuple[str, ...], bits: int) -> None:
+        """`chain` is the group, after the groups that started it."""
+        name = chain[-1]
+        frame = Frame("calls", "group", group_name(name), None, name, instance.path, instance.component)
+        frame.line = self._cars.enable_lines.get((instance.component, name))
+        node = self.tree.open(parent, frame, bits)
+        for (kind, callee), nets in instance.calls.get(name, {}).items():
+            if not (called := bits & self._activity.any_high(nets)):
+                continue
+            if kind == "primitive":
+                shared = self._cars.shared.get((instance.component, callee))
+                self.tree.close(self.tree.open(node, primitive_frame(instance, callee, shared), called))
+            elif kind == "cell":
+                self._call(node, instance, callee, called)
+            elif callee not in chain:
+                self._group(node, instance, (*chain, callee), called)
+        self.tree.close(node)
+
+    def _call(self, group: Node, owner: Instance, cell: str, bits: int) -> None:
+        callee = owner.children.get(self._cars.shared.get((owner.component, cell), cell))
+        if callee is None and "shared-cells.json" not in self._cars.present:
+            callee = self._stand_in(owner, cell)
+        if callee is None or "go" not in callee.ports:
+            return
+        # An invoke's probe is exact. Its callee's ports are not: a static invoke may raise go for only
+        # one cycle, and may start as the one before is reported done.
+        if not group.frame.name.startswith("invoke_"):
+            bits &= self._activity.busy(callee)
+        if bits:
+            self.instance(group, instance_frame(owner, cell, callee), callee, bits)
+
+    def _stand_in(self, owner: Instance, cell: str) -> Instance | None:
+        """The one instance that starts whenever `cell` is called, and is not called by its own name then."""
+        if cell in owner.primitives or (owner.component, cell) in self._cars.primitives:
+            return None
+        probes = _probes_by_callee(owner, "cell")
+        called = self._activity.any_high(probes[cell])
+        starts = called & ~(called << 1)
+        fits = [
+            child
+            for name, child in owner.children.items()
+            if not starts & ~self._activity.high(child.ports.get("go"))
+            and not called & any_of(map(self._activity.high, probes.get(name, ())))
+        ]
+        return fits[0] if len(fits) == 1 else None
+
+
+def _probes_by_callee(instance: Instance, kind: str) -> dict[str, list[int]]:
+    probes: dict[str, list[int]] = {}
+    for calls in instance.calls.values():
+        for (call_kind, callee), nets in calls.items():
+            if call_kind == kind:
+                probes.setdefault(callee, []).extend(nets)
+    return probes

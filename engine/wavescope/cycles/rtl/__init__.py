@@ -1,0 +1,1 @@
+"""The profile of any other design: signal activity, state registers and handshakes."""

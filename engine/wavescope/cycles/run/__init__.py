@@ -1,0 +1,1 @@
+"""Profiles as stored runs."""

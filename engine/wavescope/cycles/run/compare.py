@@ -1,0 +1,61 @@
+"""Two profiles: cycles won and lost, by stack path."""
+
+import pandas as pd
+
+from wavescope.comparison import Comparison, Metric
+from wavescope.cycles.records import CLASS_LABELS
+from wavescope.cycles.run import queries
+from wavescope.store.runs import Run
+from wavescope.store.store import Store
+
+OVERHEAD = "(control and padding)"
+_EPSILON_CYCLES = 1e-3
+
+
+def compare(store: Store, baseline: Run, candidate: Run) -> Comparison:
+    runs = baseline, candidate
+    if not all(queries.total_cycles(store, run.id) for run in runs):
+        return Comparison([], notes=["One of the runs has stored no profile."])
+    old, new = baseline.summary, candidate.summary
+    notes = ["Simulation is exact, so no difference here is noise."]
+    cut = [run.id for run in runs if run.summary.get("finished") is False]
+    if cut:
+        notes.append(f"The design did not finish in {' and '.join(cut)}, so the totals cannot be compared.")
+    if old.get("mode") != new.get("mode"):
+        notes.append("The traces are of different kinds, so their stacks have different names.")
+    if old.get("executions") != new.get("executions") and "executions" in old.keys() & new.keys():
+        notes.append(
+            f"The design runs {old['executions']} times in one and {new['executions']} in the other."
+        )
+    metrics = [Metric("cycles", "cycles", old["cycles"], new["cycles"], gates=not cut)]
+    for name, label in CLASS_LABELS.items():
+        counts = [summary.get("classes", {}).get(name) for summary in (old, new)]
+        if None not in counts and any(counts):
+            metrics.append(Metric(label, "cycles", counts[0], counts[1], gates=False))
+    paths = path_changes(store, baseline.id, candidate.id)
+    return Comparison(metrics, {"Cycles won and lost": paths[paths["change"] != 0].round(2)}, notes)
+
+
+def path_changes(store: Store, baseline_id: str, candidate_id: str) -> pd.DataFrame:
+    """Scaled cycles of each path in both runs, largest change first. The changes add up to the total's."""
+    weights = {"baseline": _path_weights(store, baseline_id), "candidate": _path_weights(store, candidate_id)}
+    paths = pd.DataFrame(weights, dtype=float).fillna(0.0).rename_axis("stack").reset_index()
+    change = paths["candidate"] - paths["baseline"]
+    paths["change"] = change.where(change.abs() > _EPSILON_CYCLES, 0.0)
+    paths = paths.sort_values("stack").sort_values("change", key=abs, ascending=False, kind="stable")
+    return paths.reset_index(drop=True)
+
+
+def _path_weights(store: Store, run_id: str) -> dict[str, float]:
+    """Line numbers, generated names and sharing change with any edit, so paths leave them out."""
+    frames = queries.table(store, run_id, "frames").query("view == 'calls'")
+    paths: dict[int, str] = {}
+    weights: dict[str, float] = {}
+    columns = ["frame", "parent", "kind", "label", "name", "scaled"]
+    for frame, parent, kind, label, name, scaled in frames[columns].fillna({"parent": -1}).to_numpy(object):
+        step = {"control": None, "instance": name, "primitive": f"{name} (primitive)"}.get(kind, label)
+        paths[frame] = ";".join(filter(None, [paths.get(parent), step and step.replace(";", ":")]))
+        if scaled:
+            leaf = f"{paths[frame]};{OVERHEAD}" if kind in ("control", "instance") else paths[frame]
+            weights[leaf] = weights.get(leaf, 0.0) + scaled
+    return weights

@@ -1,0 +1,1 @@
+"""A profile as rows: statistics, the timeline's lanes, and Arrow tables."""

@@ -1,0 +1,232 @@
+import random
+from itertools import product
+
+import pytest
+
+from support.calyx import COUNTER, COUNTER_CALLS, TRIPLE, bench_of, compiler, design_of, operate, program, put
+from support.calyx_programs import random_image, random_program
+from wavescope.calyx.analysis import logic
+from wavescope.calyx.language import syntax as s
+from wavescope.calyx.language.printer import format_program
+from wavescope.calyx.profiling.inspection import check_build, inspect
+from wavescope.calyx.rewrites.pipeline import RULES, Plan, rewrite
+from wavescope.calyx.rewrites.timing_sensitive import pinned_components
+from wavescope.calyx.toolchain import compiler as calyx
+from wavescope.calyx.toolchain.passes import Passes
+
+INPUTS = (0, 1, 2, 7, 200)
+THREE = "8'd3"
+
+
+def outputs(design, passes):
+    with bench_of().build(design, passes) as built:
+        runs = [built.run({"m": (value, 0)}, 5000) for value in INPUTS]
+    assert all(run.finished for run in runs)
+    return [run.words["m"][1] for run in runs]
+
+
+def rewritten(text, expected, plan=None):
+    """The changes, after checking the printed result on several inputs under the default passes."""
+    result = rewrite(design_of(text), plan or Plan())
+    assert outputs(design_of(format_program(result.design.program)), Passes()) == [
+        expected(a) % 256 for a in INPUTS
+    ]
+    return {change.rule for change in result.changes}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_rewrite_changes_the_result_of_a_random_program(seed):
+    generated, rng = random_program(seed + 10), random.Random(seed)
+    design = design_of(generated.source)
+    some = Plan(frozenset(rule for rule in RULES if rng.random() < 0.7), rng.choice((0, 3, 64)))
+    for plan in (Plan(), some):
+        with bench_of().build(rewrite(design, plan).design, Passes()) as built:
+            for image in (random_image(2 * seed), random_image(2 * seed + 1)):
+                assert built.run(image, 5000).words == generated.expected(image)
+
+
+@pytest.mark.parametrize("seed", [11, 12, 14, 15])
+def test_probes_change_no_cycle_of_a_random_program(seed, tmp_path):
+    generated, image = random_program(seed), random_image(seed)
+    found = inspect(check_build(design_of(generated.source), Passes(), bench_of(image)), tmp_path)
+    assert found.build.reference.words == generated.expected(image)
+    assert found.probes_are_neutral
+    assert found.profile.cycles == found.build.plain.cycles
+
+
+def test_a_loop_over_a_constant_range_is_counted_and_one_over_the_data_is_not():
+    assert "trips" in rewritten(TRIPLE, lambda a: 3 * a)
+    assert "trips" not in rewritten(
+        TRIPLE.replace("more.right = 8'd3", "more.right = a.out"), lambda a: a * a
+    )
+
+
+def test_improving_twice_is_safe():
+    once = format_program(rewrite(design_of(TRIPLE), Plan().without("trips")).design.program)
+    assert pinned_components(design_of(once)) == {}
+    assert "trips" in rewritten(once, lambda a: 3 * a)
+
+
+def cases(second):
+    cells = f"zero = std_eq(8); other = {second}(8);"
+    wires = operate("zero", "a.out", "8'd0") + operate("other", "a.out", "8'd2")
+    wires += put("one", "b", "8'd1") + put("bump", "a", "8'd2") + put("two", "b", "8'd2")
+    return program(cells, wires, "par { if zero.out { seq { bump; one; } } if other.out { two; } }")
+
+
+def test_exclusive_ifs_are_chained_even_when_one_changes_the_others_condition():
+    assert "exclusive" in rewritten(cases("std_ge"), lambda a: {0: 1, 1: 0}.get(a, 2))
+
+
+def test_ifs_that_can_both_run_are_not_chained():
+    assert "exclusive" not in {change.rule for change in rewrite(design_of(cases("std_le")), Plan()).changes}
+
+
+def test_exclusion_by_boundary_values_agrees_with_trying_every_value():
+    rng, x, proven = random.Random(0), s.Port("", "x"), 0
+    names = [f"std_{sign}{name}" for sign, name in product(("", "s"), ("eq", "neq", "lt", "le", "gt", "ge"))]
+
+    def condition():
+        tests = [
+            logic.Term(
+                rng.choice(names), tuple(rng.sample([x, s.Constant(9, rng.randrange(0, 512, 73))], 2)), 9, 1
+            )
+            for _ in "ab"
+        ]
+        return logic.Term(rng.choice(("std_and", "std_or")), tuple(tests), 1, 1)
+
+    for _ in range(150):
+        pair = condition(), condition()
+        apart = not any(all(logic.evaluate(c, {x: value}) for c in pair) for value in range(512))
+        assert logic.exclusive(*pair) == apart
+        proven += apart
+    assert 10 < proven < 140
+
+
+def test_a_par_that_swaps_two_registers_still_swaps_them():
+    wires = put("nine", "b", "8'd9") + put("left", "a", "b.out") + put("right", "b", "a.out")
+    rewritten(program("", wires, "nine; par { left; right; }"), lambda a: a)
+
+
+def test_a_loop_that_ends_in_an_if_keeps_going_without_its_with():
+    odd = f"comb group is_big {{ {operate('big', 'i.out', 'a.out')} }}"
+    text = TRIPLE.replace("gather; step;", "step; if big.out with is_big { gather; }")
+    text = text.replace("more = ", "big = std_gt(8); more = ").replace(
+        "comb group test", odd + "comb group test"
+    )
+    rewritten(text, lambda a: a * max(3 - a, 0), Plan(frozenset({"conditions"})))
+
+
+def test_state_kept_between_calls_survives_the_compilers_sharing():
+    text = program("c = counter();", "", COUNTER_CALLS, COUNTER)
+    assert outputs(design_of(text), Passes()) != [1] * len(INPUTS), "the compiler has been mended"
+    rewritten(text, lambda a: 1)
+
+
+def test_a_design_that_counts_its_own_cycles_is_left_alone():
+    clock = operate("tick", "now.out", "8'd1") + "now.in = tick.out; now.write_en = 1'd1;"
+    design = design_of(
+        program("now = std_reg(8); tick = std_add(8);", clock + put("stamp", "b", "now.out"), "stamp;")
+    )
+    assert "changes in every cycle" in pinned_components(design)["main"]
+    assert rewrite(design, Plan()).design is design
+
+
+def test_a_component_whose_argument_is_also_its_reference_is_left_alone():
+    callee = f"""component twice(x: 8) -> () {{
+      cells {{ ref r = std_reg(8); t = std_reg(8); }}
+      wires {{ {put("clear", "r", "8'd3")} {put("copy", "t", "x")} {put("back", "r", "t.out")} }}
+      control {{ seq {{ clear; copy; back; }} }}
+    }}"""
+    text = program("c = twice();", "", "invoke b(in = a.out)(); invoke c[r = b](x = b.out)();", callee)
+    assert list(pinned_components(design_of(text))) == ["twice"]
+    result = rewrite(design_of(text), Plan()).design
+    assert outputs(result, calyx.unoptimised(compiler(), Passes())) == [3] * len(INPUTS)
+
+
+def test_a_callee_that_drives_its_outputs_from_groups_is_inlined_with_those_wires():
+    callee = f"""component source() -> (out: 8, valid: 1) {{
+      cells {{ r = std_reg(8); }}
+      wires {{ {put("fill", "r", "8'd4")} {put("show", "r", "8'd0", "out = r.out; valid = 1'd1;")} }}
+      control {{ seq {{ fill; show; }} }}
+    }}"""
+    text = program("c = source();", "", "invoke c()(out = b.in, valid = b.write_en);", callee)
+    assert "inline" in rewritten(text, lambda a: 4)
+    beside = text.replace("invoke c", "par { seq { load; load; invoke a(in = b.out)(); } invoke c")
+    racing = design_of(beside.replace("b.write_en);", "b.write_en); }"))
+    assert "inline" not in {change.rule for change in rewrite(racing, Plan()).changes}
+
+
+def test_wires_to_a_component_without_a_handshake_are_kept():
+    latch = """component latch(en: 1, x: 8) -> (out: 8) {
+      cells { r = std_reg(8); }
+      wires { r.in = x; r.write_en = en; out = r.out; done = r.done; }
+      control {}
+    }"""
+    wires = put("feed", "b", "8'd0", "l.en = 1'd1; l.x = a.out;") + put("take", "b", "l.out")
+    text = program("l = latch();", wires, "feed; take;", latch)
+    assert "without a handshake" in pinned_components(design_of(text))["main"]
+    rewritten(text, lambda a: a, Plan(trust_data=True))
+
+
+def cycles_after(text, plan=None):
+    return bench_of({"m": (5, 0)}).run(rewrite(design_of(text), plan or Plan()).design, Passes()).cycles
+
+
+def test_a_generators_always_true_guards_hide_nothing():
+    assert cycles_after(TRIPLE.replace(".in = ", ".in = 1'd1 ? ")) == cycles_after(TRIPLE)
+
+
+ADDER = f"""component adder(x: 8) -> (out: 8) {{
+  cells {{ r = std_reg(8); add = std_add(8); }}
+  wires {{ {put("sum", "r", "add.out", operate("add", "r.out", "x"))} out = r.out; }}
+  control {{ seq {{ sum; sum; }} }}
+}}"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "control"),
+    [
+        ("b.in = c.out; b.write_en = c.done; call[done] = b.done;", "call;"),
+        ("call[done] = c.done;", "call; invoke b(in = c.out)();"),
+    ],
+)
+def test_a_call_that_is_written_as_a_group_is_inlined(ending, control):
+    start = operate("more", "a.out", "8'd1") + "c.x = more.out; c.go = !c.done ? 1'd1;"
+    text = program("c = adder(); more = std_add(8);", f"group call {{ {start} {ending} }}", control, ADDER)
+    assert "inline" in rewritten(text, lambda a: 2 * (a + 1))
+    assert [c.name for c in rewrite(design_of(text), Plan()).design.program.components] == ["main"]
+
+
+def test_a_result_that_lasts_one_cycle_is_stored_in_that_cycle():
+    unit = """primitive late(@clk clk: 1, @reset reset: 1, @go @interval(2) go: 1, in: 8)
+      -> (out: 8, @done done: 1) {
+      logic busy; logic [7:0] held;
+      always @(posedge clk) begin
+        busy <= !reset && go && !busy; held <= in; done <= !reset && busy; out <= busy ? held + 1 : 0;
+      end
+    }"""
+    wires = "u.in = a.out; u.go = !u.done ? 1'd1; b.in = u.out; b.write_en = u.done; run[done] = b.done;"
+    delayed = "invoke mult(left = a.out, right = b.out)();" * 2 + "run;"  # `b` is in use until late
+    text = program("u = late(); mult = std_mult_pipe(8);", f"group run {{ {wires} }}", delayed, unit)
+    rewritten(text, lambda a: a + 1)
+    assert "static<3> group run {" in format_program(rewrite(design_of(text), Plan()).design.program)
+
+
+def test_logic_that_several_rewrites_copy_is_built_once():
+    again = "if more.out with test { gather; } if more.out with same { gather; }"
+    text = TRIPLE.replace("load; ", f"load; {again}")
+    text = text.replace("comb group", f"comb group same {{ {operate('more', 'i.out', THREE)} }} comb group")
+    rewritten(text, lambda a: 5 * a, plan := Plan(frozenset({"conditions"})))
+    assert [c.prototype for c in rewrite(design_of(text), plan).design.entry.cells].count("std_lt") == 1
+
+
+def test_nested_calls_do_not_multiply_the_program():
+    text, callee = ADDER, "adder"
+    for level in range(4):
+        text += f"""component level{level}(x: 8) -> () {{
+          cells {{ c = {callee}(); }} wires {{}} control {{ seq {{ {"invoke c(x = x)();" * 8} }} }}
+        }}"""
+        callee = f"level{level}"
+    result = rewrite(design_of(program("c = level3();", "", "invoke c(x = a.out)();", text)), Plan()).design
+    assert sum(1 for component in result.bottom_up() for _ in s.walk(component.control)) < 400
