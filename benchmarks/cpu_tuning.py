@@ -19,7 +19,7 @@ from wavescope.tuning.live.calibration import calibrate
 from wavescope.tuning.live.effort import EFFORTS
 from wavescope.tuning.live.ledger import Ledger
 from wavescope.tuning.live.orders import Subject, Target
-from wavescope.tuning.live.sampling import plans_for
+from wavescope.tuning.live.sampling import sampling_plans
 from wavescope.tuning.live.timing import time_on_cpu, undisturbed_us
 from wavescope.tuning.model.fitting import fit
 from wavescope.tuning.model.observations import Observations
@@ -38,7 +38,7 @@ def calibrated(name, effort, seed):
     with open_executor(target, timeout_s=120) as executor:
         start = time.perf_counter()
         subject = Subject.of(executor.facts)
-        effort, plans = plans_for(subject, target.effort, seed)
+        effort, plans = sampling_plans(subject, target.effort, seed)
         measure, rng = Ledger(executor, interleave=True).measure, np.random.default_rng(seed)
         trials = [trial for plan in plans for trial in calibrate(subject, plan, effort, measure, rng)]
     model = fit(trials_table(trials).to_pandas(), subject.mapping, subject.device.sm_count, sampled=True)

@@ -7,7 +7,7 @@ from wavescope.store.store import Store
 from wavescope.tuning.analysis import landscape
 from wavescope.tuning.analysis.landscape import Plane
 from wavescope.tuning.run import runs
-from wavescope.tuning.run.compare import model_noise, shared_variants
+from wavescope.tuning.run.compare import model_noise, shared_specializations
 from wavescope_app.common.sections import Section
 from wavescope_app.landscape.figures import maps
 from wavescope_app.landscape.report import RATIO, where_fixed
@@ -27,8 +27,11 @@ def _planes(store: Store, baseline: Run, candidate: Run) -> _Planes | None:
     old, new = (runs.find_model(store, run.id) for run in (baseline, candidate))
     if not (old and new) or old.mapping.dims != new.mapping.dims or len(new.mapping.dims) < 2:
         return None
-    variants = shared_variants(old, new)
-    rows = [model.variants.index(variant) for model, variant in zip((old, new), variants, strict=True)]
+    specializations = shared_specializations(old, new)
+    rows = [
+        model.specializations.index(specialization)
+        for model, specialization in zip((old, new), specializations, strict=True)
+    ]
     dims = landscape.free_dims(new, rows[1])[:2]
     sizes = {d: v for d, v in landscape.default_shape(new, rows[1], dims).items() if d in new.mapping.dims}
     axes = []
@@ -37,8 +40,8 @@ def _planes(store: Store, baseline: Run, candidate: Run) -> _Planes | None:
         overlap = replace(b, low=max(a.low, b.low), high=min(a.high, b.high))
         axes.append(overlap if overlap.low * 2 <= overlap.high else b)
     was, now = (
-        landscape.plane(model, {**variant, **sizes}, axes[0], axes[1])
-        for model, variant in zip((old, new), variants, strict=True)
+        landscape.plane(model, {**specialization, **sizes}, axes[0], axes[1])
+        for model, specialization in zip((old, new), specializations, strict=True)
     )
     return _Planes(was, now, model_noise(old, new), where_fixed(sizes, dims))
 

@@ -17,24 +17,24 @@ from wavescope_app.landscape.data import Fitted
 @dataclass(frozen=True, slots=True)
 class Window:
     base: dict[str, Any]
-    """The variant, and the sizes that stay fixed."""
+    """The specialization, and the sizes that stay fixed."""
     axes: list[Axis]
     vendor: bool
 
 
-def choose_variant(fit: Fitted) -> int:
-    variants = fit.model.variants
-    if len(variants) == 1:
+def choose_specialization(fit: Fitted) -> int:
+    specializations = fit.model.specializations
+    if len(specializations) == 1:
         return 0
     differ = {
         name
-        for variant in variants
-        for name in variant
-        if any(v.get(name) != variant[name] for v in variants)
+        for specialization in specializations
+        for name in specialization
+        if any(v.get(name) != specialization[name] for v in specializations)
     }
-    labels = [describe({name: value for name, value in v.items() if name in differ}) for v in variants]
+    labels = [describe({name: value for name, value in v.items() if name in differ}) for v in specializations]
     width = 260 if max(map(len, labels)) < 50 else 600
-    return url.choice("Variant", range(len(variants)), "variant", show=labels.__getitem__, width=width)
+    return url.choice("Variant", range(len(specializations)), "variant", show=labels.__getitem__, width=width)
 
 
 def allow_vendor(fit: Fitted) -> bool:
@@ -49,17 +49,19 @@ def size_input(label: str, key: str, default: int) -> int:
 def choose_window(fit: Fitted, count: int) -> Window:
     """Draws one row of controls for a plane (`count` is 2) or a line (1)."""
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        variant = choose_variant(fit)
-        dims, free = landscape.free_dims(fit.model, variant), list[str]()
+        specialization = choose_specialization(fit)
+        dims, free = landscape.free_dims(fit.model, specialization), list[str]()
         for key in "xy"[: min(count, len(dims))]:
             free.append(url.choice(f"{key} axis", [dim for dim in dims if dim not in free], key, width=105))
-        base = _fixed_sizes(fit, variant, free)
+        base = _fixed_sizes(fit, specialization, free)
         limits = st.container(horizontal=True, width="content")
         with st.container(width="content", gap=None):
             whole = url.toggle("All timed sizes", "whole")
             vendor = allow_vendor(fit)
         if whole:
-            return Window(base, [landscape.measured_axis(fit.model, variant, dim) for dim in free], vendor)
+            return Window(
+                base, [landscape.measured_axis(fit.model, specialization, dim) for dim in free], vendor
+            )
         if len(free) == 1:
             axes = [
                 landscape.slice_axis(fit.model, base, free[0], landscape.timings_on(fit.observed, base, free))
@@ -71,12 +73,14 @@ def choose_window(fit: Fitted, count: int) -> Window:
     return Window(base, [Axis(dim, 1, high) for dim, high in zip(free, highs, strict=True)], vendor)
 
 
-def _fixed_sizes(fit: Fitted, variant: int, free: list[str]) -> dict[str, Any]:
+def _fixed_sizes(fit: Fitted, specialization: int, free: list[str]) -> dict[str, Any]:
     model = fit.model
-    base = landscape.default_shape(model, variant, free)
+    base = landscape.default_shape(model, specialization, free)
     if len(free) == 1 and fit.observed:
         # A slice opens where most shapes were timed, so that it has points to show.
-        base |= next(iter(landscape.timed_lines(fit.observed, model.variants[variant], free)), ({}, 0))[0]
+        base |= next(
+            iter(landscape.timed_lines(fit.observed, model.specializations[specialization], free)), ({}, 0)
+        )[0]
     for index, dim in enumerate(model.mapping.dims):
         never_set = dim in model.mapping.shape_defaults and model.coverage.largest[:, index].max() == 1
         if dim in base and dim not in free and not never_set:

@@ -114,8 +114,8 @@ def slice_view(fit: Fitted) -> None:
     else:
         notice("info", "Choose a config to draw.")
     _explained_pick(fit, window, [max(window.axes[0].high // 2, 1)])
-    variant, dim = fit.model.mapping.variant(window.base), window.axes[0].dim
-    if fit.observed and (lines := landscape.timed_lines(fit.observed, variant, [dim])):
+    specialization, dim = fit.model.mapping.specialization(window.base), window.axes[0].dim
+    if fit.observed and (lines := landscape.timed_lines(fit.observed, specialization, [dim])):
         with st.expander(plain(f"Slices along {dim} that have timed points")):
             display.table(
                 pd.DataFrame([sizes | {"timed shapes": count} for sizes, count in lines]), "timed-slices"
@@ -155,7 +155,7 @@ def configs_view(fit: Fitted) -> None:
 
 def _facts(fit: Fitted, shape: dict[str, Any], configs: list[int]) -> pd.DataFrame:
     model, resources = fit.model, stored(fit.run).resources
-    own = resources[resources["variant"] == key(model.mapping.variant(shape))].drop_duplicates(
+    own = resources[resources["variant"] == key(model.mapping.specialization(shape))].drop_duplicates(
         "config", keep="last"
     )
     rows = []

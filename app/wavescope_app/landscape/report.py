@@ -93,8 +93,8 @@ def _maps(model: Model, colours: Mapping[str, str]) -> list[Section]:
 def _slice(model: Model, trials: pd.DataFrame, source: Source, colours: Mapping[str, str]) -> Section:
     observed = Observations.of(trials, model.mapping) if len(trials) else None
     dims = landscape.free_dims(model, 0)[:1]
-    lines = landscape.timed_lines(observed, model.variants[0], dims) if observed else []
-    base = {**model.variants[0], **lines[0][0]} if lines else landscape.default_shape(model, 0, dims)
+    lines = landscape.timed_lines(observed, model.specializations[0], dims) if observed else []
+    base = {**model.specializations[0], **lines[0][0]} if lines else landscape.default_shape(model, 0, dims)
     timed = landscape.timings_on(observed, base, dims)
     axis = landscape.slice_axis(model, base, dims[0], timed)
     drawn = landscape.line(model, base, axis, landscape.leaders(model, base, axis)[:3])

@@ -17,7 +17,7 @@ from wavescope_app.common.data import cached
 from wavescope_app.common.sections import Source
 from wavescope_app.common.text import notice
 from wavescope_app.landscape import report as captions
-from wavescope_app.landscape.controls import choose_variant
+from wavescope_app.landscape.controls import choose_specialization
 from wavescope_app.landscape.data import Fitted, stored, trials
 from wavescope_app.landscape.figures import curves
 
@@ -48,7 +48,7 @@ def accuracy_view(fit: Fitted) -> None:
 
 
 def tables_view(fit: Fitted) -> None:
-    tables = fit.compute(two_tables, choose_variant(fit))
+    tables = fit.compute(two_tables, choose_specialization(fit))
     left, right = st.columns([3, 2])
     with left:
         st.caption("Table 1. From this wave on, the macro takes gl·G·L + g·G + l·L + constant.")

@@ -117,10 +117,10 @@ def test_exports_are_stamped_and_respect_the_cap(store, tmp_path):
     for format, options in {"precompile": {"limit": "3"}, "python": {"limit": "3"}, "tables": {}}.items():
         export_run(store, run, format, tmp_path / format, options)
     listed, tables = (json.loads((tmp_path / name).read_text()) for name in ("precompile", "tables"))
-    [variant], picker = listed["variants"], loaded((tmp_path / "python").read_text())
-    assert len(variant["configs"]) == 3
-    assert variant["share_of_best"] == sorted(variant["share_of_best"])
-    assert all(picker.pick(**shape) in variant["configs"] for shape in UNSEEN)
+    [specialization], picker = listed["variants"], loaded((tmp_path / "python").read_text())
+    assert len(specialization["configs"]) == 3
+    assert specialization["share_of_best"] == sorted(specialization["share_of_best"])
+    assert all(picker.pick(**shape) in specialization["configs"] for shape in UNSEEN)
     assert listed["stamp"] == tables["stamp"] == picker.STAMP
     assert (picker.STAMP["device"], picker.STAMP["run"]) == ("H100", run.id)
     assert {"macro", "wave", "gl_us"} < tables["variants"][0]["waves"][0].keys()
@@ -155,7 +155,7 @@ def test_a_vllm_file_minimises_both_gemms_and_scores_as_a_baseline(store, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("server", "device", "variant", "block_shape", "ending"),
+    ("server", "device", "specialization", "block_shape", "ending"),
     [
         ("vllm", "h100", {"dtype": "bfloat16"}, None, "NVIDIA_H100_80GB_HBM3"),
         ("vllm", "NVIDIA H100", {"dtype": "float32"}, None, "NVIDIA_H100,dtype=float32"),
@@ -189,9 +189,11 @@ def test_a_vllm_file_minimises_both_gemms_and_scores_as_a_baseline(store, tmp_pa
         ("vllm", "Intel(R) Arc(TM) ../B60", {}, None, "Intel(R)_Arc(TM)_.._B60"),
     ],
 )
-def test_a_moe_file_has_the_name_that_its_server_looks_for(server, device, variant, block_shape, ending):
+def test_a_moe_file_has_the_name_that_its_server_looks_for(
+    server, device, specialization, block_shape, ending
+):
     name = file_name(
-        server, {"experts": 8, "intermediate": 512} | variant, device, read_block_shape(block_shape)
+        server, {"experts": 8, "intermediate": 512} | specialization, device, read_block_shape(block_shape)
     )
     assert name == f"E=8,N=512,device_name={ending}.json"
 

@@ -276,7 +276,7 @@ def test_libraries_stay_apart_in_a_table_with_no_tile(read):
     ]
 
 
-def test_cutlass_kernels_of_another_precision_are_another_variant(read):
+def test_cutlass_kernels_of_another_precision_are_another_specialization(read):
     text = CUTLASS.replace("Runtime", "Runtime,accum,beta").replace("0.5\n", "0.5,f16,1\n")
     shape = rows_of(read(text, shape={"batch": "8"}))[0][0]
     assert (shape["dtype_sum"], shape["beta"], shape["batch"]) == ("float16", 1, 8)

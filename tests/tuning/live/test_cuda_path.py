@@ -10,7 +10,7 @@ import torch
 from support.runs import run_here
 from wavescope.jobs.job import Job
 from wavescope.tuning.live.devices import open_device
-from wavescope.tuning.live.orders import Inspection, Probe
+from wavescope.tuning.live.orders import Inspection, TimingOrder
 from wavescope.tuning.run.live_requests import tune_request
 from wavescope.tuning.run.runs import stored_resources, stored_trials
 from wavescope.tuning.shapes.gpus import find_gpu
@@ -124,7 +124,7 @@ def test_a_gpu_run_compiles_times_with_l2_flushed_and_outlives_a_sticky_fault(
     assert run.status == "done", run.error
     assert (run.summary["device"], run.summary["sm_count"]) == (H100["name"], 132)
     assert (stored_resources(store, run.id)["blocks_per_sm"] > 0).tolist() == [True, True]
-    assert all(len(order.configs) <= 1 for order in orders if isinstance(order, Probe))
+    assert all(len(order.configs) <= 1 for order in orders if isinstance(order, TimingOrder))
     trials = stored_trials(store, run.id)
     assert trials.loc[trials["status"] != "ok", "reason"].tolist() == [
         "lost its worker: RuntimeError: CUDA error: an illegal memory access was encountered"

@@ -2,7 +2,7 @@ import pytest
 
 from wavescope.jobs.executors.protocol import Lost
 from wavescope.tuning.live.ledger import Ledger
-from wavescope.tuning.live.orders import Probe
+from wavescope.tuning.live.orders import TimingOrder
 from wavescope.tuning.trials import Trial
 
 
@@ -12,19 +12,19 @@ class Fragile:
     def __init__(self, eager):
         self.eager, self.losses = eager, 0
 
-    def map(self, probes):
-        for probe in list(probes) if self.eager else probes:
-            lost = probe.shape == {"m": 2} or {"block": 1} in probe.configs
+    def map(self, orders):
+        for order in list(orders) if self.eager else orders:
+            lost = order.shape == {"m": 2} or {"block": 1} in order.configs
             self.losses += lost
-            yield probe, Lost("hung") if lost else [Trial(probe.shape, c, 1.0) for c in probe.configs]
+            yield order, Lost("hung") if lost else [Trial(order.shape, c, 1.0) for c in order.configs]
 
 
 @pytest.mark.parametrize("eager", [False, True], ids=["local", "cluster"])
 @pytest.mark.parametrize("interleave", [False, True])
 def test_a_lost_worker_is_blamed_on_the_shape_or_the_config_at_fault(interleave, eager):
     executor, saved = Fragile(eager), []
-    probes = [Probe({"m": m}, [{"block": block} for block in range(3)]) for m in range(2, 12)]
-    trials = Ledger(executor, interleave, save=saved.extend).measure("stage", probes)
+    orders = [TimingOrder({"m": m}, [{"block": block} for block in range(3)]) for m in range(2, 12)]
+    trials = Ledger(executor, interleave, save=saved.extend).measure("stage", orders)
     reasons = {(trial.shape["m"], trial.config["block"]): trial.reason for trial in trials}
     assert len(saved) == len(trials)
     assert {reasons[2, block] for block in range(3)} == {"making the inputs or the reference hung"}

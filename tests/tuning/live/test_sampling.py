@@ -13,7 +13,7 @@ from wavescope.tuning.live.calibration import calibrate, planned_timings, surviv
 from wavescope.tuning.live.devices import Device
 from wavescope.tuning.live.effort import EFFORTS
 from wavescope.tuning.live.orders import Subject
-from wavescope.tuning.live.sampling import cells, cover, plans_for, staircase
+from wavescope.tuning.live.sampling import cells, cover, sampling_plans, staircase
 from wavescope.tuning.model.fitting import fit
 from wavescope.tuning.shapes.mapping import BUILT_IN, GEMM, GROUPED_GEMM, key
 from wavescope.tuning.shapes.random_shapes import draw_shapes, fault_of, typical_shape
@@ -39,11 +39,11 @@ def true_us(shape, config):
 
 
 def run(toy, effort="quick", judge=lambda shape, config: Trial(shape, config, true_us(shape, config))):
-    effort, (plan,) = plans_for(toy, EFFORTS[effort], seed=0)
+    effort, (plan,) = sampling_plans(toy, EFFORTS[effort], seed=0)
     stages = defaultdict(list)
 
-    def measure(stage, probes):
-        trials = [judge(probe.shape, config) for probe in probes for config in probe.configs]
+    def measure(stage, orders):
+        trials = [judge(order.shape, config) for order in orders for config in order.configs]
         stages[stage] += trials
         return trials
 
@@ -54,7 +54,7 @@ def test_picks_on_unseen_shapes_are_nearly_the_best_from_few_timings():
     toy = subject()
     trials, _, plan = run(toy)
     model = fit(trials_table(trials).to_pandas(), GEMM, SMS, sampled=True)
-    shapes = draw_shapes(GEMM, toy.space, toy.space.each_variant()[0], 200, np.random.default_rng(9))
+    shapes = draw_shapes(GEMM, toy.space, toy.space.each_specialization()[0], 200, np.random.default_rng(9))
     ratios = [min(true_us(s, c) for c in CONFIGS) / true_us(s, model.best(s)) for s in shapes]
     assert np.exp(np.log(ratios).mean()) > 0.98
     assert len(trials) <= sum(count for _, count in planned_timings(toy, plan, EFFORTS["quick"]))
@@ -68,7 +68,7 @@ def test_a_hopeless_micro_is_timed_once_and_only_winners_sweep():
     assert {trial.config["num_stages"] for trial in stages["Sweeping the waves"]} == {3}
 
 
-def test_a_micro_that_wins_on_one_probe_alone_is_kept():
+def test_a_micro_that_wins_on_one_screening_shape_alone_is_kept():
     times = {1: (10, 10), 2: (9, 30), 3: (9.9, 10.2), 4: (20, 20)}
     trials = [Trial({"m": m}, c, times[c["num_stages"]][m]) for c in CONFIGS[:4] for m in (0, 1)]
     (kept,) = surviving_micros(subject(), trials, 3).values()
@@ -95,7 +95,7 @@ def test_wrong_and_failing_configs_leave_the_race():
 
 
 def test_every_macro_is_sampled_at_both_ends_of_its_first_waves_at_several_loop_counts():
-    _, (plan,) = plans_for(subject(), EFFORTS["full"], seed=0)
+    _, (plan,) = sampling_plans(subject(), EFFORTS["full"], seed=0)
     for index, macro in enumerate(plan.macros):
         launches = [GEMM.launch(shape, macro, SMS) for shape, macros in plan.sweep if index in macros]
         for wave in (2, 3, 4):
@@ -125,7 +125,7 @@ def test_the_staircase_straddles_wave_edges():
 
 
 def test_the_plan_follows_the_seed():
-    first, again, other = (plans_for(subject(), EFFORTS["quick"], seed)[1] for seed in (1, 1, 2))
+    first, again, other = (sampling_plans(subject(), EFFORTS["quick"], seed)[1] for seed in (1, 1, 2))
     assert first == again != other
 
 
@@ -139,7 +139,7 @@ def test_a_single_shape_is_timed_without_a_fit():
 @pytest.mark.parametrize("name", KERNELS)
 def test_drawn_shapes_are_valid_and_inside_the_space(name, backend):
     mapping, space = BUILT_IN[name], default_space(name, backend)
-    shapes = draw_shapes(mapping, space, space.each_variant()[0], 200, np.random.default_rng(0))
+    shapes = draw_shapes(mapping, space, space.each_specialization()[0], 200, np.random.default_rng(0))
     for shape in [*shapes, typical_shape(mapping, space)]:
         assert fault_of(mapping, shape) is None
         assert all(bounds(size)[0] <= shape[dim] <= bounds(size)[1] for dim, size in space.sizes.items())
@@ -154,10 +154,12 @@ def test_routing_is_uneven_and_sends_each_token_to_distinct_experts():
 
 def test_impossible_and_oversized_spaces_are_refused():
     with pytest.raises(TuningError, match="topk must not exceed experts"):
-        plans_for(subject("grouped_gemm", experts="2", topk="4"), EFFORTS["quick"], 0)
+        sampling_plans(subject("grouped_gemm", experts="2", topk="4"), EFFORTS["quick"], 0)
     with pytest.raises(LimitError, match="too many to check in 80 GiB"):
-        plans_for(subject(n="1000000", k="1000000"), EFFORTS["quick"], 0)
+        sampling_plans(subject(n="1000000", k="1000000"), EFFORTS["quick"], 0)
     with pytest.raises(LimitError, match="too many to check in 24 GiB"):  # idle experts take memory too
-        plans_for(subject("grouped_gemm", 24, m="1", experts="128", n="8192", k="8192"), EFFORTS["quick"], 0)
+        sampling_plans(
+            subject("grouped_gemm", 24, m="1", experts="128", n="8192", k="8192"), EFFORTS["quick"], 0
+        )
     with pytest.raises(LimitError, match="the limit is 4,096"):
-        plans_for(subject("grouped_gemm", experts="2000000000"), EFFORTS["quick"], 0)
+        sampling_plans(subject("grouped_gemm", experts="2000000000"), EFFORTS["quick"], 0)

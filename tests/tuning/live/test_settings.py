@@ -10,12 +10,16 @@ from wavescope.tuning.run.live_requests import occupancy_request, tune_request
 from wavescope.tuning.tunables.catalog import default_space
 
 
-def test_settings_give_sizes_ranges_lists_and_variants_in_any_case():
+def test_settings_give_sizes_ranges_lists_and_specializations_in_any_case():
     settings = {"M": " 1 : 64", "n": "4096, 1024", "k": "512", "DTYPE": "BF16,float16", "layout": "NN"}
     space = default_space("gemm", "cuda").with_settings(settings)
     assert space.sizes == {"m": (1, 64), "n": [1024, 4096], "k": [512], "batch": 1}
-    assert space.each_variant() == [{"dtype": name, "layout": "nn"} for name in ("bfloat16", "float16")]
-    assert default_space("attention", "cpu").with_settings({"causal": "False"}).variants["causal"] == [0]
+    assert space.each_specialization() == [
+        {"dtype": name, "layout": "nn"} for name in ("bfloat16", "float16")
+    ]
+    assert default_space("attention", "cpu").with_settings({"causal": "False"}).specializations["causal"] == [
+        0
+    ]
 
 
 @pytest.mark.parametrize(
@@ -101,11 +105,11 @@ def fuzz(seed, count):
     for _ in range(count):
         text = "".join(rng.choices(pieces, k=rng.randint(0, 5)))
         try:
-            changed = space.with_settings({rng.choice([*space.sizes, *space.variants, text]): text})
+            changed = space.with_settings({rng.choice([*space.sizes, *space.specializations, text]): text})
         except WavescopeError:
             continue
         accepted += 1
-        assert changed.each_variant()
+        assert changed.each_specialization()
         assert all(1 <= min(size) <= max(size) <= 2**31 for size in changed.sizes.values())
     return accepted
 

@@ -121,7 +121,7 @@ def test_a_config_that_was_once_wrong_or_crashed_is_never_picked(status, reason)
     assert fitted(trials).best(LARGE) != best
 
 
-def test_each_variant_has_its_own_tables():
+def test_each_specialization_has_its_own_tables():
     half = trials_of(random_shapes(30, dtype="float16"))
     single = [
         replace(t, latency_us=t.latency_us * (40 if t.config["block_m"] == 128 else 4))
@@ -197,7 +197,7 @@ def test_two_sizes_are_too_thin():
         fitted(trials_of(random_shapes(2)))
 
 
-def test_variants_of_one_size_are_held_out_together():
+def test_specializations_of_one_size_are_held_out_together():
     observed = observations(
         trials_of(random_shapes(20, layout="nn") + random_shapes(20, layout="nt"), CONFIGS[:1])
     )

@@ -10,7 +10,7 @@ import pandas as pd
 
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.model.observations import Observations
-from wavescope.tuning.model.representative import probe_shapes
+from wavescope.tuning.model.representative import representative_shapes
 from wavescope.tuning.shapes import formulas
 from wavescope.tuning.shapes.geometry import Flags, Floats, Ints, Shapes
 from wavescope.tuning.shapes.labels import columns_of, config_label, describe, stored_label
@@ -63,7 +63,9 @@ class Plane:
 
 def _sweep(model: Model, base: Shape, sizes: Mapping[str, Floats]) -> Shapes:
     return Shapes.sweep(
-        model.mapping, {**model.variants[model.nearest_variant(model.mapping.variant(base))], **base}, sizes
+        model.mapping,
+        {**model.specializations[model.nearest_specialization(model.mapping.specialization(base))], **base},
+        sizes,
     )
 
 
@@ -132,20 +134,20 @@ def by_importance(model: Model) -> list[int]:
     view = _sweep(model, base, dict(zip(dims, map(np.ravel, grid), strict=True)))
     first, later = (
         np.bincount(model.winners(batch)[0], minlength=len(model.configs))
-        for batch in (view, probe_shapes(model, 0, 400))
+        for batch in (view, representative_shapes(model, 0, 400))
     )
     return [int(index) for index in np.lexsort((-model.coverage.timings, -later, -first))]
 
 
-def default_shape(model: Model, variant: int, free: Sequence[str]) -> dict[str, Any]:
+def default_shape(model: Model, specialization: int, free: Sequence[str]) -> dict[str, Any]:
     """Typical sizes, as powers of two where those lie in the timed range, less dims tied to another."""
-    shape, coverage, dims = model.typical_shape(variant), model.coverage, model.mapping.dims
+    shape, coverage, dims = model.typical_shape(specialization), model.coverage, model.mapping.dims
     centres = model.residuals.centres
     for index, dim in enumerate(dims):
         # A long inner loop makes each wave's step stand out from the fixed costs.
         deepen = 4 if dim in formulas.names(model.mapping.loops) - formulas.names(model.mapping.grid) else 1
         rounded = int(2 ** np.ceil(np.log2(shape[dim]))) * deepen
-        shape[dim] = rounded if rounded <= coverage.largest[variant, index] else shape[dim]
+        shape[dim] = rounded if rounded <= coverage.largest[specialization, index] else shape[dim]
         leader = model.mapping.shape_defaults.get(dim, "")
         if dim not in free and leader in dims and (centres[:, index] == centres[:, dims.index(leader)]).all():
             del shape[dim]
@@ -160,18 +162,21 @@ def slice_axis(model: Model, base: Shape, dim: str, timed: pd.DataFrame) -> Axis
     return Axis(dim, 1, min(high, MAX_SIZE))
 
 
-def free_dims(model: Model, variant: int) -> list[str]:
+def free_dims(model: Model, specialization: int) -> list[str]:
     """The dims, with those that the timings vary first."""
-    varies = model.coverage.smallest[variant] < model.coverage.largest[variant]
+    varies = model.coverage.smallest[specialization] < model.coverage.largest[specialization]
     order = sorted(
         zip(model.mapping.dims, varies, strict=True), key=lambda d: (not d[1], d[0] in _FIXED_BY_A_MODEL)
     )
     return [dim for dim, _ in order]
 
 
-def measured_axis(model: Model, variant: int, dim: str, log: bool = True) -> Axis:
+def measured_axis(model: Model, specialization: int, dim: str, log: bool = True) -> Axis:
     index = model.mapping.dims.index(dim)
-    low, high = int(model.coverage.smallest[variant, index]), int(model.coverage.largest[variant, index])
+    low, high = (
+        int(model.coverage.smallest[specialization, index]),
+        int(model.coverage.largest[specialization, index]),
+    )
     return (
         Axis(dim, low, high, log) if low < high else Axis(dim, max(low // 4, 1), min(high * 4, MAX_SIZE), log)
     )
@@ -179,9 +184,9 @@ def measured_axis(model: Model, variant: int, dim: str, log: bool = True) -> Axi
 
 def first_waves(model: Model, base: Shape, dims: Sequence[str]) -> list[Axis]:
     """Linear axes that reach the first few waves, where the steps are large enough to see."""
-    variant = model.nearest_variant(model.mapping.variant(base))
-    limits = np.array([measured_axis(model, variant, dim).high for dim in dims])
-    least = 4 * model.coverage.smallest[variant, [model.mapping.dims.index(dim) for dim in dims]]
+    specialization = model.nearest_specialization(model.mapping.specialization(base))
+    limits = np.array([measured_axis(model, specialization, dim).high for dim in dims])
+    least = 4 * model.coverage.smallest[specialization, [model.mapping.dims.index(dim) for dim in dims]]
     ladder = np.minimum(np.maximum(np.outer(2.0 ** np.arange(2, 24), [1, 1.5]).reshape(-1, 1), least), limits)
     batch = _sweep(model, base, dict(zip(dims, ladder.T, strict=True)))
     winner = model.winners(batch, vendor=all(VENDOR in config for config in model.configs))[0]
@@ -199,8 +204,10 @@ def timings_on(observed: Observations | None, base: Shape, free: Sequence[str]) 
     if observed is None:
         return pd.DataFrame(columns=[*(f"size_{i}" for i in range(len(free))), "label", "latency_us"])
     shapes = observed.shapes
-    variant = shapes.mapping.variant(base)
-    on = np.array([own == variant for own in shapes.variants], dtype=bool)[shapes.variant]
+    specialization = shapes.mapping.specialization(base)
+    on = np.array([own == specialization for own in shapes.specializations], dtype=bool)[
+        shapes.specialization
+    ]
     for dim in set(shapes.mapping.dims) & base.keys() - set(free):
         on &= shapes.columns[dim] == base[dim]
     rows, configs = np.nonzero(np.isfinite(observed.usable_us[on]))
@@ -212,11 +219,13 @@ def timings_on(observed: Observations | None, base: Shape, free: Sequence[str]) 
 
 
 def timed_lines(
-    observed: Observations, variant: Shape, free: Sequence[str]
+    observed: Observations, specialization: Shape, free: Sequence[str]
 ) -> list[tuple[dict[str, int], int]]:
     """Values of the other dims at which most shapes were timed, with how many; the best first."""
     shapes = observed.shapes
-    on = np.array([own == variant for own in shapes.variants], dtype=bool)[shapes.variant]
+    on = np.array([own == specialization for own in shapes.specializations], dtype=bool)[
+        shapes.specialization
+    ]
     fixed = fixed_dims(shapes, free)
     if not fixed or not on.any():
         return []

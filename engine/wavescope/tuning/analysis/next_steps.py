@@ -21,13 +21,13 @@ def measure_next(observed: Observations) -> dict[str, list[dict[str, Any]]]:
     wins = np.bincount(timed[ran].argmin(axis=1), minlength=len(nearness))
     order = np.lexsort((-nearness, -wins))[:CONFIGS]
     shapes = observed.shapes.take(ran)
-    variant = shapes.variants[int(np.bincount(shapes.variant).argmax())]
+    specialization = shapes.specializations[int(np.bincount(shapes.specialization).argmax())]
     dims = shapes.mapping.dims
     return {
         "shapes": [
             {
                 **dict(zip(dims, map(int, sizes), strict=True)),
-                **{k: v for k, v in variant.items() if k != COUNTS},
+                **{k: v for k, v in specialization.items() if k != COUNTS},
             }
             for sizes in _gaps(
                 np.log2(shapes.sizes), [d in shapes.mapping.shape_defaults for d in dims], dims

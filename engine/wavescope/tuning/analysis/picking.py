@@ -61,10 +61,10 @@ class Pick(Choice):
 
 
 def pick(model: Model, shape: Shape, vendor: bool = True) -> Pick:
-    """Variant keys that `shape` leaves out take the most timed values. `vendor=False` picks a tile config."""
+    """Keys that `shape` leaves out take the most timed values. `vendor=False` picks a tile config."""
     check_keys(model, shape)
     batch = model.batch([shape])
-    full = model.mapping.complete({**batch.variants[0], **shape})
+    full = model.mapping.complete({**batch.specializations[0], **shape})
     full = {dim: full[dim] for dim in model.mapping.dims} | full
     predicted, cost = (row[0] for row in model.rank(batch, vendor))
     order = [int(i) for i in np.argsort(cost, kind="stable") if np.isfinite(cost[i])]
@@ -90,9 +90,9 @@ def pick(model: Model, shape: Shape, vendor: bool = True) -> Pick:
 def pick_by_tables(model: Model, shape: Shape) -> tuple[Choice, str]:
     """The pick of the two tables alone, and a line that says which of their rows gave it."""
     check_keys(model, shape)
-    variant = model.nearest_variant(model.mapping.variant(shape))
-    full = model.mapping.complete({**model.variants[variant], **shape})
-    best = two_tables(model, variant).lookups(full)[0]
+    specialization = model.nearest_specialization(model.mapping.specialization(shape))
+    full = model.mapping.complete({**model.specializations[specialization], **shape})
+    best = two_tables(model, specialization).lookups(full)[0]
     choice = _choice(model, full, model.configs.index(best.config), best.predicted_us)
     return choice, f"Two tables (row from wave {best.wave:,}, L anchor {best.anchor:,}): {choice.describe()}"
 
@@ -101,7 +101,7 @@ def check_keys(model: Model, shape: Shape) -> None:
     mapping = model.mapping
     known = [
         *mapping.dims,
-        *dict.fromkeys([*(k for v in model.variants for k in v), *mapping.shape_defaults]),
+        *dict.fromkeys([*(k for v in model.specializations for k in v), *mapping.shape_defaults]),
     ]
     known += [COUNTS] if COUNTS in mapping.grid else []
     if unknown := [name for name in shape if name not in known]:
@@ -119,10 +119,10 @@ def _choice(model: Model, shape: Shape, index: int, predicted_us: float) -> Choi
 
 
 def _outside(model: Model, shape: Shape, config: int, waves: int | None) -> Iterator[str]:
-    asked, coverage = model.mapping.variant(shape), model.coverage
-    row = model.nearest_variant(asked)
-    if asked != model.variants[row]:
-        used = describe(model.variants[row]) or "the only table"
+    asked, coverage = model.mapping.specialization(shape), model.coverage
+    row = model.nearest_specialization(asked)
+    if asked != model.specializations[row]:
+        used = describe(model.specializations[row]) or "the only table"
         yield f"{describe(asked)} was not timed; this is from {used}."
     beyond = False
     for dim, low, high in zip(model.mapping.dims, coverage.smallest[row], coverage.largest[row], strict=True):

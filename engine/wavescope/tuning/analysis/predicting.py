@@ -21,9 +21,11 @@ CHUNK_CELLS = 2_000_000
 def options_for(model: Model, options: ImportOptions) -> ImportOptions:
     """Options under which a plain table's columns get the roles that they have in the model."""
     knobs = {config_name(name) for config in model.configs for name in config} - set(plain.LIBRARY)
-    variant = {config_name(name) for variant in model.variants for name in variant}
+    specialization = {
+        config_name(name) for specialization in model.specializations for name in specialization
+    }
     roles = {name: f"config_{name}" for name in knobs if not plain.is_knob(name)}
-    roles |= {name: f"variant_{name}" for name in variant if not plain.is_variant(name)}
+    roles |= {name: f"variant_{name}" for name in specialization if not plain.is_specialization(name)}
     needed = [dim for dim in model.mapping.dims if dim not in model.mapping.shape_defaults]
     own_keys = None if model.mapping.is_built_in else ",".join(needed)
     return replace(options, keys=options.keys or own_keys, column={**roles, **options.column})
@@ -31,7 +33,7 @@ def options_for(model: Model, options: ImportOptions) -> ImportOptions:
 
 def as_the_model_spells(model: Model, texts: Iterable[str]) -> list[dict[str, Any]]:
     """Importers write names in lower case; a user's own kernel has its own spelling."""
-    names = [*model.mapping.dims, *(name for row in (*model.variants, *model.configs) for name in row)]
+    names = [*model.mapping.dims, *(name for row in (*model.specializations, *model.configs) for name in row)]
     own = {config_name(name): name for name in dict.fromkeys(names)} | {name: name for name in names}
     return [{own.get(name, name): value for name, value in json.loads(text).items()} for text in texts]
 

@@ -26,14 +26,17 @@ def preset_names(mapping: KernelMapping) -> list[str]:
 
 def preset(name: str, model: Model, tokens: Sequence[int] = DEFAULT_TOKENS) -> list[Call]:
     """One forward pass at each token count; a shape's weight is how many layers run it."""
-    mapping, fitted = model.mapping, {key for variant in model.variants for key in variant}
-    variant = {key: value for key, value in _DECODER.items() if key in fitted}
+    mapping, fitted = (
+        model.mapping,
+        {key for specialization in model.specializations for key in specialization},
+    )
+    specialization = {key: value for key, value in _DECODER.items() if key in fitted}
     if name.lower() not in (names := preset_names(mapping)):
         raise TuningError(
             f"No preset {name!r} runs {mapping.name}. Presets that do: {', '.join(names) or 'none'}."
         )
     return [
-        Call(shape | variant, weight, f"{layer}, {count:,} tokens")
+        Call(shape | specialization, weight, f"{layer}, {count:,} tokens")
         for count in tokens
         for layer, shape, weight in _layers(mapping, _models()[name.lower()], checked_size("tokens", count))
     ]

@@ -69,13 +69,13 @@ def read_calls(text: str, source: str, model: Model) -> list[Call]:
     cells = table.cells
     if len(cells) > MAX_CALLS:
         raise LimitError(f"{source} lists {len(cells):,} shapes; the limit is {MAX_CALLS:,}.")
-    variant = [name for name in cells.columns if plain.is_variant(name)]
+    specialization = [name for name in cells.columns if plain.is_specialization(name)]
     dims = [name for name in cells.columns if name in spelling]
-    shapes = plain.shape_column(table, mapping if mapping.is_built_in else None, dims, variant)
+    shapes = plain.shape_column(table, mapping if mapping.is_built_in else None, dims, specialization)
     knobs = [
         name
         for name in cells.columns
-        if (plain.is_knob(name) or name == VENDOR) and name not in (*dims, *variant)
+        if (plain.is_knob(name) or name == VENDOR) and name not in (*dims, *specialization)
     ]
     current = as_the_model_spells(model, plain.config_column(table, knobs)) if knobs else [None] * len(cells)
     weights = next((table.numbers(name) for name in _WEIGHTS if name in cells), np.ones(len(cells)))

@@ -22,13 +22,13 @@ from wavescope.tuning.tunables import kernel_code
 def picker_source(
     model: Model, stamp: Mapping[str, Any], vendor: bool = False, limit: int | None = None
 ) -> str:
-    """`limit` caps the configs of each variant, so that no more than those are ever compiled."""
+    """`limit` caps the configs of each specialization, so that no more than those are ever compiled."""
     mapping = model.mapping
     usable = model.coverage.runs * [vendor or VENDOR not in config for config in model.configs]
-    variants = [index for index, runs in enumerate(usable) if runs.any()]
-    if not variants:
+    specializations = [index for index, runs in enumerate(usable) if runs.any()]
+    if not specializations:
         raise TuningError("No tile config ran correctly, so there is nothing to export.")
-    tables = [_table(model, variant, vendor, limit) for variant in variants]
+    tables = [_table(model, specialization, vendor, limit) for specialization in specializations]
     used = sorted({row[0] for table in tables for rows in table["rows"] for row in rows})
     # Everything that came from a user is data inside one string literal; only checked formulas become code.
     data = {"stamp": stamp, "configs": {i: _as_used(model.configs[i]) for i in used}, "tables": tables}
@@ -47,20 +47,22 @@ def _as_used(config: Config) -> dict[str, Any]:
     return {name: value for name, value in config.items() if name not in derived}
 
 
-def _table(model: Model, variant: int, vendor: bool, limit: int | None) -> dict[str, Any]:
-    only = shortlist(model, variant, limit).configs if limit else None
+def _table(model: Model, specialization: int, vendor: bool, limit: int | None) -> dict[str, Any]:
+    only = shortlist(model, specialization, limit).configs if limit else None
     if only is not None and vendor:
-        only += [i for i, c in enumerate(model.configs) if VENDOR in c and model.coverage.runs[variant, i]]
+        only += [
+            i for i, c in enumerate(model.configs) if VENDOR in c and model.coverage.runs[specialization, i]
+        ]
     macros = macro_values(model.mapping, model.configs)
     trees, rows = [], []
-    for level, root in enumerate(find_regions(model, variant, vendor, only)):
+    for level, root in enumerate(find_regions(model, specialization, vendor, only)):
         used: dict[int, None] = {}
         trees.append(_nested(root, used))
-        backbone = model.waves.backbone[RAGGED_LEVELS * int(model.coverage.family[variant]) + level]
+        backbone = model.waves.backbone[RAGGED_LEVELS * int(model.coverage.family[specialization]) + level]
         rows.append(
             [[i, [_tidy(v) for v in macros[i]], [float(f"{v:.5g}") for v in backbone[i]]] for i in used]
         )
-    return {"variant": dict(model.variants[variant]), "trees": trees, "rows": rows}
+    return {"variant": dict(model.specializations[specialization]), "trees": trees, "rows": rows}
 
 
 def _tidy(value: float) -> float | int:
@@ -83,13 +85,15 @@ def _code(mapping: KernelMapping) -> dict[str, str]:
         raise TuningError(f"The picker cannot use the name {bad[0]!r}. Rename it in the kernel's mapping.")
     optional = [*defaults, *([COUNTS] if COUNTS in read else [])]
     required = [dim for dim in mapping.dims if dim not in defaults]
-    variant = [name for name in defaults if name not in mapping.dims]
+    specialization = [name for name in defaults if name not in mapping.dims]
     lines = [
         f"if {dim} is None:\n        {dim} = {_python(defaults[dim])}"
         for dim in defaults
         if dim in mapping.dims
     ]
-    lines += [f"if {n} is None:\n        {n} = _variant.get({n!r}, {_python(defaults[n])})" for n in variant]
+    lines += [
+        f"if {n} is None:\n        {n} = _variant.get({n!r}, {_python(defaults[n])})" for n in specialization
+    ]
     lines += [f"{COUNTS} = {COUNTS} and tuple({COUNTS})"] if COUNTS in read else []
     lines += [f"_s{i} = _HALVINGS[({_python(stride)}) % 8]" for i, stride in enumerate(mapping.strides)]
     strides = [f"_s{i}" for i in range(len(mapping.strides))]
@@ -99,8 +103,8 @@ def _code(mapping: KernelMapping) -> dict[str, str]:
     return {
         "dims": repr(tuple(mapping.dims)),
         "parameters": ", ".join([*required, *(f"{name}=None" for name in optional)]),
-        "variant_names": repr(tuple(variant)),
-        "variant_values": "".join(f"{name}, " for name in variant),
+        "variant_names": repr(tuple(specialization)),
+        "variant_values": "".join(f"{name}, " for name in specialization),
         "prepare": "\n    ".join(lines) or "pass",
         "level": level,
         "features": _listed([*mapping.dims, *strides]),

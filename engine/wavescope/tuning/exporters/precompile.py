@@ -6,9 +6,9 @@ import numpy as np
 
 from wavescope.tuning.exporters.regions import MAX_REGRET
 from wavescope.tuning.model.model import Model
-from wavescope.tuning.model.representative import probe_shapes
+from wavescope.tuning.model.representative import representative_shapes
 
-PROBES = 1500
+SAMPLES = 1500
 LEAST_GAIN = 1e-4
 
 
@@ -20,9 +20,9 @@ class Shortlist:
     """After each config: predicted best latency over that of the best so far, as a geometric mean."""
 
 
-def shortlist(model: Model, variant: int, limit: int) -> Shortlist:
+def shortlist(model: Model, specialization: int, limit: int) -> Shortlist:
     """Greedily add the config that brings the picks closest to those from all configs."""
-    batch = probe_shapes(model, variant, PROBES)
+    batch = representative_shapes(model, specialization, SAMPLES)
     cost = model.rank(batch, vendor=False)[1]
     used = np.flatnonzero(np.isfinite(cost).any(axis=0))
     best = cost.min(axis=1, keepdims=True)

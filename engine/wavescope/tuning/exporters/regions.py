@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wavescope.tuning.model.model import Model
-from wavescope.tuning.model.representative import probe_shapes
+from wavescope.tuning.model.representative import representative_shapes
 from wavescope.tuning.model.waves import RAGGED_LEVELS, backbone_us
 from wavescope.tuning.shapes.geometry import Flags, Floats, Ints, Shapes
 
-PROBES = 30_000
-LEAST_PROBES = 1_500
-PROBES_A_REGION = 16
+SAMPLES = 30_000
+LEAST_SAMPLES = 1_500
+SAMPLES_PER_REGION = 16
 SHORTLIST = 5
 SMALLEST_REGION = 6
 TOLERANCE = 0.0015
@@ -27,7 +27,7 @@ TOLERANCE = 0.0015
 MAX_REGRET = 0.7
 CLOSE = 0.02
 CUTS = 12
-CUT_PROBES = 1000
+CUT_SAMPLES = 1000
 
 
 @dataclass(slots=True)
@@ -43,19 +43,19 @@ class Region:
 
 
 @dataclass(frozen=True, slots=True)
-class _Probes:
+class _Samples:
     """A region's shapes, and the configs that come close to winning on one of them."""
 
     features: Floats
     configs: Ints
     layers: NDArray[np.float32]
-    """[layer, probe, config]. The layers are: regret, which is the log of cost over the best cost, capped;
+    """[layer, sample, config]. The layers are: regret, which is the log of cost over the best cost, capped;
     the weight of the cell; its weighted log of cost over backbone; and the log of the backbone."""
 
-    def take(self, rows: Flags) -> "_Probes":
+    def take(self, rows: Flags) -> "_Samples":
         layers = self.layers.compress(rows, axis=1)
         close = layers[0].min(axis=0) < CLOSE
-        return _Probes(self.features[rows], self.configs[close], layers.compress(close, axis=2))
+        return _Samples(self.features[rows], self.configs[close], layers.compress(close, axis=2))
 
 
 def features_of(batch: Shapes) -> Floats:
@@ -63,24 +63,24 @@ def features_of(batch: Shapes) -> Floats:
     return np.column_stack([batch.sizes, batch.alignment[:, : len(batch.mapping.strides)]])
 
 
-def variant_probes(model: Model, variant: int) -> Shapes:
-    share = model.coverage.shapes[variant] / model.coverage.shapes.sum()
+def _sample_shapes(model: Model, specialization: int) -> Shapes:
+    share = model.coverage.shapes[specialization] / model.coverage.shapes.sum()
     scale = min(model.coverage.shapes.sum() / 300, 1) * share**0.5
-    return probe_shapes(model, variant, max(int(PROBES * scale), LEAST_PROBES))
+    return representative_shapes(model, specialization, max(int(SAMPLES * scale), LEAST_SAMPLES))
 
 
 def find_regions(
-    model: Model, variant: int, vendor: bool, only: Collection[int] | None = None
+    model: Model, specialization: int, vendor: bool, only: Collection[int] | None = None
 ) -> list[Region]:
     """One tree for each raggedness, which has its own backbone. `only` limits the configs."""
-    batch = variant_probes(model, variant)
+    batch = _sample_shapes(model, specialization)
     cost = allowed_cost(model, batch, vendor, only)
     raggedness, trees = batch.raggedness, []
     for level in range(RAGGED_LEVELS if model.mapping.strides else 1):
         own = raggedness == level
         if own.sum() < 4 * SMALLEST_REGION:
             own = np.ones(len(batch), dtype=bool)
-        trees.append(_grow(_probes(model, batch.take(own), cost[own], variant, level)))
+        trees.append(_grow(_samples(model, batch.take(own), cost[own], specialization, level)))
     return trees
 
 
@@ -96,11 +96,11 @@ def allowed_cost(model: Model, batch: Shapes, vendor: bool, only: Collection[int
     return capped
 
 
-def _probes(model: Model, batch: Shapes, cost: Floats, variant: int, level: int) -> _Probes:
+def _samples(model: Model, batch: Shapes, cost: Floats, specialization: int, level: int) -> _Samples:
     ratio = cost / cost.min(axis=1, keepdims=True)
     used = np.flatnonzero(ratio.min(axis=0) < np.exp(CLOSE))
     regret, cost = np.minimum(np.log(ratio[:, used]), MAX_REGRET), cost[:, used]
-    rows = model.waves.backbone[RAGGED_LEVELS * int(model.coverage.family[variant]) + level, used]
+    rows = model.waves.backbone[RAGGED_LEVELS * int(model.coverage.family[specialization]) + level, used]
     grid, loops = batch.launches(model.some(used))
     latency_us = backbone_us(rows.T, grid, loops, batch.elements[:, None], model.sm_count)
     backbone = np.log(np.maximum(latency_us, 1e-9))
@@ -108,14 +108,14 @@ def _probes(model: Model, batch: Shapes, cost: Floats, variant: int, level: int)
     offered = np.isfinite(cost)
     weight, gap = offered * np.exp(-regret / 0.1), np.where(offered, np.log(cost) - backbone, 0)
     layers = np.stack([regret, weight, weight * gap, backbone], dtype=np.float32)
-    return _Probes(features_of(batch), used, layers)
+    return _Samples(features_of(batch), used, layers)
 
 
-def _grow(probes: _Probes) -> Region:
+def _grow(samples: _Samples) -> Region:
     """Always cut the region that loses most against the full model."""
     root = Region()
-    queue = [(-_fill(root, probes), 0, root, probes)]
-    for step in range(len(probes.features) // PROBES_A_REGION):
+    queue = [(-_fill(root, samples), 0, root, samples)]
+    for step in range(len(samples.features) // SAMPLES_PER_REGION):
         if not queue:
             break
         loss, _, region, own = heapq.heappop(queue)
@@ -130,9 +130,9 @@ def _grow(probes: _Probes) -> Region:
     return root
 
 
-def _fill(region: Region, probes: _Probes) -> float:
+def _fill(region: Region, samples: _Samples) -> float:
     """Choose the region's shortlist greedily, and return the summed regret of its picks."""
-    regret, weight, weighted_gap, backbone = probes.layers
+    regret, weight, weighted_gap, backbone = samples.layers
     by_shape, by_config = weight.sum(axis=1), weight.sum(axis=0)
     shape_gap, config_gap = weighted_gap.sum(axis=1), weighted_gap.sum(axis=0)
     factor = np.zeros_like(by_config)
@@ -148,14 +148,14 @@ def _fill(region: Region, probes: _Probes) -> float:
         chosen.append(best)
         least, total = np.minimum(least, estimate[:, best]), totals[best]
         outcome = np.where(estimate < least[:, None], regret, outcome[:, best, None])
-    region.shortlist = [(int(probes.configs[i]), math.exp(factor[i])) for i in chosen]
+    region.shortlist = [(int(samples.configs[i]), math.exp(factor[i])) for i in chosen]
     return float(total)
 
 
-def _best_cut(probes: _Probes) -> tuple[int, float] | None:
+def _best_cut(samples: _Samples) -> tuple[int, float] | None:
     """The cut that leaves the configs' regrets most alike on each side."""
-    step = max(len(probes.features) // CUT_PROBES, 1)
-    values, regret = probes.features[::step].T, np.sqrt(probes.layers[0, ::step])
+    step = max(len(samples.features) // CUT_SAMPLES, 1)
+    values, regret = samples.features[::step].T, np.sqrt(samples.layers[0, ::step])
     rows = len(regret)
     if rows < 2 * SMALLEST_REGION:
         return None

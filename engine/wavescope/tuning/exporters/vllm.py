@@ -23,10 +23,13 @@ _AMD = ("waves_per_eu", "matrix_instr_nonkdim", "kpack")
 def moe_layer(model: Model, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The layer to write for. What is left out comes from the typical timed shape, as its first GEMM."""
     require_triton_moe(model)
-    typical = model.typical_shape(model.nearest_variant(model.mapping.variant(settings)))
+    typical = model.typical_shape(model.nearest_specialization(model.mapping.specialization(settings)))
     sizes = {"experts": typical["experts"], "topk": typical["topk"], "hidden": typical["k"]}
     return (
-        sizes | {"intermediate": max(typical["n"] // 2, 1)} | model.mapping.variant(typical) | dict(settings)
+        sizes
+        | {"intermediate": max(typical["n"] // 2, 1)}
+        | model.mapping.specialization(typical)
+        | dict(settings)
     )
 
 

@@ -32,7 +32,17 @@ _SPELLINGS = {
     "device": ("gpu", "device_name", "gpu_name"),
 }
 _SHAPE_NAMES = {other: name for name, others in _SPELLINGS.items() for other in others}
-_VARIANT = ("dtype", "dtype_b", "layout", "head_dim", "causal", "stage", "activation", "weight_type", "score")
+_SPECIALIZATION = (
+    "dtype",
+    "dtype_b",
+    "layout",
+    "head_dim",
+    "causal",
+    "stage",
+    "activation",
+    "weight_type",
+    "score",
+)
 _KNOB = re.compile(
     r"(block|tile|num|group|cluster|warps)_\w+|split_k|waves_per_eu|kpack|matrix_instr\w+|maxnreg"
 )
@@ -91,20 +101,24 @@ def read_plain(table: Table, options: ImportOptions, need_latency: bool = True) 
     cells, own = table.cells, shape_keys(options)
     known = None if own else built_in_mapping(list(cells.columns))
     dims = [name for name in known.dims if name in cells] if known else own
-    variant = [
-        name for name in cells.columns if name not in dims and (is_variant(name) or name in options.shape)
+    specialization = [
+        name
+        for name in cells.columns
+        if name not in dims and (is_specialization(name) or name in options.shape)
     ]
-    knobs = [name for name in cells.columns if is_knob(name) and name not in (*dims, *variant)]
+    knobs = [name for name in cells.columns if is_knob(name) and name not in (*dims, *specialization)]
     latency_us, latency = _latency(table, need_latency)
     library = [name for name in LIBRARY if name in cells]
-    others = [name for name in cells.columns if name not in (*dims, *variant, *knobs, *library, latency)]
-    extra, notes = _other_knobs(table, [*dims, *variant, *knobs, *library], others)
+    others = [
+        name for name in cells.columns if name not in (*dims, *specialization, *knobs, *library, latency)
+    ]
+    extra, notes = _other_knobs(table, [*dims, *specialization, *knobs, *library], others)
     if not (knobs or extra or library):
         raise TuningError(
             f"{table.source} has no config columns, such as block_m, block_n, block_k, num_warps."
         )
     rows = timing_rows(
-        shape_column(table, known, dims, variant),
+        shape_column(table, known, dims, specialization),
         config_column(table, [*knobs, *extra, *library]),
         latency_us,
         table.numbers("spread") if "spread" in cells else np.nan,
@@ -128,16 +142,18 @@ def as_plain_table(rows: pd.DataFrame, dims: Sequence[str], results: list[str]) 
         return columns_of([json.loads(text) for text in texts]).take(codes).reset_index(drop=True)
 
     shapes, configs = spread_out("shape"), spread_out("config")
-    variant = [name for name in shapes.columns if name not in dims]
-    shapes = shapes[[*(dim for dim in dims if dim in shapes), *variant]]
-    shapes = shapes.rename(columns={name: f"variant_{name}" for name in variant if not is_variant(name)})
+    specialization = [name for name in shapes.columns if name not in dims]
+    shapes = shapes[[*(dim for dim in dims if dim in shapes), *specialization]]
+    shapes = shapes.rename(
+        columns={name: f"variant_{name}" for name in specialization if not is_specialization(name)}
+    )
     unusual = [name for name in configs.columns if not (is_knob(config_name(name)) or name in LIBRARY)]
     configs = configs.rename(columns={name: f"config_{name}" for name in unusual})
     return pd.concat([shapes, configs, rows[results].reset_index(drop=True)], axis=1)
 
 
-def is_variant(name: str) -> bool:
-    return name in (*_VARIANT, COUNTS) or name.startswith("variant_")
+def is_specialization(name: str) -> bool:
+    return name in (*_SPECIALIZATION, COUNTS) or name.startswith("variant_")
 
 
 def is_knob(name: str) -> bool:
@@ -145,16 +161,18 @@ def is_knob(name: str) -> bool:
 
 
 def shape_column(
-    table: Table, mapping: KernelMapping | None, dims: Sequence[str], variant: Sequence[str]
+    table: Table, mapping: KernelMapping | None, dims: Sequence[str], specialization: Sequence[str]
 ) -> Any:
     def shape(row: dict[str, Any]) -> dict[str, Any]:
-        values = {name.removeprefix("variant_"): read_value(name, row[name]) for name in variant if row[name]}
+        values = {
+            name.removeprefix("variant_"): read_value(name, row[name]) for name in specialization if row[name]
+        }
         sizes = {name: row[name] for name in dims if not np.isnan(row[name])}
         if mapping:
             return mapping.complete(sizes | values)
         return {name: checked_size(name, sizes.get(name)) for name in dims} | values
 
-    return keyed(whole_columns(table, dims, variant), shape, table.source)
+    return keyed(whole_columns(table, dims, specialization), shape, table.source)
 
 
 def config_column(table: Table, knobs: Sequence[str]) -> Any:

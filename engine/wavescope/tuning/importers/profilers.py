@@ -29,8 +29,13 @@ _CUTLASS_KNOBS = (
     "raster_order",
     "swizzle_size",
 )
-_AITER_VARIANT = {"stage": "stage", "act_type": "activation", "q_type": "quant", "q_dtype_w": "dtype_b"}
-_AITER_VARIANT |= {"dtype": "dtype", "doweight_stage1": "weighted", "use_g1u1": "gated"}
+_AITER_SPECIALIZATION = {
+    "stage": "stage",
+    "act_type": "activation",
+    "q_type": "quant",
+    "q_dtype_w": "dtype_b",
+}
+_AITER_SPECIALIZATION |= {"dtype": "dtype", "doweight_stage1": "weighted", "use_g1u1": "gated"}
 
 
 def whole_columns(table: Table, names: Collection[str], others: Sequence[str] = ()) -> pd.DataFrame:
@@ -83,7 +88,9 @@ def _cutlass_config(row: dict[str, Any]) -> dict[str, Any]:
 
 def read_aiter(table: Table) -> Timings:
     cells = table.cells
-    shapes = whole_columns(table, ("token", "model_dim", "inter_dim", "expert", "topk"), list(_AITER_VARIANT))
+    shapes = whole_columns(
+        table, ("token", "model_dim", "inter_dim", "expert", "topk"), list(_AITER_SPECIALIZATION)
+    )
     configs = whole_columns(table, ("block_m", "ksplit"), ("kernelname",))
     rows = timing_rows(
         keyed(shapes, _aiter_shape, table.source),
@@ -107,15 +114,17 @@ def read_aiter(table: Table) -> Timings:
 
 
 def _aiter_shape(row: dict[str, Any]) -> dict[str, Any]:
-    variant = {
+    specialization = {
         name: read_value(name, row[column].rpartition(".")[2].lower())
-        for column, name in _AITER_VARIANT.items()
+        for column, name in _AITER_SPECIALIZATION.items()
         if row.get(column)
     }
     # The second stage projects back down; the first, and the kernel that fuses both, tile inter_dim.
-    n, k = ("model_dim", "inter_dim") if variant.get("stage") == "stage2" else ("inter_dim", "model_dim")
+    n, k = (
+        ("model_dim", "inter_dim") if specialization.get("stage") == "stage2" else ("inter_dim", "model_dim")
+    )
     sizes = {"m": row["token"], "n": row[n], "k": row[k], "experts": row["expert"], "topk": row["topk"]}
-    return GROUPED_GEMM.complete(sizes | variant)
+    return GROUPED_GEMM.complete(sizes | specialization)
 
 
 def _aiter_config(row: dict[str, Any]) -> dict[str, Any]:

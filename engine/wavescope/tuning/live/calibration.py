@@ -1,4 +1,4 @@
-"""The tuning loop for one variant: screen micros, sweep the waves, then let the favourites meet.
+"""The tuning loop for one specialization: screen micros, sweep the waves, then let the favourites meet.
 
 Each stage depends only on the seed and on earlier stages' timings. With those replayed from the
 store, a resumed run asks for exactly what the first attempt would have.
@@ -14,34 +14,34 @@ from threadpoolctl import threadpool_limits
 
 from wavescope.tuning.errors import TooThinError
 from wavescope.tuning.live.effort import Effort
-from wavescope.tuning.live.orders import Probe, Subject
-from wavescope.tuning.live.sampling import STAIRS, Plan, staircase
+from wavescope.tuning.live.orders import Subject, TimingOrder
+from wavescope.tuning.live.sampling import STAIRS, SamplingPlan, staircase
 from wavescope.tuning.model.fitting import fit
 from wavescope.tuning.shapes.mapping import VENDOR, Config, Shape, key
 from wavescope.tuning.trials import Trial, trials_table
 
-Measure = Callable[[str, Sequence[Probe]], list[Trial]]
-"""Takes a stage's name and its probes."""
+Measure = Callable[[str, Sequence[TimingOrder]], list[Trial]]
+"""Takes a stage's name and its orders."""
 Rivals = list[tuple[Config, dict[str, float]]]
 """A macro's configs, each with its latency by shape."""
 
 HOPELESS = 1.3
-"""A micro this much slower than its macro's best on every probe so far meets no further probe."""
+"""A micro this much slower than its macro's best on every screening shape so far meets no more."""
 WORTH_KEEPING = 1.04
-"""A second micro stays if it beats the first by this much on some probe."""
+"""A second micro stays if it beats the first by this much on some screening shape."""
 NOISE = 0.05
 CONTEST_ROUNDS = 3
 
 
 def calibrate(
-    subject: Subject, plan: Plan, effort: Effort, measure: Measure, rng: np.random.Generator
+    subject: Subject, plan: SamplingPlan, effort: Effort, measure: Measure, rng: np.random.Generator
 ) -> list[Trial]:
     trials = _screen(subject, plan, measure)
     kept = surviving_micros(subject, trials, effort.micros)
     if not kept:
         return trials
     favourite = min((config for configs in kept.values() for config in configs), key=_first_latency(trials))
-    stairs = [Probe(shape, [favourite]) for shape in staircase(subject, plan.contests, favourite, rng)]
+    stairs = [TimingOrder(shape, [favourite]) for shape in staircase(subject, plan.contests, favourite, rng)]
     trials += measure("Sweeping the waves", [*_sweep(plan, kept), *stairs])
     for turn in range(CONTEST_ROUNDS):
         shapes = plan.contests[turn::CONTEST_ROUNDS]
@@ -49,19 +49,19 @@ def calibrate(
     return trials
 
 
-def planned_timings(subject: Subject, plan: Plan, effort: Effort) -> list[tuple[Shape, int]]:
-    """Each shape with the most configs that it can meet. The staircase is counted on a probe's shape."""
+def planned_timings(subject: Subject, plan: SamplingPlan, effort: Effort) -> list[tuple[Shape, int]]:
+    """Each shape with the most configs that it can meet. The staircase is counted on a screening shape."""
     vendors = len(subject.vendors)
     return [
-        *((shape, len(subject.configs) + vendors) for shape in plan.probes),
+        *((shape, len(subject.configs) + vendors) for shape in plan.screening),
         *((shape, len(macros)) for shape, macros in plan.sweep),
-        (plan.probes[-1], 2 * STAIRS),
+        (plan.screening[-1], 2 * STAIRS),
         *((shape, min(effort.contenders, len(subject.configs)) + vendors) for shape in plan.contests),
     ]
 
 
 def surviving_micros(subject: Subject, trials: Sequence[Trial], most: int) -> dict[str, list[Config]]:
-    """Each macro's best config over the probes, then those that clearly beat it on one."""
+    """Each macro's best config over the screening shapes, then those that clearly beat it on one."""
     kept = {}
     for macro, rivals in _steadied(subject, _by_macro(subject, trials)).items():
         shapes = {shape for _, times in rivals for shape in times}
@@ -100,32 +100,34 @@ def _steadied(subject: Subject, macros: dict[str, Rivals]) -> dict[str, Rivals]:
     }
 
 
-def _screen(subject: Subject, plan: Plan, measure: Measure) -> list[Trial]:
+def _screen(subject: Subject, plan: SamplingPlan, measure: Measure) -> list[Trial]:
     trials: list[Trial] = []
-    for shape in plan.probes:
+    for shape in plan.screening:
         dropped = _wrong(trials)
         for rivals in _by_macro(subject, trials).values():
             best = {s: min(times.get(s, math.inf) for _, times in rivals) for _, own in rivals for s in own}
             dropped |= {key(c) for c, times in rivals if all(times[s] > HOPELESS * best[s] for s in times)}
         racing = [config for config in subject.configs if key(config) not in dropped]
-        trials += measure("Screening micro configs", [Probe(shape, [*racing, *subject.vendors])])
+        trials += measure("Screening micro configs", [TimingOrder(shape, [*racing, *subject.vendors])])
     return trials
 
 
-def _sweep(plan: Plan, kept: dict[str, list[Config]]) -> list[Probe]:
+def _sweep(plan: SamplingPlan, kept: dict[str, list[Config]]) -> list[TimingOrder]:
     """A macro's micros take its cells in turn: the fit pools what they share."""
     turns: Counter[int] = Counter()
-    probes = []
+    orders = []
     for shape, macros in plan.sweep:
         turns.update(macros)
         choices = {macro: kept.get(key(plan.macros[macro])) for macro in macros}
-        probes.append(Probe(shape, [own[turns[macro] % len(own)] for macro, own in choices.items() if own]))
-    return probes
+        orders.append(
+            TimingOrder(shape, [own[turns[macro] % len(own)] for macro, own in choices.items() if own])
+        )
+    return orders
 
 
 def _contests(
     subject: Subject, shapes: Sequence[Shape], trials: Sequence[Trial], contenders: int
-) -> list[Probe]:
+) -> list[TimingOrder]:
     """Timings go where a pick could go wrong: to the few configs that the fit so far ranks first."""
     if not shapes:
         return []
@@ -135,12 +137,12 @@ def _contests(
             cost = model.rank(model.batch(shapes))[0]
     except TooThinError:
         return []
-    wrong, probes = _wrong(trials), []
+    wrong, orders = _wrong(trials), []
     for shape, row in zip(shapes, cost, strict=True):
         ranked = [model.configs[i] for i in np.argsort(row, kind="stable") if np.isfinite(row[i])]
         ours = [config for config in ranked if VENDOR not in config and key(config) not in wrong]
-        probes.append(Probe(shape, [*ours[:contenders], *subject.vendors]))
-    return probes
+        orders.append(TimingOrder(shape, [*ours[:contenders], *subject.vendors]))
+    return orders
 
 
 def _by_macro(subject: Subject, trials: Sequence[Trial]) -> dict[str, Rivals]:
@@ -162,6 +164,6 @@ def _wrong(trials: Sequence[Trial]) -> set[str]:
 
 
 def _first_latency(trials: Sequence[Trial]) -> Callable[[Config], float]:
-    """A config's latency on the first shape that was timed, the probe with many waves."""
+    """A config's latency on the first shape that was timed, the screening shape with many waves."""
     first = {key(t.config): t.latency_us for t in trials if t.shape == trials[0].shape}
     return lambda config: first.get(key(config)) or math.inf

@@ -7,7 +7,7 @@ from wavescope.tuning.errors import TuningError
 
 @dataclass(frozen=True, slots=True)
 class Effort:
-    probes: int
+    screening_shapes: int
     """Shapes on which micros compete before the sweep."""
     micros: int
     """The most that a macro keeps."""

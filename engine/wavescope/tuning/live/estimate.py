@@ -10,8 +10,8 @@ import numpy as np
 from wavescope.jobs.executors.protocol import Executor, Lost
 from wavescope.tuning.live.calibration import planned_timings
 from wavescope.tuning.live.effort import Effort
-from wavescope.tuning.live.orders import Probe, Subject
-from wavescope.tuning.live.sampling import Plan, work_of
+from wavescope.tuning.live.orders import Subject, TimingOrder
+from wavescope.tuning.live.sampling import SamplingPlan, work_of
 
 _PILOT_CONFIGS = 4
 
@@ -46,7 +46,7 @@ class Estimate:
 
 
 def estimate(
-    subject: Subject, plans: Sequence[Plan], effort: Effort, executor: Executor[Any, Any]
+    subject: Subject, plans: Sequence[SamplingPlan], effort: Effort, executor: Executor[Any, Any]
 ) -> Estimate:
     shapes, counts = zip(
         *(row for plan in plans for row in planned_timings(subject, plan, effort)), strict=True
@@ -59,9 +59,9 @@ def estimate(
     spread = np.linspace(0, len(subject.configs) - 1, _PILOT_CONFIGS + 2).astype(int)
     first, *pilots, _ = (subject.configs[i] for i in spread)
     groups = [pilots] if subject.device.interleaves else [[config] for config in pilots]
-    light_run, heavy_run = ([Probe(shapes[i], group) for group in groups] for i in (light, heavy))
+    light_run, heavy_run = ([TimingOrder(shapes[i], group) for group in groups] for i in (light, heavy))
     # The first run loads libraries, the second compiles, and the others cost what later ones will.
-    runs = [[Probe(shapes[light], [first])], light_run, light_run, heavy_run]
+    runs = [[TimingOrder(shapes[light], [first])], light_run, light_run, heavy_run]
     if subject.device.gpu:
         runs.append(heavy_run)  # Triton may have compiled again for the heavy shape's sizes
     seconds = None
@@ -75,11 +75,11 @@ def estimate(
     return Estimate(subject.device.name, configs, distinct, sum(counts), configs * distinct, seconds)
 
 
-def _elapsed(executor: Executor[Any, Any], runs: Sequence[Sequence[Probe]]) -> list[float] | None:
+def _elapsed(executor: Executor[Any, Any], runs: Sequence[Sequence[TimingOrder]]) -> list[float] | None:
     elapsed = []
-    for probes in runs:
+    for orders in runs:
         start = time.perf_counter()
-        if any(isinstance(answer, Lost) for _, answer in list(executor.map(probes))):
+        if any(isinstance(answer, Lost) for _, answer in list(executor.map(orders))):
             return None
         elapsed.append(time.perf_counter() - start)
     return elapsed

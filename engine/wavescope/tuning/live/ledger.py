@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from wavescope.jobs.executors.protocol import Executor, Lost
-from wavescope.tuning.live.orders import Probe
+from wavescope.tuning.live.orders import TimingOrder
 from wavescope.tuning.shapes.mapping import Config, Shape, key
 from wavescope.tuning.trials import LOST, Trial
 
@@ -32,12 +32,12 @@ class Ledger:
         self._deadly: set[str] = set()
         self._remember(known)
 
-    def measure(self, stage: str, probes: Sequence[Probe]) -> list[Trial]:
+    def measure(self, stage: str, orders: Sequence[TimingOrder]) -> list[Trial]:
         unsaved: list[Trial] = []
         saved_at = time.monotonic()
         self._report(len(self._known), stage)
         try:
-            for trials in self._run(probes, self._together):
+            for trials in self._run(orders, self._together):
                 self._remember(trials)
                 self._report(len(self._known), stage)
                 unsaved += trials
@@ -47,40 +47,42 @@ class Ledger:
         finally:
             if unsaved:
                 self._save(unsaved)
-        pairs = dict.fromkeys(_pair(probe.shape, config) for probe in probes for config in probe.configs)
+        pairs = dict.fromkeys(_pair(order.shape, config) for order in orders for config in order.configs)
         return [self._known[pair] for pair in pairs if pair in self._known]
 
-    def _run(self, probes: Sequence[Probe], together: int) -> Iterator[list[Trial]]:
+    def _run(self, orders: Sequence[TimingOrder], together: int) -> Iterator[list[Trial]]:
         """When a worker is lost, its shape and config wait until the culprit is known."""
-        lost: list[tuple[Probe, Lost]] = []
+        lost: list[tuple[TimingOrder, Lost]] = []
         held: set[str] = set()
-        for probe, answer in self._executor.map(self._pieces(probes, together, held)):
+        for order, answer in self._executor.map(self._pieces(orders, together, held)):
             if isinstance(answer, Lost):
-                lost.append((probe, answer))
-                held |= {key(probe.shape), *map(key, probe.configs)}
+                lost.append((order, answer))
+                held |= {key(order.shape), *map(key, order.configs)}
             else:
                 yield answer
         if lost:
-            yield from self._blame(lost, probes)
-            yield from self._run(probes, together)
+            yield from self._blame(lost, orders)
+            yield from self._run(orders, together)
 
-    def _blame(self, lost: Sequence[tuple[Probe, Lost]], probes: Sequence[Probe]) -> Iterator[list[Trial]]:
+    def _blame(
+        self, lost: Sequence[tuple[TimingOrder, Lost]], orders: Sequence[TimingOrder]
+    ) -> Iterator[list[Trial]]:
         """The shape is at fault if it loses a worker with no config at all. Else a group is tried singly."""
-        alone = {key(probe.shape): Probe(probe.shape, []) for probe, _ in lost}
-        verdicts = {key(probe.shape): answer for probe, answer in self._executor.map(alone.values())}
-        for probe in self._pieces(probes, _TOGETHER, set()):
-            if isinstance(verdict := verdicts.get(key(probe.shape)), Lost):
-                yield _failures(probe, f"making the inputs or the reference {verdict.reason}")
-        for probe, answer in lost:
-            if len(probe.configs) > 1:
-                yield from self._run([probe], 1)
-            elif not isinstance(verdicts[key(probe.shape)], Lost):
-                yield _failures(probe, LOST + answer.reason)
+        alone = {key(order.shape): TimingOrder(order.shape, []) for order, _ in lost}
+        verdicts = {key(order.shape): answer for order, answer in self._executor.map(alone.values())}
+        for order in self._pieces(orders, _TOGETHER, set()):
+            if isinstance(verdict := verdicts.get(key(order.shape)), Lost):
+                yield _failures(order, f"making the inputs or the reference {verdict.reason}")
+        for order, answer in lost:
+            if len(order.configs) > 1:
+                yield from self._run([order], 1)
+            elif not isinstance(verdicts[key(order.shape)], Lost):
+                yield _failures(order, LOST + answer.reason)
 
-    def _pieces(self, probes: Sequence[Probe], together: int, held: set[str]) -> Iterator[Probe]:
+    def _pieces(self, orders: Sequence[TimingOrder], together: int, held: set[str]) -> Iterator[TimingOrder]:
         asked: set[tuple[str, str]] = set()
-        for probe in probes:
-            pairs = {_pair(probe.shape, config): config for config in probe.configs}
+        for order in orders:
+            pairs = {_pair(order.shape, config): config for config in order.configs}
             fresh = [
                 config for pair, config in pairs.items() if pair not in self._known and pair not in asked
             ]
@@ -88,8 +90,8 @@ class Ledger:
             for start in range(0, len(fresh), together):
                 barred = self._deadly | held
                 configs = [config for config in fresh[start : start + together] if key(config) not in barred]
-                if configs and key(probe.shape) not in held:
-                    yield Probe(probe.shape, configs)
+                if configs and key(order.shape) not in held:
+                    yield TimingOrder(order.shape, configs)
 
     def _remember(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
@@ -98,8 +100,8 @@ class Ledger:
                 self._deadly.add(key(trial.config))
 
 
-def _failures(probe: Probe, reason: str) -> list[Trial]:
-    return [Trial(probe.shape, config, None, None, 0, "failed", reason) for config in probe.configs]
+def _failures(order: TimingOrder, reason: str) -> list[Trial]:
+    return [Trial(order.shape, config, None, None, 0, "failed", reason) for config in order.configs]
 
 
 def _pair(shape: Shape, config: Config) -> tuple[str, str]:

@@ -12,7 +12,7 @@ _TENSOR_MEMORY_COLUMNS = 512
 
 @dataclass(frozen=True, slots=True)
 class Resources:
-    """A row of `tuning_resources`, less its variant and config."""
+    """A row of `tuning_resources`, less its specialization (`variant`) and config."""
 
     shared_bytes: int | None = None
     registers: int | None = None

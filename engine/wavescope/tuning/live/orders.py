@@ -63,7 +63,7 @@ class Subject:
 
 
 @dataclass(frozen=True, slots=True)
-class Probe:
+class TimingOrder:
     """Check and time these configs on this shape. The answer is one `Trial` for each."""
 
     shape: Shape

@@ -16,7 +16,7 @@ from wavescope.tuning.live.effort import Effort
 from wavescope.tuning.live.orders import Subject
 from wavescope.tuning.model.fitting import MIN_SIZES
 from wavescope.tuning.shapes.geometry import Floats, Ints, Shapes
-from wavescope.tuning.shapes.mapping import COUNTS, Config, Shape, key
+from wavescope.tuning.shapes.mapping import COUNTS, Config, Shape, key, wave_count
 from wavescope.tuning.shapes.random_shapes import (
     allocated_elements,
     draw_shapes,
@@ -32,40 +32,45 @@ _INTERPRETER_WORK = 12  # G times L; each step takes it milliseconds
 _END = 0.12  # of a wave
 _BYTES_PER_ELEMENT = 48  # operands, their copies, the fp32 reference and the comparison's temporaries
 # (rank of G, rank of L): many waves; a decode step, where the loop is all; short loops, where start-up is.
-_PROBE_PLACES = ((0.8, 0.65), (0.25, 0.85), (0.7, 0.2))
+_SCREENING_RANKS = ((0.8, 0.65), (0.25, 0.85), (0.7, 0.2))
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
-    """The shapes for one variant. Only which configs meet them depends on timings."""
+class SamplingPlan:
+    """The shapes for one specialization. Only which configs meet them depends on timings."""
 
     macros: Sequence[Config]
-    probes: Sequence[Shape]
+    screening: Sequence[Shape]
     sweep: Sequence[tuple[Shape, Sequence[int]]]
     """Each shape, with the macros that need it."""
     contests: Sequence[Shape]
 
 
-def plans_for(subject: Subject, effort: Effort, seed: int) -> tuple[Effort, list[Plan]]:
-    """One plan for each variant, and the effort as it applies to the device."""
+def sampling_plans(subject: Subject, effort: Effort, seed: int) -> tuple[Effort, list[SamplingPlan]]:
+    """One plan for each specialization, and the effort as it applies to the device."""
     if subject.device.backend == "interpreter":
-        effort = replace(effort, probes=2, wave_edges=(1, 2, 3, 5), contests=3, contenders=2)
+        effort = replace(effort, screening_shapes=2, wave_edges=(1, 2, 3, 5), contests=3, contenders=2)
     rng = np.random.default_rng(seed)
-    return effort, [make_plan(subject, variant, effort, rng) for variant in subject.space.each_variant()]
+    return effort, [
+        make_plan(subject, specialization, effort, rng)
+        for specialization in subject.space.each_specialization()
+    ]
 
 
-def make_plan(subject: Subject, variant: Shape, effort: Effort, rng: np.random.Generator) -> Plan:
+def make_plan(
+    subject: Subject, specialization: Shape, effort: Effort, rng: np.random.Generator
+) -> SamplingPlan:
     mapping = subject.mapping
     macros = list({key(macro): macro for macro in map(mapping.macro, subject.configs)}.values())
-    pool = _affordable(subject, draw_shapes(mapping, subject.space, variant, POOL, rng))
+    pool = _affordable(subject, draw_shapes(mapping, subject.space, specialization, POOL, rng))
     grid, loops = Shapes.of(mapping, pool).launches(macros)
-    probes = _probes(grid, loops, effort.probes)
+    screening = _screening(grid, loops, effort.screening_shapes)
     sweep = cover(cells(grid, loops, subject.device.sm_count, effort))
-    unused = np.setdiff1d(np.arange(len(pool)), [*probes, *sweep])
+    unused = np.setdiff1d(np.arange(len(pool)), [*screening, *sweep])
     contests = rng.permutation(unused if len(unused) >= effort.contests else len(pool))[: effort.contests]
-    return Plan(
+    return SamplingPlan(
         macros,
-        [pool[i] for i in probes],
+        [pool[i] for i in screening],
         [(pool[i], needing) for i, needing in sweep.items()],
         [pool[i] for i in contests],
     )
@@ -79,7 +84,7 @@ def work_of(subject: Subject, shapes: Sequence[Shape]) -> Floats:
 
 def cells(grid: Floats, loops: Floats, sm_count: int, effort: Effort) -> Ints:
     """[shape, macro]: the cell of that macro that the shape would fill, or -1."""
-    bucket = np.searchsorted(effort.wave_edges, np.ceil(grid / sm_count), side="right") - 1
+    bucket = np.searchsorted(effort.wave_edges, wave_count(grid, sm_count), side="right") - 1
     along = (grid - 1) % sm_count / max(sm_count - 1, 1)
     # The first wave holds every decode shape and is the least linear, so it gets all five positions.
     first_wave = np.select([along < 0.03, along >= 1 - _END, along > 0.35, along > 0.12], [0, 1, 2, 3], 4)
@@ -125,7 +130,7 @@ def staircase(
     lines = []
     for shape in bases[:12]:
         base = {name: value for name, value in shape.items() if name != COUNTS}
-        waves = np.ceil(Shapes.sweep(mapping, base, {dim: sizes}).launches([config])[0][:, 0] / sm_count)
+        waves = wave_count(Shapes.sweep(mapping, base, {dim: sizes}).launches([config])[0][:, 0], sm_count)
         edges = [
             i for i in np.flatnonzero(np.diff(waves)) if not fault_of(mapping, base | {dim: sizes[i + 1]})
         ]
@@ -152,7 +157,7 @@ def _affordable(subject: Subject, pool: Sequence[Shape]) -> list[Shape]:
     return [shape for shape, keep in zip(pool, kept, strict=True) if keep]
 
 
-def _probes(grid: Floats, loops: Floats, count: int) -> list[int]:
+def _screening(grid: Floats, loops: Floats, count: int) -> list[int]:
     grid_rank, loops_rank = (np.log(x).mean(axis=1).argsort().argsort() / len(x) for x in (grid, loops))
-    nearest = [int(np.hypot(grid_rank - g, loops_rank - l_).argmin()) for g, l_ in _PROBE_PLACES[:count]]
+    nearest = [int(np.hypot(grid_rank - g, loops_rank - l_).argmin()) for g, l_ in _SCREENING_RANKS[:count]]
     return list(dict.fromkeys(nearest))

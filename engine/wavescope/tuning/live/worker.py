@@ -17,7 +17,7 @@ from wavescope.tuning.live import timing
 from wavescope.tuning.live.checking import Expected, call_poisoned, fresh
 from wavescope.tuning.live.devices import Device, open_device, require_triton
 from wavescope.tuning.live.occupancy import Resources, resources_on
-from wavescope.tuning.live.orders import Inspection, Probe, Target
+from wavescope.tuning.live.orders import Inspection, Target, TimingOrder
 from wavescope.tuning.shapes.mapping import Config, Shape, key
 from wavescope.tuning.trials import Trial
 from wavescope.tuning.tunables.kernel_code import code_of
@@ -55,19 +55,19 @@ class KernelWorker:
             "kernel_code": code_of(kernel.sources),
         }
 
-    def __call__(self, order: Probe | Inspection) -> Any:
+    def __call__(self, order: TimingOrder | Inspection) -> Any:
         with torch.no_grad():
-            return self._measure(order) if isinstance(order, Probe) else self._inspect(order)
+            return self._measure(order) if isinstance(order, TimingOrder) else self._inspect(order)
 
-    def _measure(self, probe: Probe) -> list[Trial]:
+    def _measure(self, order: TimingOrder) -> list[Trial]:
         try:
-            problem = self._problem_for(probe.shape)
+            problem = self._problem_for(order.shape)
         except torch.OutOfMemoryError:
             reason = "the inputs and the reference do not fit in memory"
-            return [Trial(probe.shape, config, None, None, 0, "failed", reason) for config in probe.configs]
-        refusals = [self._check(problem, probe.shape, config) for config in probe.configs]
-        sound = [config for config, refusal in zip(probe.configs, refusals, strict=True) if refusal is None]
-        timed = iter(self._time(problem, probe.shape, sound))
+            return [Trial(order.shape, config, None, None, 0, "failed", reason) for config in order.configs]
+        refusals = [self._check(problem, order.shape, config) for config in order.configs]
+        sound = [config for config, refusal in zip(order.configs, refusals, strict=True) if refusal is None]
+        timed = iter(self._time(problem, order.shape, sound))
         return [refusal or next(timed) for refusal in refusals]
 
     def _check(self, problem: _Problem, shape: Shape, config: Config) -> Trial | None:

@@ -40,12 +40,12 @@ def fit_observations(observed: Observations, sm_count: int, max_centres: int = M
     observed = observed.take(~np.isnan(observed.latency_us).all(axis=1))
     if not len(observed.shapes):
         raise TooThinError("A fit needs timings, and no config ran.")
-    variants, variant = _variants(observed)
-    family = _numbered(map(family_of, variants))
+    specializations, specialization = _specializations(observed)
+    family = _numbered(map(family_of, specializations))
     _check(observed, sm_count, len(set(family)))
     shapes, configs = observed.shapes, observed.configs
     grid, loops = shapes.launches(configs)
-    timed, regime = observed.latency_us, regime_of(shapes, family[variant])
+    timed, regime = observed.latency_us, regime_of(shapes, family[specialization])
     macros = macro_values(shapes.mapping, configs)
     caution = SAMPLED_CAUTION if observed.sampled else 1.0
     best_us, library = np.nanmin(timed, axis=1), observed.vendor
@@ -57,12 +57,12 @@ def fit_observations(observed: Observations, sm_count: int, max_centres: int = M
         waves, drift = _fit_unsteady(observed, samples, regimes)
     else:
         waves, drift = fit_waves(samples, regimes), np.zeros(len(shapes))
-    log_error, places = samples.log_error(waves), places_of(shapes, family[variant], variant)
+    log_error, places = samples.log_error(waves), places_of(shapes, family[specialization], specialization)
     stretch = choose_stretch(places, log_error, timed)
     residuals, local = fit_residuals(places, configs, log_error, stretch, drift, max_centres)
-    coverage = _coverage(observed, variant, family, np.ceil(grid / sm_count))
+    coverage = _coverage(observed, specialization, family, np.ceil(grid / sm_count))
     error = float(np.nanmedian(np.abs(np.expm1(log_error - local))))
-    return Model(shapes.mapping, sm_count, configs, variants, waves, residuals, coverage, error)
+    return Model(shapes.mapping, sm_count, configs, specializations, waves, residuals, coverage, error)
 
 
 def _fit_unsteady(observed: Observations, samples: Samples, regimes: int) -> tuple[WaveModel, Floats]:
@@ -89,32 +89,32 @@ def _check(observed: Observations, sm_count: int, families: int) -> None:
         raise TuningError(f"A fit needs the device's SM count, which cannot be {sm_count}.")
     if len(observed.configs) > MAX_CONFIGS or len(observed.configs) * families > MAX_ROWS:
         raise TooThinError(
-            f"A fit takes {MAX_CONFIGS:,} configs, and {MAX_ROWS:,} for configs times variants. These "
+            f"A fit takes {MAX_CONFIGS:,} configs, and {MAX_ROWS:,} for configs times specializations. These "
             f"timings have {len(observed.configs):,} and {families:,}: import the part that you need."
         )
 
 
-def _variants(observed: Observations) -> tuple[list[Shape], Ints]:
-    """The variants that were timed, most timed first, and each shape's index among them."""
+def _specializations(observed: Observations) -> tuple[list[Shape], Ints]:
+    """The specializations that were timed, most timed first, and each shape's index among them."""
     shapes = observed.shapes
-    counts = np.bincount(shapes.variant, minlength=len(shapes.variants))
+    counts = np.bincount(shapes.specialization, minlength=len(shapes.specializations))
     order = np.argsort(-counts, kind="stable")
-    return [shapes.variants[i] for i in order if counts[i]], np.argsort(order)[shapes.variant]
+    return [shapes.specializations[i] for i in order if counts[i]], np.argsort(order)[shapes.specialization]
 
 
-def _coverage(observed: Observations, variant: Ints, family: Ints, waves: Floats) -> Coverage:
+def _coverage(observed: Observations, specialization: Ints, family: Ints, waves: Floats) -> Coverage:
     sizes, ran = observed.shapes.sizes, np.isfinite(observed.usable_us)
-    members = [variant == index for index in range(len(family))]
-    runs, boxes = _offers(observed, variant, family)
+    members = [specialization == index for index in range(len(family))]
+    runs, boxes = _offers(observed, specialization, family)
     return Coverage(
         family=family.astype(float),
-        shapes=np.bincount(variant).astype(float),
+        shapes=np.bincount(specialization).astype(float),
         smallest=np.array([sizes[own].min(axis=0) for own in members]),
         largest=np.array([sizes[own].max(axis=0) for own in members]),
         typical=np.array([np.quantile(sizes[own], 0.5, axis=0, method="lower") for own in members]),
         runs=runs.astype(float),
         last_wave=np.array(
-            [(waves * ran)[family[variant] == f].max(axis=0) for f in range(family.max() + 1)]
+            [(waves * ran)[family[specialization] == f].max(axis=0) for f in range(family.max() + 1)]
         )[family],
         timings=ran.sum(axis=0).astype(float),
         doubt=THIN_DOUBT * (SAMPLED_CAUTION if observed.sampled else 1) / np.maximum(ran.sum(axis=0), 1),
@@ -122,18 +122,18 @@ def _coverage(observed: Observations, variant: Ints, family: Ints, waves: Floats
     )
 
 
-def _offers(observed: Observations, variant: Ints, family: Ints) -> tuple[Flags, Floats]:
-    """Which configs each variant may pick, and at which sizes."""
+def _offers(observed: Observations, specialization: Ints, family: Ints) -> tuple[Flags, Floats]:
+    """Which configs each specialization may pick, and at which sizes."""
 
     def count(flags: Flags) -> Floats:
-        return np.array([flags[variant == index].sum(axis=0) for index in range(len(family))])
+        return np.array([flags[specialization == index].sum(axis=0) for index in range(len(family))])
 
     sizes, ran = observed.shapes.sizes, np.isfinite(observed.usable_us)
     successes, safe = count(ran), count(observed.unsafe) == 0
     runs = safe & (successes > count(observed.failed))
     runs |= ~runs.any(axis=1, keepdims=True) & safe & (successes > 0)
     passed_over = observed.failed if observed.sampled else ~ran
-    boxes = find_boxes(sizes, ran & runs[variant], passed_over & runs[variant])
-    # A sibling's config is borrowed where this variant has no shape at which it would have been offered.
+    boxes = find_boxes(sizes, ran & runs[specialization], passed_over & runs[specialization])
+    # A sibling's config is borrowed where it would have been offered at no shape of this specialization.
     never_met = count((sides_crossed(boxes, sizes) == 0) | observed.failed) == 0
     return runs | (never_met & ((family[:, None] == family) @ runs)), boxes

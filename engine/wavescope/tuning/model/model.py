@@ -22,7 +22,7 @@ CHUNK_CELLS = 400_000
 
 @dataclass(frozen=True, slots=True)
 class Coverage:
-    """What was timed. Arrays are [variant, ...]."""
+    """What was timed. Arrays are [specialization, ...]."""
 
     family: Floats
     shapes: Floats
@@ -31,15 +31,15 @@ class Coverage:
     typical: Floats
     """With `smallest` and `largest`, sizes of each dim."""
     runs: Floats
-    """[variant, config]: 1 where the config may be picked."""
+    """[specialization, config]: 1 where the config may be picked."""
     last_wave: Floats
-    """[variant, config]: the highest wave timed in the variant's family."""
+    """[specialization, config]: the highest wave timed in the specialization's family."""
     timings: Floats
     """[config]: on how many shapes it ran."""
     doubt: Floats
     """[config]: the share by which it must look faster than others to be picked."""
     boxes: Floats
-    """Where each config was on offer; see `candidacy`."""
+    """Where each config was on offer; see `availability`."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,7 +47,7 @@ class Model:
     mapping: KernelMapping
     sm_count: int
     configs: Sequence[Config]
-    variants: Sequence[Shape]
+    specializations: Sequence[Shape]
     """Most timed first."""
     waves: WaveModel
     residuals: Residuals
@@ -89,8 +89,8 @@ class Model:
         return result
 
     def candidates(self, batch: Shapes, vendor: bool = True) -> Flags:
-        """[shape, config]: it ran correctly in the variant, and was on offer at such sizes."""
-        runs: Flags = self.coverage.runs[self.variant_rows(batch)] > 0
+        """[shape, config]: it ran correctly in the specialization, and was on offer at such sizes."""
+        runs: Flags = self.coverage.runs[self.specialization_rows(batch)] > 0
         untried = sides_crossed(self.coverage.boxes, batch.sizes)
         library = np.array([VENDOR in config for config in self.configs])
         tiled = runs & ~library
@@ -98,7 +98,7 @@ class Model:
         closest = np.where(tiled, untried, np.inf).min(axis=1, keepdims=True)
         allowed: Flags = (tiled & (untried == closest)) | (runs & library & vendor)
         if not allowed.any(axis=1).all():
-            raise TuningError("No config ran correctly for this variant, so there is nothing to pick.")
+            raise TuningError("No config ran correctly for this specialization, so there is nothing to pick.")
         return allowed
 
     def rank(self, batch: Shapes, vendor: bool = True) -> tuple[Floats, Floats]:
@@ -119,54 +119,62 @@ class Model:
         return [self.configs[int(index)] for index in indices]
 
     def outside(self, batch: Shapes) -> Flags:
-        """Whether some size of each shape lies beyond those timed, or its variant was not timed at all."""
-        rows, sizes = self.variant_rows(batch), batch.sizes.astype(np.float32)
+        """Whether each shape has a size beyond those timed, or a specialization that was not timed."""
+        rows, sizes = self.specialization_rows(batch), batch.sizes.astype(np.float32)
         low, high = (
             ends[rows].astype(np.float32) for ends in (self.coverage.smallest, self.coverage.largest)
         )
-        untimed = np.array([variant not in self.variants for variant in batch.variants])[batch.variant]
+        untimed = np.array(
+            [specialization not in self.specializations for specialization in batch.specializations]
+        )[batch.specialization]
         return np.asarray(((sizes < low) | (sizes > high)).any(axis=1) | untimed)
 
     def best(self, shape: Shape, vendor: bool = True) -> dict[str, Any]:
         return dict(self.configs[self.winners(self.batch([shape]), vendor)[0][0]])
 
-    def typical_shape(self, variant: int = 0) -> dict[str, Any]:
-        """The median timed size of each dim, in one variant."""
-        sizes = zip(self.mapping.dims, self.coverage.typical[variant], strict=True)
-        return {dim: int(size) for dim, size in sizes} | dict(self.variants[variant])
+    def typical_shape(self, specialization: int = 0) -> dict[str, Any]:
+        """The median timed size of each dim, in one specialization."""
+        sizes = zip(self.mapping.dims, self.coverage.typical[specialization], strict=True)
+        return {dim: int(size) for dim, size in sizes} | dict(self.specializations[specialization])
 
     def batch(self, shapes: Sequence[Shape]) -> Shapes:
-        """Shapes as columns, with variant keys that they leave out taken from the nearest fitted variant."""
+        """Shapes as columns. Keys that they leave out come from the nearest fitted specialization."""
         nearest: dict[str, Shape] = {}
         filled = []
         for shape in shapes:
-            asked = self.mapping.variant(shape)
+            asked = self.mapping.specialization(shape)
             if (name := key(asked)) not in nearest:
-                nearest[name] = self.variants[self.nearest_variant(asked)]
+                nearest[name] = self.specializations[self.nearest_specialization(asked)]
             filled.append({**nearest[name], **shape})
         return Shapes.of(self.mapping, filled)
 
-    def nearest_variant(self, asked: Shape) -> int:
-        """The fitted variant most like `asked`; among equals, the most timed."""
+    def nearest_specialization(self, asked: Shape) -> int:
+        """The fitted specialization most like `asked`; among equals, the most timed."""
         family = family_of(asked)
 
         def distance(index: int) -> tuple[float, int]:
-            variant = self.variants[index]
-            own = family_of(variant)
+            specialization = self.specializations[index]
+            own = family_of(specialization)
             return (
                 sum(_apart(value, own.get(name)) for name, value in family.items()),
-                sum(variant.get(name) != value for name, value in asked.items()),
+                sum(specialization.get(name) != value for name, value in asked.items()),
             )
 
-        exact = [index for index, variant in enumerate(self.variants) if asked and variant == asked]
-        return exact[0] if exact else min(range(len(self.variants)), key=distance)
+        exact = [
+            index
+            for index, specialization in enumerate(self.specializations)
+            if asked and specialization == asked
+        ]
+        return exact[0] if exact else min(range(len(self.specializations)), key=distance)
 
-    def variant_rows(self, batch: Shapes) -> Ints:
-        return np.array([self.nearest_variant(v) for v in batch.variants], dtype=np.intp)[batch.variant]
+    def specialization_rows(self, batch: Shapes) -> Ints:
+        return np.array([self.nearest_specialization(v) for v in batch.specializations], dtype=np.intp)[
+            batch.specialization
+        ]
 
     def places(self, batch: Shapes) -> Floats:
-        variant = self.variant_rows(batch)
-        return places_of(batch, self.coverage.family[variant], variant)
+        specialization = self.specialization_rows(batch)
+        return places_of(batch, self.coverage.family[specialization], specialization)
 
     def to_json(self) -> str:
         parts = {name: getattr(self, name) for name in _PARTS}
@@ -174,6 +182,7 @@ class Model:
             {
                 "format": FORMAT,
                 "mapping": self.mapping.to_json(),
+                "variants": self.specializations,
                 **{name: getattr(self, name) for name in _PLAIN},
                 **{n: {f.name: _pack(getattr(p, f.name)) for f in fields(p)} for n, p in parts.items()},
             }
@@ -188,7 +197,7 @@ class Model:
             mapping = KernelMapping.from_json(saved["mapping"])
             saved["residuals"].setdefault("stretch", _pack(np.ones(len(mapping.dims))))
             parts = {n: kind(**{k: _unpack(v) for k, v in saved[n].items()}) for n, kind in _PARTS.items()}
-            model = cls(mapping, **{n: saved[n] for n in _PLAIN}, **parts)
+            model = cls(mapping, specializations=saved["variants"], **{n: saved[n] for n in _PLAIN}, **parts)
             # Arrays that disagree with one another fail here, and not later inside a page.
             model.predict([dict.fromkeys(model.mapping.dims, 1)])
         except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
@@ -196,18 +205,18 @@ class Model:
         return model
 
 
-_PLAIN = ("sm_count", "configs", "variants", "error", "error_is_held_out")
+_PLAIN = ("sm_count", "configs", "error", "error_is_held_out")
 _PARTS: dict[str, Any] = {"waves": WaveModel, "residuals": Residuals, "coverage": Coverage}
 _MILD_KEYS = ("layout", "score")
 
 
-def family_of(variant: Shape) -> dict[str, Any]:
-    """Variants that differ only in layout, score function or 16-bit format share a backbone."""
-    return {k: "float16" if v == "bfloat16" else v for k, v in variant.items() if k not in _MILD_KEYS}
+def family_of(specialization: Shape) -> dict[str, Any]:
+    """Specializations that differ only in layout, score function or 16-bit format share a backbone."""
+    return {k: "float16" if v == "bfloat16" else v for k, v in specialization.items() if k not in _MILD_KEYS}
 
 
-def places_of(batch: Shapes, family: Floats | Ints, variant: Ints) -> Floats:
-    return np.column_stack([np.log2(batch.sizes), family, variant, batch.alignment])
+def places_of(batch: Shapes, family: Floats | Ints, specialization: Ints) -> Floats:
+    return np.column_stack([np.log2(batch.sizes), family, specialization, batch.alignment])
 
 
 def _apart(a: Any, b: Any) -> float:

@@ -28,7 +28,7 @@ class Observations:
     """NaN where nothing was timed. A config with wrong output still tells how long its tile takes."""
     failed: Flags
     unsafe: Flags
-    """Failures that rule a config out for its whole variant: wrong output, a crash or a hang."""
+    """Failures that rule a config out for its whole specialization: wrong output, a crash or a hang."""
     sampled: bool = False
     """Whether our own sparse plan chose the trials. Then a gap says nothing of what was on offer."""
     spread: float = 0.0
@@ -80,7 +80,7 @@ class Observations:
 
     @property
     def size_ids(self) -> Ints:
-        """Equal for shapes that differ in their variant alone."""
+        """Equal for shapes that differ in their specialization alone."""
         return np.unique(self.shapes.sizes, axis=0, return_inverse=True)[1]
 
     def take(self, rows: Flags | np.bool_) -> "Observations":

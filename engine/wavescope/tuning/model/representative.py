@@ -14,11 +14,14 @@ RAGGED_EMPHASIS = 3
 RAGGED_SHARE = 0.1
 
 
-def probe_shapes(model: Model, variant: int, count: int, seed: int = 0) -> Shapes:
-    """Timed sizes of the variant's family, scaled at random. Each stays as round as the size it came from."""
+def representative_shapes(model: Model, specialization: int, count: int, seed: int = 0) -> Shapes:
+    """Timed sizes of the specialization's family, scaled at random. Each stays as round as it was."""
     random = np.random.default_rng(seed)
     centres = model.residuals.centres
-    family, own = centres[:, -LABELS] == model.coverage.family[variant], centres[:, 1 - LABELS] == variant
+    family, own = (
+        centres[:, -LABELS] == model.coverage.family[specialization],
+        centres[:, 1 - LABELS] == specialization,
+    )
     chance = 1e-3 + family / max(family.sum(), 1) + 2 * own / max(own.sum(), 1)
     # Ragged shapes are few, yet their winners vary the most.
     chance *= np.where((centres[:, -3:-1] < 3).any(axis=1), RAGGED_EMPHASIS, 1)
@@ -43,7 +46,7 @@ def probe_shapes(model: Model, variant: int, count: int, seed: int = 0) -> Shape
         if dim in columns and leader in columns:
             tied = origin[:, model.mapping.dims.index(dim)] == origin[:, model.mapping.dims.index(leader)]
             columns[dim] = np.where(tied, columns[leader], columns[dim])
-    return Shapes.sweep(model.mapping, model.variants[variant], columns)
+    return Shapes.sweep(model.mapping, model.specializations[specialization], columns)
 
 
 def _required(model: Model) -> Floats:

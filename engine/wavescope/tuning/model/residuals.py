@@ -20,10 +20,10 @@ FAR_WEIGHT = 3.0
 CONFIG_OCTAVES = 3.0
 # What is left of two shapes' likeness when they differ in this.
 OTHER_FAMILY = 0.3
-OTHER_VARIANT = 0.7
+OTHER_SPECIALIZATION = 0.7
 OTHER_ALIGNMENT = 0.8
 LABELS = 5
-"""A place is log2 of each dim, then these labels: family, variant, and three strides' alignment."""
+"""A place is log2 of each dim, then these labels: family, specialization, and three strides' alignment."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,12 +74,16 @@ def far_likeness(places: Floats, centres: Floats) -> Floats:
 def kinship(places: Floats, centres: Floats) -> Floats:
     """[place, centre]: what their labels leave of their likeness."""
     labels = places[:, -LABELS:]
-    # Families and variants are counted from 0, and a stride halves three times at most.
+    # Families and specializations are counted from 0, and a stride halves three times at most.
     _, first, kind = np.unique(labels @ [2.0**30, 64, 16, 4, 1], return_index=True, return_inverse=True)
     apart = np.abs(labels[first, None, :] - centres[None, :, -LABELS:])
     # Alignments that differ at all are unlike, and a little more so for each further halving.
     steps = (0.7 * (apart[..., 2:] > 0) + 0.3 * apart[..., 2:]).sum(axis=2)
-    left = OTHER_FAMILY ** (apart[..., 0] > 0) * OTHER_VARIANT ** (apart[..., 1] > 0) * OTHER_ALIGNMENT**steps
+    left = (
+        OTHER_FAMILY ** (apart[..., 0] > 0)
+        * OTHER_SPECIALIZATION ** (apart[..., 1] > 0)
+        * OTHER_ALIGNMENT**steps
+    )
     by_place: Floats = left.astype(np.float32)[kind]
     return by_place
 

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from wavescope.tuning.model.model import Model
-from wavescope.tuning.model.representative import probe_shapes
+from wavescope.tuning.model.representative import representative_shapes
 from wavescope.tuning.model.waves import bucket, first_wave
 from wavescope.tuning.shapes.geometry import Floats, Ints, Shapes
 from wavescope.tuning.shapes.mapping import KernelMapping, Shape, key
 
-PROBES = 2500
-MIN_ROW_PROBES = 8
+SAMPLES = 2500
+MIN_ROW_SAMPLES = 8
 MIN_WIN_SHARE = 0.002
 ANCHOR_RATIO = 2
 COEFFICIENTS = ["gl_us", "g_us", "l_us", "constant_us"]
@@ -37,7 +37,7 @@ class Lookup:
 
 @dataclass(frozen=True)
 class TwoTables:
-    """One variant's tables. A row holds from its wave up to the macro's next; the last row extrapolates."""
+    """For one specialization. A row holds from its wave up to the macro's next; the last extrapolates."""
 
     mapping: KernelMapping
     sm_count: int
@@ -74,19 +74,19 @@ class TwoTables:
         return [lookup.config for lookup in self.lookups(shape)]
 
 
-def two_tables(model: Model, variant: int) -> TwoTables:
+def two_tables(model: Model, specialization: int) -> TwoTables:
     """Tables for the macros that ever win, fitted to the model's own predictions."""
-    probes = probe_shapes(model, variant, PROBES)
-    predicted, cost = model.rank(probes, vendor=False)
+    samples = representative_shapes(model, specialization, SAMPLES)
+    predicted, cost = model.rank(samples, vendor=False)
     macro_of, macros = pd.factorize(
         np.array([key(model.mapping.macro(c)) for c in model.configs], dtype=object)
     )
     wins = np.bincount(macro_of[cost.argmin(axis=1)], minlength=len(macros))
-    kept = np.flatnonzero(wins >= min(MIN_WIN_SHARE * PROBES, wins.max()))
+    kept = np.flatnonzero(wins >= min(MIN_WIN_SHARE * SAMPLES, wins.max()))
     members = [np.flatnonzero(macro_of == index) for index in kept]
-    grid, loops = probes.launches(model.some(own[0] for own in members))
+    grid, loops = samples.launches(model.some(own[0] for own in members))
     latency_us = np.column_stack(
-        [predicted[np.arange(PROBES), own[cost[:, own].argmin(axis=1)]] for own in members]
+        [predicted[np.arange(SAMPLES), own[cost[:, own].argmin(axis=1)]] for own in members]
     )
     # A macro's row matters most where the macro is close to winning, but must not make it win elsewhere.
     focus = (predicted.min(axis=1, keepdims=True) / latency_us) ** FOCUS + LEAST_FOCUS
@@ -114,7 +114,7 @@ def _rows(
 ) -> Iterator[tuple[int, Floats, dict[int, int]]]:
     """One macro's rows: first wave, coefficients, and each anchor's best column of `cost`."""
     buckets = bucket(np.ceil(grid / sm_count))
-    enough = np.flatnonzero(np.bincount(buckets) >= MIN_ROW_PROBES)
+    enough = np.flatnonzero(np.bincount(buckets) >= MIN_ROW_SAMPLES)
     starts = enough if len(enough) else np.zeros(1, dtype=np.intp)
     row_of = np.maximum(np.searchsorted(starts, buckets, side="right") - 1, 0)
     anchor: Ints = ANCHOR_RATIO ** np.round(np.log(loops) / np.log(ANCHOR_RATIO)).astype(np.intp)

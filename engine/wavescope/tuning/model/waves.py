@@ -22,7 +22,7 @@ MAX_CORRECTION = 2.0
 
 @dataclass(frozen=True, slots=True)
 class WaveModel:
-    """Arrays are [regime, config, ...]. A regime is a family of variants, at one raggedness."""
+    """Arrays are [regime, config, ...]. A regime is a family of specializations, at one raggedness."""
 
     backbone: Floats
     """Coefficients of `terms`, none negative."""

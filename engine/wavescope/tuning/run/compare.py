@@ -10,14 +10,14 @@ from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope.tuning.analysis.baselines import is_triton_moe, score_baselines
 from wavescope.tuning.model.model import Model
-from wavescope.tuning.model.representative import probe_shapes
+from wavescope.tuning.model.representative import representative_shapes
 from wavescope.tuning.model.scoring import geometric_mean
 from wavescope.tuning.run import runs
 from wavescope.tuning.shapes.geometry import Shapes
 from wavescope.tuning.shapes.labels import config_label, describe, stored_label
 from wavescope.tuning.shapes.mapping import Shape
 
-PROBES = 400
+SAMPLES = 400
 ROWS = 200
 LEAST_NOISE = 0.02
 """Two sessions on one device differ by this much even where each repeats perfectly."""
@@ -87,10 +87,13 @@ def _changes(
     return pd.DataFrame(table).iloc[np.argsort(-np.abs(np.log(after / before)), kind="stable")]
 
 
-def shared_variants(old: Model, new: Model) -> tuple[Shape, Shape]:
-    """A variant that both fitted, or else the candidate's first and the baseline's nearest to it."""
-    shared = next((variant for variant in new.variants if variant in old.variants), new.variants[0])
-    return old.variants[old.nearest_variant(shared)], shared
+def shared_specializations(old: Model, new: Model) -> tuple[Shape, Shape]:
+    """A specialization that both fitted, or else the candidate's first and the baseline's nearest to it."""
+    shared = next(
+        (specialization for specialization in new.specializations if specialization in old.specializations),
+        new.specializations[0],
+    )
+    return old.specializations[old.nearest_specialization(shared)], shared
 
 
 def model_noise(old: Model, new: Model) -> float:
@@ -98,24 +101,25 @@ def model_noise(old: Model, new: Model) -> float:
 
 
 def _predicted(old: Model, new: Model) -> Comparison:
-    variants, dims = shared_variants(old, new), new.mapping.dims
-    rows = old.variants.index(variants[0]), new.variants.index(variants[1])
+    specializations, dims = shared_specializations(old, new), new.mapping.dims
+    rows = old.specializations.index(specializations[0]), new.specializations.index(specializations[1])
     sizes = np.concatenate(
-        [probe_shapes(m, row, PROBES).sizes for m, row in zip((old, new), rows, strict=True)]
+        [representative_shapes(m, row, SAMPLES).sizes for m, row in zip((old, new), rows, strict=True)]
     )
     low = np.maximum(old.coverage.smallest[rows[0]], new.coverage.smallest[rows[1]])
     high = np.minimum(old.coverage.largest[rows[0]], new.coverage.largest[rows[1]])
     inside = ((sizes >= low) & (sizes <= high)).all(axis=1)
     notes = [] if inside.sum() >= 10 else ["The runs' sizes hardly overlap, so the predictions extrapolate."]
-    if variants[0] != variants[1]:
+    if specializations[0] != specializations[1]:
         notes.append(
-            f"No variant is in both runs: {describe(variants[0])} is set against {describe(variants[1])}."
+            "No specialization is in both runs: "
+            f"{describe(specializations[0])} is set against {describe(specializations[1])}."
         )
     sizes = np.unique(sizes[inside] if inside.sum() >= 10 else sizes, axis=0)
     columns = dict(zip(dims, sizes.T, strict=True))
     (was, before), (now, after) = (
-        m.winners(Shapes.sweep(m.mapping, variant, columns))
-        for m, variant in zip((old, new), variants, strict=True)
+        m.winners(Shapes.sweep(m.mapping, specialization, columns))
+        for m, specialization in zip((old, new), specializations, strict=True)
     )
     labels = [{i: config_label(m.configs[i]) for i in set(won)} for m, won in ((old, was), (new, now))]
     configs = [[own[i] for i in won] for own, won in zip(labels, (was, now), strict=True)]

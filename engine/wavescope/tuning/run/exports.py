@@ -48,8 +48,8 @@ def sglang(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> No
 def _moe_file(server: Server, store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
     """Into a folder, under the name that the loader looks for. It admits no stamp, so the name is that."""
     model = load_model(store, run.id)
-    variant = {"dtype", "dtype_b", *(name for v in model.variants for name in v)}
-    settings = _settings(options, _LAYER, {"device", "block_shape", *variant})
+    specialization = {"dtype", "dtype_b", *(name for v in model.specializations for name in v)}
+    settings = _settings(options, _LAYER, {"device", "block_shape", *specialization})
     device = str(settings.pop("device", load_setup(store, run.id).device))
     settings.pop("block_shape", None)
     layer, block_shape = moe_layer(model, settings), read_block_shape(options.get("block_shape"))
@@ -60,32 +60,34 @@ def _moe_file(server: Server, store: Store, run: Run, path: Path, options: Mappi
 
 def precompile(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
     limit = _settings(options, sizes=["limit"]).get("limit", DEFAULT_PRECOMPILED)
-    model, variants = load_model(store, run.id), []
-    for index in _tiled_variants(model):
+    model, specializations = load_model(store, run.id), []
+    for index in _tiled_specializations(model):
         chosen = shortlist(model, index, limit)
         configs = [model.configs[config] for config in chosen.configs]
-        variants.append(
-            {"variant": model.variants[index], "configs": configs, "share_of_best": chosen.shares}
+        specializations.append(
+            {"variant": model.specializations[index], "configs": configs, "share_of_best": chosen.shares}
         )
     _write(
         path,
-        to_json({"format": FORMAT, "stamp": _stamp(store, run), "limit": limit, "variants": variants}, 1),
+        to_json(
+            {"format": FORMAT, "stamp": _stamp(store, run), "limit": limit, "variants": specializations}, 1
+        ),
     )
 
 
 def tables(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
     _settings(options)
-    model, variants = load_model(store, run.id), []
-    for index in _tiled_variants(model):
+    model, specializations = load_model(store, run.id), []
+    for index in _tiled_specializations(model):
         both = two_tables(model, index)
         waves = both.waves.assign(macro=both.waves["macro"].map(json.loads))
         micros = both.micros.assign(
             **{name: both.micros[name].map(json.loads) for name in ("macro", "micro")}
         )
         rows = {"waves": waves.to_dict("records"), "micros": micros.to_dict("records")}
-        variants.append({"variant": model.variants[index], **rows})
+        specializations.append({"variant": model.specializations[index], **rows})
     head = {"format": FORMAT, "stamp": _stamp(store, run), "mapping": json.loads(model.mapping.to_json())}
-    _write(path, to_json(head | {"variants": variants}))
+    _write(path, to_json(head | {"variants": specializations}))
 
 
 def timings(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
@@ -99,7 +101,7 @@ def timings(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> N
     )
 
 
-def _tiled_variants(model: Model) -> list[int]:
+def _tiled_specializations(model: Model) -> list[int]:
     tiled = model.coverage.runs * [VENDOR not in config for config in model.configs]
     return [index for index, runs in enumerate(tiled) if runs.any()]
 

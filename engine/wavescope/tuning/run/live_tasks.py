@@ -23,7 +23,7 @@ from wavescope.tuning.live.estimate import Estimate, estimate
 from wavescope.tuning.live.ledger import Ledger
 from wavescope.tuning.live.occupancy import Resources
 from wavescope.tuning.live.orders import Inspection, Subject, Target
-from wavescope.tuning.live.sampling import plans_for
+from wavescope.tuning.live.sampling import sampling_plans
 from wavescope.tuning.run import runs
 from wavescope.tuning.run.live_requests import DEFAULT_TIMEOUT_S
 from wavescope.tuning.shapes.gpus import find_gpu
@@ -39,13 +39,13 @@ def tune(job: Job) -> Outcome:
     with _executor(target, job.params, str(job.scratch)) as executor:
         subject = Subject.of(executor.facts)
         _begin(job, subject, "measured")
-        effort, plans = plans_for(subject, target.effort, job.seed)
+        effort, plans = sampling_plans(subject, target.effort, job.seed)
         job.progress(0, 0, "Estimating the time, from a few pilot timings")
         expected = estimate(subject, plans, effort, executor)
         print(expected.describe())
         in_all = f"; {expected.duration} in all"
         if subject.device.gpu:
-            _inspect(job, subject, executor, [plan.probes[0] for plan in plans], in_all)
+            _inspect(job, subject, executor, [plan.screening[0] for plan in plans], in_all)
         ledger = Ledger(
             executor,
             interleave=subject.device.interleaves,
@@ -74,9 +74,10 @@ def occupancy(job: Job) -> Outcome:
         shape = typical_shape(subject.mapping, subject.space)
         _inspect(job, subject, executor, [shape])
     stored = _stored_resources(job)
-    variant = key(subject.mapping.variant(shape))
+    specialization = key(subject.mapping.specialization(shape))
     rows = [
-        _occupancy_row(subject, shape, config, stored[variant, key(config)]) for config in subject.configs
+        _occupancy_row(subject, shape, config, stored[specialization, key(config)])
+        for config in subject.configs
     ]
     fitting = sum(row["fits"] for row in rows)
     summary = {**runs.finish(job).summary, "gpu": subject.device.name, "shape": shape, "occupancy": rows}
@@ -88,7 +89,7 @@ def estimate_request(request: RunRequest) -> Estimate:
     target = _target(request.params, request.inputs.__getitem__)
     with TemporaryDirectory() as scratch, _executor(target, request.params, scratch) as executor:
         subject = Subject.of(executor.facts)
-        effort, plans = plans_for(subject, target.effort, request.seed)
+        effort, plans = sampling_plans(subject, target.effort, request.seed)
         return estimate(subject, plans, effort, executor)
 
 
@@ -152,13 +153,13 @@ def _inspect(
         Inspection(shape, config)
         for shape in shapes
         for config in subject.configs
-        if (key(subject.mapping.variant(shape)), key(config)) not in stored
+        if (key(subject.mapping.specialization(shape)), key(config)) not in stored
     ]
     rows, stage = [], f"Compiling for {subject.device.name}{note}"
     job.progress(0, len(orders), stage)
     for done, (order, answer) in enumerate(executor.map(orders), start=1):
         resources = Resources(reason=LOST + answer.reason) if isinstance(answer, Lost) else answer
-        names = {"variant": key(subject.mapping.variant(order.shape)), "config": key(order.config)}
+        names = {"variant": key(subject.mapping.specialization(order.shape)), "config": key(order.config)}
         rows.append(names | asdict(resources))
         job.progress(done, len(orders), stage)
         if len(rows) == 8 or done == len(orders):

@@ -60,7 +60,8 @@ def finish(job: Job) -> Outcome:
     picks = holdout.picks if holdout else pd.DataFrame()
     job.replace(tuning_models=pd.DataFrame({"model": [model.to_json()]}), tuning_holdout=picks)
     held_out = scores(picks) if holdout else {}
-    summary |= {"fitted": True, "variants": len(model.variants), "error": model.error, "held_out": held_out}
+    summary |= {"fitted": True, "error": model.error, "held_out": held_out}
+    summary["variants"] = len(model.specializations)
     if not held_out:
         return Outcome(f"{len(model.configs)} configs fitted on {len(observed.shapes):,} shapes", summary)
     return Outcome(

@@ -24,22 +24,24 @@ class Shapes:
 
     mapping: KernelMapping
     columns: Mapping[str, NDArray[Any]]
-    variants: Sequence[Shape]
-    variant: Ints
-    """Each shape's index into `variants`."""
+    specializations: Sequence[Shape]
+    specialization: Ints
+    """Each shape's index into `specializations`."""
 
     @classmethod
     def of(cls, mapping: KernelMapping, shapes: Sequence[Shape]) -> "Shapes":
         full = [mapping.complete(shape) for shape in shapes]
         seen: dict[tuple[Any, ...], int] = {}
-        variant = [seen.setdefault(tuple(sorted(mapping.variant(s).items())), len(seen)) for s in full]
+        specialization = [
+            seen.setdefault(tuple(sorted(mapping.specialization(s).items())), len(seen)) for s in full
+        ]
         values = [mapping.variables(shape) for shape in full]
         columns = {
             name: np.array([v[name] for v in values], dtype=float if name in mapping.dims else None)
             for name in (*mapping.dims, *mapping.shape_defaults)
         }
         columns[COUNTS] = boxed([v[COUNTS] for v in values])
-        return cls(mapping, columns, [dict(items) for items in seen], np.array(variant, dtype=np.intp))
+        return cls(mapping, columns, [dict(items) for items in seen], np.array(specialization, dtype=np.intp))
 
     @classmethod
     def sweep(cls, mapping: KernelMapping, base: Shape, sizes: Mapping[str, Floats]) -> "Shapes":
@@ -51,14 +53,14 @@ class Shapes:
         for name, formula in mapping.shape_defaults.items():
             if name not in base and name not in sizes:
                 columns[name] = np.broadcast_to(formulas.evaluate(formula, columns), count)
-        return cls(mapping, columns, one.variants, np.zeros(count, dtype=np.intp))
+        return cls(mapping, columns, one.specializations, np.zeros(count, dtype=np.intp))
 
     def __len__(self) -> int:
-        return len(self.variant)
+        return len(self.specialization)
 
     def take(self, rows: Ints | Flags | np.bool_ | slice) -> "Shapes":
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Shapes(self.mapping, columns, self.variants, self.variant[rows])
+        return Shapes(self.mapping, columns, self.specializations, self.specialization[rows])
 
     @property
     def sizes(self) -> Floats:

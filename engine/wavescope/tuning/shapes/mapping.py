@@ -1,7 +1,7 @@
 """The unified mapping: any tile kernel's shape and config become a grid size G and a loop count L.
 
 A *shape* is one flat dict. The keys in `KernelMapping.dims` are sizes; `counts` is a grouped GEMM's rows
-per expert; every other key (dtype, layout, head_dim, causal) names the *variant*, which has its own tables.
+per expert; every other key (dtype, layout, head_dim, causal) is its *specialization*, with its own tables.
 A *config* is a flat dict too. Keys that G or L read are its *macro*, and the rest its *micro*.
 """
 
@@ -28,6 +28,11 @@ MAX_SIZE = 2**31
 MAX_EXPERTS = 4096
 
 
+def wave_count(grid: Any, blocks_at_once: Any) -> Any:
+    """Rounds that `grid` blocks take, for numbers or arrays. A nearly empty last wave is a whole round."""
+    return np.ceil(grid / blocks_at_once)
+
+
 @dataclass(frozen=True, slots=True)
 class Launch:
     """How one config covers one shape on a device with `sm_count` SMs (or cores)."""
@@ -38,8 +43,7 @@ class Launch:
 
     @property
     def waves(self) -> int:
-        # A nearly empty last wave still occupies a whole round.
-        return -(-self.grid // self.sm_count)
+        return int(wave_count(self.grid, self.sm_count))
 
     @property
     def last_wave_fill(self) -> float:
@@ -59,7 +63,7 @@ class KernelMapping:
     strides: tuple[str, ...] = ()
     """Leading strides, at most three; loads vectorise only where they are multiples of 8."""
     shape_defaults: Mapping[str, str] = field(default_factory=dict)
-    """Formulas for dims, or variant keys that formulas read, which a shape may leave out."""
+    """Formulas for dims, or specialization keys that formulas read, which a shape may leave out."""
     config_defaults: Mapping[str, int] = field(default_factory=dict)
     """Values for macro keys that a config leaves out; a vendor library is modelled with this tile."""
 
@@ -90,11 +94,11 @@ class KernelMapping:
         keys = self.macro_keys | {VENDOR}
         return {name: value for name, value in config.items() if name not in keys}
 
-    def variant(self, shape: Shape) -> dict[str, Any]:
+    def specialization(self, shape: Shape) -> dict[str, Any]:
         return {name: value for name, value in shape.items() if name not in self.dims and name != COUNTS}
 
     def complete(self, shape: Shape) -> dict[str, Any]:
-        """The shape with every dim present and checked. Variant keys are left as given."""
+        """The shape with every dim present and checked. Specialization keys are left as given."""
         full = dict(shape)
         if full.get(COUNTS) is not None:
             _add_routing(full)
@@ -169,7 +173,7 @@ def checked_size(name: str, value: Any) -> int:
 
 
 def key(values: Mapping[str, Any]) -> str:
-    """The one spelling of a shape, variant or config: JSON with sorted keys. Tables store this."""
+    """The one spelling of a shape, specialization or config: JSON with sorted keys. Tables store this."""
     return json.dumps(values, sort_keys=True, separators=(",", ":"), ensure_ascii=False, default=_plain)
 
 

@@ -24,12 +24,13 @@ _ALIGNMENT = 16
 
 
 def draw_shapes(
-    mapping: KernelMapping, space: Space, variant: Shape, count: int, rng: np.random.Generator
+    mapping: KernelMapping, space: Space, specialization: Shape, count: int, rng: np.random.Generator
 ) -> list[dict[str, Any]]:
     """Up to `count` distinct valid shapes, log-uniform in each range."""
     columns = {name: _draw_sizes(size, count, rng) for name, size in space.sizes.items()}
     shapes = [
-        dict(zip(columns, row, strict=True)) | dict(variant) for row in zip(*columns.values(), strict=True)
+        dict(zip(columns, row, strict=True)) | dict(specialization)
+        for row in zip(*columns.values(), strict=True)
     ]
     if _is(mapping, ATTENTION):
         for shape in shapes[::2]:
@@ -42,8 +43,8 @@ def draw_shapes(
 
 
 def typical_shape(mapping: KernelMapping, space: Space) -> dict[str, Any]:
-    """One shape in the upper middle of the space, in its first variant, with rows dealt evenly."""
-    shape = {name: _typical_size(size) for name, size in space.sizes.items()} | space.each_variant()[0]
+    """One shape in the upper middle of the space, in its first specialization, with rows dealt evenly."""
+    shape = {name: _typical_size(size) for name, size in space.sizes.items()} | space.each_specialization()[0]
     if _is(mapping, ATTENTION) and not _is_fixed(space.sizes["seq_kv"]):
         shape["seq_kv"] = max(shape["seq_q"], shape["seq_kv"])
     if _is(mapping, ATTENTION) and not _is_fixed(space.sizes["kv_heads"]):

@@ -11,7 +11,7 @@ from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.shapes.mapping import MAX_SIZE
 
-MAX_VARIANTS = 16
+MAX_SPECIALIZATIONS = 16
 
 Size = int | tuple[int, int] | list[int]
 """One size, a range `(lowest, highest)`, or a list to choose from."""
@@ -22,26 +22,28 @@ _WORDS = {"true": 1, "false": 0, "fp32": "float32", "fp16": "float16", "bf16": "
 @dataclass(frozen=True, slots=True)
 class Space:
     sizes: Mapping[str, Size]
-    variants: Mapping[str, list[Any]] = field(default_factory=dict)
+    specializations: Mapping[str, list[Any]] = field(default_factory=dict)
     """Each combination of these values is calibrated by itself."""
     allowed: Mapping[str, list[Any]] = field(default_factory=dict)
-    """What a variant key may be set to; a key not listed here takes values of its default's type."""
+    """What a specialization key may be set to; a key not listed here takes values of its default's type."""
 
     def __post_init__(self) -> None:
         for name, size in self.sizes.items():
             _check_size(name, size)
-        count = math.prod(len(values) for values in self.variants.values())
-        if not 1 <= count <= MAX_VARIANTS:
-            raise LimitError(f"A run tunes 1 to {MAX_VARIANTS} variants; these settings make {count}.")
+        count = math.prod(len(values) for values in self.specializations.values())
+        if not 1 <= count <= MAX_SPECIALIZATIONS:
+            raise LimitError(
+                f"A run tunes 1 to {MAX_SPECIALIZATIONS} specializations; these settings make {count}."
+            )
 
-    def each_variant(self) -> list[dict[str, Any]]:
-        combinations = itertools.product(*self.variants.values())
-        return [dict(zip(self.variants, values, strict=True)) for values in combinations]
+    def each_specialization(self) -> list[dict[str, Any]]:
+        combinations = itertools.product(*self.specializations.values())
+        return [dict(zip(self.specializations, values, strict=True)) for values in combinations]
 
     def with_settings(self, settings: Mapping[str, str]) -> "Space":
         """Apply settings such as m="1:4096", n="1024,4096" and dtype="bfloat16". Names may be in any case."""
-        sizes, variants = dict(self.sizes), dict(self.variants)
-        names = [*sizes, *variants]
+        sizes, specializations = dict(self.sizes), dict(self.specializations)
+        names = [*sizes, *specializations]
         for given, text in settings.items():
             alike = [name for name in names if name.lower() == given.strip().lower()]
             if given not in names and len(alike) != 1:
@@ -50,20 +52,20 @@ class Space:
             if name in sizes:
                 sizes[name] = _parse_size(name, text)
             else:
-                variants[name] = list(
+                specializations[name] = list(
                     dict.fromkeys(self._parse_value(name, part) for part in text.split(","))
                 )
-        return Space(sizes, variants, self.allowed)
+        return Space(sizes, specializations, self.allowed)
 
     def _parse_value(self, name: str, text: str) -> Any:
         word = text.strip().lower() if name in self.allowed else text.strip()
         value: Any = _WORDS.get(word.lower(), word)
-        kind = type(self.variants[name][0])
+        kind = type(self.specializations[name][0])
         try:
             value = bool(int(value)) if kind is bool else kind(value)
         except (ValueError, TypeError):
             raise TuningError(
-                f"{name} takes values such as {self.variants[name][0]}, not {text!r}."
+                f"{name} takes values such as {self.specializations[name][0]}, not {text!r}."
             ) from None
         if name in self.allowed and value not in self.allowed[name]:
             raise TuningError(f"Here {name} can be {', '.join(map(str, self.allowed[name]))}; not {text!r}.")

@@ -66,10 +66,10 @@ _HEAD_DIMS = {"cpu": 64, "cuda": 128, "interpreter": 16}
 def default_space(kernel: str, backend: str) -> Space:
     """`backend` is "cpu", "cuda" or "interpreter"."""
     allowed: dict[str, list[Any]] = {"dtype": _DTYPES[backend]}
-    variants: dict[str, list[Any]] = {"dtype": _DTYPES[backend][:1]}
+    specializations: dict[str, list[Any]] = {"dtype": _DTYPES[backend][:1]}
     if kernel == "gemm" and backend != "cpu":  # the CPU kernel packs its weight, whatever the layout was
-        allowed["layout"], variants["layout"] = ["nn", "nt", "tn", "tt"], ["nt"]
+        allowed["layout"], specializations["layout"] = ["nn", "nt", "tn", "tt"], ["nt"]
     if kernel == "attention":
         allowed |= {"causal": [0, 1], "head_dim": [16, 32, 40, 48, 64, 72, 80, 96, 112, 128, 160, 192, 256]}
-        variants |= {"head_dim": [_HEAD_DIMS[backend]], "causal": [1, 0]}
-    return Space(_SIZES[kernel, backend], variants, allowed)
+        specializations |= {"head_dim": [_HEAD_DIMS[backend]], "causal": [1, 0]}
+    return Space(_SIZES[kernel, backend], specializations, allowed)

@@ -57,10 +57,10 @@ def tunable_of(spec: KernelSpec, file: UserFile) -> Tunable:
     try:
         configs, run = _configs_and_run(spec)
         mapping = _mapping(spec, spec.name or Path(file.name).stem, configs)
-        variants = {
+        specializations = {
             name: values if isinstance(values, list) else [values] for name, values in spec.variants.items()
         }
-        space = Space(dict(spec.sizes), variants)
+        space = Space(dict(spec.sizes), specializations)
     except WavescopeError as error:
         raise type(error)(f"{file.name}:{file.variable}: {error}") from error
     return Tunable(
