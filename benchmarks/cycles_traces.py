@@ -6,8 +6,8 @@ from pathlib import Path
 
 from wavescope.calyx.language.design import load, read_sources
 from wavescope.calyx.language.memories import read_memories
-from wavescope.calyx.profiling.inspection import Build, inspect
-from wavescope.calyx.toolchain.bench import Bench
+from wavescope.calyx.profiling.builds import Build, inspect
+from wavescope.calyx.toolchain.harness import Bench
 from wavescope.calyx.toolchain.install import find_compiler
 from wavescope.calyx.toolchain.passes import Passes
 

@@ -2,7 +2,7 @@ import pytest
 
 from support.calyx import bench_of, design_of, open_program, operate, program, put
 from wavescope.calyx.advice import advise
-from wavescope.calyx.profiling.inspection import check_build, inspect
+from wavescope.calyx.profiling.builds import check_build, inspect
 from wavescope.calyx.toolchain.passes import Passes
 
 

@@ -10,7 +10,7 @@ from support.jobs import until
 from support.ray_cluster import two_nodes
 from support.runs import run_here
 from support.workers import Obedient
-from wavescope.calyx.language.paths import IMPROVED
+from wavescope.calyx.file_names import IMPROVED
 from wavescope.calyx.run.requests import improve_request, profile_request
 from wavescope.errors import WavescopeError
 from wavescope.jobs import control

@@ -7,7 +7,7 @@ import pytest
 from wavescope.calyx.errors import ToolchainError
 from wavescope.calyx.language.design import Sources, load, read_sources
 from wavescope.calyx.language.memories import read_memories
-from wavescope.calyx.toolchain.bench import Bench
+from wavescope.calyx.toolchain.harness import Bench
 from wavescope.calyx.toolchain.install import find_compiler
 
 IMPORTS = "".join(

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import streamlit as st
 
-from wavescope.calyx.language.paths import IMPROVED
+from wavescope.calyx.file_names import IMPROVED
 from wavescope.calyx.limits import DEFAULT_MAX_CYCLES, MAX_CYCLES, SIMULATOR_CHOICES
-from wavescope.calyx.run import queries
+from wavescope.calyx.run import face as queries
 from wavescope.calyx.run.requests import (
     edited_request,
     improve_request,

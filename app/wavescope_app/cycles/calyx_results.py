@@ -6,8 +6,8 @@ from typing import Literal
 import pandas as pd
 import streamlit as st
 
-from wavescope.calyx.language.paths import DATA_ONLY, DIFF, IMPROVED
-from wavescope.calyx.run import queries
+from wavescope.calyx.file_names import DATA_ONLY, DIFF, IMPROVED
+from wavescope.calyx.run import face as queries
 from wavescope.calyx.run.report import NOT_MEASURED, findings, improvement_findings
 from wavescope.calyx.run.requests import improve_request
 from wavescope.errors import WavescopeError

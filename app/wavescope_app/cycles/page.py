@@ -13,8 +13,8 @@ from wavescope_app.common.views import switch
 from wavescope_app.cycles import calyx_forms, calyx_results
 from wavescope_app.cycles import views as cycles_views
 from wavescope_app.cycles.data import stored
-from wavescope_app.cycles.form import clock_form, trace_form
 from wavescope_app.cycles.timeline import timeline_view
+from wavescope_app.cycles.trace_forms import clock_form, trace_form
 
 _FROM_SOURCE = ("source", "improve")
 _EMPTY = "No profiles yet. Upload a trace or a Calyx program below, or run `wavescope profile trace.vcd`."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from wavescope.calyx.run import queries as calyx_queries
+from wavescope.calyx.run import face as calyx_queries
 from wavescope.calyx.run.report import findings, improvement_findings
 from wavescope.cycles.run import queries
 from wavescope.cycles.run.timeline import Window, timeline

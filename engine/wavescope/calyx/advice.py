@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 
-from wavescope.calyx.analysis.draft import Draft
+from wavescope.calyx.analysis.editor import Draft
 from wavescope.calyx.analysis.effects import footprint, races, touched
 from wavescope.calyx.language import syntax as s
-from wavescope.calyx.profiling.inspection import Inspection
+from wavescope.calyx.profiling.builds import Inspection
 from wavescope.calyx.profiling.probes import Site
-from wavescope.calyx.rewrites.exclusive import cases, nested, proven_cases
+from wavescope.calyx.rewrites.exclusive_ifs import cases, nested, proven_cases
 from wavescope.calyx.rewrites.static_groups import as_group, stages
 from wavescope.calyx.rewrites.timing_sensitive import pinned_components
 from wavescope.calyx.rewrites.trip_count import bound_loops

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from wavescope.calyx.language.printer import format_program
-from wavescope.calyx.profiling.inspection import Build
-from wavescope.calyx.rewrites.pipeline import RULES, Plan, Rewritten, rewrite
+from wavescope.calyx.profiling.builds import Build
+from wavescope.calyx.rewrites.driver import RULES, Plan, Rewritten, rewrite
 from wavescope.calyx.toolchain.passes import WORTH_TRYING, Passes
-from wavescope.calyx.trials import Trial, Verdict
+from wavescope.calyx.verification import Trial, Verdict
 
 Simulate = Callable[[Sequence[Trial]], Iterable[Verdict]]
 _SLACKS = (3, 1, 8, 64)

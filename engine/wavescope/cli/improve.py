@@ -73,7 +73,7 @@ def command(
 
 
 def _write(store: "Store", run: "Run", home: Path, output: Path) -> list[str]:
-    from wavescope.calyx.language.paths import DATA_ONLY, DIFF, IMPROVED, moved
+    from wavescope.calyx.file_names import DATA_ONLY, DIFF, IMPROVED, moved
     from wavescope.files.paths import replacing
 
     targets = {IMPROVED: output, DIFF: output.with_name(f"{output.name.removesuffix('.futil')}.diff")}

@@ -8,13 +8,13 @@ import numpy as np
 
 from wavescope.cycles.errors import TraceError
 from wavescope.cycles.inputs import find_inputs, unpacked
-from wavescope.cycles.model import Design, Profile
 from wavescope.cycles.petal.activity import Activity
-from wavescope.cycles.petal.design import Instance, find_design, watched_nets
-from wavescope.cycles.petal.listing import enable_lines
-from wavescope.cycles.petal.probes import probed_frames
+from wavescope.cycles.petal.hierarchy import Instance, find_design, watched_nets
+from wavescope.cycles.petal.probed import probed_frames
 from wavescope.cycles.petal.sidecars import Sidecars, read_sidecars
+from wavescope.cycles.petal.source_lines import enable_lines
 from wavescope.cycles.petal.unprobed import unprobed_frames
+from wavescope.cycles.profile import Design, Profile
 from wavescope.cycles.records import Frame, Mode
 from wavescope.cycles.rtl.protocols import find_channels, find_state_registers, read_channel, state_frames
 from wavescope.cycles.rtl.toggles import Toggles

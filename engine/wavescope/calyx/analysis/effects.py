@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from wavescope.calyx.analysis.draft import Draft, cell_of
+from wavescope.calyx.analysis.editor import Draft, cell_of
 from wavescope.calyx.language import syntax as s
 
 Uses = Mapping[str, tuple[int, int]]  # cell to the first and the last cycle of use

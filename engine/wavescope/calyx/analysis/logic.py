@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import product
 from math import prod
 
-from wavescope.calyx.analysis.draft import Draft
+from wavescope.calyx.analysis.editor import Draft
 from wavescope.calyx.language import syntax as s
 
 MAX_CASES = 20_000

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from wavescope.calyx.analysis.draft import rename_assignment, rename_control, rename_group, renamer
+from wavescope.calyx.analysis.editor import rename_assignment, rename_control, rename_group, renamer
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count
 
-from wavescope.calyx.analysis.draft import rename_assignment, rename_group, renamer
+from wavescope.calyx.analysis.editor import rename_assignment, rename_group, renamer
 from wavescope.calyx.errors import SourceError
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from wavescope.calyx.analysis.draft import Draft, cell_of, rename_control, rename_group, renamer
+from wavescope.calyx.analysis.editor import Draft, cell_of, rename_control, rename_group, renamer
 from wavescope.calyx.language import syntax as s
 
 

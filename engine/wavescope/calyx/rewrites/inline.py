@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from wavescope.calyx.analysis import draft as drafts
-from wavescope.calyx.analysis.draft import Change, Draft, cell_of, control_atoms
+from wavescope.calyx.analysis import editor as drafts
+from wavescope.calyx.analysis.editor import Change, Draft, cell_of, control_atoms
 from wavescope.calyx.analysis.effects import transform
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
-from wavescope.calyx.rewrites.calls import spell_out_calls
 from wavescope.calyx.rewrites.conditions import hoistable, wire_up
+from wavescope.calyx.rewrites.group_to_invoke import spell_out_calls
 from wavescope.calyx.rewrites.timing_sensitive import has_fixed_interface, pinned_components
 
 MAX_GROUPS = 3000  # in a component after inlining

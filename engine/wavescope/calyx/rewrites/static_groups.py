@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from wavescope.calyx.analysis.draft import Draft, cell_of
+from wavescope.calyx.analysis.editor import Draft, cell_of
 from wavescope.calyx.analysis.effects import races, read_cells, transform
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.interfaces import done_ports, go_ports

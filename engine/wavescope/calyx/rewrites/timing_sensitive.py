@@ -9,13 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from wavescope.calyx.analysis.draft import Draft, cell_of, control_atoms
+from wavescope.calyx.analysis.editor import Draft, cell_of, control_atoms
 from wavescope.calyx.analysis.effects import footprint, races, read_cells, touched
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
 from wavescope.calyx.language.interfaces import done_ports, go_ports
-from wavescope.calyx.rewrites.exclusive import nested
-from wavescope.calyx.rewrites.unsharing import allow_sharing
+from wavescope.calyx.rewrites.cell_sharing import allow_sharing
+from wavescope.calyx.rewrites.exclusive_ifs import nested
 
 
 def has_fixed_interface(component: s.Component) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from wavescope.calyx.analysis import logic
-from wavescope.calyx.analysis.draft import Draft, cell_of
+from wavescope.calyx.analysis.editor import Draft, cell_of
 from wavescope.calyx.analysis.effects import footprint, races
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.rewrites.static_groups import as_group, stages

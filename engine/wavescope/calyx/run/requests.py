@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from wavescope.calyx.errors import DataError, SourceError
+from wavescope.calyx.file_names import input_name
 from wavescope.calyx.language.design import read_sources
-from wavescope.calyx.language.paths import input_name
 from wavescope.calyx.limits import DEFAULT_MAX_CYCLES, MAX_CYCLES, SIMULATOR_CHOICES
 from wavescope.calyx.toolchain.passes import Passes
 from wavescope.errors import LimitError

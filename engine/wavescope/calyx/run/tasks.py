@@ -12,14 +12,14 @@ from typing import Any
 import pyarrow as pa
 
 from wavescope.calyx.advice import Advice, advise, observed_latencies
-from wavescope.calyx.analysis.draft import Change
+from wavescope.calyx.analysis.editor import Change
 from wavescope.calyx.errors import SimulationError
+from wavescope.calyx.file_names import DATA_ONLY, DIFF, IMPROVED, input_name
 from wavescope.calyx.language.design import Design, Sources, gather, load, read_text
 from wavescope.calyx.language.memories import MAX_DATA_BYTES, Memory, read_memories, results
-from wavescope.calyx.language.paths import DATA_ONLY, DIFF, IMPROVED, input_name
 from wavescope.calyx.language.printer import format_program
 from wavescope.calyx.limits import MAX_CYCLES
-from wavescope.calyx.profiling.inspection import (
+from wavescope.calyx.profiling.builds import (
     Build,
     Inspection,
     Report,
@@ -27,18 +27,18 @@ from wavescope.calyx.profiling.inspection import (
     helpful_passes,
     inspect,
 )
-from wavescope.calyx.rewrites.pipeline import RULES
+from wavescope.calyx.rewrites.driver import RULES
 from wavescope.calyx.rewrites.timing_sensitive import first_race, has_fixed_interface, pinned_components
 from wavescope.calyx.run.report import NOT_MEASURED
 from wavescope.calyx.run.requests import passes_of
 from wavescope.calyx.run.traces import keep_trace
 from wavescope.calyx.search import Candidate, Improvement, search
 from wavescope.calyx.toolchain import compiler as calyx
-from wavescope.calyx.toolchain.bench import Bench
+from wavescope.calyx.toolchain.harness import Bench
 from wavescope.calyx.toolchain.install import find_compiler
 from wavescope.calyx.toolchain.passes import strip_directive
 from wavescope.calyx.toolchain.simulation import BUILD_SECONDS
-from wavescope.calyx.trials import Judge, Trial, Verdict, cases_for
+from wavescope.calyx.verification import Judge, Trial, Verdict, cases_for
 from wavescope.cycles.run.tasks import store_profile
 from wavescope.jobs.executors.choose import open_executor
 from wavescope.jobs.executors.protocol import Lost

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from wavescope.calyx.errors import SimulationError
+from wavescope.calyx.file_names import TRACE_ZIP
 from wavescope.calyx.language.design import Sources
-from wavescope.calyx.language.paths import TRACE_ZIP
 from wavescope.calyx.toolchain.simulation import TRACE_NAME
 from wavescope.files.paths import replacing
 from wavescope.jobs.job import Job

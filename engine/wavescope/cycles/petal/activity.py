@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from wavescope.cycles.petal.design import Instance
+from wavescope.cycles.petal.hierarchy import Instance
 from wavescope.cycles.records import Execution
 from wavescope.cycles.spans import Ints, Mask, Spans, any_of, bits_of
 from wavescope.cycles.waveforms.sampling import Series

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from wavescope.cycles.petal.activity import Activity
-from wavescope.cycles.petal.classes import writes
-from wavescope.cycles.petal.design import Instance, Register, group_name, is_control_group
+from wavescope.cycles.petal.cycle_classes import writes
+from wavescope.cycles.petal.hierarchy import Instance, Register, group_name, is_control_group
 from wavescope.cycles.petal.sidecars import ControlNode, Sidecars
 from wavescope.cycles.petal.unprobed import group_bits, is_bookkeeping
 from wavescope.cycles.records import Control, Enable, ParArm

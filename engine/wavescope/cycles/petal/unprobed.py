@@ -8,10 +8,10 @@ import re
 from dataclasses import dataclass
 
 from wavescope.cycles.petal.activity import Activity
-from wavescope.cycles.petal.design import Instance, group_name, is_control_group
-from wavescope.cycles.petal.probes import control_label, instance_frame, primitive_frame
+from wavescope.cycles.petal.call_tree import Node, Tree
+from wavescope.cycles.petal.hierarchy import Instance, group_name, is_control_group
+from wavescope.cycles.petal.probed import control_label, instance_frame, primitive_frame
 from wavescope.cycles.petal.sidecars import Sidecars
-from wavescope.cycles.petal.tree import Node, Tree
 from wavescope.cycles.records import Frame
 
 _WRAPPER = re.compile(r"(?:wrapper|while_wrapper)_(early_reset_.+?)\d*")

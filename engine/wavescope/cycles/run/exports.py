@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from wavescope.cycles.petal.tree import folded_text
+from wavescope.cycles.petal.call_tree import folded_text
 from wavescope.cycles.run import queries
 from wavescope.exporting import export_tables
 from wavescope.store.runs import Run

@@ -1,7 +1,7 @@
 """Profile a trace as a run, and store what was found."""
 
 from wavescope.cycles.errors import TraceError
-from wavescope.cycles.model import Profile
+from wavescope.cycles.profile import Profile
 from wavescope.cycles.profiler import profile_trace
 from wavescope.cycles.tables.tabulate import tabulate
 from wavescope.jobs.job import Job, Outcome

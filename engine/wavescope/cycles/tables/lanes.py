@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from wavescope.cycles.model import Profile
-from wavescope.cycles.petal.classes import register_frames
+from wavescope.cycles.petal.cycle_classes import register_frames
+from wavescope.cycles.profile import Profile
 from wavescope.cycles.records import CLASS_LABELS, CONTROL_CLASSES, Frame
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from wavescope.cycles.model import Profile
-from wavescope.cycles.petal.classes import control_registers
+from wavescope.cycles.petal.cycle_classes import control_registers
+from wavescope.cycles.profile import Profile
 from wavescope.cycles.records import Enable
 from wavescope.cycles.spans import Spans, any_of
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from wavescope.cycles.model import Profile
-from wavescope.cycles.petal.listing import calyx_lines, origin_lines
+from wavescope.cycles.petal.source_lines import calyx_lines, origin_lines
+from wavescope.cycles.profile import Profile
 from wavescope.cycles.spans import Spans
 from wavescope.cycles.tables import statistics
 from wavescope.cycles.tables.lanes import Lane, lanes_of

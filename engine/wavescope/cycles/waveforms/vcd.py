@@ -19,7 +19,7 @@ from wavescope.cycles.errors import TraceError, within
 from wavescope.cycles.waveforms import wellen
 from wavescope.cycles.waveforms.signals import Block, Codes, Progress, Variable
 from wavescope.cycles.waveforms.vcd_header import read_header
-from wavescope.cycles.waveforms.vcd_lines import LineScanner, Scan, is_narrow
+from wavescope.cycles.waveforms.vcd_scanner import LineScanner, Scan, is_narrow
 
 SLICE_BYTES = 3 << 20
 _SLICE_BYTES_PER_NET = 256  # pywellen reads the declarations again for each slice

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from support.traces import DATA, weights
-from wavescope.cycles.petal.listing import calyx_lines
+from wavescope.cycles.petal.source_lines import calyx_lines
 from wavescope.cycles.profiler import profile_trace
 from wavescope.cycles.tables import statistics
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from wavescope.cycles.petal.control import source_order
-from wavescope.cycles.petal.design import group_name
-from wavescope.cycles.petal.origins import origin_of
+from wavescope.cycles.petal.frontends import origin_of
+from wavescope.cycles.petal.hierarchy import group_name
 from wavescope.cycles.petal.sidecars import Key, Sidecars
 from wavescope.cycles.records import Control, Enable, Frame
 from wavescope.cycles.spans import Spans, any_of

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
-from wavescope.calyx.analysis.draft import Change, Draft
+from wavescope.calyx.analysis.editor import Change, Draft
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
+from wavescope.calyx.rewrites.cell_sharing import allow_sharing, forbid_sharing
+from wavescope.calyx.rewrites.compiler_workarounds import avoid_compiler_faults
 from wavescope.calyx.rewrites.conditions import lower_conditions
+from wavescope.calyx.rewrites.copy_propagation import forward_copies
 from wavescope.calyx.rewrites.cse import merge_twins
-from wavescope.calyx.rewrites.exclusive import nest_exclusive_ifs
-from wavescope.calyx.rewrites.forwarding import forward_copies
+from wavescope.calyx.rewrites.exclusive_ifs import nest_exclusive_ifs
 from wavescope.calyx.rewrites.inline import inline_calls, inline_port_passing
-from wavescope.calyx.rewrites.scheduling.schedule import schedule
+from wavescope.calyx.rewrites.scheduling.scheduler import schedule
 from wavescope.calyx.rewrites.static_groups import make_groups_static
 from wavescope.calyx.rewrites.timing_sensitive import has_fixed_interface, pinned_components
 from wavescope.calyx.rewrites.trip_count import bound_loops
-from wavescope.calyx.rewrites.unsharing import allow_sharing, forbid_sharing
-from wavescope.calyx.rewrites.workarounds import avoid_compiler_faults
 
 RULES = {
     "exclusive": "Chain exclusive ifs",

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from wavescope.calyx.language.paths import input_name
+from wavescope.calyx.file_names import input_name
 from wavescope.store.store import Store
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from wavescope.calyx.analysis import logic
-from wavescope.calyx.analysis.draft import Draft
+from wavescope.calyx.analysis.editor import Draft
 from wavescope.calyx.analysis.effects import races
 from wavescope.calyx.language import syntax as s
 

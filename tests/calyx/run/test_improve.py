@@ -20,14 +20,14 @@ from support.calyx import (
 from support.cli import wavescope_json
 from support.runs import run_here
 from wavescope.calyx.errors import SimulationError
-from wavescope.calyx.language.paths import DATA_ONLY, IMPROVED, moved
-from wavescope.calyx.profiling.inspection import check_build
-from wavescope.calyx.rewrites.pipeline import Plan, rewrite
-from wavescope.calyx.run import queries
+from wavescope.calyx.file_names import DATA_ONLY, IMPROVED, moved
+from wavescope.calyx.profiling.builds import check_build
+from wavescope.calyx.rewrites.driver import Plan, rewrite
+from wavescope.calyx.run import face as queries
 from wavescope.calyx.run.requests import improve_request, profile_request, sample_programs
 from wavescope.calyx.search import search
 from wavescope.calyx.toolchain.passes import Passes
-from wavescope.calyx.trials import Case, Judge, Trial, Verdict
+from wavescope.calyx.verification import Case, Judge, Trial, Verdict
 
 
 def request_for(folder, text, **options):

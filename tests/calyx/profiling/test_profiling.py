@@ -20,7 +20,7 @@ from support.calyx import (
 from support.runs import run_here
 from wavescope.calyx.errors import SimulationError, SourceError
 from wavescope.calyx.language.memories import results
-from wavescope.calyx.profiling.inspection import check_build, inspect
+from wavescope.calyx.profiling.builds import check_build, inspect
 from wavescope.calyx.profiling.probes import private_groups
 from wavescope.calyx.run.report import describe
 from wavescope.calyx.run.requests import profile_request

@@ -7,7 +7,7 @@ import pytest
 from support.calyx import TRIPLE, bench_of, compiler, design_of
 from support.cli import wavescope, wavescope_json
 from wavescope.calyx.errors import ToolchainError
-from wavescope.calyx.profiling.inspection import check_build, inspect
+from wavescope.calyx.profiling.builds import check_build, inspect
 from wavescope.calyx.toolchain import install as toolchain
 from wavescope.calyx.toolchain.passes import Passes
 

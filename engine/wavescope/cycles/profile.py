@@ -6,12 +6,12 @@ from functools import cached_property
 
 from wavescope.cycles.errors import TraceError
 from wavescope.cycles.petal.activity import Activity
-from wavescope.cycles.petal.classes import classify, instance_bits
+from wavescope.cycles.petal.call_tree import folded_text, stacks_of
 from wavescope.cycles.petal.control import InstanceControl
-from wavescope.cycles.petal.design import Instance
-from wavescope.cycles.petal.origins import dahlia_frames, python_stacks
+from wavescope.cycles.petal.cycle_classes import classify, instance_bits
+from wavescope.cycles.petal.frontends import dahlia_frames, python_stacks
+from wavescope.cycles.petal.hierarchy import Instance
 from wavescope.cycles.petal.sidecars import Sidecars
-from wavescope.cycles.petal.tree import folded_text, stacks_of
 from wavescope.cycles.records import (
     CONTROL_CLASSES,
     Control,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from wavescope.cycles.petal.activity import Activity
-from wavescope.cycles.petal.design import Instance, Register
+from wavescope.cycles.petal.hierarchy import Instance, Register
 from wavescope.cycles.petal.sidecars import Sidecars
 from wavescope.cycles.records import Frame
 from wavescope.cycles.spans import Spans, any_of, mask_of

@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wavescope.calyx.errors import SimulationError, SourceError
+from wavescope.calyx.file_names import input_name
 from wavescope.calyx.language.design import Design
-from wavescope.calyx.language.paths import input_name
 from wavescope.calyx.profiling.probes import Site, add_probes, private_groups
 from wavescope.calyx.profiling.sidecars import write_sidecars
 from wavescope.calyx.toolchain import compiler as calyx
-from wavescope.calyx.toolchain.bench import Bench
+from wavescope.calyx.toolchain.harness import Bench
 from wavescope.calyx.toolchain.install import Compiler
 from wavescope.calyx.toolchain.passes import WORTH_TRYING, Passes
 from wavescope.calyx.toolchain.simulation import TRACE_NAME, Result
-from wavescope.cycles.model import Profile
+from wavescope.cycles.profile import Profile
 from wavescope.cycles.profiler import profile_trace
 
 Report = Callable[[str], None]  # told what is about to be done

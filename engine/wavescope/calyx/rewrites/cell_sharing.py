@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from wavescope.calyx.analysis.draft import Draft, cell_of
+from wavescope.calyx.analysis.editor import Draft, cell_of
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TypeGuard
 
-from wavescope.calyx.analysis.draft import Draft, cell_of, control_atoms
+from wavescope.calyx.analysis.editor import Draft, cell_of, control_atoms
 from wavescope.calyx.analysis.effects import footprint, races, transform
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.rewrites.conditions import wire_up

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from wavescope.calyx.analysis.draft import Draft
+from wavescope.calyx.analysis.editor import Draft
 from wavescope.calyx.analysis.effects import Footprint, footprint, latency, races, touched, union
 from wavescope.calyx.language import syntax as s
-from wavescope.calyx.rewrites.scheduling import timetable
-from wavescope.calyx.rewrites.scheduling.outline import Dynamic, Item, arrange, only_steps, stretches
-from wavescope.calyx.rewrites.scheduling.timetable import Step
+from wavescope.calyx.rewrites.scheduling import asap
+from wavescope.calyx.rewrites.scheduling.asap import Step
+from wavescope.calyx.rewrites.scheduling.code_motion import Dynamic, Item, arrange, only_steps, stretches
 
 MAX_STATIC_CYCLES = 1 << 20  # the compiler's sharing analysis walks every cycle of a static loop
 
@@ -61,8 +61,8 @@ class _Scheduler:
         if not any(parts):
             return []
         if then is not None and otherwise is not None:
-            taken = timetable.pack(self._draft, then or [Step(self._draft.wait(1), 1, Footprint())])
-            other = timetable.pack(self._draft, otherwise)
+            taken = asap.pack(self._draft, then or [Step(self._draft.wait(1), 1, Footprint())])
+            other = asap.pack(self._draft, otherwise)
             if node.static or abs(taken.cycles - other.cycles) <= self._slack:
                 if not node.static:
                     self._draft.note("schedule", node.line, "Made this `if` static.")
@@ -83,7 +83,7 @@ class _Scheduler:
         ):
             if not s.is_static(node):
                 self._draft.note("schedule", node.line, "Made this loop a `static repeat`.")
-            return [timetable.repeat(self._draft, steps, count, node.line, overlap="pipeline" in self._rules)]
+            return [asap.repeat(self._draft, steps, count, node.line, overlap="pipeline" in self._rules)]
         if isinstance(node, s.Repeat):
             return self._counted(node, body)
         return [
@@ -124,7 +124,7 @@ class _Scheduler:
             if isinstance(run, Dynamic):
                 statements.append(self._statement(run))
                 continue
-            packed = timetable.pack(self._draft, run)
+            packed = asap.pack(self._draft, run)
             if packed.cycles < (serial := sum(step.cycles for step in run)):
                 description = (
                     f"Overlapped {len(run)} steps from here on: {packed.cycles:,} cycles, not {serial:,}."

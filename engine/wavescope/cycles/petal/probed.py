@@ -1,9 +1,9 @@
 """The call tree of a trace with Petal's probes."""
 
 from wavescope.cycles.petal.activity import Activity
-from wavescope.cycles.petal.design import Instance, group_name
+from wavescope.cycles.petal.call_tree import Node, Tree
+from wavescope.cycles.petal.hierarchy import Instance, group_name
 from wavescope.cycles.petal.sidecars import ControlNode, Sidecars
-from wavescope.cycles.petal.tree import Node, Tree
 from wavescope.cycles.records import Frame
 from wavescope.cycles.spans import any_of
 

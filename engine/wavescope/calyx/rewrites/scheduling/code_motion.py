@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from wavescope.calyx.analysis.draft import Draft
+from wavescope.calyx.analysis.editor import Draft
 from wavescope.calyx.analysis.effects import Footprint, union
 from wavescope.calyx.language import syntax as s
-from wavescope.calyx.rewrites.scheduling.timetable import Step, earliest
+from wavescope.calyx.rewrites.scheduling.asap import Step, earliest
 
 MAX_COPIES = 64  # of steps, made by one move into the branches of an `if`
 

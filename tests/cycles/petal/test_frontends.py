@@ -4,7 +4,7 @@ import pytest
 
 from support.traces import weights, workers_folder
 from wavescope.cycles.errors import TraceError
-from wavescope.cycles.petal.listing import definition_lines, enable_lines, origin_lines
+from wavescope.cycles.petal.source_lines import definition_lines, enable_lines, origin_lines
 from wavescope.cycles.profiler import profile_trace
 
 

@@ -8,8 +8,8 @@ from support.calyx_programs import random_image, random_program
 from wavescope.calyx.analysis import logic
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.printer import format_program
-from wavescope.calyx.profiling.inspection import check_build, inspect
-from wavescope.calyx.rewrites.pipeline import RULES, Plan, rewrite
+from wavescope.calyx.profiling.builds import check_build, inspect
+from wavescope.calyx.rewrites.driver import RULES, Plan, rewrite
 from wavescope.calyx.rewrites.timing_sensitive import pinned_components
 from wavescope.calyx.toolchain import compiler as calyx
 from wavescope.calyx.toolchain.passes import Passes

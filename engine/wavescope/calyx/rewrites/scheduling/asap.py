@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wavescope.calyx.analysis.draft import Draft
+from wavescope.calyx.analysis.editor import Draft
 from wavescope.calyx.analysis.effects import Footprint, union
 from wavescope.calyx.language import syntax as s
 

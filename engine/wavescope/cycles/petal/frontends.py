@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from wavescope.cycles.petal.design import group_name
+from wavescope.cycles.petal.call_tree import Node, Tree, stacks_of
+from wavescope.cycles.petal.hierarchy import group_name
 from wavescope.cycles.petal.sidecars import Origin, Sidecars
-from wavescope.cycles.petal.tree import Node, Tree, stacks_of
 from wavescope.cycles.records import Frame, Stack
 from wavescope.cycles.spans import any_of
 

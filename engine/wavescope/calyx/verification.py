@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from wavescope.calyx.errors import SimulationError, SourceError
 from wavescope.calyx.language.design import Design
-from wavescope.calyx.profiling.inspection import Build
+from wavescope.calyx.profiling.builds import Build
 from wavescope.calyx.toolchain import compiler as calyx
-from wavescope.calyx.toolchain.bench import Bench
+from wavescope.calyx.toolchain.harness import Bench
 from wavescope.calyx.toolchain.install import find_compiler
 from wavescope.calyx.toolchain.passes import Passes
 from wavescope.calyx.toolchain.simulation import Image, Result, require
