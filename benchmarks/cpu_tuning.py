@@ -96,7 +96,7 @@ def report(name, effort, seed):
     exhaustive_s = time.perf_counter() - start
     winners, predicted = model.winners(model.batch(shapes), vendor=False)
     picks = {
-        "wavescope": [configs.index(config) for config in model.some(winners)],
+        "wavescope": [configs.index(config) for config in model.configs_at(winners)],
         "nearest shape": [configs.index(nearest_shape_pick(kernel.mapping, trials, s)) for s in shapes],
         "boosted trees": trees_picks(model, trials, shapes, configs),
         "best single config, in hindsight": [np.log(table).mean(axis=0).argmin()] * len(shapes),

@@ -11,6 +11,7 @@ from wavescope.files.archives import unzip
 from wavescope.tuning.analysis.accuracy import best_among_timed, split_by_size
 from wavescope.tuning.importers.files import read_timings
 from wavescope.tuning.model.observations import Observations
+from wavescope.tuning.shapes.geometry import wave_counts
 
 SHARED = Path(os.environ.get("WAVESCOPE_SHARED", Path(__file__).parents[2] / "shared")) / "gpu-timings"
 H100_ARCHIVE = SHARED / "autoheuristic" / "h100_mm.zip"
@@ -59,10 +60,10 @@ def ratios(cost, test):
 
 
 def nearest_shape(train, test):
-    """The ranking timed at the nearest training shape, of the same variant where there is one."""
+    """The ranking timed at the nearest training shape, of the same specialization where there is one."""
     distance = ((np.log2(test.shapes.sizes)[:, None] - np.log2(train.shapes.sizes)) ** 2).sum(axis=2)
     return train.usable_us[
-        (distance + 4 * (test.shapes.variant[:, None] != train.shapes.variant)).argmin(axis=1)
+        (distance + 4 * (test.shapes.specialization[:, None] != train.shapes.specialization)).argmin(axis=1)
     ]
 
 
@@ -74,7 +75,10 @@ class Trees:
 
     def __init__(self, train, sm_count, trees=600, leaves=63):
         self.sm_count = sm_count
-        self.by_config, self.by_variant = _numbered(train.configs), _numbered(train.shapes.variants)
+        self.by_config, self.by_specialization = (
+            _numbered(train.configs),
+            _numbered(train.shapes.specializations),
+        )
         rows, configs = np.nonzero(~np.isnan(train.latency_us))
         self.model = HistGradientBoostingRegressor(
             max_iter=trees, max_leaf_nodes=leaves, early_stopping=False, random_state=0
@@ -85,9 +89,13 @@ class Trees:
     def features(self, observed, rows, configs):
         shapes = observed.shapes
         grid, loops = (values[rows, configs] for values in shapes.launches(observed.configs))
-        waves = np.ceil(grid / self.sm_count)
+        waves = wave_counts(grid, self.sm_count)
         launch = [grid, loops, waves, grid * loops, grid / (waves * self.sm_count), waves * loops]
-        shape = [shapes.sizes[rows], shapes.alignment[rows], self.by_variant[shapes.variant[rows]]]
+        shape = [
+            shapes.sizes[rows],
+            shapes.alignment[rows],
+            self.by_specialization[shapes.specialization[rows]],
+        ]
         return np.column_stack([*shape, shapes.elements[rows], self.by_config[configs], *launch])
 
     def predict(self, test):

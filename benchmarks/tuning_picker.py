@@ -14,7 +14,7 @@ from tuning_data import Trees, load, ratios, split
 
 from wavescope.tuning.exporters.picker import picker_source
 from wavescope.tuning.model.fitting import fit_observations
-from wavescope.tuning.model.residuals import config_likeness
+from wavescope.tuning.model.residuals import config_covariance
 from wavescope.tuning.model.scoring import geometric_mean
 from wavescope.tuning.model.two_tables import two_tables
 from wavescope.tuning.shapes.mapping import key
@@ -29,7 +29,7 @@ def exported(model):
 def ranked_cost(test, rankings):
     """Each ranking's configs in order, then, in case none ran on the shape, those most like the first."""
     index = {text: i for i, text in enumerate(test.config_keys)}
-    cost = 1000 - config_likeness([ranking[0] for ranking in rankings], test.configs)
+    cost = 1000 - config_covariance([ranking[0] for ranking in rankings], test.configs)
     for row, ranking in enumerate(rankings):
         cost[row, [index[key(config)] for config in ranking]] = range(len(ranking))
     return cost

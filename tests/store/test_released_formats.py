@@ -5,14 +5,15 @@ import io
 import zipfile
 from pathlib import Path
 
+import duckdb
 import pyarrow.parquet as pq
 import pytest
 
 from wavescope.store.bundles import import_bundle
-from wavescope.store.migrations import SCHEMA
+from wavescope.store.migrations import SCHEMA, migrate
 from wavescope_app.common.sections import run_report
 
-STEPS = {"1": "3b8db9eeb3e9f142"}
+STEPS = {"1": "3b8db9eeb3e9f142", "2": "187f633063a3caff"}
 BUNDLES = sorted(Path(__file__).with_name("released").glob("*/*.wavescope"))
 
 
@@ -33,3 +34,14 @@ def test_a_released_bundle_opens_whole_and_draws(store, bundle):
                     len(db.rows(run.id, table)) == pq.read_metadata(io.BytesIO(archive.read(name))).num_rows
                 )
     assert len(run_report(store, run)) > 1
+
+
+def test_a_crash_that_version_1_knew_by_its_reason_is_marked():
+    with duckdb.connect() as db:
+        migrate(db, 0, 1)
+        for reason in ("lost its worker: hung for 3 s", "ValueError: no room", None):
+            db.execute(
+                "INSERT INTO tuning_trials VALUES ('r', '{}', '{}', NULL, NULL, 0, 'failed', ?)", [reason]
+            )
+        migrate(db, 1, 2)
+        assert db.execute("SELECT crashed FROM tuning_trials").fetchall() == [(True,), (False,), (False,)]

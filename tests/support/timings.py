@@ -11,6 +11,7 @@ from support.runs import run_here
 from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.model.fitting import fit
 from wavescope.tuning.run.requests import import_request
+from wavescope.tuning.shapes.geometry import Launch
 from wavescope.tuning.shapes.mapping import GEMM
 from wavescope.tuning.trials import Trial, trials_table
 
@@ -23,7 +24,7 @@ CONFIGS = [
 
 def law_us(shape, config, mapping=GEMM, sm_count=SMS):
     """Large tiles are efficient but make few waves; deep pipelines pay off in long loops."""
-    launch = mapping.launch(shape, config, sm_count)
+    launch = Launch.of(mapping, shape, config, sm_count)
     step = (config["block_m"] * config["block_n"]) ** 0.8 / 2000
     deep = config["num_stages"] == 4
     return 3 + launch.waves * step * (launch.loops * (0.8 if deep else 1) + (5 if deep else 1))

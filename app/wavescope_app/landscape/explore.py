@@ -8,6 +8,7 @@ import streamlit as st
 from wavescope.tuning.analysis import landscape
 from wavescope.tuning.analysis.landscape import Plane
 from wavescope.tuning.analysis.picking import pick
+from wavescope.tuning.shapes.geometry import Launch
 from wavescope.tuning.shapes.labels import config_label
 from wavescope.tuning.shapes.mapping import VENDOR, key
 from wavescope_app.common import display, url
@@ -163,7 +164,7 @@ def _facts(fit: Fitted, shape: dict[str, Any], configs: list[int]) -> pd.DataFra
         config = model.configs[index]
         row: dict[str, Any] = {"config": key(config), "predicted_us": model.predict([shape], [config]).item()}
         if VENDOR not in config:
-            launch = model.mapping.launch(shape, config, model.sm_count)
+            launch = Launch.of(model.mapping, shape, config, model.sm_count)
             row |= {name: getattr(launch, name) for name in ("grid", "loops", "waves", "last_wave_fill")}
         rows.append(row | {"shapes_timed": int(model.coverage.timings[index])})
     table = pd.DataFrame(rows)

@@ -1,7 +1,7 @@
 """Timings as one table, whatever measured them, and the stamp that says where they hold."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ Status = Literal["ok", "failed", "wrong"]
 Source = Literal["measured", "imported", "predicted"]
 
 UNNAMED_GPU = "Unnamed GPU"
-LOST = "lost its worker: "  # starts the reason of a config that crashed or hung
+LOST = "lost its worker: "  # starts the reason that users read of a crash or a hang
 TRIAL_SCHEMA = pa.schema(
     [
         ("shape", pa.string()),
@@ -22,6 +22,7 @@ TRIAL_SCHEMA = pa.schema(
         ("repeats", pa.int32()),
         ("status", pa.string()),
         ("reason", pa.string()),
+        ("crashed", pa.bool_()),
     ]
 )
 
@@ -38,6 +39,8 @@ class Trial:
     repeats: int = 1
     status: Status = "ok"
     reason: str | None = None
+    crashed: bool = False
+    """The config killed or hung its worker, so it is never run again, and never picked."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,9 +59,5 @@ class Setup:
 
 def trials_table(trials: Iterable[Trial]) -> pa.Table:
     """Rows for `tuning_trials`; `.to_pandas()` of it is what `fit` takes."""
-    rows = [
-        (key(t.shape), key(t.config), t.latency_us, t.spread, t.repeats, t.status, t.reason) for t in trials
-    ]
-    return pa.Table.from_pylist(
-        [dict(zip(TRIAL_SCHEMA.names, row, strict=True)) for row in rows], TRIAL_SCHEMA
-    )
+    rows = [asdict(trial) | {"shape": key(trial.shape), "config": key(trial.config)} for trial in trials]
+    return pa.Table.from_pylist(rows, TRIAL_SCHEMA)

@@ -17,6 +17,7 @@ from wavescope.tuning.importers.files import read_timings
 from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.importers.plain import as_plain_table
 from wavescope.tuning.model.observations import Observations
+from wavescope.tuning.shapes.geometry import Launch
 
 PLAIN = """m,n,k,block_m,block_n,block_k,num_warps,num_stages,latency_us
 128,4096,64,64,32,16,4,3,12.5
@@ -170,7 +171,7 @@ def test_plain_tables_hold_attention_routing_vendors_and_own_kernels(read):
     assert (shape["counts"], shape["m"], shape["experts"]) == ([3, 0, 9], 12, 3)
     assert rows_of(read("m,n,k,block_m,vendor,us\n8,8,8,,cublas,1\n"))[0][1] == {"vendor": "cublas"}
     own = read("Rows,BLOCK_M,us\n100,16,1\n", keys="Rows", grid="cdiv(Rows, BLOCK_M)")
-    assert own.mapping.launch({"rows": 100}, {"block_m": 16}, 1).grid == 7
+    assert Launch.of(own.mapping, {"rows": 100}, {"block_m": 16}, 1).grid == 7
 
 
 @pytest.mark.parametrize("text", [AUTOHEURISTIC, "\ufeff" + AUTOHEURISTIC.replace("\n", "\r\n")])
@@ -284,7 +285,7 @@ def test_cutlass_kernels_of_another_precision_are_another_specialization(read):
 
 def test_a_formula_may_name_a_knob_as_the_tuner_spelt_it(read):
     timings = read(KERNEL_TUNER.replace("block_size_x", "MWG"), "cache.json", grid="cdiv(x, MWG)")
-    assert timings.mapping.launch({"x": 64, "y": 1}, {"MWG": 16}, 1).grid == 4
+    assert Launch.of(timings.mapping, {"x": 64, "y": 1}, {"MWG": 16}, 1).grid == 4
 
 
 def test_unlike_kernels_and_devices_never_mix(tmp_path):

@@ -15,8 +15,9 @@ from wavescope.tuning.live.effort import EFFORTS
 from wavescope.tuning.live.orders import Subject
 from wavescope.tuning.live.sampling import cells, cover, sampling_plans, staircase
 from wavescope.tuning.model.fitting import fit
+from wavescope.tuning.shapes.geometry import Launch
 from wavescope.tuning.shapes.mapping import BUILT_IN, GEMM, GROUPED_GEMM, key
-from wavescope.tuning.shapes.random_shapes import draw_shapes, fault_of, typical_shape
+from wavescope.tuning.shapes.random_shapes import draw_shapes, typical_shape, why_invalid
 from wavescope.tuning.shapes.space import bounds
 from wavescope.tuning.trials import Trial, trials_table
 from wavescope.tuning.tunables.catalog import KERNELS, default_space
@@ -32,7 +33,7 @@ def subject(name="gemm", memory_gib=80, **settings):
 
 
 def true_us(shape, config):
-    launch = GEMM.launch(shape, config, SMS)
+    launch = Launch.of(GEMM, shape, config, SMS)
     step = 0.1 + config["block_m"] * config["block_n"] / 20_000
     penalty = {1: 2.0, 2: 1.2, 3: 1.0, 4: 1.1}[config["num_stages"]]
     return 3 + launch.waves * (1 + launch.loops * step * penalty)
@@ -97,7 +98,7 @@ def test_wrong_and_failing_configs_leave_the_race():
 def test_every_macro_is_sampled_at_both_ends_of_its_first_waves_at_several_loop_counts():
     _, (plan,) = sampling_plans(subject(), EFFORTS["full"], seed=0)
     for index, macro in enumerate(plan.macros):
-        launches = [GEMM.launch(shape, macro, SMS) for shape, macros in plan.sweep if index in macros]
+        launches = [Launch.of(GEMM, shape, macro, SMS) for shape, macros in plan.sweep if index in macros]
         for wave in (2, 3, 4):
             own = [launch for launch in launches if launch.waves == wave]
             assert min(x.last_wave_fill for x in own) < 0.15 < 0.85 < max(x.last_wave_fill for x in own)
@@ -121,7 +122,7 @@ def test_the_staircase_straddles_wave_edges():
     toy, config = subject(), CONFIGS[-1]
     shapes = staircase(toy, [{"m": 1, "n": 4096, "k": 512, "batch": 1}], config, np.random.default_rng(0))
     assert [shape["m"] for shape in shapes[:4]] == [512, 513, 1024, 1025]
-    assert [GEMM.launch(shape, config, SMS).waves for shape in shapes[:4]] == [1, 2, 2, 3]
+    assert [Launch.of(GEMM, shape, config, SMS).waves for shape in shapes[:4]] == [1, 2, 2, 3]
 
 
 def test_the_plan_follows_the_seed():
@@ -141,7 +142,7 @@ def test_drawn_shapes_are_valid_and_inside_the_space(name, backend):
     mapping, space = BUILT_IN[name], default_space(name, backend)
     shapes = draw_shapes(mapping, space, space.each_specialization()[0], 200, np.random.default_rng(0))
     for shape in [*shapes, typical_shape(mapping, space)]:
-        assert fault_of(mapping, shape) is None
+        assert why_invalid(mapping, shape) is None
         assert all(bounds(size)[0] <= shape[dim] <= bounds(size)[1] for dim, size in space.sizes.items())
 
 

@@ -109,11 +109,11 @@ def test_a_config_is_not_picked_where_an_autotuner_would_not_offer_it():
     assert model.best(LARGE) != clamped
 
 
-@pytest.mark.parametrize(("status", "reason"), [("wrong", "differs"), ("failed", "lost its worker: it hung")])
-def test_a_config_that_was_once_wrong_or_crashed_is_never_picked(status, reason):
+@pytest.mark.parametrize(("status", "crashed"), [("wrong", False), ("failed", True)])
+def test_a_config_that_was_once_wrong_or_crashed_is_never_picked(status, crashed):
     best, shapes = gemm_model().best(LARGE), random_shapes(40)
     trials = [
-        replace(t, latency_us=None, status=status, reason=reason)
+        replace(t, latency_us=None, status=status, crashed=crashed)
         if (t.shape, t.config) == (shapes[0], best)
         else t
         for t in trials_of(shapes)

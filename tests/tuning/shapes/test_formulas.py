@@ -8,7 +8,7 @@ import pytest
 from support.fuzzing import PIECES, mangled, rounds
 from wavescope.errors import WavescopeError
 from wavescope.tuning.shapes.formulas import evaluate
-from wavescope.tuning.shapes.geometry import Shapes
+from wavescope.tuning.shapes.geometry import Launch
 from wavescope.tuning.shapes.mapping import KernelMapping
 
 FORMS = [f"({{}} {operator} {{}})" for operator in ("+", "-", "*", "/", "//", "%", "<", ">=", "==", "or")]
@@ -35,11 +35,12 @@ def test_a_formula_means_what_python_means():
 
 
 def test_a_mangled_formula_gives_numbers_or_a_message():
-    shape = {"m": 300, "n": 4, "dtype": "float16"}
+    shape, accepted = {"m": 300, "n": 4, "dtype": "float16"}, 0
     for rng in rounds(300):
         text = mangled(formula(rng, 2), rng, WORDS)
         with suppress(WavescopeError):
-            mapping = KernelMapping("own", ("m", "n"), text, "1")
-            assert (
-                Shapes.of(mapping, [shape]).launches([{"x": 2}])[0] == mapping.launch(shape, {"x": 2}, 1).grid
-            )
+            grid = Launch.of(KernelMapping("own", ("m", "n"), text, "1"), shape, {"x": 2}, 1).grid
+            expected = evaluate(text, {"m": 300.0, "n": 4.0, "x": 2.0})
+            assert grid == max(math.ceil(expected), 1), text
+            accepted += 1
+    assert accepted

@@ -6,9 +6,9 @@ import pytest
 from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.shapes import formulas
-from wavescope.tuning.shapes.geometry import Shapes
+from wavescope.tuning.shapes.geometry import Launch, Shapes
 from wavescope.tuning.shapes.gpus import find_gpu, match_gpu
-from wavescope.tuning.shapes.mapping import ATTENTION, BUILT_IN, GEMM, GROUPED_GEMM, KernelMapping, Launch
+from wavescope.tuning.shapes.mapping import ATTENTION, BUILT_IN, GEMM, GROUPED_GEMM, KernelMapping
 from wavescope.tuning.shapes.routing import expert_tiles
 
 TILE = {"block_m": 64, "block_n": 32, "block_k": 16}
@@ -32,7 +32,7 @@ def test_one_tile_past_a_full_wave_adds_a_wave(grid, waves, fill):
     ],
 )
 def test_shapes_map_to_a_grid_and_a_loop_count(mapping, shape, config, grid, loops):
-    launch = mapping.launch(shape, config, 4)
+    launch = Launch.of(mapping, shape, config, 4)
     assert (launch.grid, launch.loops) == (grid, loops)
     assert [values.item() for values in Shapes.of(mapping, [shape]).launches([config])] == [grid, loops]
 

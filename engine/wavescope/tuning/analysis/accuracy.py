@@ -8,7 +8,7 @@ import pandas as pd
 from wavescope.tuning.errors import TooThinError
 from wavescope.tuning.model.fitting import fit_observations
 from wavescope.tuning.model.observations import Observations
-from wavescope.tuning.model.residuals import MAX_CENTRES, config_likeness
+from wavescope.tuning.model.residuals import MAX_INDUCING_POINTS, config_covariance
 from wavescope.tuning.shapes.geometry import Flags, Floats, Ints
 
 HELD_OUT_SHARE = 0.3
@@ -32,7 +32,7 @@ def split_by_size(observed: Observations, seed: int) -> Flags:
 
 
 def hold_out(
-    observed: Observations, sm_count: int, seed: int, max_centres: int = MAX_CENTRES
+    observed: Observations, sm_count: int, seed: int, max_inducing_points: int = MAX_INDUCING_POINTS
 ) -> Holdout | None:
     """Fit on 70% of the sizes, and pick for the rest among the configs timed there."""
     observed = observed.take(np.isfinite(observed.usable_us).any(axis=1))
@@ -41,7 +41,7 @@ def hold_out(
     training = split_by_size(observed, seed)
     train, test = observed.take(training), observed.take(~training)
     try:
-        predicted = fit_observations(train, sm_count, max_centres).predict_cells(
+        predicted = fit_observations(train, sm_count, max_inducing_points).predict_cells(
             test.shapes, ~np.isnan(test.latency_us)
         )
     except TooThinError:
@@ -75,7 +75,7 @@ def single_config_cost(observed: Observations) -> Floats:
     """
     timed = observed.usable_us[np.isfinite(observed.usable_us).any(axis=1)]
     often = np.argsort(-np.isfinite(timed).sum(axis=0), kind="stable")[:SINGLES_TRIED]
-    distances = -config_likeness([observed.configs[index] for index in often], observed.configs)
+    distances = -config_covariance([observed.configs[index] for index in often], observed.configs)
     rows = np.arange(len(timed))
     totals = [np.log(timed[rows, best_among_timed(distance, timed)]).sum() for distance in distances]
     nearest: Floats = distances[np.argmin(totals)]

@@ -12,7 +12,7 @@ from wavescope.tuning.model.model import Model
 from wavescope.tuning.model.observations import Observations
 from wavescope.tuning.model.representative import representative_shapes
 from wavescope.tuning.shapes import formulas
-from wavescope.tuning.shapes.geometry import Flags, Floats, Ints, Shapes
+from wavescope.tuning.shapes.geometry import Flags, Floats, Ints, Shapes, wave_counts
 from wavescope.tuning.shapes.labels import columns_of, config_label, describe, stored_label
 from wavescope.tuning.shapes.mapping import MAX_SIZE, VENDOR, Shape
 
@@ -81,7 +81,7 @@ def plane(
     else:
         winner, latency_us = np.full(len(batch), config), model.predict(batch, [model.configs[config]])
     used, position, area = np.unique(winner, return_inverse=True, return_counts=True)
-    waves = np.ceil(batch.launches(model.some(used))[0] / model.sm_count)
+    waves = wave_counts(batch.launches(model.configs_at(used))[0], model.sm_count)
     waves[:, [VENDOR in model.configs[int(i)] for i in used]] = np.nan
     order = np.argsort(-area, kind="stable")
     ruler = next((i for i in order if VENDOR not in model.configs[used[i]]), order[0])
@@ -104,7 +104,7 @@ def plane(
 def line(model: Model, base: Shape, axis: Axis, configs: Sequence[int]) -> pd.DataFrame:
     """`size`, `config` (its index), `label`, `predicted_us`, `grid` and `waves` along the axis."""
     sizes = axis.sizes(LINE_STEPS)
-    batch, chosen = _sweep(model, base, {axis.dim: sizes}), model.some(configs)
+    batch, chosen = _sweep(model, base, {axis.dim: sizes}), model.configs_at(configs)
     grid = np.where([VENDOR in config for config in chosen], np.nan, batch.launches(chosen)[0]).T.ravel()
     return pd.DataFrame(
         {
@@ -113,7 +113,7 @@ def line(model: Model, base: Shape, axis: Axis, configs: Sequence[int]) -> pd.Da
             "label": np.repeat([config_label(config) for config in chosen], len(sizes)),
             "predicted_us": model.predict(batch, chosen).T.ravel(),
             "grid": grid,
-            "waves": np.ceil(grid / model.sm_count),
+            "waves": wave_counts(grid, model.sm_count),
         }
     )
 
@@ -142,7 +142,7 @@ def by_importance(model: Model) -> list[int]:
 def default_shape(model: Model, specialization: int, free: Sequence[str]) -> dict[str, Any]:
     """Typical sizes, as powers of two where those lie in the timed range, less dims tied to another."""
     shape, coverage, dims = model.typical_shape(specialization), model.coverage, model.mapping.dims
-    centres = model.residuals.centres
+    centres = model.residuals.inducing_points
     for index, dim in enumerate(dims):
         # A long inner loop makes each wave's step stand out from the fixed costs.
         deepen = 4 if dim in formulas.names(model.mapping.loops) - formulas.names(model.mapping.grid) else 1

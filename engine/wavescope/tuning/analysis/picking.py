@@ -10,6 +10,7 @@ from wavescope.tuning.errors import TuningError
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.model.residuals import squared_octaves
 from wavescope.tuning.model.two_tables import two_tables
+from wavescope.tuning.shapes.geometry import Launch
 from wavescope.tuning.shapes.labels import config_label, describe, duration
 from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Shape
 
@@ -114,7 +115,7 @@ def _choice(model: Model, shape: Shape, index: int, predicted_us: float) -> Choi
     config = dict(model.configs[index])
     if VENDOR in config:
         return Choice(config, float(predicted_us), None, None, None, None)
-    launch = model.mapping.launch(shape, config, model.sm_count)
+    launch = Launch.of(model.mapping, shape, config, model.sm_count)
     return Choice(config, float(predicted_us), launch.grid, launch.loops, launch.waves, launch.last_wave_fill)
 
 
@@ -132,6 +133,8 @@ def _outside(model: Model, shape: Shape, config: int, waves: int | None) -> Iter
             yield f"{dim}={shape[dim]:,}, and the timings cover {timed}."
     if waves and waves > (last := coverage.last_wave[row, config]):
         yield f"{waves:,} waves are extrapolated from at most {last:,.0f}."
-    nearest = np.sqrt(squared_octaves(model.places(model.batch([shape])), model.residuals.centres).min())
+    nearest = np.sqrt(
+        squared_octaves(model.places(model.batch([shape])), model.residuals.inducing_points).min()
+    )
     if not beyond and nearest > FAR_OCTAVES:
         yield f"each size is within range, but the timed shapes are about {2**nearest:.0f}x away."

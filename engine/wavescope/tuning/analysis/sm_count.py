@@ -19,7 +19,7 @@ def infer_sm_count(observed: Observations) -> int:
     if len(set(observed.size_ids)) < MIN_SIZES:
         return 0
     shapes = observed.shapes
-    group = shapes.specialization * 3 + shapes.raggedness
+    group = shapes.specialization * 3 + shapes.alignment_class
     observed = observed.take(group == np.bincount(group).argmax())
     timed = ~np.isnan(observed.latency_us) & ~observed.vendor
     grid, loops = observed.shapes.launches(observed.configs)

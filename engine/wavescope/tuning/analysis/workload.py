@@ -164,5 +164,5 @@ def total_time(
 def _best_single(model: Model, batch: Shapes, weight: np.ndarray) -> Config:
     only_library = all(VENDOR in config for config in model.configs)
     offered = np.flatnonzero(model.candidates(batch, vendor=only_library).any(axis=0))
-    configs = model.some(offered)
+    configs = model.configs_at(offered)
     return configs[int((weight @ model.predict(batch, configs)).argmin())]

@@ -12,7 +12,7 @@ from wavescope.tuning.errors import TuningError
 from wavescope.tuning.exporters.precompile import shortlist
 from wavescope.tuning.exporters.regions import Region, find_regions
 from wavescope.tuning.model.model import Model
-from wavescope.tuning.model.waves import BLOCKS_PER_SM, RAGGED_LEVELS
+from wavescope.tuning.model.waves import ALIGNMENT_CLASSES, BLOCKS_PER_SM
 from wavescope.tuning.shapes import formulas, routing
 from wavescope.tuning.shapes.geometry import macro_values
 from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Config, KernelMapping
@@ -24,7 +24,7 @@ def picker_source(
 ) -> str:
     """`limit` caps the configs of each specialization, so that no more than those are ever compiled."""
     mapping = model.mapping
-    usable = model.coverage.runs * [vendor or VENDOR not in config for config in model.configs]
+    usable = model.coverage.eligible * [vendor or VENDOR not in config for config in model.configs]
     specializations = [index for index, runs in enumerate(usable) if runs.any()]
     if not specializations:
         raise TuningError("No tile config ran correctly, so there is nothing to export.")
@@ -51,14 +51,18 @@ def _table(model: Model, specialization: int, vendor: bool, limit: int | None) -
     only = shortlist(model, specialization, limit).configs if limit else None
     if only is not None and vendor:
         only += [
-            i for i, c in enumerate(model.configs) if VENDOR in c and model.coverage.runs[specialization, i]
+            i
+            for i, c in enumerate(model.configs)
+            if VENDOR in c and model.coverage.eligible[specialization, i]
         ]
     macros = macro_values(model.mapping, model.configs)
     trees, rows = [], []
     for level, root in enumerate(find_regions(model, specialization, vendor, only)):
         used: dict[int, None] = {}
         trees.append(_nested(root, used))
-        backbone = model.waves.backbone[RAGGED_LEVELS * int(model.coverage.family[specialization]) + level]
+        backbone = model.wave_model.backbone[
+            ALIGNMENT_CLASSES * int(model.coverage.family[specialization]) + level
+        ]
         rows.append(
             [[i, [_tidy(v) for v in macros[i]], [float(f"{v:.5g}") for v in backbone[i]]] for i in used]
         )

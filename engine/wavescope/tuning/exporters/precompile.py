@@ -26,7 +26,7 @@ def shortlist(model: Model, specialization: int, limit: int) -> Shortlist:
     cost = model.rank(batch, vendor=False)[1]
     used = np.flatnonzero(np.isfinite(cost).any(axis=0))
     best = cost.min(axis=1, keepdims=True)
-    regret = np.log(model.predict(batch, model.some(used)) / best)
+    regret = np.log(model.predict(batch, model.configs_at(used)) / best)
     # A config runs at sizes where it was not on offer, but its prediction there is not to be trusted.
     regret = np.where(
         np.isfinite(cost[:, used]), np.log(cost[:, used] / best), np.maximum(regret, MAX_REGRET)

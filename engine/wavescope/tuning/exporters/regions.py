@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.model.representative import representative_shapes
-from wavescope.tuning.model.waves import RAGGED_LEVELS, backbone_us
+from wavescope.tuning.model.waves import ALIGNMENT_CLASSES, backbone_us
 from wavescope.tuning.shapes.geometry import Flags, Floats, Ints, Shapes
 
 SAMPLES = 30_000
@@ -72,12 +72,12 @@ def _sample_shapes(model: Model, specialization: int) -> Shapes:
 def find_regions(
     model: Model, specialization: int, vendor: bool, only: Collection[int] | None = None
 ) -> list[Region]:
-    """One tree for each raggedness, which has its own backbone. `only` limits the configs."""
+    """One tree for each alignment class, which has its own backbone. `only` limits the configs."""
     batch = _sample_shapes(model, specialization)
     cost = allowed_cost(model, batch, vendor, only)
-    raggedness, trees = batch.raggedness, []
-    for level in range(RAGGED_LEVELS if model.mapping.strides else 1):
-        own = raggedness == level
+    classes, trees = batch.alignment_class, []
+    for level in range(ALIGNMENT_CLASSES if model.mapping.strides else 1):
+        own = classes == level
         if own.sum() < 4 * SMALLEST_REGION:
             own = np.ones(len(batch), dtype=bool)
         trees.append(_grow(_samples(model, batch.take(own), cost[own], specialization, level)))
@@ -91,7 +91,7 @@ def allowed_cost(model: Model, batch: Shapes, vendor: bool, only: Collection[int
     kept = sorted(only)
     capped = np.full(cost.shape, np.inf)
     # Where no kept config was on offer, one of them must serve all the same.
-    fallback = 10 * model.predict(batch, model.some(kept))
+    fallback = 10 * model.predict(batch, model.configs_at(kept))
     capped[:, kept] = np.where(np.isfinite(cost[:, kept]), cost[:, kept], fallback)
     return capped
 
@@ -100,8 +100,10 @@ def _samples(model: Model, batch: Shapes, cost: Floats, specialization: int, lev
     ratio = cost / cost.min(axis=1, keepdims=True)
     used = np.flatnonzero(ratio.min(axis=0) < np.exp(CLOSE))
     regret, cost = np.minimum(np.log(ratio[:, used]), MAX_REGRET), cost[:, used]
-    rows = model.waves.backbone[RAGGED_LEVELS * int(model.coverage.family[specialization]) + level, used]
-    grid, loops = batch.launches(model.some(used))
+    rows = model.wave_model.backbone[
+        ALIGNMENT_CLASSES * int(model.coverage.family[specialization]) + level, used
+    ]
+    grid, loops = batch.launches(model.configs_at(used))
     latency_us = backbone_us(rows.T, grid, loops, batch.elements[:, None], model.sm_count)
     backbone = np.log(np.maximum(latency_us, 1e-9))
     # A factor matters where its config contends, and only relative to the others' at that shape.

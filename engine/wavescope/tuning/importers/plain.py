@@ -48,8 +48,8 @@ _KNOB = re.compile(
 )
 LIBRARY = (VENDOR, "provider", "library", "backend", "kernel")
 _ABOUT_THE_TIMING = re.compile(
-    r"status|reason|error|device|spread|(.*_)?(id|index|idx|rep|repeats?|run|trial|seed|iter\w*|samples?|count|date"
-    r"|time\w*|notes?|comments?|unnamed_\d+|.?flops\w*|gb_?p?s|bandwidth|bw|std\w*|us|ms|ns|s)"
+    r"status|reason|error|crashed|device|spread|(.*_)?(id|index|idx|rep|repeats?|run|trial|seed|iter\w*|count"
+    r"|samples?|date|time\w*|notes?|comments?|unnamed_\d+|.?flops\w*|gb_?p?s|bandwidth|bw|std\w*|us|ms|ns|s)"
 )
 _LATENCY = re.compile(r"(?:(latency|median|time|timing|runtime|duration|mean|avg)\w*?_)?(us|ms|ns|s)")
 _UNIT_WORDS = {
@@ -128,6 +128,8 @@ def read_plain(table: Table, options: ImportOptions, need_latency: bool = True) 
     )
     if "status" in cells:
         rows = _with_status(rows, cells["status"].str.lower().to_numpy())
+    if "crashed" in cells:
+        rows["crashed"] = cells["crashed"].str.lower().isin(("true", "yes", "1")).to_numpy()
     mapping, guessed = (
         checked_for_tiles(known, rows["config"]) if known else guess_mapping("kernel", dims, rows["config"])
     )

@@ -29,7 +29,7 @@ _TILE_NAME = re.compile(r"(?:b|(?:block|tile|cta)_?(?:size_?)?)([mnk])")
 class Timings:
     """`rows` has one row for each data row of the file, in order.
 
-    Its columns are `shape` and `config` (JSON), `latency_us`, `spread`, `status` and `reason`.
+    Its columns are `shape` and `config` (JSON), `latency_us`, `spread`, `status`, `reason` and `crashed`.
     """
 
     mapping: KernelMapping
@@ -71,7 +71,7 @@ def timing_rows(
     rows = pd.DataFrame({"shape": shapes, "config": configs, "latency_us": np.where(ran, latency_us, np.nan)})
     why = np.where(ran, np.array(None), "no latency was recorded" if reason is None else reason)
     status = pd.Categorical.from_codes((~ran).astype(np.int8), pd.Index(["ok", "failed", "wrong"]))
-    return rows.assign(spread=spread, status=status, reason=why)
+    return rows.assign(spread=spread, status=status, reason=why, crashed=False)
 
 
 def mark_wrong(rows: pd.DataFrame, wrong: Any, reason: Any) -> pd.DataFrame:

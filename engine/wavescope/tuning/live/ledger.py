@@ -77,7 +77,7 @@ class Ledger:
             if len(order.configs) > 1:
                 yield from self._run([order], 1)
             elif not isinstance(verdicts[key(order.shape)], Lost):
-                yield _failures(order, LOST + answer.reason)
+                yield _failures(order, LOST + answer.reason, crashed=True)
 
     def _pieces(self, orders: Sequence[TimingOrder], together: int, held: set[str]) -> Iterator[TimingOrder]:
         asked: set[tuple[str, str]] = set()
@@ -96,12 +96,12 @@ class Ledger:
     def _remember(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
             self._known[_pair(trial.shape, trial.config)] = trial
-            if (trial.reason or "").startswith(LOST):
+            if trial.crashed:
                 self._deadly.add(key(trial.config))
 
 
-def _failures(order: TimingOrder, reason: str) -> list[Trial]:
-    return [Trial(order.shape, config, None, None, 0, "failed", reason) for config in order.configs]
+def _failures(order: TimingOrder, reason: str, crashed: bool = False) -> list[Trial]:
+    return [Trial(order.shape, config, None, None, 0, "failed", reason, crashed) for config in order.configs]
 
 
 def _pair(shape: Shape, config: Config) -> tuple[str, str]:

@@ -15,13 +15,13 @@ from wavescope.errors import LimitError
 from wavescope.tuning.live.effort import Effort
 from wavescope.tuning.live.orders import Subject
 from wavescope.tuning.model.fitting import MIN_SIZES
-from wavescope.tuning.shapes.geometry import Floats, Ints, Shapes
-from wavescope.tuning.shapes.mapping import COUNTS, Config, Shape, key, wave_count
+from wavescope.tuning.shapes.geometry import Floats, Ints, Shapes, wave_counts
+from wavescope.tuning.shapes.mapping import COUNTS, Config, Shape, key
 from wavescope.tuning.shapes.random_shapes import (
     allocated_elements,
     draw_shapes,
-    fault_of,
     step_of,
+    why_invalid,
     with_routing,
 )
 
@@ -84,7 +84,7 @@ def work_of(subject: Subject, shapes: Sequence[Shape]) -> Floats:
 
 def cells(grid: Floats, loops: Floats, sm_count: int, effort: Effort) -> Ints:
     """[shape, macro]: the cell of that macro that the shape would fill, or -1."""
-    bucket = np.searchsorted(effort.wave_edges, wave_count(grid, sm_count), side="right") - 1
+    bucket = np.searchsorted(effort.wave_edges, wave_counts(grid, sm_count), side="right") - 1
     along = (grid - 1) % sm_count / max(sm_count - 1, 1)
     # The first wave holds every decode shape and is the least linear, so it gets all five positions.
     first_wave = np.select([along < 0.03, along >= 1 - _END, along > 0.35, along > 0.12], [0, 1, 2, 3], 4)
@@ -130,9 +130,9 @@ def staircase(
     lines = []
     for shape in bases[:12]:
         base = {name: value for name, value in shape.items() if name != COUNTS}
-        waves = wave_count(Shapes.sweep(mapping, base, {dim: sizes}).launches([config])[0][:, 0], sm_count)
+        waves = wave_counts(Shapes.sweep(mapping, base, {dim: sizes}).launches([config])[0][:, 0], sm_count)
         edges = [
-            i for i in np.flatnonzero(np.diff(waves)) if not fault_of(mapping, base | {dim: sizes[i + 1]})
+            i for i in np.flatnonzero(np.diff(waves)) if not why_invalid(mapping, base | {dim: sizes[i + 1]})
         ]
         lines.append((base, edges))
     base, edges = min(lines, key=lambda line: abs(len(line[1]) - STAIRS))

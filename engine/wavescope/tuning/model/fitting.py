@@ -11,10 +11,10 @@ from wavescope.tuning.model.availability import find_boxes, sides_crossed
 from wavescope.tuning.model.model import Coverage, Model, family_of, places_of
 from wavescope.tuning.model.observations import Observations
 from wavescope.tuning.model.residual_fit import choose_stretch, fit_residuals
-from wavescope.tuning.model.residuals import MAX_CENTRES
+from wavescope.tuning.model.residuals import MAX_INDUCING_POINTS
 from wavescope.tuning.model.wave_fit import Samples, find_drift, fit_macros, fit_waves
-from wavescope.tuning.model.waves import RAGGED_LEVELS, WaveModel, regime_of
-from wavescope.tuning.shapes.geometry import Flags, Floats, Ints, macro_values
+from wavescope.tuning.model.waves import ALIGNMENT_CLASSES, WaveModel, regime_of
+from wavescope.tuning.shapes.geometry import Flags, Floats, Ints, macro_values, wave_counts
 from wavescope.tuning.shapes.mapping import VENDOR, KernelMapping, Shape, key
 
 MIN_SIZES = 3
@@ -36,7 +36,9 @@ def fit(trials: pd.DataFrame, mapping: KernelMapping, sm_count: int, sampled: bo
     return fit_observations(Observations.of(trials, mapping, sampled), sm_count)
 
 
-def fit_observations(observed: Observations, sm_count: int, max_centres: int = MAX_CENTRES) -> Model:
+def fit_observations(
+    observed: Observations, sm_count: int, max_inducing_points: int = MAX_INDUCING_POINTS
+) -> Model:
     observed = observed.take(~np.isnan(observed.latency_us).all(axis=1))
     if not len(observed.shapes):
         raise TooThinError("A fit needs timings, and no config ran.")
@@ -52,15 +54,15 @@ def fit_observations(observed: Observations, sm_count: int, max_centres: int = M
     samples = Samples(
         grid, loops, shapes.elements, timed, best_us, regime, macros, library, sm_count, caution
     )
-    regimes = RAGGED_LEVELS * (family.max() + 1)
+    regimes = ALIGNMENT_CLASSES * (family.max() + 1)
     if observed.sampled and observed.spread > STEADY_SPREAD:
         waves, drift = _fit_unsteady(observed, samples, regimes)
     else:
         waves, drift = fit_waves(samples, regimes), np.zeros(len(shapes))
     log_error, places = samples.log_error(waves), places_of(shapes, family[specialization], specialization)
     stretch = choose_stretch(places, log_error, timed)
-    residuals, local = fit_residuals(places, configs, log_error, stretch, drift, max_centres)
-    coverage = _coverage(observed, specialization, family, np.ceil(grid / sm_count))
+    residuals, local = fit_residuals(places, configs, log_error, stretch, drift, max_inducing_points)
+    coverage = _coverage(observed, specialization, family, wave_counts(grid, sm_count))
     error = float(np.nanmedian(np.abs(np.expm1(log_error - local))))
     return Model(shapes.mapping, sm_count, configs, specializations, waves, residuals, coverage, error)
 
@@ -112,12 +114,12 @@ def _coverage(observed: Observations, specialization: Ints, family: Ints, waves:
         smallest=np.array([sizes[own].min(axis=0) for own in members]),
         largest=np.array([sizes[own].max(axis=0) for own in members]),
         typical=np.array([np.quantile(sizes[own], 0.5, axis=0, method="lower") for own in members]),
-        runs=runs.astype(float),
+        eligible=runs.astype(float),
         last_wave=np.array(
             [(waves * ran)[family[specialization] == f].max(axis=0) for f in range(family.max() + 1)]
         )[family],
         timings=ran.sum(axis=0).astype(float),
-        doubt=THIN_DOUBT * (SAMPLED_CAUTION if observed.sampled else 1) / np.maximum(ran.sum(axis=0), 1),
+        margin=THIN_DOUBT * (SAMPLED_CAUTION if observed.sampled else 1) / np.maximum(ran.sum(axis=0), 1),
         boxes=boxes,
     )
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.model.availability import sides_crossed
-from wavescope.tuning.model.residuals import LABELS, Residuals, shape_likeness
+from wavescope.tuning.model.residuals import LABELS, Residuals, shape_covariance
 from wavescope.tuning.model.waves import WaveModel, regime_of
 from wavescope.tuning.shapes.geometry import Flags, Floats, Ints, Shapes, macro_values
 from wavescope.tuning.shapes.mapping import VENDOR, Config, KernelMapping, Shape, key
@@ -30,13 +30,13 @@ class Coverage:
     largest: Floats
     typical: Floats
     """With `smallest` and `largest`, sizes of each dim."""
-    runs: Floats
+    eligible: Floats
     """[specialization, config]: 1 where the config may be picked."""
     last_wave: Floats
     """[specialization, config]: the highest wave timed in the specialization's family."""
     timings: Floats
     """[config]: on how many shapes it ran."""
-    doubt: Floats
+    margin: Floats
     """[config]: the share by which it must look faster than others to be picked."""
     boxes: Floats
     """Where each config was on offer; see `availability`."""
@@ -49,7 +49,7 @@ class Model:
     configs: Sequence[Config]
     specializations: Sequence[Shape]
     """Most timed first."""
-    waves: WaveModel
+    wave_model: WaveModel
     residuals: Residuals
     coverage: Coverage
     error: float
@@ -73,7 +73,7 @@ class Model:
     ) -> Floats:
         """`fitted` is each config's index in the model, or -1. Cells that are not `wanted` are infinite."""
         macros = macro_values(self.mapping, configs)
-        table = self.waves.select(fitted, macros)
+        table = self.wave_model.select(fitted, macros)
         weights = self.residuals.select(fitted, configs, self.configs)
         result = np.full((len(batch), len(configs)), np.inf)
         wanted = np.ones(result.shape, dtype=bool) if wanted is None else wanted
@@ -84,13 +84,13 @@ class Model:
             places, (grid, loops), (shape, config) = self.places(part), part.launches_of(macros), cells
             regime = regime_of(part, places[:, -LABELS])[shape]
             base = table.at(grid[cells], loops[cells], part.elements[shape], regime, config, self.sm_count)
-            likeness = shape_likeness(places, self.residuals.centres, self.residuals.stretch)
+            likeness = shape_covariance(places, self.residuals.inducing_points, self.residuals.stretch)
             result[rows][cells] = base * np.exp((likeness @ weights)[cells])
         return result
 
     def candidates(self, batch: Shapes, vendor: bool = True) -> Flags:
         """[shape, config]: it ran correctly in the specialization, and was on offer at such sizes."""
-        runs: Flags = self.coverage.runs[self.specialization_rows(batch)] > 0
+        runs: Flags = self.coverage.eligible[self.specialization_rows(batch)] > 0
         untried = sides_crossed(self.coverage.boxes, batch.sizes)
         library = np.array([VENDOR in config for config in self.configs])
         tiled = runs & ~library
@@ -106,8 +106,8 @@ class Model:
         allowed = self.candidates(batch, vendor)
         used = np.flatnonzero(allowed.any(axis=0))
         predicted = np.full(allowed.shape, np.inf)
-        predicted[:, used] = self._latency_us(batch, self.some(used), used, allowed[:, used])
-        return predicted, predicted * (1 + self.coverage.doubt)
+        predicted[:, used] = self._latency_us(batch, self.configs_at(used), used, allowed[:, used])
+        return predicted, predicted * (1 + self.coverage.margin)
 
     def winners(self, batch: Shapes, vendor: bool = True) -> tuple[Ints, Floats]:
         """Each shape's pick, as an index into `configs`, and its predicted latency."""
@@ -115,7 +115,7 @@ class Model:
         winner = cost.argmin(axis=1)
         return winner, predicted[np.arange(len(batch)), winner]
 
-    def some(self, indices: Iterable[SupportsIndex]) -> list[Config]:
+    def configs_at(self, indices: Iterable[SupportsIndex]) -> list[Config]:
         return [self.configs[int(index)] for index in indices]
 
     def outside(self, batch: Shapes) -> Flags:
@@ -177,14 +177,13 @@ class Model:
         return places_of(batch, self.coverage.family[specialization], specialization)
 
     def to_json(self) -> str:
-        parts = {name: getattr(self, name) for name in _PARTS}
         return json.dumps(
             {
                 "format": FORMAT,
                 "mapping": self.mapping.to_json(),
                 "variants": self.specializations,
                 **{name: getattr(self, name) for name in _PLAIN},
-                **{n: {f.name: _pack(getattr(p, f.name)) for f in fields(p)} for n, p in parts.items()},
+                **{_stored(name): _pack_part(getattr(self, name)) for name in _PARTS},
             }
         )
 
@@ -196,7 +195,7 @@ class Model:
                 raise TuningError("This model was saved by a newer Wavescope. Upgrade to read it.")
             mapping = KernelMapping.from_json(saved["mapping"])
             saved["residuals"].setdefault("stretch", _pack(np.ones(len(mapping.dims))))
-            parts = {n: kind(**{k: _unpack(v) for k, v in saved[n].items()}) for n, kind in _PARTS.items()}
+            parts = {name: _unpack_part(kind, saved[_stored(name)]) for name, kind in _PARTS.items()}
             model = cls(mapping, specializations=saved["variants"], **{n: saved[n] for n in _PLAIN}, **parts)
             # Arrays that disagree with one another fail here, and not later inside a page.
             model.predict([dict.fromkeys(model.mapping.dims, 1)])
@@ -206,7 +205,8 @@ class Model:
 
 
 _PLAIN = ("sm_count", "configs", "error", "error_is_held_out")
-_PARTS: dict[str, Any] = {"waves": WaveModel, "residuals": Residuals, "coverage": Coverage}
+_PARTS: dict[str, Any] = {"wave_model": WaveModel, "residuals": Residuals, "coverage": Coverage}
+_STORED_NAMES = {"wave_model": "waves", "inducing_points": "centres", "eligible": "runs", "margin": "doubt"}
 _MILD_KEYS = ("layout", "score")
 
 
@@ -223,6 +223,18 @@ def _apart(a: Any, b: Any) -> float:
     if isinstance(a, int | float) and isinstance(b, int | float) and a > 0 and b > 0:
         return 1 - min(a, b) / max(a, b)
     return float(a != b)
+
+
+def _stored(name: str) -> str:
+    return _STORED_NAMES.get(name, name)
+
+
+def _pack_part(part: Any) -> dict[str, Any]:
+    return {_stored(field.name): _pack(getattr(part, field.name)) for field in fields(part)}
+
+
+def _unpack_part(kind: Any, saved: dict[str, Any]) -> Any:
+    return kind(*(_unpack(saved[_stored(field.name)]) for field in fields(kind)))
 
 
 def _pack(array: Floats) -> dict[str, Any]:

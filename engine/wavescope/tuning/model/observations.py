@@ -10,7 +10,6 @@ import pandas as pd
 from wavescope.errors import LimitError
 from wavescope.tuning.shapes.geometry import Flags, Floats, Ints, Shapes
 from wavescope.tuning.shapes.mapping import VENDOR, Config, KernelMapping
-from wavescope.tuning.trials import LOST
 
 MAX_SHAPES = 100_000
 MAX_CELLS = 20_000_000
@@ -54,8 +53,8 @@ class Observations:
         failed.flat[cell[~ok]] = True
         failed.flat[cell[ok]] = False
         unsafe = np.zeros(size, dtype=bool)
-        lost = trials["reason"].astype("str").str.startswith(LOST) if "reason" in trials else False
-        unsafe.flat[cell[((trials["status"] == "wrong") | lost).to_numpy(dtype=bool)]] = True
+        crashed = trials["crashed"].isin([True]) if "crashed" in trials else False
+        unsafe.flat[cell[((trials["status"] == "wrong") | crashed).to_numpy(dtype=bool)]] = True
         spreads = trials.get("spread", pd.Series(dtype=float)).dropna()
         return cls(
             Shapes.of(mapping, [json.loads(text) for text in shape_keys]),

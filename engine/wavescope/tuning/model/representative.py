@@ -17,7 +17,7 @@ RAGGED_SHARE = 0.1
 def representative_shapes(model: Model, specialization: int, count: int, seed: int = 0) -> Shapes:
     """Timed sizes of the specialization's family, scaled at random. Each stays as round as it was."""
     random = np.random.default_rng(seed)
-    centres = model.residuals.centres
+    centres = model.residuals.inducing_points
     family, own = (
         centres[:, -LABELS] == model.coverage.family[specialization],
         centres[:, 1 - LABELS] == specialization,

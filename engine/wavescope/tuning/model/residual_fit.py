@@ -12,10 +12,10 @@ from wavescope.tuning.model.residuals import (
     LABELS,
     NEAR_OCTAVES,
     Residuals,
-    config_likeness,
-    far_likeness,
+    config_covariance,
+    far_covariance,
     kinship,
-    shape_likeness,
+    shape_covariance,
 )
 from wavescope.tuning.shapes.geometry import Flags, Floats
 from wavescope.tuning.shapes.mapping import Config
@@ -48,7 +48,7 @@ def choose_stretch(places: Floats, log_error: Floats, latency_us: Floats) -> Flo
             own, sizes = places[rows], places[rows, :-LABELS].T
             gaps = ((sizes[:, :, None] - sizes[:, None]) ** 2).reshape(len(sizes), -1)
             errors = np.clip(contrast[rows, config], -0.5, 0.5)
-            groups.append((gaps, far_likeness(own, own), kinship(own, own), errors))
+            groups.append((gaps, far_covariance(own, own), kinship(own, own), errors))
     # The first parameter is the noise, which must be free too or the stretches would stand in for it.
     start, limit = np.zeros(1 + places.shape[1] - LABELS), np.log(MAX_STRETCH)
     bounds = [(-limit, limit)] * len(start)
@@ -82,7 +82,7 @@ def fit_residuals(
     log_error: Floats,
     stretch: Floats,
     drift: Floats,
-    max_centres: int,
+    max_inducing_points: int,
 ) -> tuple[Residuals, Floats]:
     """The local factor, and its log at `places`.
 
@@ -90,12 +90,12 @@ def fit_residuals(
     configs share and that may be the machine's doing; only as much is kept as its neighbours bear out.
     """
     distinct = np.unique(places, axis=0, return_index=True)[1]
-    centres = places[np.sort(np.random.default_rng(0).permutation(distinct)[:max_centres])]
-    inner = shape_likeness(centres, centres, stretch).astype(float) + 1e-3 * np.eye(len(centres))
+    centres = places[np.sort(np.random.default_rng(0).permutation(distinct)[:max_inducing_points])]
+    inner = shape_covariance(centres, centres, stretch).astype(float) + 1e-3 * np.eye(len(centres))
     whiten = lapack.dtrtri(lapack.dpotrf(inner)[0])[0].astype(np.float32)
-    timed, likeness = ~np.isnan(log_error), shape_likeness(places, centres, stretch)
+    timed, likeness = ~np.isnan(log_error), shape_covariance(places, centres, stretch)
     own = np.clip(log_error - drift[:, None], -MAX_LOG_ERROR, MAX_LOG_ERROR)
-    covariance = 1 + config_likeness(configs, configs) + OWN_WEIGHT * np.eye(len(configs))
+    covariance = 1 + config_covariance(configs, configs) + OWN_WEIGHT * np.eye(len(configs))
     by_shape, by_config = likeness @ whiten, np.linalg.cholesky(covariance).astype(np.float32)
     weights = _ridge(by_shape, by_config, timed, np.where(timed, own, 0).astype(np.float32))
     weights = whiten @ (weights + _smoothed(by_shape, drift)[:, None] if drift.any() else weights)

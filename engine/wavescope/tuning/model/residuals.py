@@ -13,7 +13,7 @@ import numpy as np
 from wavescope.tuning.shapes.geometry import Floats, Ints
 from wavescope.tuning.shapes.mapping import VENDOR, Config
 
-MAX_CENTRES = 512
+MAX_INDUCING_POINTS = 512
 NEAR_OCTAVES = 2.0
 FAR_OCTAVES = 6.0
 FAR_WEIGHT = 3.0
@@ -28,7 +28,7 @@ LABELS = 5
 
 @dataclass(frozen=True, slots=True)
 class Residuals:
-    centres: Floats
+    inducing_points: Floats
     """[centre, place]."""
     weights: Floats
     """[centre, config]."""
@@ -39,7 +39,7 @@ class Residuals:
         """Weights for the configs in `rows`; one that was not fitted (-1) takes its neighbours' mean."""
         weights = self.weights[:, rows]
         if len(new := np.flatnonzero(rows < 0)):
-            near = config_likeness([configs[i] for i in new.tolist()], fitted) ** 4 + 1e-30
+            near = config_covariance([configs[i] for i in new.tolist()], fitted) ** 4 + 1e-30
             weights[:, new] = self.weights @ (near / near.sum(axis=1, keepdims=True)).T
         return weights
 
@@ -53,18 +53,18 @@ def squared_octaves(places: Floats, centres: Floats) -> Floats:
     return np.maximum(squared, 0, out=squared)
 
 
-def shape_likeness(places: Floats, centres: Floats, stretch: Floats) -> Floats:
+def shape_covariance(places: Floats, centres: Floats, stretch: Floats) -> Floats:
     """[place, centre]: a rough part that reaches a few octaves, and a smooth one that reaches far."""
     stretched = np.append(stretch, np.ones(LABELS))
     near = np.sqrt(squared_octaves(places * stretched, centres * stretched))
     near *= -1 / NEAR_OCTAVES
     np.exp(near, out=near)
-    near += far_likeness(places, centres)
+    near += far_covariance(places, centres)
     near *= kinship(places, centres)
     return near
 
 
-def far_likeness(places: Floats, centres: Floats) -> Floats:
+def far_covariance(places: Floats, centres: Floats) -> Floats:
     far = squared_octaves(places, centres)
     far *= -0.5 / FAR_OCTAVES**2
     far += math.log(FAR_WEIGHT)
@@ -88,7 +88,7 @@ def kinship(places: Floats, centres: Floats) -> Floats:
     return by_place
 
 
-def config_likeness(configs: Sequence[Config], fitted: Sequence[Config]) -> Floats:
+def config_covariance(configs: Sequence[Config], fitted: Sequence[Config]) -> Floats:
     distance = np.zeros((len(configs), len(fitted)))
     for name in sorted({name for config in (*configs, *fitted) for name in config}):
         values = [config.get(name) for config in (*configs, *fitted)]

@@ -13,7 +13,7 @@ import pandas as pd
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.model.representative import representative_shapes
 from wavescope.tuning.model.waves import bucket, first_wave
-from wavescope.tuning.shapes.geometry import Floats, Ints, Shapes
+from wavescope.tuning.shapes.geometry import Floats, Ints, Shapes, wave_counts
 from wavescope.tuning.shapes.mapping import KernelMapping, Shape, key
 
 SAMPLES = 2500
@@ -64,7 +64,9 @@ class TwoTables:
         for macro, rows, grid, loops in zip(
             macros, self._by_macro.values(), grids[0], loop_counts[0], strict=True
         ):
-            wave, coefficients, anchors = [row for row in rows if row[0] <= np.ceil(grid / self.sm_count)][-1]
+            wave, coefficients, anchors = [row for row in rows if row[0] <= wave_counts(grid, self.sm_count)][
+                -1
+            ]
             _, anchor = min((abs(np.log(anchor / loops)), anchor) for anchor in anchors)
             predicted_us = float(coefficients @ [grid * loops, grid, loops, 1])
             found.append(Lookup(macro | json.loads(anchors[anchor]), predicted_us, wave, anchor))
@@ -84,7 +86,7 @@ def two_tables(model: Model, specialization: int) -> TwoTables:
     wins = np.bincount(macro_of[cost.argmin(axis=1)], minlength=len(macros))
     kept = np.flatnonzero(wins >= min(MIN_WIN_SHARE * SAMPLES, wins.max()))
     members = [np.flatnonzero(macro_of == index) for index in kept]
-    grid, loops = samples.launches(model.some(own[0] for own in members))
+    grid, loops = samples.launches(model.configs_at(own[0] for own in members))
     latency_us = np.column_stack(
         [predicted[np.arange(SAMPLES), own[cost[:, own].argmin(axis=1)]] for own in members]
     )
@@ -113,7 +115,7 @@ def _rows(
     grid: Floats, loops: Floats, latency_us: Floats, focus: Floats, cost: Floats, sm_count: int
 ) -> Iterator[tuple[int, Floats, dict[int, int]]]:
     """One macro's rows: first wave, coefficients, and each anchor's best column of `cost`."""
-    buckets = bucket(np.ceil(grid / sm_count))
+    buckets = bucket(wave_counts(grid, sm_count))
     enough = np.flatnonzero(np.bincount(buckets) >= MIN_ROW_SAMPLES)
     starts = enough if len(enough) else np.zeros(1, dtype=np.intp)
     row_of = np.maximum(np.searchsorted(starts, buckets, side="right") - 1, 0)

@@ -10,8 +10,8 @@ from scipy.linalg import lapack
 from scipy.optimize import nnls
 
 from wavescope.tuning.model.waves import (
+    ALIGNMENT_CLASSES,
     BUCKETS,
-    RAGGED_LEVELS,
     TERMS,
     WAVE_TERM,
     WaveModel,
@@ -158,7 +158,7 @@ def _fit_pooled(samples: Samples, regimes: int) -> tuple[Floats, Floats]:
             fitted = _shrunk(design(own), timed[own], np.ones(len(own)), anchors, parent, REGIME_WEIGHT)
             pooled[index][:, POOLED_TERMS] = fitted.reshape(products.shape[1], -1)
         else:
-            pooled[index] = pooled[index - 1] if index % RAGGED_LEVELS else pooled[-1]
+            pooled[index] = pooled[index - 1] if index % ALIGNMENT_CLASSES else pooled[-1]
     return pooled[-1], pooled[:-1]
 
 

@@ -9,13 +9,13 @@ from itertools import combinations
 
 import numpy as np
 
-from wavescope.tuning.shapes.geometry import Floats, Ints, Shapes
+from wavescope.tuning.shapes.geometry import Floats, Ints, Shapes, wave_counts
 
 BLOCKS_PER_SM = np.array([1, 2, 3, 4, 5, 6, 8, 12])
 TERMS = 5 + 2 * len(BLOCKS_PER_SM)
 WAVE_TERM = 5 + len(BLOCKS_PER_SM)
 BUCKETS = 16
-RAGGED_LEVELS = 3
+ALIGNMENT_CLASSES = 3
 MAX_CORRECTION = 2.0
 """A bucket's term may at most halve or double the backbone."""
 
@@ -44,7 +44,7 @@ class WaveModel:
         row = regime * self.backbone.shape[1] + config
         backbone = _columns(self.backbone, row)
         base = np.maximum(backbone_us(backbone, grid, loops, elements, sm_count), 1e-9)
-        a, b, c, d = _columns(self.corrections, row * BUCKETS + bucket(np.ceil(grid / sm_count)))
+        a, b, c, d = _columns(self.corrections, row * BUCKETS + bucket(wave_counts(grid, sm_count)))
         corrected = base + (a * grid + c) * loops + b * grid + d
         clipped: Floats = np.clip(corrected, base / MAX_CORRECTION, base * MAX_CORRECTION)
         return clipped
@@ -58,7 +58,7 @@ def terms(grid: Floats, loops: Floats, elements: Floats, sm_count: int) -> Float
     result = np.empty((*np.broadcast(grid, loops, elements).shape, TERMS))
     for term, values in enumerate((grid * loops, grid, loops, np.ones(()), elements)):
         result[..., term] = values
-    result[..., WAVE_TERM:] = np.ceil(result[..., 1:2] / (sm_count * BLOCKS_PER_SM))
+    result[..., WAVE_TERM:] = wave_counts(result[..., 1:2], sm_count * BLOCKS_PER_SM)
     result[..., 5:WAVE_TERM] = result[..., WAVE_TERM:] * result[..., 2:3]
     return result
 
@@ -73,7 +73,7 @@ def backbone_us(by_term: Floats, grid: Floats, loops: Floats, elements: Floats, 
     a, b, c, d, memory = by_term[:5]
     per_loop, once = a * grid + c, b * grid + d + memory * elements
     for blocks, each_loop, each_wave in zip(BLOCKS_PER_SM, by_term[5:], by_term[WAVE_TERM:], strict=False):
-        waves = np.ceil(grid / (sm_count * blocks))
+        waves = wave_counts(grid, sm_count * blocks)
         per_loop += each_loop * waves
         once += each_wave * waves
     total: Floats = per_loop * loops + once
@@ -81,7 +81,7 @@ def backbone_us(by_term: Floats, grid: Floats, loops: Floats, elements: Floats, 
 
 
 def regime_of(shapes: Shapes, family: Floats | Ints) -> Ints:
-    return RAGGED_LEVELS * family.astype(np.intp) + shapes.raggedness
+    return ALIGNMENT_CLASSES * family.astype(np.intp) + shapes.alignment_class
 
 
 def bucket(waves: Floats) -> Ints:

@@ -96,13 +96,19 @@ def timings(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> N
     dims, trials = load_setup(store, run.id).mapping.dims, stored_trials(store, run.id)
     if trials.empty:
         raise TuningError(f"Run {run.id} holds no timings.")
-    _write(
-        path, to_csv(as_plain_table(trials, dims, ["latency_us", "spread", "repeats", "status", "reason"]))
-    )
+    results = [
+        "latency_us",
+        "spread",
+        "repeats",
+        "status",
+        "reason",
+        *["crashed"] * int(trials["crashed"].any()),
+    ]
+    _write(path, to_csv(as_plain_table(trials, dims, results)))
 
 
 def _tiled_specializations(model: Model) -> list[int]:
-    tiled = model.coverage.runs * [VENDOR not in config for config in model.configs]
+    tiled = model.coverage.eligible * [VENDOR not in config for config in model.configs]
     return [index for index, runs in enumerate(tiled) if runs.any()]
 
 

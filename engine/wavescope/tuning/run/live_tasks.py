@@ -26,6 +26,7 @@ from wavescope.tuning.live.orders import Inspection, Subject, Target
 from wavescope.tuning.live.sampling import sampling_plans
 from wavescope.tuning.run import runs
 from wavescope.tuning.run.live_requests import DEFAULT_TIMEOUT_S
+from wavescope.tuning.shapes.geometry import Launch
 from wavescope.tuning.shapes.gpus import find_gpu
 from wavescope.tuning.shapes.mapping import VENDOR, Shape, key
 from wavescope.tuning.shapes.random_shapes import typical_shape
@@ -172,7 +173,9 @@ def _occupancy_row(
 ) -> dict[str, Any]:
     """Here a wave is every block that the GPU holds at once, so it counts blocks per SM."""
     fits = resources.blocks_per_sm > 0
-    launch = subject.mapping.launch(shape, config, subject.device.sm_count * max(resources.blocks_per_sm, 1))
+    launch = Launch.of(
+        subject.mapping, shape, config, subject.device.sm_count * max(resources.blocks_per_sm, 1)
+    )
     waves = {
         "waves": launch.waves if fits else None,
         "last_wave_fill": launch.last_wave_fill if fits else None,

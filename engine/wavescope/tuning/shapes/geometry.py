@@ -1,7 +1,9 @@
-"""The mapping applied to many shapes and configs at once."""
+"""Grid sizes, loop counts and waves: the mapping applied to one launch, or to many at once."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,44 @@ from numpy.typing import NDArray
 
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.shapes import formulas
-from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Config, KernelMapping, Shape, boxed, key
+from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Config, KernelMapping, Shape, key
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 
 _HALVINGS = np.array([3, 0, 1, 0, 2, 0, 1, 0])
+
+
+def wave_count(grid: Any, blocks_at_once: Any, ceil: Callable[[Any], Any] = math.ceil) -> Any:
+    """Rounds that `grid` blocks take. A nearly empty last wave is a whole round."""
+    return ceil(grid / blocks_at_once)
+
+
+# For arrays. Floor division would serve both, but NumPy's takes twenty times as long on floats.
+wave_counts = partial(wave_count, ceil=np.ceil)
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """How one config covers one shape on a device with `sm_count` SMs (or cores)."""
+
+    grid: int
+    loops: float
+    sm_count: int
+
+    @classmethod
+    def of(cls, mapping: KernelMapping, shape: Shape, config: Config, sm_count: int) -> "Launch":
+        grid, loops = Shapes.of(mapping, [shape]).launches([config])
+        return cls(int(grid.item()), loops.item(), sm_count)
+
+    @property
+    def waves(self) -> int:
+        return int(wave_count(self.grid, self.sm_count))
+
+    @property
+    def last_wave_fill(self) -> float:
+        return (self.grid - (self.waves - 1) * self.sm_count) / self.sm_count
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +73,8 @@ class Shapes:
             name: np.array([v[name] for v in values], dtype=float if name in mapping.dims else None)
             for name in (*mapping.dims, *mapping.shape_defaults)
         }
-        columns[COUNTS] = boxed([v[COUNTS] for v in values])
+        # An object array, so that NumPy passes each routing to a formula whole.
+        columns[COUNTS] = np.fromiter((v[COUNTS] or None for v in values), object, len(values))
         return cls(mapping, columns, [dict(items) for items in seen], np.array(specialization, dtype=np.intp))
 
     @classmethod
@@ -80,7 +114,7 @@ class Shapes:
         return halvings
 
     @property
-    def raggedness(self) -> Ints:
+    def alignment_class(self) -> Ints:
         """0 where both inputs load eight elements at a time, 2 where one loads singly, and 1 between."""
         least = self.alignment[:, :2].min(axis=1)
         return np.where(least == 3, 0, np.where(least == 0, 2, 1))

@@ -7,12 +7,9 @@ A *config* is a flat dict too. Keys that G or L read are its *macro*, and the re
 
 import json
 import keyword
-import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
-
-import numpy as np
 
 from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
@@ -26,28 +23,6 @@ VENDOR = "vendor"
 COUNTS = "counts"
 MAX_SIZE = 2**31
 MAX_EXPERTS = 4096
-
-
-def wave_count(grid: Any, blocks_at_once: Any) -> Any:
-    """Rounds that `grid` blocks take, for numbers or arrays. A nearly empty last wave is a whole round."""
-    return np.ceil(grid / blocks_at_once)
-
-
-@dataclass(frozen=True, slots=True)
-class Launch:
-    """How one config covers one shape on a device with `sm_count` SMs (or cores)."""
-
-    grid: int
-    loops: float
-    sm_count: int
-
-    @property
-    def waves(self) -> int:
-        return int(wave_count(self.grid, self.sm_count))
-
-    @property
-    def last_wave_fill(self) -> float:
-        return (self.grid - (self.waves - 1) * self.sm_count) / self.sm_count
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,21 +94,6 @@ class KernelMapping:
                 values[name] = formulas.evaluate(formula, values)
         return values
 
-    def launch(self, shape: Shape, config: Config, sm_count: int) -> Launch:
-        values = self.variables(self.complete(shape))
-        if values[COUNTS] is not None:
-            values[COUNTS] = boxed([values[COUNTS]]).reshape(())
-        values = {**self.config_defaults, **config, **values}
-        try:
-            grid, loops = (float(formulas.evaluate(formula, values)) for formula in (self.grid, self.loops))
-        except ValueError:
-            raise TuningError(
-                f"G and L must be numbers; {self.grid!r} or {self.loops!r} gives text."
-            ) from None
-        if not (math.isfinite(grid) and math.isfinite(loops)):
-            raise TuningError(f"Config {key(config)} gives no finite grid: is a tile size zero?")
-        return Launch(max(math.ceil(grid), 1), max(loops, 1.0), sm_count)
-
     def to_json(self) -> str:
         return json.dumps(asdict(self))
 
@@ -141,11 +101,6 @@ class KernelMapping:
     def from_json(cls, text: str) -> "KernelMapping":
         fields = json.loads(text)
         return cls(**fields | {"dims": tuple(fields["dims"]), "strides": tuple(fields.get("strides", ()))})
-
-
-def boxed(routings: list[Any]) -> Any:
-    """Routings as an object array, so that NumPy passes each to a formula whole."""
-    return np.fromiter((tuple(r) if r else None for r in routings), dtype=object, count=len(routings))
 
 
 def _add_routing(shape: dict[str, Any]) -> None:

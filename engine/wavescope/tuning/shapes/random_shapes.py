@@ -37,9 +37,9 @@ def draw_shapes(
             if _holds(space.sizes["seq_kv"], shape["seq_q"]):
                 shape["seq_kv"] = shape["seq_q"]  # a prefill
     distinct = {key(shape): shape for shape in shapes}.values()
-    if valid := [with_routing(mapping, shape, rng) for shape in distinct if not fault_of(mapping, shape)]:
+    if valid := [with_routing(mapping, shape, rng) for shape in distinct if not why_invalid(mapping, shape)]:
         return valid
-    raise TuningError(f"No shape has these sizes: {fault_of(mapping, shapes[0])}.")
+    raise TuningError(f"No shape has these sizes: {why_invalid(mapping, shapes[0])}.")
 
 
 def typical_shape(mapping: KernelMapping, space: Space) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def typical_shape(mapping: KernelMapping, space: Space) -> dict[str, Any]:
         shape["seq_kv"] = max(shape["seq_q"], shape["seq_kv"])
     if _is(mapping, ATTENTION) and not _is_fixed(space.sizes["kv_heads"]):
         shape["kv_heads"] = math.gcd(shape["heads"], shape["kv_heads"])
-    if fault := fault_of(mapping, shape):
+    if fault := why_invalid(mapping, shape):
         raise TuningError(f"No shape has these sizes: {fault}.")
     if _is(mapping, GROUPED_GEMM):
         share, extra = divmod(shape["m"] * shape["topk"], _checked_experts(shape))
@@ -57,7 +57,7 @@ def typical_shape(mapping: KernelMapping, space: Space) -> dict[str, Any]:
     return shape
 
 
-def fault_of(mapping: KernelMapping, shape: Shape) -> str | None:
+def why_invalid(mapping: KernelMapping, shape: Shape) -> str | None:
     """Why a built-in kernel's sizes do not go together, if they do not."""
     if _is(mapping, ATTENTION) and shape["heads"] % shape["kv_heads"]:
         return "heads must be a multiple of kv_heads"
