@@ -27,6 +27,7 @@ from support.dashboard import dashboard, free_port, launch_chromium, listening, 
 from support.jobs import until
 
 RUNS = 200
+REST_S = 20  # five polls of the job strip
 PAGES = {"tuning": "landscape", "variants": "variants", "cycles": "cycles"}
 PEER = """
 import plotly.graph_objects as go, streamlit as st
@@ -104,14 +105,28 @@ def link(page: Page, name: str) -> Locator:
     return page.get_by_test_id("stTopNavLink").filter(has_text=name)
 
 
-def browser_is_idle(seconds: float = 0.3) -> bool:
+def browser_cpu_s(seconds: float) -> float:
+    """The CPU time that the browser uses in the next few seconds."""
+
     def cpu_s() -> float:
         return sum(sum(process.cpu_times()[:2]) for process in browser if process.is_running())
 
     browser = [child for child in psutil.Process().children(recursive=True) if "chrom" in child.name()]
     before = cpu_s()
     time.sleep(seconds)
-    return cpu_s() - before < 0.1
+    return cpu_s() - before
+
+
+def browser_is_idle(seconds: float = 0.3) -> bool:
+    return browser_cpu_s(seconds) < 0.1
+
+
+def resting_load(page: Page) -> None:
+    """What pausing the 3-D scene saves: on show it asks for frames, as it otherwise would on every page."""
+    for name, state in (("Surface", "running"), ("Slice", "paused")):
+        timed(page, page.get_by_test_id("stButtonGroup").get_by_text(name, exact=True).click)
+        until(lambda: browser_is_idle(seconds=0.7))
+        print(f"{browser_cpu_s(REST_S) / REST_S:6.1%} of a core at rest, with the 3-D scene {state}")
 
 
 def widget_changes(page: Page) -> Iterator[tuple[str, float]]:
@@ -234,6 +249,7 @@ def main() -> None:
                 visit(page, "/overview")
                 seconds = timed_until(page, link(page, "Landscape").click, ".st-key-winners .main-svg")
                 timings.insert(1, (FIRST_CHART, "Landscape", seconds))
+                resting_load(page)
         with new_tab(browser) as page:
             peers = peer_seconds(page, Path(name))
     print("\n| Change | Count | Over 1 s | Median s | Peer s | Median / peer | Slowest s | Slowest |")

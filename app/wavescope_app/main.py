@@ -33,6 +33,6 @@ pages = [
 ]
 page = st.navigation([st.Page(home, default=True, visibility="hidden"), *pages], position="top")
 guarded(job_strip)
-with url.settling(), st.container():  # the container keeps what follows in one place from page to page
+with url.deferred_writes(), st.container():  # the container keeps what follows in one place from page to page
     guarded(page.run)
 preload()

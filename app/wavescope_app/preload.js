@@ -1,5 +1,6 @@
 // Asks for the next stage once the page has drawn all that it has been sent.
-const WAIT_MS = 200;
+// An adapter. It relies on the name of the placeholder that Streamlit shows while a script loads.
+const WAIT_MS = 200; // long enough for React to mount what has just arrived
 const pause = () => new Promise((resume) => setTimeout(resume, WAIT_MS));
 const idle = () => new Promise((resume) => (window.requestIdleCallback ?? setTimeout)(resume));
 

@@ -6,21 +6,15 @@ A browser fetches and compiles an element's script on first use: 8 MB in all, an
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
 
 from wavescope.errors import WavescopeError
-from wavescope.tuning.analysis.landscape import Axis, Plane
-from wavescope_app.common import display
+from wavescope_app.common import display, theme
 from wavescope_app.common.data import all_runs
-from wavescope_app.common.runs import opened_first
-from wavescope_app.cycles.figures.flame import flame_figure
+from wavescope_app.common.runs import default_run
 from wavescope_app.landscape.data import fitted
-from wavescope_app.landscape.figures import maps
-from wavescope_app.landscape.figures.surface import surface
-from wavescope_app.landscape.scene import rehearse_scene
+from wavescope_app.landscape.scene import show_scene
 
 _SCRIPT = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
 _KEY = "preload"
@@ -50,20 +44,15 @@ def _read_ahead() -> None:
     """The model that Landscape will open."""
     with suppress(WavescopeError):  # that page will report it
         runs = [run for run in all_runs() if run.kind == "tuning"]
-        if runs and (fit := fitted(opened_first(runs))):
+        if runs and (fit := fitted(default_run(runs))):
             _ = fit.colours
 
 
 def _one_of_each() -> None:
-    plane, stacks = _blank_plane(), pd.DataFrame({"stack": ["a;b"], "flat": [1]})
-    figures = [
-        maps.heatmap(plane, chosen=(1, 1)),
-        maps.winners(plane, {}),
-        flame_figure(stacks, "flat", zoom=""),
-        go.Figure(go.Bar(y=[1], text=["1"])),
-    ]
-    for place, figure in enumerate(figures):
-        display.chart(figure, "", key=f"unseen_{place}")
+    line = {"x": [0, 1, 1], "y": [0, 0, 1]}
+    flat = [go.Heatmap(z=[[1, 2]]), go.Scatter(line), go.Bar(y=[1], text=["1"])]
+    for place, traces in enumerate((flat, go.Icicle(labels=["a", "b"], parents=["", "a"]))):
+        display.chart(theme.styled(go.Figure(traces), x="x", y="y"), "", key=f"unseen_{place}")
     st.dataframe({"a": [0]})
     st.code("{}", language="json")
     st.graphviz_chart("digraph {a -> b}")
@@ -73,11 +62,5 @@ def _one_of_each() -> None:
         widget("unseen", ["a"])
     for field in (st.button, st.toggle, st.number_input, st.text_input, st.text_area, st.file_uploader):
         field("unseen")
-    rehearse_scene(surface(plane))
-
-
-def _blank_plane() -> Plane:
-    sizes = np.arange(1.0, 17)
-    cells, config = np.add.outer(sizes, sizes), np.zeros((len(sizes), len(sizes)), dtype=np.intp)
-    x, y = (Axis(dim, 1, len(sizes)) for dim in "mn")
-    return Plane(x, y, sizes, sizes, config, cells, cells, "", cells, config > 0, {0: "unseen"})
+    mesh = go.Mesh3d(line, z=[0, 1, 2], intensity=[0, 1, 2], i=[0], j=[1], k=[2])
+    show_scene(go.Figure([mesh, go.Scatter3d(line, z=[0, 1, 2], mode="lines")]), unseen=True)

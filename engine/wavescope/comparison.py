@@ -2,7 +2,7 @@
 
 import math
 import pkgutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -12,6 +12,8 @@ from wavescope.engines import engine_of
 from wavescope.jsontext import to_json
 from wavescope.store.runs import Run
 from wavescope.store.store import RunError, Store
+
+_HASH_DIGITS = 12  # enough to tell inputs apart, as with a commit
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,22 +76,24 @@ def compare_results(store: Store, baseline: Run, candidate: Run) -> Comparison:
             f"{baseline.id} is a {baseline.kind} run and {candidate.id} is a {candidate.kind} run. "
             "Choose two runs of one kind."
         )
-    comparison: Comparison = pkgutil.resolve_name(engine_of(baseline.kind).compare)(
-        store, baseline, candidate
-    )
-    return comparison
+    compare: Callable[[Store, Run, Run], Comparison] = pkgutil.resolve_name(engine_of(baseline.kind).compare)
+    return compare(store, baseline, candidate)
 
 
-def settings_of(store: Store, run: Run) -> dict[str, str]:
+def _settings(store: Store, run: Run) -> dict[str, str]:
     """Parameters, environment and input hashes, flattened to dotted names."""
-    inputs = {file.name: file.sha256[:12] for file in store.files(run.id) if file.role == "input"}
+    inputs = {file.name: file.sha256[:_HASH_DIGITS] for file in store.files(run.id) if file.role == "input"}
     tree = {"task": run.task, "seed": run.seed, **run.params, "environment": run.environment, "input": inputs}
     return dict(_flattened(tree))
 
 
+def settings_table(store: Store, run_id: str) -> pd.DataFrame:
+    return pd.DataFrame(_settings(store, store.run(run_id)).items(), columns=["setting", "value"])
+
+
 def compare_settings(store: Store, baseline: Run, candidate: Run) -> pd.DataFrame:
     """Only the settings that differ."""
-    old, new = settings_of(store, baseline), settings_of(store, candidate)
+    old, new = _settings(store, baseline), _settings(store, candidate)
     rows = [(key, old.get(key, ""), new.get(key, "")) for key in old | new if old.get(key) != new.get(key)]
     return pd.DataFrame(rows, columns=["setting", "baseline", "candidate"])
 

@@ -18,13 +18,13 @@ class Engine:
     - `compare`: `(store, baseline: Run, candidate: Run) -> Comparison`.
     - `exporters`: format to `(store, run, path: Path, options: Mapping[str, str]) -> None`.
       Every run also has `bundle`, `html` and, unless the engine gives its own, `csv`.
-    - `again`: `(store, run) -> RunRequest`, where a rerun is not simply the same request.
+    - `rerun`: `(store, run) -> RunRequest`, where a rerun is not simply the same request.
     """
 
     tasks: Mapping[str, str]
     compare: str
     exporters: Mapping[str, str] = field(default_factory=dict)
-    again: str = "wavescope.jobs.rerun:same_request"
+    rerun: str = "wavescope.jobs.rerun:same_request"
 
 
 def engine_of(kind: str) -> Engine:

@@ -6,7 +6,7 @@ import re
 from importlib import metadata
 from pathlib import Path
 
-MAX_THREADS = 1024
+MAX_THREADS = 1024  # above any machine's cores; a larger count is a slip
 _PACKAGES = ("wavescope", "torch", "triton", "llvmlite", "numpy", "pywellen")
 
 

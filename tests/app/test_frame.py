@@ -73,12 +73,12 @@ def test_search_looks_in_names_and_notes_in_any_case(store):
     ]
 
 
-def test_the_pinned_baseline_is_the_default_and_the_pair_swaps(store):
-    pinned, _, newest = (ended_run(store, "cycles") for _ in range(3))
-    store.pin(pinned, True)
+def test_the_default_baseline_is_chosen_and_the_pair_swaps(store):
+    baseline, _, newest = (ended_run(store, "cycles") for _ in range(3))
+    store.set_baseline(baseline, True)
     app = open_page("compare")
-    assert [box.value for box in app.selectbox] == [pinned.id, newest.id]
-    assert [box.value for box in button(app, "Swap").click().run().selectbox] == [newest.id, pinned.id]
+    assert [box.value for box in app.selectbox] == [baseline.id, newest.id]
+    assert [box.value for box in button(app, "Swap").click().run().selectbox] == [newest.id, baseline.id]
 
 
 @pytest.mark.parametrize("action", ["Rerun", "Resume"])

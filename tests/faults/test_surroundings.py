@@ -47,7 +47,7 @@ def test_beside_a_notebook_reads_work_a_job_waits_and_a_command_names_the_cause(
 def test_a_notebook_that_also_calls_the_library_gets_the_same_message(store):
     store.runs()
     with duckdb.connect(store.path), pytest.raises(StoreError, match="such as a notebook"):
-        ended_run(Store(patience_s=0), "cycles")
+        ended_run(Store(busy_timeout_s=0), "cycles")
 
 
 @pytest.fixture

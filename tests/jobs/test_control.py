@@ -100,14 +100,14 @@ def test_progress_tells_the_time_left():
     assert Progress(1, 4, "Timing", left_s=75).describe() == "Timing (1:15 left)"
 
 
-def test_a_task_cannot_execute_code_without_leave(store):
+def test_a_task_cannot_execute_code_without_permission(store):
     def task(job):
         job.permit("python")
         return Outcome("ran")
 
     request = RunRequest("tuning", "tune", "x")
     assert run_here(store, replace(request, executes="python"), task).headline == "ran"
-    with pytest.raises(RunError, match="not given leave to execute python"):
+    with pytest.raises(RunError, match="no permission to execute python"):
         run_here(store, request, task)
 
 

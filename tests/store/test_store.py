@@ -98,10 +98,10 @@ def test_a_running_job_cannot_be_deleted(store):
         store.delete(run.id)
 
 
-def test_each_kind_has_one_pinned_baseline(store):
+def test_each_kind_has_one_baseline(store):
     runs = [ended_run(store, kind) for kind in ("cycles", "tuning", "cycles")]
     for run in runs:
-        store.pin(run, True)
+        store.set_baseline(run, True)
     assert [store.run(run.id).pinned for run in runs] == [False, True, True]
 
 

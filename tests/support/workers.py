@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from wavescope.errors import WavescopeError
-from wavescope.jobs.executors.protocol import SpoiledError
+from wavescope.jobs.executors.protocol import FatalWorkerError
 
 
 class Obedient:
@@ -26,7 +26,7 @@ class Obedient:
             case "hang":
                 time.sleep(600)
             case "spoil":
-                raise SpoiledError("illegal memory access")
+                raise FatalWorkerError("illegal memory access")
             case "refuse":
                 raise WavescopeError("No such kernel.")
             case "bug":

@@ -16,6 +16,8 @@ from wavescope.store.store import Store
 Params = ParamSpec("Params")
 Value = TypeVar("Value")
 
+_CACHED_RESULTS = 256  # every view of a dozen runs
+
 
 def store() -> Store:
     return Store()
@@ -66,6 +68,6 @@ def cached(
     return value
 
 
-@st.cache_resource(max_entries=256, show_spinner=False)
+@st.cache_resource(max_entries=_CACHED_RESULTS, show_spinner=False)
 def _remembered(key: str, _compute: Callable[[], Any]) -> Any:
     return _compute()

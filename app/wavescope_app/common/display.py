@@ -16,27 +16,15 @@ from wavescope.files.tables import to_csv
 from wavescope.store.runs import Run
 from wavescope_app.common.columns import heading
 from wavescope_app.common.data import store
+from wavescope_app.common.plain_figure import PlainFigure
 from wavescope_app.common.sections import Section, Source
 from wavescope_app.common.text import plain
 
 _SOURCE_COLOURS = {"measured": "green", "imported": "blue", "predicted": "orange"}
 _ROW_PX = 28
-_BRIEF_ROWS, _ROWS = 5, 14
-
-
-class _DrawnOnce(go.Figure):  # type: ignore[misc]
-    """A figure with no template and no binary arrays.
-
-    Streamlit hands each figure to plotly.js twice, and either of those makes it draw the second one too.
-    """
-
-    def __init__(self, figure: go.Figure) -> None:
-        layout = figure.layout.to_plotly_json() | {"datarevision": 0}
-        layout.pop("template", None)
-        self._parts = {"data": [trace.to_plotly_json() for trace in figure.data], "layout": layout}
-
-    def to_dict(self) -> dict[str, Any]:
-        return self._parts
+_ROWS = 14  # about as tall as a chart
+_BRIEF_ROWS = 5  # two such tables leave room for a chart below
+_MAX_STEM = 100  # file systems take names of 255 bytes
 
 
 def chart(
@@ -44,7 +32,7 @@ def chart(
 ) -> Any:
     """A chart with its line of explanation. `options`, such as `on_select`, go to `st.plotly_chart`."""
     config = {"displaylogo": False} | options.pop("config", {})
-    event = st.plotly_chart(_DrawnOnce(figure), key=key, theme=None, config=config, **options)
+    event = st.plotly_chart(PlainFigure(figure), key=key, theme=None, config=config, **options)
     caption(how_to_read, sources)
     return event
 
@@ -83,7 +71,8 @@ def _csv_button(frame: pd.DataFrame, name: str) -> None:
 
 
 def _column(frame: pd.DataFrame, column: Hashable) -> Any:
-    values, label = frame[column], heading(column)
+    values = frame[column]
+    label = heading(column)
     if not pd.api.types.is_any_real_numeric_dtype(values):
         return label
     sizes = np.abs(values.to_numpy(float, na_value=np.nan))
@@ -135,16 +124,15 @@ def _section(section: Section, key: str, brief: bool) -> None:
         rows = _BRIEF_ROWS if brief else _ROWS
         height = "content" if len(content) <= rows else (rows + 1) * _ROW_PX + _ROW_PX // 2
         table(content, section.title, title=section.title, key=key, height=height)
-    elif isinstance(content, str):
-        st.markdown(f"**{plain(section.title)}**")
-        st.text(content)
     else:
         st.markdown(f"**{plain(section.title)}**")
-        chart(content, section.how_to_read, key=key, sources=section.sources)
-        return  # a chart captions itself
+        if not isinstance(content, str):
+            chart(content, section.how_to_read, key=key, sources=section.sources)
+            return  # a chart captions itself
+        st.text(content)
     if section.how_to_read:
         st.caption(plain(section.how_to_read))
 
 
 def file_name(stem: str, suffix: str) -> str:
-    return re.sub(r"[^\w.-]+", "-", stem).strip("-.")[-100:].lower() + suffix
+    return re.sub(r"[^\w.-]+", "-", stem).strip("-.")[-_MAX_STEM:].lower() + suffix

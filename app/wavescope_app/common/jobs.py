@@ -8,17 +8,20 @@ from pathlib import Path, PureWindowsPath
 from typing import NoReturn
 
 import streamlit as st
-from streamlit.runtime.uploaded_file_manager import UploadedFile
+from streamlit.typing import UploadedFile
 
 from wavescope.errors import WavescopeError
 from wavescope.files.paths import relative_name
 from wavescope.jobs import control
 from wavescope.store.runs import Run, RunRequest
 from wavescope_app.common.data import all_runs, store, trusted
+from wavescope_app.common.sections import PAGE_NAMES
 from wavescope_app.common.text import guarded
 
-PAGE_OF_KIND = {"tuning": "landscape/page.py", "variants": "variants/page.py", "cycles": "cycles/page.py"}
-_JOBS_SHOWN = 4
+PAGE_OF_KIND = {kind: f"{name}/page.py" for kind, name in PAGE_NAMES.items()}
+_JOBS_SHOWN = 4  # more would push the page off the screen
+_POLL_S = 1
+_IDLE_POLL_S = 4  # only to notice a job that a command has started
 
 
 def open_run(run: Run) -> NoReturn:
@@ -34,6 +37,12 @@ def start(request: RunRequest) -> NoReturn:
 def resume(run: Run) -> NoReturn:
     _check_trust(run)
     open_run(control.resume(store(), run.id))
+
+
+def cancel_button(run: Run, key: str) -> None:
+    if st.button("Cancel", key=key, type="tertiary", icon=":material/stop_circle:"):
+        control.cancel(store(), run.id)
+        st.rerun()
 
 
 def _check_trust(work: Run | RunRequest) -> None:
@@ -71,7 +80,7 @@ def job_strip() -> None:
     active = [run for run in all_runs() if run.active]
     st.session_state["jobs_watched"] = {run.id: run.status for run in active}
     with st.container():
-        st.fragment(lambda: guarded(_strip), run_every=1 if active else 4)()
+        st.fragment(lambda: guarded(_strip), run_every=_POLL_S if active else _IDLE_POLL_S)()
 
 
 def _strip() -> None:
@@ -84,8 +93,6 @@ def _strip() -> None:
             st.badge(run.status, color="blue" if run.status == "running" else "gray")
             st.progress(progress.fraction, width=160)
             st.text(f"{run.name}: {progress.describe()}", width="stretch")
-            if st.button("Cancel", key=f"cancel_{run.id}", type="tertiary", icon=":material/stop_circle:"):
-                control.cancel(store(), run.id)
-                st.rerun()
+            cancel_button(run, f"cancel_{run.id}")
     if len(active) > _JOBS_SHOWN:
         st.caption(f"{len(active) - _JOBS_SHOWN} more in the queue; the overview lists them.")

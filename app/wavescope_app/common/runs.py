@@ -2,21 +2,20 @@
 
 from collections.abc import Callable, Iterable
 
-import pandas as pd
 import streamlit as st
 
-from wavescope.comparison import settings_of
+from wavescope.comparison import settings_table
 from wavescope.jobs import control
 from wavescope.jobs.rerun import rerun_request
 from wavescope.store.bundles import SUFFIX
 from wavescope.store.runs import Run
-from wavescope.store.store import Store
 from wavescope_app.common import url
 from wavescope_app.common.data import all_runs, cached, store
 from wavescope_app.common.display import export_button, table
 from wavescope_app.common.jobs import resume, start
 from wavescope_app.common.text import guarded, notice, plain
 
+COMPARE_ICON = ":material/compare_arrows:"
 _ORIGINS = {"local": "", "bundle": "From a bundle", "sample": "Sample"}
 
 
@@ -47,13 +46,15 @@ def pick_run(
         return None
     with st.container(horizontal=True, vertical_alignment="center"):
         run = _choose(runs)
-        again = st.button("Rerun", icon=":material/replay:", help="Do it again on this machine, as a new run")
+        rerun = st.button("Rerun", icon=":material/replay:", help="Do it again on this machine, as a new run")
         adding = st.toggle("New run", key=f"new_run_{run.id}")
         with st.popover("Export", icon=":material/download:", disabled=run.active):
-            _exports(run, exports)
+            common_exports(run)
+            if exports and run.status == "done":
+                exports(run)
         with st.popover("Details", icon=":material/info:"):
             _details(run)
-    if again:
+    if rerun:
         guarded(lambda: start(rerun_request(store(), run)))
     if adding:
         with st.container(border=True):
@@ -63,17 +64,17 @@ def pick_run(
     return run
 
 
-def opened_first(runs: Iterable[Run]) -> Run:
+def default_run(runs: Iterable[Run]) -> Run:
     return max(runs, key=lambda run: (run.origin != "sample", run.queued_at))
 
 
 def _choose(runs: dict[str, Run]) -> Run:
-    last = opened_first(runs.values())
+    last = default_run(runs.values())
     labels = {key: run_label(run) for key, run in runs.items()}
     chosen = url.choice(
         "Run", list(runs), "run", default=last.id, show=labels.__getitem__, hide_label=True, on_change=_forget
     )
-    url.settle_on(run=chosen)
+    url.set_later(run=chosen)
     return runs[chosen]
 
 
@@ -83,24 +84,25 @@ def _forget() -> None:
         del st.query_params[key]
 
 
-def _exports(run: Run, own: Callable[[Run], None] | None) -> None:
-    if run.active:
-        return
-    export_button(run, "Run bundle", "bundle", SUFFIX)
-    export_button(run, "HTML report", "html", ".html")
-    if own and run.status == "done":
-        own(run)
+def common_exports(run: Run) -> None:
+    if not run.active:
+        export_button(run, "Run bundle", "bundle", SUFFIX)
+        export_button(run, "HTML report", "html", ".html")
 
 
-def _settings(store: Store, run_id: str) -> pd.DataFrame:
-    return pd.DataFrame(settings_of(store, store.run(run_id)).items(), columns=["setting", "value"])
+def baseline_button(run: Run) -> None:
+    if st.button(
+        "Clear default baseline" if run.pinned else "Set as default baseline", icon=":material/flag:"
+    ):
+        store().set_baseline(run, not run.pinned)
+        st.rerun()
 
 
 def _details(run: Run) -> None:
     if run.command:
         st.caption("The command that reproduces it")
         st.code(run.command, language="bash", wrap_lines=True)
-    table(cached(_settings, run), "settings", width=620, height=280)
+    table(cached(settings_table, run), "settings", width=620, height=280)
     if log := control.read_log(store(), run.id):
         st.caption("Log")
         st.code(log, language=None, height=200, width=620)
@@ -110,16 +112,14 @@ def _byline(run: Run, runs: dict[str, Run]) -> None:
     facts = (_ORIGINS[run.origin], run.machine, f"{run.created_at:%Y-%m-%d %H:%M} UTC", run.notes)
     baselines = {
         "Compare with the original": run.parent_id,
-        "Compare with the pinned baseline": next((key for key, other in runs.items() if other.pinned), None),
+        "Compare with the default baseline": next((key for key, other in runs.items() if other.pinned), None),
     }
     with st.container(horizontal=True, vertical_alignment="center"):
         st.caption(plain(" · ".join(filter(None, facts))))
         for label, baseline in baselines.items():
             if baseline in runs and baseline != run.id and not run.active:
                 pair = {"a": str(baseline), "b": run.id}
-                st.page_link(
-                    "compare/page.py", label=label, icon=":material/compare_arrows:", query_params=pair
-                )
+                st.page_link("compare/page.py", label=label, icon=COMPARE_ICON, query_params=pair)
 
 
 def _status(run: Run) -> None:
@@ -129,9 +129,8 @@ def _status(run: Run) -> None:
             st.button("Refresh", icon=":material/refresh:")
     elif run.status != "done":
         advice = "Resume goes on from what is stored; Rerun starts afresh." if run.resumable else ""
-        ending = f"This run {'failed' if run.status == 'failed' else f'was {run.status}'}."
-        notice(
-            "error" if run.status == "failed" else "warning", f"{ending} {run.error or ''}\n{advice}".strip()
-        )
+        failed = run.status == "failed"
+        ending = "This run failed." if failed else f"This run was {run.status}."
+        notice("error" if failed else "warning", f"{ending} {run.error or ''}\n{advice}".strip())
         if run.resumable and st.button("Resume", icon=":material/play_arrow:"):
             guarded(lambda: resume(run))

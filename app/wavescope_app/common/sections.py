@@ -4,15 +4,15 @@ Each page's `report.py` has `run_sections(store, run)`. Its `comparison.py` has 
 groups of figures by name; the engine's metrics and tables are added here.
 """
 
-import importlib
-from collections.abc import Callable, Mapping, Sequence
+import pkgutil
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import pandas as pd
 import plotly.graph_objects as go
 
-from wavescope.comparison import Comparison, compare_results, compare_settings, settings_of
+from wavescope.comparison import Comparison, compare_results, compare_settings, settings_table
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 
@@ -34,18 +34,12 @@ ComparisonView = Callable[[Store, Run, Run], list[Section]]
 
 
 def run_report(store: Store, run: Run) -> list[Section]:
-    settings = pd.DataFrame(settings_of(store, run).items(), columns=["setting", "value"])
-    return [
-        *importlib.import_module(f"wavescope_app.{PAGE_NAMES[run.kind]}.report").run_sections(store, run),
-        Section("Settings and environment", settings),
-    ]
+    own = pkgutil.resolve_name(f"wavescope_app.{PAGE_NAMES[run.kind]}.report:run_sections")
+    return [*own(store, run), Section("Settings and environment", settings_table(store, run.id))]
 
 
-def comparison_views(kind: str) -> Mapping[str, ComparisonView]:
-    views: Mapping[str, ComparisonView] = importlib.import_module(
-        f"wavescope_app.{PAGE_NAMES[kind]}.comparison"
-    ).VIEWS
-    return views
+def comparison_views(kind: str) -> dict[str, ComparisonView]:
+    return dict(pkgutil.resolve_name(f"wavescope_app.{PAGE_NAMES[kind]}.comparison:VIEWS"))
 
 
 def differing_settings(store: Store, baseline: Run, candidate: Run) -> Section:
@@ -66,10 +60,11 @@ def table_sections(results: Comparison) -> list[Section]:
 
 
 def comparison_report(store: Store, baseline: Run, candidate: Run) -> list[Section]:
-    results, views = compare_results(store, baseline, candidate), comparison_views(baseline.kind)
+    results = compare_results(store, baseline, candidate)
+    views = comparison_views(baseline.kind).values()
     return [
         differing_settings(store, baseline, candidate),
         *result_sections(results),
-        *(section for view in views.values() for section in view(store, baseline, candidate)),
+        *(section for view in views for section in view(store, baseline, candidate)),
         *table_sections(results),
     ]

@@ -40,7 +40,7 @@ _AXIS: dict[str, Any] = {
     "zeroline": False,
     "ticklabelstandoff": 4,
 }
-_CHARACTER_PX = 6.2
+_CHARACTER_PX = 6.2  # the mean width of a character of that font
 _GOLDEN = 0.618  # its multiples spread evenly between 0 and 1
 
 

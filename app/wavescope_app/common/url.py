@@ -23,22 +23,21 @@ def set_param(key: str, value: object) -> None:
         st.query_params[key] = str(value)
 
 
-def settle_on(**values: str) -> None:
-    """Put the page's own choices in the URL, when `settling` ends."""
-    st.session_state["url_settled"] |= values
+def set_later(**values: str) -> None:
+    """Put the page's own choices in the URL, when `deferred_writes` ends."""
+    st.session_state["url_deferred"] |= values
 
 
 @contextmanager
-def settling() -> Iterator[None]:
+def deferred_writes() -> Iterator[None]:
     """A parameter written early in a visit reaches the browser before the page's path does.
 
     It would then stay in the history under the path of the page before, for Back to stumble on.
     """
-    settled: dict[str, str] = {}
-    st.session_state["url_settled"] = settled
+    deferred = st.session_state["url_deferred"] = dict[str, str]()
     yield
-    if any(st.query_params.get(key) != value for key, value in settled.items()):
-        st.query_params.update(settled)
+    if any(st.query_params.get(key) != value for key, value in deferred.items()):
+        st.query_params.update(deferred)
 
 
 def int_param(key: str, default: int) -> int:
@@ -67,10 +66,9 @@ def choice(
     by_text = {str(option): option for option in options}
     wanted = (st.query_params.get(key), None if default is None else str(default), next(iter(by_text)))
     bound = _bind(key, next(text for text in wanted if text in by_text), on_change)
-    draw: Callable[..., str | None] = partial(st.selectbox, width=width)
-    escape: Callable[[str], str] = str
-    if style == "buttons":
-        draw, escape = st.segmented_control, plain
+    buttons = style == "buttons"
+    draw: Callable[..., str | None] = st.segmented_control if buttons else partial(st.selectbox, width=width)
+    escape = plain if buttons else str  # only buttons read Markdown
     text = draw(
         label,
         list(by_text),
@@ -94,13 +92,8 @@ def choices(
     by_text = {str(option): option for option in options}
     wanted = st.query_params.get_all(key) or map(str, default)
     bound = _bind(key, [text for text in dict.fromkeys(wanted) if text in by_text][:most])
-    texts = st.multiselect(
-        label,
-        list(by_text),
-        format_func=lambda text: show(by_text[text]),
-        **bound,
-        max_selections=most,
-    )
+    labels = {text: show(option) for text, option in by_text.items()}
+    texts = st.multiselect(label, list(labels), format_func=labels.__getitem__, max_selections=most, **bound)
     return [by_text[text] for text in texts]
 
 
@@ -108,14 +101,8 @@ def text(
     label: str, key: str, *, placeholder: str = "", hide_label: bool = False, width: _Width = "stretch"
 ) -> str:
     bound = _bind(key, st.query_params.get(key, ""))
-    typed: str = st.text_input(
-        label,
-        **bound,
-        placeholder=placeholder,
-        width=width,
-        label_visibility="collapsed" if hide_label else "visible",
-    )
-    return typed
+    bound["label_visibility"] = "collapsed" if hide_label else "visible"
+    return str(st.text_input(label, placeholder=placeholder, width=width, **bound))
 
 
 def number(label: str, key: str, *, default: int, low: int, high: int, width: _Width) -> int:
@@ -153,7 +140,8 @@ def _to_url(key: str, widget: str, on_change: Callable[[], None] | None) -> None
     """
     if widget != _widget(key, st.session_state["widgets_replaced"]):
         return
-    value, known = st.session_state[widget], st.session_state["widget_values"]
+    value = st.session_state[widget]
+    known = st.session_state["widget_values"]
     if value == known[key]:
         return
     known[key] = value

@@ -15,7 +15,7 @@ from wavescope_app.common import url
 from wavescope_app.common.data import all_runs, cached, store
 from wavescope_app.common.display import sections
 from wavescope_app.common.jobs import PAGE_OF_KIND
-from wavescope_app.common.runs import run_label
+from wavescope_app.common.runs import baseline_button, run_label
 from wavescope_app.common.sections import (
     ComparisonView,
     comparison_views,
@@ -87,15 +87,15 @@ def _pick_pair(runs: list[Run]) -> tuple[Run, Run] | None:
         candidate = by_id[url.choice("Candidate", candidates, "b", default=default, show=show)]
     others = [run for run in runs if run.kind == candidate.kind and run.id != candidate.id]
     with left:
-        likeliest = max(others, key=lambda run: _kinship(run, candidate))
+        likeliest = max(others, key=lambda run: _baseline_rank(run, candidate))
         baseline = by_id[url.choice("Baseline", [r.id for r in others], "a", default=likeliest.id, show=show)]
-    url.settle_on(a=baseline.id, b=candidate.id)
+    url.set_later(a=baseline.id, b=candidate.id)
     for column, run in ((left, baseline), (right, candidate)):
         column.text(run.headline or run.status)
     return baseline, candidate
 
 
-def _kinship(run: Run, candidate: Run) -> tuple[bool, ...]:
+def _baseline_rank(run: Run, candidate: Run) -> tuple[bool, ...]:
     related = run.id == candidate.parent_id or run.parent_id == candidate.id
     return run.pinned, related, run.name == candidate.name, run.params == candidate.params
 
@@ -106,9 +106,7 @@ def _actions(baseline: Run, candidate: Run) -> None:
         if st.button("Swap", icon=":material/swap_horiz:"):
             st.query_params.update(a=candidate.id, b=baseline.id)
             st.rerun()
-        if st.button("Unpin baseline" if baseline.pinned else "Pin baseline", icon=":material/keep:"):
-            here.pin(baseline, not baseline.pinned)
-            st.rerun()
+        baseline_button(baseline)
         st.download_button(
             "HTML report",
             lambda: render_report(here, [baseline, candidate]),

@@ -1,6 +1,7 @@
 // Turns pointer events over a chart's plot area into a cycle or a window of cycles.
-const CLICK_PX = 4;
-const WHEEL_REST_MS = 150;
+// An adapter. It relies on the class that plotly.js gives the plot area.
+const CLICK_PX = 4; // a hand moves this far in a click
+const WHEEL_REST_MS = 150; // one turn of the wheel is many events, and should be one redraw
 
 export default function ({ data, setTriggerValue }) {
   window.wavescopePointer?.abort(); // the listeners of the window shown before

@@ -1,4 +1,5 @@
 // One 3-D scene serves the whole browser tab: a new one compiles thirty shader programs.
+// An adapter. It relies on Streamlit's plotly.js setting `window.Plotly`, and on how a scene asks for frames.
 const plot = document.createElement("div");
 const FULLSCREEN = {
   name: "Fullscreen",
@@ -14,7 +15,7 @@ const CONFIG = {
   modeBarButtonsToRemove: ["resetCameraDefault3d"], // it goes to Plotly's opening view, not ours
 };
 const idle = () => new Promise((resume) => (window.requestIdleCallback ?? setTimeout)(resume));
-const load = (script) => import(new URL(script, document.baseURI));
+const loaded = async () => { while (!window.Plotly) await new Promise(requestAnimationFrame); };
 let drawn; // the figure last given to Plotly
 let heldFrame;
 
@@ -36,8 +37,8 @@ function putAway() {
   };
 }
 
-async function rehearse({ plotly, figure }) {
-  await idle().then(() => load(plotly)).then(idle);
+async function prewarm({ figure }) {
+  await loaded().then(idle);
   if (drawn) return;
   const stage = document.body.appendChild(document.createElement("div"));
   stage.style.cssText = "position: fixed; left: -100vw; width: 200px; height: 200px";
@@ -47,9 +48,9 @@ async function rehearse({ plotly, figure }) {
   stage.remove();
 }
 
-async function show(frame, { plotly, figure, height }) {
+async function show(frame, { figure, height }) {
   frame.style.height = `${height}px`;
-  await load(plotly);
+  await loaded();
   if (!frame.isConnected) return;
   if (plot.parentNode !== frame) frame.append(plot);
   if (heldFrame) requestAnimationFrame(heldFrame);
@@ -61,7 +62,7 @@ async function show(frame, { plotly, figure, height }) {
 }
 
 export default function ({ data, parentElement }) {
-  if (!data.height) return void rehearse(data);
+  if (!data.height) return void prewarm(data);
   const frame = parentElement.querySelector(".scene");
   show(frame, data);
   return () => {

@@ -1,7 +1,7 @@
 """The 3-D chart.
 
 `st.plotly_chart` builds a new WebGL scene for every figure, which takes over a second without a GPU and
-forgets the camera. This one keeps its scene, and draws with Streamlit's own copy of plotly.js.
+forgets the camera. This one keeps its scene. It draws with the plotly.js that `preload` makes Streamlit load.
 """
 
 from pathlib import Path
@@ -10,28 +10,12 @@ import plotly.graph_objects as go
 import streamlit as st
 
 _SCRIPT = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
-_STATIC = Path(st.__file__).with_name("static")
-# A Streamlit that names its scripts otherwise costs only speed.
-_PLOTLY = next(
-    (path.relative_to(_STATIC).as_posix() for path in _STATIC.glob("static/js/PlotlyChart.*.js")), ""
-)
 
 
-def show_scene(figure: go.Figure) -> None:
-    if _PLOTLY:
-        _mount("scene", figure, height_px=figure.layout.height)
-    else:
-        st.plotly_chart(figure, theme=None)
-
-
-def rehearse_scene(figure: go.Figure) -> None:
-    """Build the scene out of sight, once the browser is idle."""
-    if _PLOTLY:
-        _mount("scene_rehearsal", figure, height_px=0)
-
-
-def _mount(key: str, figure: go.Figure, height_px: int) -> None:
+def show_scene(figure: go.Figure, *, unseen: bool = False) -> None:
+    """An `unseen` figure only builds the scene, once the browser is idle."""
     component = st.components.v2.component(
         "wavescope_scene", html='<div class="scene"></div>', js=_SCRIPT, isolate_styles=False
     )
-    component(key=key, data={"plotly": _PLOTLY, "figure": figure.to_json(), "height": height_px})
+    height = 0 if unseen else figure.layout.height
+    component(key="unseen_scene" if unseen else "scene", data={"figure": figure.to_json(), "height": height})

@@ -12,11 +12,11 @@ from wavescope.store.samples import load_samples
 from wavescope_app.common import url
 from wavescope_app.common.data import all_runs, store
 from wavescope_app.common.display import table
-from wavescope_app.common.jobs import PAGE_OF_KIND, open_run, saved_uploads
+from wavescope_app.common.jobs import PAGE_OF_KIND, cancel_button, open_run, saved_uploads
 from wavescope_app.common.views import switch
 from wavescope_app.overview.run_list import run_actions, run_list
 
-_DOORS = {
+_ENGINE_PAGES = {
     "tuning": ("Landscape", "Which tile config for this shape?"),
     "variants": ("Variants", "Which rewrite of this model for this shape?"),
     "cycles": ("Cycles", "What is this design doing in each cycle?"),
@@ -25,7 +25,7 @@ _DOORS = {
 
 def render() -> None:
     for column, kind in zip(st.columns(len(KINDS)), KINDS, strict=True):
-        title, question = _DOORS[kind]
+        title, question = _ENGINE_PAGES[kind]
         with column.container(border=True, gap=None):
             st.page_link(PAGE_OF_KIND[kind], label=f"**{title}**", icon=":material/arrow_forward:")
             st.caption(question)
@@ -57,19 +57,17 @@ def _matches(run: Run, words: str) -> bool:
 
 
 def _queue() -> None:
-    line = control.queue_of(all_runs())
+    queue = control.queue_of(all_runs())
     st.caption("Jobs run one at a time, in this order, because two timing jobs at once spoil both.")
-    if not line:
+    if not queue:
         st.info("Nothing is running. Jobs started here or by the `wavescope` command show up in this list.")
-    for run in line:
+    for run in queue:
         with st.container(border=True):
             with st.container(horizontal=True, vertical_alignment="center"):
                 st.text(f"{run.name} ({run.id}): {run.status}", width="stretch")
                 if st.button("Open", key=f"open_{run.id}"):
                     open_run(run)
-                if st.button("Cancel", key=f"dequeue_{run.id}"):
-                    control.cancel(store(), run.id)
-                    st.rerun()
+                cancel_button(run, f"dequeue_{run.id}")
             if log := control.read_log(store(), run.id):
                 st.code(log, language=None, height=160)
 

@@ -5,15 +5,14 @@ import hashlib
 import pandas as pd
 import streamlit as st
 
-from wavescope.store.bundles import SUFFIX
 from wavescope.store.runs import Run
 from wavescope_app.common.data import store
-from wavescope_app.common.display import export_button, table
+from wavescope_app.common.display import table
 from wavescope_app.common.jobs import open_run
-from wavescope_app.common.runs import run_label
+from wavescope_app.common.runs import COMPARE_ICON, baseline_button, common_exports, run_label
 from wavescope_app.common.text import guarded
 
-_ROWS_IN_VIEW = 14
+_ROWS_IN_VIEW = 14  # more would push the actions below the table off a laptop's screen
 
 
 def run_list(runs: list[Run]) -> list[Run]:
@@ -47,15 +46,18 @@ def run_list(runs: list[Run]) -> list[Run]:
 
 def run_actions(runs: list[Run]) -> None:
     if not runs:
-        st.caption("Tick two runs to compare them. Tick one to rename, annotate, pin, export or delete it.")
+        st.caption("Tick two runs to compare them. Tick one to rename, annotate, export or delete it.")
         return
     with st.container(horizontal=True, vertical_alignment="center"):
         if len(runs) == 1:
-            _one_run(runs[0])
+            if st.button("Open", type="primary", icon=":material/arrow_forward:"):
+                open_run(runs[0])
+            baseline_button(runs[0])
+            common_exports(runs[0])
         elif len(runs) == 2 and runs[0].kind == runs[1].kind:
-            older, newer = sorted(runs, key=lambda run: (not run.pinned, run.created_at))
-            if st.button("Compare", type="primary", icon=":material/compare_arrows:"):
-                st.switch_page("compare/page.py", query_params={"a": older.id, "b": newer.id})
+            baseline, candidate = sorted(runs, key=lambda run: (not run.pinned, run.created_at))
+            if st.button("Compare", type="primary", icon=COMPARE_ICON):
+                st.switch_page("compare/page.py", query_params={"a": baseline.id, "b": candidate.id})
         else:
             st.caption("To compare, tick exactly two runs of one kind.", width="content")
         if st.button("Delete", icon=":material/delete:"):
@@ -77,17 +79,6 @@ def _row(run: Run) -> dict[str, object]:
         "machine": run.machine,
         "notes": run.notes,
     }
-
-
-def _one_run(run: Run) -> None:
-    if st.button("Open", type="primary", icon=":material/arrow_forward:"):
-        open_run(run)
-    if st.button("Unpin" if run.pinned else "Pin as baseline", icon=":material/keep:"):
-        store().pin(run, not run.pinned)
-        st.rerun()
-    if not run.active:
-        export_button(run, "Run bundle", "bundle", SUFFIX)
-        export_button(run, "HTML report", "html", ".html")
 
 
 def _annotate(run: Run) -> None:

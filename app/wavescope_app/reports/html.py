@@ -12,7 +12,7 @@ from wavescope.store.store import Store
 from wavescope_app.common.columns import heading
 from wavescope_app.common.sections import Section, comparison_report, run_report
 
-_MAX_TABLE_ROWS = 2000
+_MAX_TABLE_ROWS = 2000  # a browser lays out every row of an HTML table before it shows any
 _TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
 
 

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,9 +16,9 @@ from wavescope.store.runs import Run, RunRequest, Status, new_run_id, utc_now
 from wavescope.store.session import Session
 from wavescope.store.store import RunError, Store
 
-_MAX_SEED = 2**63 - 1
-_LOG_TAIL_BYTES = 200_000
-_FULL_BELOW_BYTES = 4 << 20
+_MAX_SEED = 2**63 - 1  # the column is a BIGINT
+_LOG_TAIL_BYTES = 200_000  # a page still draws this much at once
+_FULL_BELOW_BYTES = 4 << 20  # a failed write gives back a few blocks, so a full disk is not quite empty
 
 
 def submit(store: Store, request: RunRequest) -> Run:
@@ -41,23 +40,13 @@ def enqueue(store: Store, run_id: str, request: RunRequest) -> Run:
             kind=request.kind,
             task=request.task,
             name=request.name,
-            notes="",
             params=dict(request.params),
             seed=request.seed,
-            status="queued",
             parent_id=request.parent_id,
-            origin="local",
             executes=request.executes,
             command=shlex.join(["wavescope", *request.command]) if request.command else "",
-            environment={},
-            headline="",
-            summary={},
-            error=None,
             created_at=now,
             queued_at=now,
-            started_at=None,
-            finished_at=None,
-            revision=0,
         )
         db.add_run(run)
         for file in files:
@@ -128,12 +117,9 @@ def read_log(store: Store, run_id: str) -> str:
 
 
 def wait(store: Store, run_id: str, on_progress: Callable[[Progress], None] = lambda _: None) -> Run:
-    """Block until the job ends. It polls small files and not the database, to leave timings alone."""
-    files = JobFiles(store.folder, run_id)
+    """Block until the run has ended."""
     while True:
-        while files.alive():
-            on_progress(files.progress())
-            time.sleep(0.1)
+        JobFiles(store.folder, run_id).watch(on_progress)
         run = current_run(store, run_id)
         if not run.active:
             return run
@@ -191,8 +177,6 @@ def _worker(store: Store, run_id: str) -> Iterator[None]:
     assert process.stdin and process.stdout
     with process.stdin, process.stdout:
         if not process.stdout.readline():
-            last_words = read_log(store, run_id).strip().rpartition("\n")[2]
-            raise StoreError(
-                f"The job could not start in {store.folder}: {last_words or 'is the disk full?'}"
-            )
+            cause = read_log(store, run_id).strip().rpartition("\n")[2] or "is the disk full?"
+            raise StoreError(f"The job could not start in {store.folder}: {cause}")
         yield

@@ -65,9 +65,7 @@ def _wait_for_turn(store: Store, run_id: str) -> bool:
             files.report(Progress(message="Starting"))
             return True
         files.report(Progress(message=f"Queued behind {ids[place - 1]}"))
-        ahead = JobFiles(store.folder, ids[place - 1])
-        while ahead.alive():
-            time.sleep(0.2)
+        JobFiles(store.folder, ids[place - 1]).watch()
 
 
 def _task_of(run: Run) -> Task:

@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from wavescope.jobs.liveness import JobFiles, Progress
+from wavescope.jobs.liveness import PROGRESS_EVERY_S, JobFiles, Progress
 from wavescope.store.runs import Code, Run
 from wavescope.store.session import Rows, Session
 from wavescope.store.store import RunError, Store
 
-_REPORT_EVERY_S = 0.1
-_LOG_EVERY_S = 5
+_LOG_EVERY_S = 5  # keeps an hour's log under a thousand lines
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,9 +56,9 @@ class Job:
         return inputs[name]
 
     def permit(self, code: Code) -> None:
-        """Call before executing a user's code. Parameters can come from a stranger's bundle; leave cannot."""
+        """Call before executing a user's code. A bundle can bring parameters, but never permission."""
         if self.run.executes != code:
-            raise RunError(f"This run was not given leave to execute {code} code. Start it by its command.")
+            raise RunError(f"This run has no permission to execute {code} code. Start it by its command.")
 
     def progress(self, done: float, total: float, message: str = "") -> None:
         """Cheap enough for an inner loop. Time left is estimated anew whenever `done` goes back."""
@@ -70,7 +69,7 @@ class Job:
         left_s = (total - done) * (now - since) / (done - first_done) if first_done < done <= total else None
         news = message != self._last.message
         self._last = Progress(float(done), float(total), message, None if left_s is None else float(left_s))
-        if news or now - self._reported_at > _REPORT_EVERY_S:
+        if news or now - self._reported_at > PROGRESS_EVERY_S:
             self._files.report(self._last)
             self._reported_at = now
         if news and now - self._logged_at > _LOG_EVERY_S:

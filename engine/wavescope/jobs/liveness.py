@@ -5,11 +5,15 @@ The system releases a lock however its holder dies, so there are no heartbeats t
 
 import json
 import shutil
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+
+PROGRESS_EVERY_S = 0.1  # smooth to the eye, and too seldom to disturb a timing
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +54,12 @@ class JobFiles:
             return True
         except OSError:  # a read-only folder, where no job can be running
             return False
+
+    def watch(self, on_progress: Callable[[Progress], None] = lambda _: None) -> None:
+        """Block while the job is alive. It polls small files and not the database, to leave timings alone."""
+        while self.alive():
+            on_progress(self.progress())
+            time.sleep(PROGRESS_EVERY_S)
 
     def begin(self, pid: int) -> None:
         self.clean()

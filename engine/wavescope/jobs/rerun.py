@@ -11,7 +11,7 @@ from wavescope.store.store import RunError, Store
 
 def same_request(store: Store, run: Run) -> RunRequest:
     """The request that made `run`, with the store's copies of its inputs."""
-    inputs = {f.name: store.keeper.path(f.sha256) for f in store.files(run.id) if f.role == "input"}
+    inputs = {f.name: store.content.path(f.sha256) for f in store.files(run.id) if f.role == "input"}
     params = dict(run.params)
     if run.origin != "local" and "ray" in params:
         params["ray"] = None  # another machine's cluster is not ours to call
@@ -23,7 +23,7 @@ def same_request(store: Store, run: Run) -> RunRequest:
 
 
 def rerun_request(store: Store, run: Run, *, trust: bool = False) -> RunRequest:
-    request: RunRequest = pkgutil.resolve_name(engine_of(run.kind).again)(store, run)
+    request: RunRequest = pkgutil.resolve_name(engine_of(run.kind).rerun)(store, run)
     if request.executes == "python" and run.origin == "bundle" and not trust:
         raise RunError(
             f"Run {run.id} came from a bundle, and running it again executes Python from that bundle. "

@@ -9,12 +9,13 @@ from wavescope.errors import WavescopeError
 from wavescope.jobs.liveness import JobFiles
 
 # Measurements are worth more than a prompt error: wait for a notebook to let go of the database.
-_PATIENCE_S = 3600
+_BUSY_TIMEOUT_S = 3600
+_LOCK_WAIT_S = 10  # others take the lock for an instant, to see whether the job is alive
 
 
 def main(database: str, run_id: str) -> None:
     files = JobFiles(Path(f"{database}.files"), run_id)
-    with files.lock().acquire(timeout=10):
+    with files.lock().acquire(timeout=_LOCK_WAIT_S):
         files.begin(os.getpid())
         print("ready", flush=True)
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
@@ -24,7 +25,7 @@ def main(database: str, run_id: str) -> None:
 
         sys.stdin.read()
         try:
-            execute(Store(database, patience_s=_PATIENCE_S), run_id)
+            execute(Store(database, busy_timeout_s=_BUSY_TIMEOUT_S), run_id)
         except WavescopeError as error:
             print(f"Failed: {error}")
         except Exception:

@@ -29,7 +29,7 @@ SUFFIX = ".wavescope"
 MAX_ROWS = 200_000_000
 MAX_TABLE_BYTES = 4 << 30
 _MANIFEST = "wavescope-bundle.json"
-_MAX_MANIFEST_BYTES = 1 << 16
+_MAX_MANIFEST_BYTES = 1 << 16  # it holds one number; the bound is against a zip bomb
 _LOG = "log.txt"
 
 
@@ -62,7 +62,7 @@ def export_bundle(store: Store, run: Run, path: Path, *, inputs: bool = True, lo
                 with archive.open(f"tables/{name}.parquet", "w", force_zip64=True) as member:
                     pq.write_table(rows, member, compression="zstd")
         for sha256 in sorted(set(tables["run_files"]["sha256"].to_pylist())):
-            archive.write(store.keeper.path(sha256), f"files/{sha256}")
+            archive.write(store.content.path(sha256), f"files/{sha256}")
         if log and store.log_path(run.id).exists():
             archive.write(store.log_path(run.id), _LOG)
 
@@ -76,7 +76,7 @@ def import_bundle(store: Store, path: Path, origin: Origin = "bundle") -> Run:
             relative_name(file.name)
         for sha256, name in {file.sha256: file.name for file in files}.items():
             with archive.open(f"files/{sha256}") as member:
-                if store.keeper.keep(member)[0] != sha256:
+                if store.content.add(member)[0] != sha256:
                     raise ValueError(f"{name!r} does not match its hash")
         with store.write() as db:
             run_id = _place(db, replace(run, origin=origin, pinned=False), tables)
@@ -100,9 +100,9 @@ def _filled_tables(staging: Session) -> list[str]:
 def _place(db: Session, run: Run, tables: Mapping[str, Rows]) -> str:
     """Store a run unless this very state of it is here already, and return its id here."""
     same = "created_at = ? AND finished_at IS NOT DISTINCT FROM ?"
-    if twins := db.runs(same, run.created_at, run.finished_at):
-        db.update_run(twins[0].id, queued_at=utc_now())
-        return twins[0].id
+    if copies := db.runs(same, run.created_at, run.finished_at):
+        db.update_run(copies[0].id, queued_at=utc_now())
+        return copies[0].id
     run_id = new_run_id() if db.runs("id = ?", run.id) else run.id
     db.add_run(replace(run, id=run_id, queued_at=utc_now()))
     for name, rows in tables.items():

@@ -3,6 +3,8 @@
 DuckDB lets one process hold a file and fails the others at once, so every access waits on a side-car lock.
 """
 
+import errno
+import json
 import os
 import time
 from collections.abc import Iterator
@@ -16,8 +18,10 @@ from filelock import FileLock, Timeout
 from wavescope.errors import WavescopeError
 from wavescope.store import migrations
 
-_LOCK_WAIT_S = 600
-_POLL_S = 0.005
+_LOCK_WAIT_S = 600  # longer than the import of the largest bundle
+_POLL_S = 0.005  # about as long as a short read holds the lock
+_RETRY_S = 0.2  # a foreign program holds the file for seconds or hours, so there is no hurry
+_OPEN_IN_THIS_PROCESS = ("Resource In Use", "Binder")  # the type of the error, in DuckDB 2 and 1
 CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "storage_compatibility_version": "v1.4.0",  # so that a user's DuckDB 1.x opens the file
@@ -34,10 +38,10 @@ class _HeldError(StoreError):
 
 @contextmanager
 def connect(
-    path: Path, locks: Path, *, write: bool, patience_s: float
+    path: Path, locks: Path, *, write: bool, busy_timeout_s: float
 ) -> Iterator[duckdb.DuckDBPyConnection]:
     """Yield a connection at the current format version, creating or migrating the file first."""
-    deadline = time.monotonic() + patience_s
+    deadline = time.monotonic() + busy_timeout_s
     try:
         while True:
             try:
@@ -46,7 +50,7 @@ def connect(
             except _HeldError:
                 if time.monotonic() > deadline:
                     raise
-                time.sleep(0.2)  # with the turn given back, so that others can still read
+                time.sleep(_RETRY_S)  # with the turn given back, so that others can still read
         with held:
             yield connection
     except Timeout as error:
@@ -57,9 +61,11 @@ def connect(
 
 def _take(path: Path, locks: Path, write: bool) -> tuple[ExitStack, duckdb.DuckDBPyConnection]:
     # Nobody can be writing in a folder that is read-only, and no lock could be made there.
-    frozen = not write and path.exists() and not os.access(locks if locks.exists() else path.parent, os.W_OK)
+    unlocked = (
+        not write and path.exists() and not os.access(locks if locks.exists() else path.parent, os.W_OK)
+    )
     with ExitStack() as held:
-        if not frozen:
+        if not unlocked:
             held.enter_context(_turn(locks))
         if not path.exists():
             _create(path)
@@ -67,9 +73,9 @@ def _take(path: Path, locks: Path, write: bool) -> tuple[ExitStack, duckdb.DuckD
         return held.pop_all(), connection
 
 
-def unusable(path: Path, error: Exception) -> StoreError:
+def unusable(path: Path, cause: Exception | str) -> StoreError:
     return StoreError(
-        f"Cannot use {path}: {error}. What was stored is unchanged. "
+        f"Cannot use {path}: {cause}. What was stored is unchanged. "
         "Check that its folder is writable and has free space, or choose another database with --db."
     )
 
@@ -114,39 +120,37 @@ def _open_current(path: Path, write: bool) -> Iterator[duckdb.DuckDBPyConnection
 
 @contextmanager
 def _open(path: Path, write: bool) -> Iterator[duckdb.DuckDBPyConnection]:
-    with ExitStack() as held:
-        try:
-            # The prefix stops DuckDB from reading another kind of file as a table.
-            opening = duckdb.connect(f"duckdb:{path}", config=CONFIG) if write else _attached(path)
-            connection = held.enter_context(opening)
-        except (duckdb.IOException, duckdb.ResourceInUseException) as error:
-            locked = any(sign in str(error) for sign in ("Conflicting lock", "already open"))
-            if not (locked or isinstance(error, duckdb.ResourceInUseException)):
-                raise
-            raise _HeldError(
-                f"Another program, such as a notebook, has {path} open. "
-                f"Close its connection and try again. DuckDB says: {error}"
-            ) from error
-        yield connection
-
-
-@contextmanager
-def _attached(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
-    """Read through an engine that is already running: starting one takes ten times as long as attaching."""
-    idle = _idle_engines(path)
+    """Reads share running engines, since starting one takes ten times as long as attaching the file to it."""
+    idle = [] if write else _idle_engines(path)
     try:
         engine = idle.pop()
     except IndexError:
         engine = duckdb.connect(config=CONFIG | {"temp_directory": f"{path}.tmp"})
-    try:
-        engine.execute("ATTACH ? AS store (READ_ONLY)", [f"duckdb:{path}"])
+        engine.execute("SET SESSION errors_as_json = true")  # for `_attach`; cursors do not inherit it
+    with ExitStack() as closing:
+        closing.enter_context(engine)
+        _attach(engine, path, write)
         with engine.cursor() as connection:
             yield connection.execute("USE store")
-        engine.execute("DETACH store")
-    except BaseException:
-        engine.close()
-        raise
-    idle.append(engine)
+        if not write:
+            idle.append(engine.execute("DETACH store"))
+            closing.pop_all()
+
+
+def _attach(engine: duckdb.DuckDBPyConnection, path: Path, write: bool) -> None:
+    # DuckDB 1 binds no parameter here. The prefix stops it from reading another kind of file as a table.
+    literal = duckdb.ConstantExpression(f"duckdb:{path}")
+    try:
+        engine.execute(f"ATTACH {literal} AS store ({'READ_WRITE' if write else 'READ_ONLY'})")
+    except duckdb.Error as error:
+        report = json.loads(str(error).partition(": ")[2])
+        cause = report["exception_message"]
+        if report.get("errno") == str(errno.EAGAIN) or report["exception_type"] in _OPEN_IN_THIS_PROCESS:
+            raise _HeldError(
+                f"Another program, such as a notebook, has {path} open. "
+                f"Close its connection and try again. DuckDB says: {cause}"
+            ) from error
+        raise unusable(path, cause) from error
 
 
 @lru_cache(maxsize=2)

@@ -13,13 +13,13 @@ _CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class FileKeeper:
+class ContentStore:
     folder: Path
 
     def path(self, sha256: str) -> Path:
         return self.folder / sha256
 
-    def keep(self, source: IO[bytes]) -> tuple[str, int]:
+    def add(self, source: IO[bytes]) -> tuple[str, int]:
         """Copy a stream in, and return its hash and size."""
         digest = hashlib.sha256()
         try:

@@ -36,32 +36,32 @@ class RunRequest:
     parent_id: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Run:
-    """One row of the `runs` table."""
+    """One row of the `runs` table. The defaults are those of a run that has just been queued."""
 
     id: str
     kind: str
     task: str
     name: str
-    notes: str
+    notes: str = ""
     params: dict[str, Any]
     seed: int
-    status: Status
+    status: Status = "queued"
     parent_id: str | None
-    origin: Origin
+    origin: Origin = "local"
     executes: Code | None
     command: str
-    environment: dict[str, Any]
-    headline: str
-    summary: dict[str, Any]
-    error: str | None
+    environment: dict[str, Any] = field(default_factory=dict)
+    headline: str = ""
+    summary: dict[str, Any] = field(default_factory=dict)
+    error: str | None = None
     created_at: datetime
     queued_at: datetime
-    started_at: datetime | None
-    finished_at: datetime | None
-    revision: int
-    pinned: bool = False
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    revision: int = 0
+    pinned: bool = False  # it is the baseline of its kind
 
     @classmethod
     def from_row(cls, row: Sequence[Any]) -> Self:
@@ -94,7 +94,7 @@ class RunFile:
 
 
 def new_run_id() -> str:
-    # A leading letter keeps spreadsheets from reading an id as a number.
+    # A leading letter past "f" keeps spreadsheets from reading an id as a number.
     return secrets.choice(string.ascii_lowercase[6:]) + secrets.token_hex(4)
 
 

@@ -12,13 +12,14 @@ import platformdirs
 from wavescope.errors import WavescopeError
 from wavescope.files.paths import relative_name
 from wavescope.store.connection import connect
-from wavescope.store.files import FileKeeper
+from wavescope.store.files import ContentStore
 from wavescope.store.runs import Run, RunFile
 from wavescope.store.session import Session
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_IDS_LISTED = 5  # keeps the message about an ambiguous id to one line
 _LAST_TO_ARRIVE = "queued_at = (SELECT max(queued_at) FROM runs WHERE origin <> 'sample')"
 
 
@@ -29,16 +30,16 @@ class RunError(WavescopeError):
 class Store:
     """Holds no connection between calls, so any number of processes and threads can share the file.
 
-    `patience_s` is how long to wait for a foreign program, such as a notebook, to let go of it.
+    `busy_timeout_s` is how long to wait for a foreign program, such as a notebook, to let go of it.
     """
 
-    def __init__(self, path: str | Path | None = None, *, patience_s: float = 3) -> None:
+    def __init__(self, path: str | Path | None = None, *, busy_timeout_s: float = 3) -> None:
         chosen = path or os.environ.get("WAVESCOPE_DB")
         default = platformdirs.user_data_path("wavescope") / "wavescope.duckdb"
         self.path = Path(chosen or default).expanduser().resolve()
         self.folder = self.path.with_name(f"{self.path.name}.files")
-        self.keeper = FileKeeper(self.folder / "content")
-        self._patience_s = patience_s
+        self.content = ContentStore(self.folder / "content")
+        self._busy_timeout_s = busy_timeout_s
         self._shared: Callable[[], Session] | None = None
 
     @contextmanager
@@ -46,7 +47,7 @@ class Store:
         if self._shared:
             yield self._shared()
             return
-        with connect(self.path, self.folder, write=False, patience_s=self._patience_s) as connection:
+        with connect(self.path, self.folder, write=False, busy_timeout_s=self._busy_timeout_s) as connection:
             yield Session(connection)
 
     @contextmanager
@@ -63,7 +64,7 @@ class Store:
     @contextmanager
     def write(self) -> Iterator[Session]:
         """One transaction: all of it is stored, or none."""
-        with connect(self.path, self.folder, write=True, patience_s=self._patience_s) as connection:
+        with connect(self.path, self.folder, write=True, busy_timeout_s=self._busy_timeout_s) as connection:
             connection.begin()
             yield Session(connection)
             connection.commit()
@@ -89,7 +90,7 @@ class Store:
         if not found:
             raise RunError(f"No run {reference!r} in {self.path}. `wavescope runs` lists them.")
         if len(found) > 1:
-            ids = ", ".join(run.id for run in found[:5])
+            ids = ", ".join(run.id for run in found[:_IDS_LISTED])
             raise RunError(f"{reference!r} starts {len(found)} run ids ({ids}). Give more of the id.")
         return found[0]
 
@@ -100,9 +101,9 @@ class Store:
     def file(self, run_id: str, name: str) -> Path:
         """Where a run's input or output is kept. Read it only; its file name is its hash."""
         for file in self.files(run_id):
-            if file.name == name and self.keeper.path(file.sha256).exists():
-                return self.keeper.path(file.sha256)
-        raise RunError(f"Run {run_id} has no file {name!r} in {self.keeper.folder}.")
+            if file.name == name and self.content.path(file.sha256).exists():
+                return self.content.path(file.sha256)
+        raise RunError(f"Run {run_id} has no file {name!r} in {self.content.folder}.")
 
     def keep(self, role: Literal["input", "output"], name: str, path: Path) -> RunFile:
         name = relative_name(name)
@@ -111,11 +112,11 @@ class Store:
         except OSError as error:
             raise RunError(f"Cannot read {path}: {error.strerror}.") from error
         with source:
-            return RunFile(role, name, *self.keeper.keep(source))
+            return RunFile(role, name, *self.content.add(source))
 
     def record(self, db: Session, run_id: str, file: RunFile) -> None:
         """Give a kept file to a run, unless deleting another run has just taken it away."""
-        if not self.keeper.path(file.sha256).exists():
+        if not self.content.path(file.sha256).exists():
             raise RunError(f"{file.name} was deleted with another run while this one was stored. Try again.")
         db.add_file(run_id, file)
 
@@ -128,12 +129,12 @@ class Store:
         with self.write() as db:
             db.update_run(run_id, name=name.strip(), notes=notes)
 
-    def pin(self, run: Run, pinned: bool) -> None:
+    def set_baseline(self, run: Run, baseline: bool) -> None:
         """Make a run the baseline of its kind, or stop it being so."""
         with self.write() as db:
             for other in db.runs("pinned AND kind = ?", run.kind):
                 db.update_run(other.id, pinned=False)
-            db.update_run(run.id, pinned=pinned)
+            db.update_run(run.id, pinned=baseline)
 
     def delete(self, run_id: str) -> None:
         """Remove a run that has ended, with its rows, its log, and the files that no other run uses."""
@@ -147,5 +148,5 @@ class Store:
         # After the commit, and with the database held again: a run stored meanwhile may use these files.
         with self.read() as db:
             for sha256 in hashes - {sha256 for (sha256,) in db.execute("SELECT sha256 FROM run_files")}:
-                self.keeper.path(sha256).unlink(missing_ok=True)
+                self.content.path(sha256).unlink(missing_ok=True)
         self.log_path(run_id).unlink(missing_ok=True)

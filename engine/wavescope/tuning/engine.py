@@ -16,5 +16,5 @@ ENGINE = Engine(
         "timings": "wavescope.tuning.run.exports:timings",
         "tables": "wavescope.tuning.run.exports:tables",
     },
-    again="wavescope.tuning.run.requests:again",
+    rerun="wavescope.tuning.run.requests:again",
 )

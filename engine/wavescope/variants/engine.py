@@ -6,5 +6,5 @@ ENGINE = Engine(
     tasks={"search": "wavescope.variants.run.tasks:search"},
     compare="wavescope.variants.run.compare:compare",
     exporters={"plan": "wavescope.variants.run.exporters:export_plan"},
-    again="wavescope.variants.run.requests:again",
+    rerun="wavescope.variants.run.requests:again",
 )

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from wavescope.jobs.executors.protocol import Lost, SpoiledError
+from wavescope.jobs.executors.protocol import FatalWorkerError, Lost
 from wavescope.tuning.live import effort
 from wavescope.tuning.run import live_tasks as tasks
 
@@ -21,7 +21,7 @@ class InProcess:
             self._orders.append(order)
             try:
                 yield order, self._worker(order)
-            except SpoiledError as error:
+            except FatalWorkerError as error:
                 yield order, Lost(str(error))
 
 

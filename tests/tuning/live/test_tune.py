@@ -143,7 +143,7 @@ def test_a_run_does_not_resume_on_an_unlike_device(store, stopped, monkeypatch):
 
 def test_a_file_is_not_executed_without_leave(store, orders):
     run = refusal(store, replace(tune_request(str(TOYS)), executes=None))
-    assert "not given leave to execute python" in run.error
+    assert "no permission to execute python" in run.error
 
 
 @pytest.mark.parametrize(

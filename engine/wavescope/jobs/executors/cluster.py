@@ -17,19 +17,20 @@ from wavescope.errors import WavescopeError
 from wavescope.jobs.executors.protocol import (
     START_TIMEOUT_S,
     ExecutorError,
+    FatalWorkerError,
     Item,
     Lost,
     MakeWorker,
     Result,
-    SpoiledError,
 )
 from wavescope.jsontext import to_json
 
 # A piece that takes this many workers down with it is the cause, not a bystander.
 _MAX_ATTEMPTS = 3
+_CONNECT_TIMEOUT_S = 10  # Ray itself retries a dead address for minutes
 
 
-class _Host(Generic[Item, Result]):
+class _Actor(Generic[Item, Result]):
     """The actor. Expected failures are returned, so that Ray does not wrap them in a traceback."""
 
     def start(self, make_worker: MakeWorker[Item, Result]) -> Mapping[str, Any] | WavescopeError:
@@ -42,14 +43,14 @@ class _Host(Generic[Item, Result]):
     def work(self, item: Item) -> Result | Lost | WavescopeError:
         try:
             return self._worker(item)
-        except SpoiledError as error:
+        except FatalWorkerError as error:
             return Lost(str(error))
         except WavescopeError as error:
             return error
 
 
 @dataclass(slots=True)
-class _Seat:
+class _Slot:
     """One device. `call` is what its actor is doing: starting if `index` is None, else that piece."""
 
     node_id: str
@@ -67,25 +68,25 @@ class RayExecutor(Generic[Item, Result]):
         self._make_worker = make_worker
         self._timeout_s = timeout_s
         _join(address)
-        self._seats = _seats(gpu)
+        self._slots = _slots(gpu)
         try:
             self.facts = self._start_alike()
         except BaseException:
             self.close()
             raise
-        print(f"Ray: {len(self._seats)} workers")
+        print(f"Ray: {len(self._slots)} workers")
 
     def map(self, items: Iterable[Item]) -> Iterator[tuple[Item, Result | Lost]]:
         pieces = list(items)
-        for seat in self._seats:
-            if seat.index is not None:  # left over from a map that was abandoned
-                self._launch(seat)
+        for slot in self._slots:
+            if slot.index is not None:  # left over from a map that was abandoned
+                self._launch(slot)
         waiting = deque(range(len(pieces)))
         attempts: Counter[int] = Counter()
         results: dict[int, Result | Lost] = {}
         for wanted, piece in enumerate(pieces):
             while wanted not in results:
-                self._hand_out(pieces, waiting)
+                self._dispatch(pieces, waiting)
                 index, answer = self._collect()
                 if index is None:
                     continue
@@ -103,67 +104,70 @@ class RayExecutor(Generic[Item, Result]):
         ray.shutdown()  # the actors end with their driver
 
     def _start_alike(self) -> Mapping[str, Any]:
-        """Start every seat, and keep the largest group of equal devices."""
-        for seat in self._seats:
-            self._launch(seat)
-        ray.wait([seat.call for seat in self._seats], num_returns=len(self._seats), timeout=START_TIMEOUT_S)
-        answers = [_answer(seat) for seat in self._seats]
+        """Start every slot, and keep the largest group of equal devices."""
+        for slot in self._slots:
+            self._launch(slot)
+        ray.wait([slot.call for slot in self._slots], num_returns=len(self._slots), timeout=START_TIMEOUT_S)
+        answers = [_answer(slot) for slot in self._slots]
         started = [answer for answer in answers if isinstance(answer, Mapping)]
         if not started:
             reason = answers[0].reason if isinstance(answers[0], Lost) else answers[0]
             raise ExecutorError(f"No Ray worker could start: {reason}")
         facts = max(sorted(started, key=to_json), key=started.count)
-        for seat, answer in zip(list(self._seats), answers, strict=True):
-            self._admit(seat, answer, facts)
+        for slot, answer in zip(list(self._slots), answers, strict=True):
+            self._admit(slot, answer, facts)
         return facts
 
-    def _admit(self, seat: _Seat, answer: object, facts: Mapping[str, Any]) -> None:
-        seat.call = None
+    def _admit(self, slot: _Slot, answer: object, facts: Mapping[str, Any]) -> None:
+        slot.call = None
         if answer != facts:
-            print(f"Ray: leaving out a device on node {seat.node_id[:8]}, unlike the rest or gone: {answer}")
-            ray.kill(seat.actor)
-            self._seats.remove(seat)
+            print(f"Ray: leaving out a device on node {slot.node_id[:8]}, unlike the rest or gone: {answer}")
+            ray.kill(slot.actor)
+            self._slots.remove(slot)
 
-    def _launch(self, seat: _Seat) -> None:
-        if seat.actor is not None:
-            ray.kill(seat.actor)
-        place = NodeAffinitySchedulingStrategy(seat.node_id, soft=False)
-        seat.actor = ray.remote(_Host).options(scheduling_strategy=place, **seat.resources).remote()
-        seat.call = seat.actor.start.remote(self._make_worker)
-        seat.index, seat.deadline = None, time.monotonic() + START_TIMEOUT_S
+    def _launch(self, slot: _Slot) -> None:
+        if slot.actor is not None:
+            ray.kill(slot.actor)
+        place = NodeAffinitySchedulingStrategy(slot.node_id, soft=False)
+        slot.actor = ray.remote(_Actor).options(scheduling_strategy=place, **slot.resources).remote()
+        slot.call = slot.actor.start.remote(self._make_worker)
+        slot.index = None
+        slot.deadline = time.monotonic() + START_TIMEOUT_S
 
-    def _hand_out(self, pieces: list[Item], waiting: deque[int]) -> None:
-        for seat in self._seats:
-            if seat.call is None and waiting:
-                seat.index, seat.deadline = waiting.popleft(), time.monotonic() + self._timeout_s
-                seat.call = seat.actor.work.remote(pieces[seat.index])
+    def _dispatch(self, pieces: list[Item], waiting: deque[int]) -> None:
+        for slot in self._slots:
+            if slot.call is None and waiting:
+                slot.index = waiting.popleft()
+                slot.deadline = time.monotonic() + self._timeout_s
+                slot.call = slot.actor.work.remote(pieces[slot.index])
 
     def _collect(self) -> tuple[int | None, Any]:
-        """Wait for one seat to answer or run out of time. Returns its piece, if any, and the answer."""
-        busy = {seat.call: seat for seat in self._seats if seat.call is not None}
+        """Wait for one slot to answer or run out of time. Returns its piece, if any, and the answer."""
+        busy = {slot.call: slot for slot in self._slots if slot.call is not None}
         if not busy:
             raise ExecutorError("Every Ray worker was lost. Resume the run when the cluster is back.")
-        due = min(busy.values(), key=lambda seat: seat.deadline)
+        due = min(busy.values(), key=lambda slot: slot.deadline)
         ready, _ = ray.wait(list(busy), timeout=max(0.0, due.deadline - time.monotonic()))
-        seat = busy[ready[0]] if ready else due
-        index, answer = seat.index, _answer(seat, self._timeout_s)
+        slot = busy[ready[0]] if ready else due
+        index = slot.index
+        answer = _answer(slot, self._timeout_s)
         if index is None:
-            self._admit(seat, answer, self.facts)
+            self._admit(slot, answer, self.facts)
         elif isinstance(answer, WavescopeError | RayTaskError):
             raise answer
         elif isinstance(answer, Lost | RayError):
-            self._launch(seat)
+            self._launch(slot)
         else:
-            seat.call = seat.index = None
+            slot.call = slot.index = None
         return index, answer
 
 
-def _answer(seat: _Seat, allowed_s: float = START_TIMEOUT_S) -> Any:
-    ready, _ = ray.wait([seat.call], timeout=0)
+def _answer(slot: _Slot, allowed_s: float = START_TIMEOUT_S) -> Any:
+    ready, _ = ray.wait([slot.call], timeout=0)
     if not ready:
         return Lost(f"hung for {allowed_s:g} s")
     try:
-        return ray.get(seat.call)
+        return ray.get(slot.call)
     except RayError as error:
         return error
 
@@ -172,23 +176,23 @@ def _join(address: str) -> None:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         head = urlsplit(address if "//" in address else f"//{address}")
-        if head.port:  # Ray itself retries a dead address for minutes
-            socket.create_connection((head.hostname, head.port), timeout=10).close()
+        if head.port:
+            socket.create_connection((head.hostname, head.port), timeout=_CONNECT_TIMEOUT_S).close()
         ray.init(address=address, log_to_driver=False, logging_level="error")
     except (OSError, ValueError, RuntimeError, RayError) as error:
         raise ExecutorError(f"Cannot join the Ray cluster at {address}: {error}") from error
 
 
-def _seats(gpu: bool) -> list[_Seat]:
-    seats = []
+def _slots(gpu: bool) -> list[_Slot]:
+    slots = []
     for node in ray.nodes():
         resources = node["Resources"] if node["Alive"] else {}
         if gpu:
             whole_gpu = {"num_gpus": 1, "num_cpus": 0}
-            seats += [_Seat(node["NodeID"], whole_gpu) for _ in range(int(resources.get("GPU", 0)))]
+            slots += [_Slot(node["NodeID"], whole_gpu) for _ in range(int(resources.get("GPU", 0)))]
         elif resources.get("CPU"):
-            seats.append(_Seat(node["NodeID"], {"num_cpus": resources["CPU"]}))
-    if not seats:
+            slots.append(_Slot(node["NodeID"], {"num_cpus": resources["CPU"]}))
+    if not slots:
         ray.shutdown()
         raise ExecutorError(f"The Ray cluster has no node with a {'GPU' if gpu else 'CPU'}.")
-    return seats
+    return slots

@@ -15,11 +15,11 @@ from wavescope.errors import WavescopeError
 from wavescope.jobs.executors.protocol import (
     START_TIMEOUT_S,
     ExecutorError,
+    FatalWorkerError,
     Item,
     Lost,
     MakeWorker,
     Result,
-    SpoiledError,
 )
 from wavescope.jobs.processes import kill_tree
 
@@ -75,7 +75,7 @@ def _serve(make_worker: MakeWorker[Item, Result], pipe: Connection) -> None:
         pipe.send(dict(worker.facts()))
         while True:
             pipe.send(worker(pipe.recv()))
-    except SpoiledError as error:
+    except FatalWorkerError as error:
         pipe.send(Lost(str(error)))
     except WavescopeError as error:
         pipe.send(error)

@@ -1,4 +1,4 @@
-"""What an executor and its workers promise each other."""
+"""The interface between an executor and its workers."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,20 +11,20 @@ Result = TypeVar("Result")
 _In = TypeVar("_In", contravariant=True)
 _Out = TypeVar("_Out", covariant=True)
 
-START_TIMEOUT_S = 300
+START_TIMEOUT_S = 300  # importing PyTorch from a cold network disk takes minutes
 
 
 class ExecutorError(WavescopeError):
     """No worker can be started or reached."""
 
 
-class SpoiledError(Exception):
+class FatalWorkerError(Exception):
     """Raised by a worker whose process cannot go on, as after a CUDA fault. The piece is lost."""
 
 
 @dataclass(frozen=True, slots=True)
 class Lost:
-    """In place of the result of a piece that crashed, hung or spoiled its worker."""
+    """In place of the result of a piece that crashed, hung or was fatal to its worker."""
 
     reason: str
 

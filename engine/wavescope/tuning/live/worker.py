@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from wavescope.jobs.executors.protocol import SpoiledError
+from wavescope.jobs.executors.protocol import FatalWorkerError
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.live import timing
 from wavescope.tuning.live.checking import Expected, call_poisoned, fresh
@@ -140,7 +140,7 @@ class KernelWorker:
             try:
                 torch.cuda.synchronize()
             except RuntimeError:
-                raise SpoiledError(reason) from error
+                raise FatalWorkerError(reason) from error
         return reason
 
 
