@@ -38,7 +38,7 @@ def store(_own_database):
 @pytest.fixture
 def jobs(store, monkeypatch):
     """The store, ready for `support.jobs.counting` requests. No job outlives the test."""
-    monkeypatch.setenv("PYTHONPATH", str(COUNTING))
+    monkeypatch.setenv("PYTHONPATH", str(COUNTING), prepend=os.pathsep)
     add_counting_tables(store)
     yield store
     for run in store.runs():

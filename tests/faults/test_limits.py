@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -17,7 +16,7 @@ LEAN = {"ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_ARENA_MAX": "2", "OMP_NUM
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
-    env = os.environ | LEAN | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    env = os.environ | LEAN | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-m", "support.past_limits"]
     done = subprocess.run(command, cwd=tmp_path_factory.mktemp("limits"), env=env, stdout=subprocess.PIPE)
     return {name: rest for name, *rest in map(json.loads, done.stdout.splitlines())}

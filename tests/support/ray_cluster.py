@@ -26,7 +26,7 @@ def two_nodes():
         # Without this file Ray asks cloud metadata services where it runs, even with statistics off.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         env = os.environ | ENVIRONMENT | {"HOME": home, "RAY_TMPDIR": home}
-        env |= {"PYTHONPATH": str(Path(__file__).parents[1]), "WAVESCOPE_TOOLS": str(tools_folder().parent)}
+        env |= {"PYTHONPATH": os.pathsep.join(sys.path), "WAVESCOPE_TOOLS": str(tools_folder().parent)}
         pipe = subprocess.PIPE
         command = [sys.executable, "-P", __file__]
         with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, text=True) as cluster:
