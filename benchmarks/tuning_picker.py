@@ -12,7 +12,7 @@ import types
 import numpy as np
 from tuning_data import Trees, load, ratios, split
 
-from wavescope.tuning.exporters.picker import picker_source
+from wavescope.tuning.exporters.picker.source import picker_source
 from wavescope.tuning.model.fitting import fit_observations
 from wavescope.tuning.model.residuals import config_covariance
 from wavescope.tuning.model.scoring import geometric_mean

@@ -22,7 +22,7 @@ from support.timings import (
 )
 from wavescope.exporting import export_run
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.exporters.picker import picker_source
+from wavescope.tuning.exporters.picker.source import picker_source
 from wavescope.tuning.exporters.vllm import file_name, moe_configs, moe_layer, read_block_shape
 from wavescope.tuning.shapes.mapping import ATTENTION, GROUPED_GEMM
 

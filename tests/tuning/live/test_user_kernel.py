@@ -7,7 +7,7 @@ import torch
 from support.timings import gemm_model
 from support.toy_kernels import spec
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.exporters.picker import picker_source
+from wavescope.tuning.exporters.picker.source import picker_source
 from wavescope.tuning.tunables.user_kernel import UserFile, load_spec, tunable_of
 
 FILE = UserFile("mine.py", b"", "spec")

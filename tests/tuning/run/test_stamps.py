@@ -7,7 +7,7 @@ import pytest
 
 from support.timings import gemm_model
 from wavescope.environment import cpu_name
-from wavescope.tuning.exporters.picker import picker_source
+from wavescope.tuning.exporters.picker.source import picker_source
 from wavescope.tuning.run import stamps
 from wavescope.tuning.shapes.gpus import installed_gpus
 from wavescope.tuning.shapes.mapping import GEMM

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from wavescope.tuning.live.devices import Device
 from wavescope.tuning.live.effort import Effort
@@ -11,13 +11,10 @@ from wavescope.tuning.shapes.mapping import VENDOR, Config, KernelMapping, Shape
 from wavescope.tuning.shapes.space import Space
 from wavescope.tuning.tunables.user_kernel import UserFile
 
-if TYPE_CHECKING:
-    from wavescope.tuning.live.worker import KernelWorker
-
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """What a worker should load. Calling it makes the worker, so only that process imports PyTorch."""
+    """What a worker should load."""
 
     kernel: str
     device: str
@@ -29,11 +26,6 @@ class Target:
     """Compile for this GPU, and run nothing."""
     scratch: str | None = None
     """A folder that the caller clears, since workers end by being killed."""
-
-    def __call__(self) -> "KernelWorker":
-        from wavescope.tuning.live.worker import KernelWorker
-
-        return KernelWorker(self)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from wavescope.jsontext import to_json
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.exporters.picker import picker_source
+from wavescope.tuning.exporters.picker.source import picker_source
 from wavescope.tuning.exporters.precompile import shortlist
 from wavescope.tuning.exporters.vllm import Server, file_name, moe_configs, moe_layer, read_block_shape
 from wavescope.tuning.importers.plain import as_plain_table

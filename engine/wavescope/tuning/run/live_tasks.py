@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from wavescope.jobs.executors.choose import open_executor
-from wavescope.jobs.executors.protocol import Executor, Lost
+from wavescope.jobs.executors.protocol import Executor, Lost, Worker
 from wavescope.jobs.job import Job, Outcome
 from wavescope.store.runs import RunRequest
 from wavescope.tuning.errors import TuningError
@@ -120,7 +121,13 @@ def _executor(
 ) -> AbstractContextManager[Executor[Any, Any]]:
     ray, timeout_s = params.get("ray"), params.get("timeout_s", DEFAULT_TIMEOUT_S)
     target = replace(target, scratch=None if ray else scratch)
-    return open_executor(target, timeout_s=timeout_s, ray=ray, gpu=target.device == "cuda")
+    return open_executor(partial(_worker, target), timeout_s=timeout_s, ray=ray, gpu=target.device == "cuda")
+
+
+def _worker(target: Target) -> Worker[Any, Any]:
+    from wavescope.tuning.live.worker import KernelWorker  # only the worker's process imports PyTorch
+
+    return KernelWorker(target)
 
 
 def _begin(job: Job, subject: Subject, source: Source) -> None:

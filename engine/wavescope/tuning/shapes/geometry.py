@@ -17,7 +17,8 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 
-_HALVINGS = np.array([3, 0, 1, 0, 2, 0, 1, 0])
+HALVINGS = (3, 0, 1, 0, 2, 0, 1, 0)  # of a stride, by its remainder modulo 8
+CLASS_BY_HALVINGS = (2, 1, 1, 0)
 
 
 def wave_count(grid: Any, blocks_at_once: Any, ceil: Callable[[Any], Any] = math.ceil) -> Any:
@@ -110,14 +111,13 @@ class Shapes:
         halvings = np.full((len(self), 3), 3.0)
         for i, stride in enumerate(self.mapping.strides):
             values = self._numbers(stride, self.columns, (len(self),))
-            halvings[:, i] = _HALVINGS[np.fmod(values, 8).astype(np.intp)]
+            halvings[:, i] = np.take(HALVINGS, np.fmod(values, 8).astype(np.intp))
         return halvings
 
     @property
     def alignment_class(self) -> Ints:
         """0 where both inputs load eight elements at a time, 2 where one loads singly, and 1 between."""
-        least = self.alignment[:, :2].min(axis=1)
-        return np.where(least == 3, 0, np.where(least == 0, 2, 1))
+        return np.take(CLASS_BY_HALVINGS, self.alignment[:, :2].min(axis=1).astype(np.intp))
 
     def launches(self, configs: Sequence[Config]) -> tuple[Floats, Floats]:
         """G and L, each [shape, config]."""

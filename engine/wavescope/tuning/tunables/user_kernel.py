@@ -114,7 +114,7 @@ def _configs_and_run(spec: KernelSpec) -> tuple[list[Config], Callable[..., Any]
 def _pinning(autotuner: Any, originals: Mapping[str, Any], launch: Callable[..., Any]) -> Callable[..., Any]:
     """A `run` that makes the autotuner launch one config and time nothing."""
     own_prune = autotuner.early_config_prune
-    if getattr(own_prune, "__qualname__", "").startswith("triton_hook."):
+    if getattr(own_prune, "__qualname__", type(own_prune).__name__).split(".")[0] in ("triton_hook", "Hook"):
         own_prune = None  # an earlier run's picker, which would rule out every config but its own pick
 
     def prune(pinned: list[Any], *arguments: Any, **keywords: Any) -> list[Any]:

@@ -1,0 +1,156 @@
+"""One Python file that picks a config in microseconds, and lets `triton.autotune` skip its timing."""
+
+import ast
+import inspect
+import json
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from wavescope.tuning.errors import TuningError
+from wavescope.tuning.exporters.picker import hook, stamp, tables
+from wavescope.tuning.exporters.precompile import shortlist
+from wavescope.tuning.exporters.regions import Region, find_regions
+from wavescope.tuning.model.model import Model
+from wavescope.tuning.model.waves import ALIGNMENT_CLASSES, BLOCKS_PER_SM
+from wavescope.tuning.shapes import formulas
+from wavescope.tuning.shapes.geometry import CLASS_BY_HALVINGS, HALVINGS, macro_values, wave_count
+from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Config, KernelMapping
+from wavescope.tuning.shapes.routing import expert_tiles
+from wavescope.tuning.tunables.kernel_code import function_digests
+
+_STDLIB = sys.stdlib_module_names
+_FILE = """\
+'''Picks a kernel config from a shape, with no timing. Written by Wavescope; needs the standard library alone.
+
+    pick(**shape)           the best config, as a dict; keys such as dtype may be given too
+    cached_pick(**shape)    the same, remembered; the dict is shared, so do not change it
+    ranked(**shape)         the shortlist for this shape, best first
+    triton_hook()           for @triton.autotune(..., prune_configs_by={{"early_config_prune": triton_hook()}})
+    check()                 warns if this device, these versions or this kernel differ from STAMP
+'''
+
+{runtime}
+
+{problem}
+
+_picker = Picker(json.loads({data!r}), pick)
+expert_tiles = functools.lru_cache(maxsize=4096)(expert_tiles)
+pick, ranked, check = _picker.pick, _picker.ranked, _picker.check
+cached_pick = functools.lru_cache(maxsize=1 << 16)(pick)
+triton_hook = functools.partial(Hook, _picker)
+STAMP = _picker.data["stamp"]
+CONFIGS = list(_picker.data["configs"].values())
+__all__ = ["CONFIGS", "STAMP", "cached_pick", "check", "pick", "ranked", "triton_hook"]
+"""
+
+
+def picker_source(
+    model: Model, run_stamp: Mapping[str, Any], vendor: bool = False, limit: int | None = None
+) -> str:
+    """`limit` caps the configs of each specialization, so that no more than those are ever compiled."""
+    mapping = model.mapping
+    usable = model.coverage.eligible * [vendor or VENDOR not in config for config in model.configs]
+    if not usable.any():
+        raise TuningError("No tile config ran correctly, so there is nothing to export.")
+    fitted = [_table(model, index, vendor, limit) for index, own in enumerate(usable) if own.any()]
+    used = sorted({row[0] for table in fitted for rows in table["rows"] for row in rows})
+    # Everything that came from a user is data inside one string literal; only checked formulas become code.
+    data = {
+        "stamp": run_stamp,
+        "dims": mapping.dims,
+        "read_by_formulas": [name for name in mapping.shape_defaults if name not in mapping.dims],
+        "sm_count": int(model.sm_count),
+        "blocks_per_sm": BLOCKS_PER_SM.tolist(),
+        "configs": {index: _as_used(model.configs[index]) for index in used},
+        "tables": fitted,
+    }
+    text = json.dumps(data, separators=(",", ":"))
+    return _FILE.format(runtime=_runtime(), problem=_problem(mapping), data=text)
+
+
+def _runtime() -> str:
+    """The picker's modules and the functions that they import, under one list of imports."""
+    imports, bodies = {"import functools", "import json"}, []
+    for part in (wave_count, expert_tiles, function_digests, stamp, tables, hook):
+        nodes = ast.parse(inspect.getsource(inspect.getmodule(part) or ast)).body
+        own = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+        imports |= {line for line in map(ast.unparse, own) if line.split()[1].split(".")[0] in _STDLIB}
+        lines = inspect.getsource(part).splitlines()
+        bodies.append("\n".join(lines[own[-1].end_lineno :] if inspect.ismodule(part) else lines).strip())
+    return "\n\n\n".join(["from __future__ import annotations", "\n".join(sorted(imports)), *bodies])
+
+
+def _as_used(config: Config) -> dict[str, Any]:
+    """Helion's block sizes go back as its one list."""
+    derived = [name for name in config if "block_sizes" in config and name[:-1] == "block_"]
+    return {name: value for name, value in config.items() if name not in derived}
+
+
+def _table(model: Model, specialization: int, vendor: bool, limit: int | None) -> dict[str, Any]:
+    only = shortlist(model, specialization, limit).configs if limit else None
+    if only is not None and vendor:
+        eligible = model.coverage.eligible[specialization]
+        only += [index for index, config in enumerate(model.configs) if VENDOR in config and eligible[index]]
+    macros = macro_values(model.mapping, model.configs)
+    first_regime = ALIGNMENT_CLASSES * int(model.coverage.family[specialization])
+    trees, rows = [], []
+    for level, root in enumerate(find_regions(model, specialization, vendor, only)):
+        used: dict[int, None] = {}
+        trees.append(_nested(root, used))
+        backbone = model.wave_model.backbone[first_regime + level]
+        rows.append(
+            [[i, [_tidy(v) for v in macros[i]], [float(f"{v:.5g}") for v in backbone[i]]] for i in used]
+        )
+    return {"specialization": dict(model.specializations[specialization]), "trees": trees, "rows": rows}
+
+
+def _tidy(value: float) -> float | int:
+    return int(value) if value == int(value) else float(value)
+
+
+def _nested(region: Region, used: dict[int, None]) -> list[Any]:
+    if region.low and region.high:
+        return [region.feature, _tidy(region.bound), _nested(region.low, used), _nested(region.high, used)]
+    used.update(dict.fromkeys(index for index, _ in region.shortlist))
+    return [[index, round(factor, 3)] for index, factor in region.shortlist]
+
+
+def _problem(mapping: KernelMapping) -> str:
+    """`Picker.problem`. Its own names start with an underscore, so that no dim can shadow them."""
+    defaults = mapping.shape_defaults
+    every = (mapping.grid, mapping.loops, mapping.elements, *mapping.strides, *defaults.values())
+    read = {name for formula in every for name in formulas.names(formula)}
+    if bad := [n for n in (*mapping.dims, *defaults, *read) if n.startswith("_") or not n.isidentifier()]:
+        raise TuningError(f"The picker cannot use the name {bad[0]!r}. Rename it in the kernel's mapping.")
+    optional = [f"{name}=None" for name in (*defaults, *read & {COUNTS})]
+    parameters = ", ".join([*(dim for dim in mapping.dims if dim not in defaults), *optional])
+    keys = "".join(f"{name}, " for name in defaults if name not in mapping.dims)
+    lines = [f"_timed, _trees = _picker[({keys}*_more.items(),)]"]
+    for name, formula in defaults.items():
+        value = _python(formula) if name in mapping.dims else f"_timed.get({name!r}, {_python(formula)})"
+        lines.append(f"if {name} is None: {name} = {value}")
+    lines += [f"{COUNTS} = {COUNTS} and tuple({COUNTS})"] if COUNTS in read else []
+    strides = [f"_s{i}" for i in range(len(mapping.strides))]
+    lines += [f"{s} = {HALVINGS}[({_python(f)}) % 8]" for s, f in zip(strides, mapping.strides, strict=True)]
+    least = "_s0 if _s0 < _s1 else _s1" if len(strides) > 1 else "_s0"
+    level = f"{CLASS_BY_HALVINGS}[{least}]" if strides else "0"
+    macro = ", ".join(sorted(mapping.macro_keys))
+    launch = f"lambda {macro}: ({_python(mapping.grid)}, {_python(mapping.loops)})"
+    features = ", ".join([*mapping.dims, *strides])
+    lines.append(f"return _trees[{level}], ({features},), {_python(mapping.elements)}, {launch}")
+    return "\n    ".join([f"def pick(_picker, /, *, {parameters}, **_more):", *lines])
+
+
+class _Inline(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        if not (isinstance(node.func, ast.Name) and node.func.id == "cdiv"):
+            return node
+        return ast.UnaryOp(
+            ast.USub(), ast.BinOp(ast.UnaryOp(ast.USub(), node.args[0]), ast.FloorDiv(), node.args[1])
+        )
+
+
+def _python(formula: str) -> str:
+    return ast.unparse(_Inline().visit(ast.parse(ast.unparse(formulas.parse(formula)), mode="eval")))
