@@ -16,8 +16,8 @@ from tuning_data import Trees
 from wavescope.environment import describe_machine
 from wavescope.jobs.executors.choose import open_executor
 from wavescope.tuning.live.calibration import calibrate
+from wavescope.tuning.live.dispatcher import Ledger
 from wavescope.tuning.live.effort import EFFORTS
-from wavescope.tuning.live.ledger import Ledger
 from wavescope.tuning.live.orders import Subject, Target
 from wavescope.tuning.live.sampling import sampling_plans
 from wavescope.tuning.live.timing import time_on_cpu, undisturbed_us

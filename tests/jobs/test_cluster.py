@@ -13,9 +13,9 @@ from support.workers import Obedient
 from wavescope.calyx.file_names import IMPROVED
 from wavescope.calyx.run.requests import improve_request, profile_request
 from wavescope.errors import WavescopeError
+from wavescope.executor import ExecutorError, Lost
 from wavescope.jobs import control
 from wavescope.jobs.executors.choose import open_executor
-from wavescope.jobs.executors.protocol import ExecutorError, Lost
 from wavescope.tuning.run.live_requests import tune_request
 from wavescope.tuning.run.runs import stored_trials
 

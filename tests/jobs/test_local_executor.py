@@ -4,9 +4,9 @@ import pytest
 
 from support.workers import Obedient
 from wavescope.errors import WavescopeError
+from wavescope.executor import ExecutorError, Lost
 from wavescope.jobs.executors import choose
 from wavescope.jobs.executors.choose import open_executor
-from wavescope.jobs.executors.protocol import ExecutorError, Lost
 
 
 def test_a_crash_a_hang_or_a_fault_costs_one_piece():

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from wavescope.errors import WavescopeError
-from wavescope.jobs.executors.protocol import FatalWorkerError
+from wavescope.executor import FatalWorkerError
 
 
 class Obedient:

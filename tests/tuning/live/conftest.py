@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from wavescope.jobs.executors.protocol import FatalWorkerError, Lost
+from wavescope.executor import FatalWorkerError, Lost
 from wavescope.tuning.live import effort
 from wavescope.tuning.run import live_tasks as tasks
 

@@ -40,8 +40,8 @@ from wavescope.calyx.toolchain.passes import strip_directive
 from wavescope.calyx.toolchain.simulation import BUILD_SECONDS
 from wavescope.calyx.verification import Judge, Trial, Verdict, cases_for
 from wavescope.cycles.run.tasks import store_profile
+from wavescope.executor import Lost
 from wavescope.jobs.executors.choose import open_executor
-from wavescope.jobs.executors.protocol import Lost
 from wavescope.jobs.job import Job, Outcome
 
 _USUAL_STEPS = {"source": 6, "improve": 40}

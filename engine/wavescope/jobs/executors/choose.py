@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
 
+from wavescope.executor import Executor, ExecutorError, Item, MakeWorker, Result
 from wavescope.jobs.executors.local import LocalExecutor
-from wavescope.jobs.executors.protocol import Executor, ExecutorError, Item, MakeWorker, Result
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from wavescope.errors import WavescopeError
-from wavescope.jobs.executors.protocol import (
+from wavescope.executor import (
     START_TIMEOUT_S,
     ExecutorError,
     FatalWorkerError,

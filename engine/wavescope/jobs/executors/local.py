@@ -12,7 +12,7 @@ from typing import Any, Generic
 import psutil
 
 from wavescope.errors import WavescopeError
-from wavescope.jobs.executors.protocol import (
+from wavescope.executor import (
     START_TIMEOUT_S,
     ExecutorError,
     FatalWorkerError,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wavescope.jobs.executors.protocol import Executor, Lost
+from wavescope.executor import Executor, Lost
 from wavescope.tuning.live.calibration import planned_timings
 from wavescope.tuning.live.effort import Effort
 from wavescope.tuning.live.orders import Subject, TimingOrder

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from wavescope.jobs.executors.protocol import FatalWorkerError
+from wavescope.executor import FatalWorkerError
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.live import timing
 from wavescope.tuning.live.checking import Expected, call_poisoned, fresh

@@ -13,15 +13,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from wavescope.executor import Executor, Lost, Worker
 from wavescope.jobs.executors.choose import open_executor
-from wavescope.jobs.executors.protocol import Executor, Lost, Worker
 from wavescope.jobs.job import Job, Outcome
 from wavescope.store.runs import RunRequest
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.live.calibration import calibrate
+from wavescope.tuning.live.dispatcher import Ledger
 from wavescope.tuning.live.effort import effort_named
 from wavescope.tuning.live.estimate import Estimate, estimate
-from wavescope.tuning.live.ledger import Ledger
 from wavescope.tuning.live.occupancy import Resources
 from wavescope.tuning.live.orders import Inspection, Subject, Target
 from wavescope.tuning.live.sampling import sampling_plans

@@ -1,7 +1,7 @@
 import pytest
 
-from wavescope.jobs.executors.protocol import Lost
-from wavescope.tuning.live.ledger import Ledger
+from wavescope.executor import Lost
+from wavescope.tuning.live.dispatcher import Ledger
 from wavescope.tuning.live.orders import TimingOrder
 from wavescope.tuning.trials import Trial
 

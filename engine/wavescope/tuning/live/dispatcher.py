@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from wavescope.jobs.executors.protocol import Executor, Lost
+from wavescope.executor import Executor, Lost
 from wavescope.tuning.live.orders import TimingOrder
 from wavescope.tuning.shapes.mapping import Config, Shape, key
 from wavescope.tuning.trials import LOST, Trial
