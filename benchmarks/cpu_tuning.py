@@ -9,6 +9,7 @@ The score is the geometric mean of winner's latency / chosen latency. The raw sc
 
 import argparse
 import time
+from functools import partial
 
 import numpy as np
 from tuning_data import Trees
@@ -16,11 +17,12 @@ from tuning_data import Trees
 from wavescope.environment import describe_machine
 from wavescope.jobs.executors.choose import open_executor
 from wavescope.tuning.live.calibration import calibrate
-from wavescope.tuning.live.dispatcher import Ledger
+from wavescope.tuning.live.dispatcher import Dispatcher
 from wavescope.tuning.live.effort import EFFORTS
-from wavescope.tuning.live.orders import Subject, Target
+from wavescope.tuning.live.orders import LoadedKernel, Target
 from wavescope.tuning.live.sampling import sampling_plans
 from wavescope.tuning.live.timing import time_on_cpu, undisturbed_us
+from wavescope.tuning.live.worker import KernelWorker
 from wavescope.tuning.model.fitting import fit
 from wavescope.tuning.model.observations import Observations
 from wavescope.tuning.model.scoring import geometric_mean
@@ -35,13 +37,13 @@ SHAPES_PER_VARIANT = 100
 
 def calibrated(name, effort, seed):
     target = Target(name, "cpu", EFFORTS[effort])
-    with open_executor(target, timeout_s=120) as executor:
+    with open_executor(partial(KernelWorker, target), timeout_s=120) as executor:
         start = time.perf_counter()
-        subject = Subject.of(executor.facts)
-        effort, plans = sampling_plans(subject, target.effort, seed)
-        measure, rng = Ledger(executor, interleave=True).measure, np.random.default_rng(seed)
-        trials = [trial for plan in plans for trial in calibrate(subject, plan, effort, measure, rng)]
-    model = fit(trials_table(trials).to_pandas(), subject.mapping, subject.device.sm_count, sampled=True)
+        kernel = LoadedKernel.of(executor.facts)
+        effort, plans = sampling_plans(kernel, target.effort, seed)
+        measure, rng = Dispatcher(executor, interleave=True).measure, np.random.default_rng(seed)
+        trials = [trial for plan in plans for trial in calibrate(kernel, plan, effort, measure, rng)]
+    model = fit(trials_table(trials).to_pandas(), kernel.mapping, kernel.device.sm_count, sampled=True)
     return model, trials, time.perf_counter() - start
 
 
@@ -51,7 +53,7 @@ def unseen_shapes(kernel, trials, seed):
 
     seen, rng = {sizes(trial.shape) for trial in trials}, np.random.default_rng([seed, 1000])
     shapes = []
-    for variant in kernel.space.each_variant():
+    for variant in kernel.space.each_specialization():
         drawn = draw_shapes(kernel.mapping, kernel.space, variant, 10 * SHAPES_PER_VARIANT, rng)
         shapes += [shape for shape in drawn if sizes(shape) not in seen][:SHAPES_PER_VARIANT]
     return shapes
@@ -70,7 +72,7 @@ def nearest_shape_pick(mapping, trials, shape):
         if "vendor" not in trial.config and mapping.variant(trial.shape) == mapping.variant(shape):
             by_shape.setdefault(tuple(trial.shape[dim] for dim in mapping.dims), []).append(trial)
     own = np.log([shape[dim] for dim in mapping.dims])
-    contested = [sizes for sizes, rivals in by_shape.items() if len(rivals) >= 4]
+    contested = [sizes for sizes, candidates in by_shape.items() if len(candidates) >= 4]
     nearest = min(contested, key=lambda sizes: np.linalg.norm(np.log(sizes) - own))
     return min(by_shape[nearest], key=lambda trial: trial.latency_us).config
 

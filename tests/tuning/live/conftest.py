@@ -27,8 +27,8 @@ class InProcess:
 
 @pytest.fixture
 def brief(monkeypatch):
-    """The quick effort, with fewer contests and repeats."""
-    brief = effort.Effort(2, 2, (1, 2, 3, 5), wide=False, contests=6, contenders=2, timing_ms=0.1)
+    """The quick effort, with fewer refinement shapes and repeats."""
+    brief = effort.Effort(2, 2, (1, 2, 3, 5), wide=False, refinement_shapes=6, top_k=2, timing_ms=0.1)
     monkeypatch.setitem(effort.EFFORTS, "quick", brief)
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from wavescope.tuning.live.checking import Expected, call_poisoned, fresh
+from wavescope.tuning.live.checking import Expected, call_poisoned, copy_inputs
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_an_output_that_was_never_written_cannot_pass_on_stale_memory():
 
 
 def test_copies_keep_strides_and_leave_the_original_alone(reference):
-    copy, number = fresh([reference.T[::2], 3])
+    copy, number = copy_inputs([reference.T[::2], 3])
     assert (copy.stride(), number) == (reference.T[::2].stride(), 3)
     copy.zero_()
     assert reference.all()

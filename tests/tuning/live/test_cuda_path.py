@@ -1,4 +1,4 @@
-"""The CUDA branch of the tuner, with stand-ins for the calls that need a device. Compilation is real."""
+"""The CUDA branch of the tuner, with fakes for the calls that need a device. Compilation is real."""
 
 import time
 from dataclasses import replace
@@ -76,21 +76,20 @@ class Event:
 
 
 def plug_in(monkeypatch, properties):
-    assert all(hasattr(torch._C._CudaDeviceProperties, name) for name in properties) or not torch.version.cuda
     faults, flushes = [], []
 
     def synchronize():
         if faults:
             raise RuntimeError(f"CUDA error {faults.pop()}")
 
-    stand_ins = {
+    fakes = {
         "is_available": lambda: True,
         "current_device": lambda: 0,
         "get_device_properties": lambda index: SimpleNamespace(**properties),
         "synchronize": synchronize,
         "faults": faults,
     }
-    for name, value in stand_ins.items():
+    for name, value in fakes.items():
         monkeypatch.setattr(torch.cuda, name, value, raising=False)
     driver = SimpleNamespace(
         get_device_interface=lambda: SimpleNamespace(Event=Event, synchronize=synchronize),
@@ -99,6 +98,11 @@ def plug_in(monkeypatch, properties):
     )
     monkeypatch.setattr(triton.runtime.driver, "_active", driver)
     return flushes
+
+
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="only a GPU build of PyTorch has the class")
+def test_the_fake_properties_are_ones_that_pytorch_has():
+    assert (H100 | MI300X).keys() - set(dir(torch._C._CudaDeviceProperties)) == set()
 
 
 @pytest.mark.parametrize(("properties", "name", "hip"), [(H100, "H100", None), (MI300X, "MI300X", "7.0")])
@@ -120,11 +124,12 @@ def test_a_gpu_run_compiles_times_with_l2_flushed_and_outlives_a_sticky_fault(
     run = run_here(store, tune_request(str(path)))
     asked, message = next(entry for entry in told if "in all" in entry[1])
     assert message.startswith("Compiling for NVIDIA H100")
-    assert not any(isinstance(order, Inspection) for order in orders[:asked])
+    assert {type(order) for order in orders[:asked]} == {TimingOrder}, "the estimate comes before compiling"
+    assert isinstance(orders[asked], Inspection)
     assert run.status == "done", run.error
     assert (run.summary["device"], run.summary["sm_count"]) == (H100["name"], 132)
     assert (stored_resources(store, run.id)["blocks_per_sm"] > 0).tolist() == [True, True]
-    assert all(len(order.configs) <= 1 for order in orders if isinstance(order, TimingOrder))
+    assert max(len(order.configs) for order in orders if isinstance(order, TimingOrder)) == 1
     trials = stored_trials(store, run.id)
     assert trials.loc[trials["status"] != "ok", "reason"].tolist() == [
         "lost its worker: RuntimeError: CUDA error: an illegal memory access was encountered"

@@ -1,7 +1,7 @@
 import pytest
 
 from wavescope.executor import Lost
-from wavescope.tuning.live.dispatcher import Ledger
+from wavescope.tuning.live.dispatcher import Dispatcher
 from wavescope.tuning.live.orders import TimingOrder
 from wavescope.tuning.trials import Trial
 
@@ -24,7 +24,7 @@ class Fragile:
 def test_a_lost_worker_is_blamed_on_the_shape_or_the_config_at_fault(interleave, eager):
     executor, saved = Fragile(eager), []
     orders = [TimingOrder({"m": m}, [{"block": block} for block in range(3)]) for m in range(2, 12)]
-    trials = Ledger(executor, interleave, save=saved.extend).measure("stage", orders)
+    trials = Dispatcher(executor, interleave, save=saved.extend).measure("stage", orders)
     reasons = {(trial.shape["m"], trial.config["block"]): trial.reason for trial in trials}
     assert len(saved) == len(trials)
     assert {reasons[2, block] for block in range(3)} == {"making the inputs or the reference hung"}

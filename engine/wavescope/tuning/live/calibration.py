@@ -1,4 +1,4 @@
-"""The tuning loop for one specialization: screen micros, sweep the waves, then let the favourites meet.
+"""The tuning loop for one specialization: screen micros, sweep the waves, then refine the picks.
 
 Each stage depends only on the seed and on earlier stages' timings. With those replayed from the
 store, a resumed run asks for exactly what the first attempt would have.
@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from wavescope.tuning.errors import TooThinError
 from wavescope.tuning.live.effort import Effort
-from wavescope.tuning.live.orders import Subject, TimingOrder
+from wavescope.tuning.live.orders import LoadedKernel, TimingOrder
 from wavescope.tuning.live.sampling import STAIRS, SamplingPlan, staircase
 from wavescope.tuning.model.fitting import fit
 from wavescope.tuning.shapes.mapping import VENDOR, Config, Shape, key
@@ -22,93 +22,99 @@ from wavescope.tuning.trials import Trial, trials_table
 
 Measure = Callable[[str, Sequence[TimingOrder]], list[Trial]]
 """Takes a stage's name and its orders."""
-Rivals = list[tuple[Config, dict[str, float]]]
+Candidates = list[tuple[Config, dict[str, float]]]
 """A macro's configs, each with its latency by shape."""
 
-HOPELESS = 1.3
+DROP_RATIO = 1.3
 """A micro this much slower than its macro's best on every screening shape so far meets no more."""
-WORTH_KEEPING = 1.04
+KEEP_RATIO = 1.04
 """A second micro stays if it beats the first by this much on some screening shape."""
-NOISE = 0.05
-CONTEST_ROUNDS = 3
+NOISE = 0.05  # how far one timing is commonly off, as a log ratio
+REFINEMENT_ROUNDS = 3
 
 
 def calibrate(
-    subject: Subject, plan: SamplingPlan, effort: Effort, measure: Measure, rng: np.random.Generator
+    kernel: LoadedKernel, plan: SamplingPlan, effort: Effort, measure: Measure, rng: np.random.Generator
 ) -> list[Trial]:
-    trials = _screen(subject, plan, measure)
-    kept = surviving_micros(subject, trials, effort.micros)
+    trials = _screen(kernel, plan, measure)
+    kept = surviving_micros(kernel, trials, effort.micros)
     if not kept:
         return trials
-    favourite = min((config for configs in kept.values() for config in configs), key=_first_latency(trials))
-    stairs = [TimingOrder(shape, [favourite]) for shape in staircase(subject, plan.contests, favourite, rng)]
+    fastest = min((config for configs in kept.values() for config in configs), key=_first_latency(trials))
+    stairs = [TimingOrder(shape, [fastest]) for shape in staircase(kernel, plan.refinement, fastest, rng)]
     trials += measure("Sweeping the waves", [*_sweep(plan, kept), *stairs])
-    for turn in range(CONTEST_ROUNDS):
-        shapes = plan.contests[turn::CONTEST_ROUNDS]
-        trials += measure("Timing the favourites", _contests(subject, shapes, trials, effort.contenders))
+    for turn in range(REFINEMENT_ROUNDS):
+        shapes = plan.refinement[turn::REFINEMENT_ROUNDS]
+        trials += measure("Refining the picks", _refinement(kernel, shapes, trials, effort.top_k))
     return trials
 
 
-def planned_timings(subject: Subject, plan: SamplingPlan, effort: Effort) -> list[tuple[Shape, int]]:
+def planned_timings(kernel: LoadedKernel, plan: SamplingPlan, effort: Effort) -> list[tuple[Shape, int]]:
     """Each shape with the most configs that it can meet. The staircase is counted on a screening shape."""
-    vendors = len(subject.vendors)
+    vendors = len(kernel.vendors)
     return [
-        *((shape, len(subject.configs) + vendors) for shape in plan.screening),
+        *((shape, len(kernel.configs) + vendors) for shape in plan.screening),
         *((shape, len(macros)) for shape, macros in plan.sweep),
         (plan.screening[-1], 2 * STAIRS),
-        *((shape, min(effort.contenders, len(subject.configs)) + vendors) for shape in plan.contests),
+        *((shape, min(effort.top_k, len(kernel.configs)) + vendors) for shape in plan.refinement),
     ]
 
 
-def surviving_micros(subject: Subject, trials: Sequence[Trial], most: int) -> dict[str, list[Config]]:
+def surviving_micros(kernel: LoadedKernel, trials: Sequence[Trial], most: int) -> dict[str, list[Config]]:
     """Each macro's best config over the screening shapes, then those that clearly beat it on one."""
     kept = {}
-    for macro, rivals in _steadied(subject, _by_macro(subject, trials)).items():
-        shapes = {shape for _, times in rivals for shape in times}
-        rivals.sort(key=lambda rival: (-len(rival[1]), sum(map(math.log, rival[1].values()))))
-        chosen = rivals[:1]
+    for macro, candidates in _shrunk(kernel, _by_macro(kernel, trials)).items():
+        shapes = {shape for _, times in candidates for shape in times}
+        candidates.sort(key=lambda candidate: (-len(candidate[1]), sum(map(math.log, candidate[1].values()))))
+        chosen = candidates[:1]
         for shape in sorted(shapes):
-            winner = min(rivals, key=lambda rival: rival[1].get(shape, math.inf))
-            if all(times.get(shape, math.inf) > WORTH_KEEPING * winner[1][shape] for _, times in chosen):
+            winner = min(candidates, key=lambda candidate: candidate[1].get(shape, math.inf))
+            if all(times.get(shape, math.inf) > KEEP_RATIO * winner[1][shape] for _, times in chosen):
                 chosen.append(winner)
         kept[macro] = [config for config, _ in chosen[:most]]
     return kept
 
 
-def _steadied(subject: Subject, macros: dict[str, Rivals]) -> dict[str, Rivals]:
+def _shrunk(kernel: LoadedKernel, macros: dict[str, Candidates]) -> dict[str, Candidates]:
     """Latencies as ratios to the macro's mean, each moved up to NOISE towards its micro's under all macros.
 
     One timing cannot rank micros that are a few percent apart, but a dozen macros' timings can.
     """
     ratios: dict[tuple[str, str], float] = {}
     pooled = defaultdict(list)
-    for rivals in macros.values():
-        for shape in {shape for _, times in rivals for shape in times}:
-            logs = [(config, math.log(times[shape])) for config, times in rivals if shape in times]
+    for candidates in macros.values():
+        for shape in {shape for _, times in candidates for shape in times}:
+            logs = [(config, math.log(times[shape])) for config, times in candidates if shape in times]
             mean = fmean(log for _, log in logs)
             for config, log in logs:
                 ratios[key(config), shape] = log - mean
-                pooled[key(subject.mapping.micro(config)), shape].append(log - mean)
+                pooled[key(kernel.mapping.micro(config)), shape].append(log - mean)
 
-    def steady(config: Config, shape: str) -> float:
-        own, usual = ratios[key(config), shape], median(pooled[key(subject.mapping.micro(config)), shape])
+    def shrink(config: Config, shape: str) -> float:
+        own, usual = ratios[key(config), shape], median(pooled[key(kernel.mapping.micro(config)), shape])
         return math.exp(own + min(max(usual - own, -NOISE), NOISE))
 
     return {
-        macro: [(config, {shape: steady(config, shape) for shape in times}) for config, times in rivals]
-        for macro, rivals in macros.items()
+        macro: [(config, {shape: shrink(config, shape) for shape in times}) for config, times in candidates]
+        for macro, candidates in macros.items()
     }
 
 
-def _screen(subject: Subject, plan: SamplingPlan, measure: Measure) -> list[Trial]:
+def _screen(kernel: LoadedKernel, plan: SamplingPlan, measure: Measure) -> list[Trial]:
     trials: list[Trial] = []
     for shape in plan.screening:
         dropped = _wrong(trials)
-        for rivals in _by_macro(subject, trials).values():
-            best = {s: min(times.get(s, math.inf) for _, times in rivals) for _, own in rivals for s in own}
-            dropped |= {key(c) for c, times in rivals if all(times[s] > HOPELESS * best[s] for s in times)}
-        racing = [config for config in subject.configs if key(config) not in dropped]
-        trials += measure("Screening micro configs", [TimingOrder(shape, [*racing, *subject.vendors])])
+        for candidates in _by_macro(kernel, trials).values():
+            best = {
+                s: min(times.get(s, math.inf) for _, times in candidates)
+                for _, own in candidates
+                for s in own
+            }
+            dropped |= {
+                key(c) for c, times in candidates if all(times[s] > DROP_RATIO * best[s] for s in times)
+            }
+        racing = [config for config in kernel.configs if key(config) not in dropped]
+        trials += measure("Screening micro configs", [TimingOrder(shape, [*racing, *kernel.vendors])])
     return trials
 
 
@@ -125,15 +131,15 @@ def _sweep(plan: SamplingPlan, kept: dict[str, list[Config]]) -> list[TimingOrde
     return orders
 
 
-def _contests(
-    subject: Subject, shapes: Sequence[Shape], trials: Sequence[Trial], contenders: int
+def _refinement(
+    kernel: LoadedKernel, shapes: Sequence[Shape], trials: Sequence[Trial], top_k: int
 ) -> list[TimingOrder]:
     """Timings go where a pick could go wrong: to the few configs that the fit so far ranks first."""
     if not shapes:
         return []
     try:
         with threadpool_limits(1, "blas"):  # its idle threads would spin on into the next timings
-            model = fit(trials_table(trials).to_pandas(), subject.mapping, subject.device.sm_count, True)
+            model = fit(trials_table(trials).to_pandas(), kernel.mapping, kernel.device.sm_count, True)
             cost = model.rank(model.batch(shapes))[0]
     except TooThinError:
         return []
@@ -141,22 +147,22 @@ def _contests(
     for shape, row in zip(shapes, cost, strict=True):
         ranked = [model.configs[i] for i in np.argsort(row, kind="stable") if np.isfinite(row[i])]
         ours = [config for config in ranked if VENDOR not in config and key(config) not in wrong]
-        orders.append(TimingOrder(shape, [*ours[:contenders], *subject.vendors]))
+        orders.append(TimingOrder(shape, [*ours[:top_k], *kernel.vendors]))
     return orders
 
 
-def _by_macro(subject: Subject, trials: Sequence[Trial]) -> dict[str, Rivals]:
+def _by_macro(kernel: LoadedKernel, trials: Sequence[Trial]) -> dict[str, Candidates]:
     """Each macro's configs that ran and were never wrong."""
     times: dict[str, dict[str, float]] = defaultdict(dict)
     for trial in trials:
         if trial.latency_us:
             times[key(trial.config)][key(trial.shape)] = trial.latency_us
-    sound = times.keys() - _wrong(trials)
-    rivals = defaultdict(list)
-    for config in subject.configs:
-        if key(config) in sound:
-            rivals[key(subject.mapping.macro(config))].append((config, times[key(config)]))
-    return rivals
+    correct = times.keys() - _wrong(trials)
+    candidates = defaultdict(list)
+    for config in kernel.configs:
+        if key(config) in correct:
+            candidates[key(kernel.mapping.macro(config))].append((config, times[key(config)]))
+    return candidates
 
 
 def _wrong(trials: Sequence[Trial]) -> set[str]:

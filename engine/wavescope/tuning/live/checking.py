@@ -12,7 +12,7 @@ _TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-3, torch.float16: 1e-2, to
 _FP8_TOLERANCE = 0.15
 
 
-def fresh(inputs: Sequence[Any]) -> list[Any]:
+def copy_inputs(inputs: Sequence[Any]) -> list[Any]:
     """Copies of the tensors, strides and all, for a kernel that may write to its inputs."""
     copied: dict[int, Any] = {}
     return [copy.deepcopy(x.detach(), copied) if isinstance(x, Tensor) else x for x in inputs]

@@ -10,10 +10,10 @@ from wavescope.tuning.shapes.mapping import Config, Shape, key
 from wavescope.tuning.trials import LOST, Trial
 
 _SAVE_EVERY_S = 2
-_TOGETHER = 128
+_TOGETHER = 128  # configs in one order, so that a crash or a timeout costs little
 
 
-class Ledger:
+class Dispatcher:
     """`measure` is the tuning loop's view: each pair of shape and config is timed once, ever."""
 
     def __init__(
@@ -29,7 +29,7 @@ class Ledger:
         self._together = _TOGETHER if interleave else 1
         self._save, self._report = save, report
         self._known: dict[tuple[str, str], Trial] = {}
-        self._deadly: set[str] = set()
+        self._crashed: set[str] = set()
         self._remember(known)
 
     def measure(self, stage: str, orders: Sequence[TimingOrder]) -> list[Trial]:
@@ -61,10 +61,10 @@ class Ledger:
             else:
                 yield answer
         if lost:
-            yield from self._blame(lost, orders)
+            yield from self._isolate(lost, orders)
             yield from self._run(orders, together)
 
-    def _blame(
+    def _isolate(
         self, lost: Sequence[tuple[TimingOrder, Lost]], orders: Sequence[TimingOrder]
     ) -> Iterator[list[Trial]]:
         """The shape is at fault if it loses a worker with no config at all. Else a group is tried singly."""
@@ -88,7 +88,7 @@ class Ledger:
             ]
             asked |= pairs.keys()
             for start in range(0, len(fresh), together):
-                barred = self._deadly | held
+                barred = self._crashed | held
                 configs = [config for config in fresh[start : start + together] if key(config) not in barred]
                 if configs and key(order.shape) not in held:
                     yield TimingOrder(order.shape, configs)
@@ -97,7 +97,7 @@ class Ledger:
         for trial in trials:
             self._known[_pair(trial.shape, trial.config)] = trial
             if trial.crashed:
-                self._deadly.add(key(trial.config))
+                self._crashed.add(key(trial.config))
 
 
 def _failures(order: TimingOrder, reason: str, crashed: bool = False) -> list[Trial]:

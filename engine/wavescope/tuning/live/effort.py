@@ -15,16 +15,16 @@ class Effort:
     """The first wave of each bucket; the last bucket has no end."""
     wide: bool
     """More GPU configs, the middle of each wave too, and each grid size at every L anchor."""
-    contests: int
-    """Fresh shapes on which the configs that the fit likes best meet."""
-    contenders: int
+    refinement_shapes: int
+    """Fresh shapes on which the `top_k` configs of the fit so far are timed."""
+    top_k: int
     timing_ms: float
     """Time spent repeating one config on one shape."""
 
 
 EFFORTS = {
-    "quick": Effort(3, 2, (1, 2, 3, 5, 17), wide=False, contests=54, contenders=5, timing_ms=4),
-    "full": Effort(3, 3, (1, 2, 3, 4, 5, 9, 17, 33), wide=True, contests=180, contenders=8, timing_ms=15),
+    "quick": Effort(3, 2, (1, 2, 3, 5, 17), wide=False, refinement_shapes=54, top_k=5, timing_ms=4),
+    "full": Effort(3, 3, (1, 2, 3, 4, 5, 9, 17, 33), wide=True, refinement_shapes=180, top_k=8, timing_ms=15),
 }
 
 

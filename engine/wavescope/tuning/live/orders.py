@@ -29,7 +29,7 @@ class Target:
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class LoadedKernel:
     """What the worker loaded."""
 
     device: Device
@@ -41,7 +41,7 @@ class Subject:
     kernel_code: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, facts: Mapping[str, Any]) -> "Subject":
+    def of(cls, facts: Mapping[str, Any]) -> "LoadedKernel":
         gpu = facts["device"]["gpu"]
         return cls(
             Device(**facts["device"] | {"gpu": Gpu(**gpu) if gpu else None}),

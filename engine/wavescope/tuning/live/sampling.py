@@ -13,7 +13,7 @@ import numpy as np
 
 from wavescope.errors import LimitError
 from wavescope.tuning.live.effort import Effort
-from wavescope.tuning.live.orders import Subject
+from wavescope.tuning.live.orders import LoadedKernel
 from wavescope.tuning.model.fitting import MIN_SIZES
 from wavescope.tuning.shapes.geometry import Floats, Ints, Shapes, wave_counts
 from wavescope.tuning.shapes.mapping import COUNTS, Config, Shape, key
@@ -25,8 +25,8 @@ from wavescope.tuning.shapes.random_shapes import (
     with_routing,
 )
 
-POOL = 3000
-STAIRS = 6
+POOL = 3000  # random shapes to choose among; more fill no further cells
+STAIRS = 6  # wave edges that the staircase shows
 _POSITIONS = 5  # in a wave: its start, its end, its middle, and two more in the first
 _INTERPRETER_WORK = 12  # G times L; each step takes it milliseconds
 _END = 0.12  # of a wave
@@ -43,42 +43,42 @@ class SamplingPlan:
     screening: Sequence[Shape]
     sweep: Sequence[tuple[Shape, Sequence[int]]]
     """Each shape, with the macros that need it."""
-    contests: Sequence[Shape]
+    refinement: Sequence[Shape]
 
 
-def sampling_plans(subject: Subject, effort: Effort, seed: int) -> tuple[Effort, list[SamplingPlan]]:
+def sampling_plans(kernel: LoadedKernel, effort: Effort, seed: int) -> tuple[Effort, list[SamplingPlan]]:
     """One plan for each specialization, and the effort as it applies to the device."""
-    if subject.device.backend == "interpreter":
-        effort = replace(effort, screening_shapes=2, wave_edges=(1, 2, 3, 5), contests=3, contenders=2)
+    if kernel.device.backend == "interpreter":
+        effort = replace(effort, screening_shapes=2, wave_edges=(1, 2, 3, 5), refinement_shapes=3, top_k=2)
     rng = np.random.default_rng(seed)
     return effort, [
-        make_plan(subject, specialization, effort, rng)
-        for specialization in subject.space.each_specialization()
+        make_plan(kernel, specialization, effort, rng)
+        for specialization in kernel.space.each_specialization()
     ]
 
 
 def make_plan(
-    subject: Subject, specialization: Shape, effort: Effort, rng: np.random.Generator
+    kernel: LoadedKernel, specialization: Shape, effort: Effort, rng: np.random.Generator
 ) -> SamplingPlan:
-    mapping = subject.mapping
-    macros = list({key(macro): macro for macro in map(mapping.macro, subject.configs)}.values())
-    pool = _affordable(subject, draw_shapes(mapping, subject.space, specialization, POOL, rng))
+    mapping = kernel.mapping
+    macros = list({key(macro): macro for macro in map(mapping.macro, kernel.configs)}.values())
+    pool = _affordable(kernel, draw_shapes(mapping, kernel.space, specialization, POOL, rng))
     grid, loops = Shapes.of(mapping, pool).launches(macros)
     screening = _screening(grid, loops, effort.screening_shapes)
-    sweep = cover(cells(grid, loops, subject.device.sm_count, effort))
+    sweep = cover(cells(grid, loops, kernel.device.sm_count, effort))
     unused = np.setdiff1d(np.arange(len(pool)), [*screening, *sweep])
-    contests = rng.permutation(unused if len(unused) >= effort.contests else len(pool))[: effort.contests]
+    refinement = rng.permutation(unused if len(unused) >= effort.refinement_shapes else len(pool))
     return SamplingPlan(
         macros,
         [pool[i] for i in screening],
         [(pool[i], needing) for i, needing in sweep.items()],
-        [pool[i] for i in contests],
+        [pool[i] for i in refinement[: effort.refinement_shapes]],
     )
 
 
-def work_of(subject: Subject, shapes: Sequence[Shape]) -> Floats:
+def work_of(kernel: LoadedKernel, shapes: Sequence[Shape]) -> Floats:
     """A shape's G times L, averaged over configs: roughly proportional to the time that it takes."""
-    grid, loops = Shapes.of(subject.mapping, shapes).launches(subject.configs)
+    grid, loops = Shapes.of(kernel.mapping, shapes).launches(kernel.configs)
     return np.asarray(np.exp(np.log(grid * loops).mean(axis=1)))
 
 
@@ -118,12 +118,12 @@ def cover(cell: Ints) -> dict[int, list[int]]:
 
 
 def staircase(
-    subject: Subject, bases: Sequence[Shape], config: Config, rng: np.random.Generator
+    kernel: LoadedKernel, bases: Sequence[Shape], config: Config, rng: np.random.Generator
 ) -> list[Shape]:
     """Shapes on both sides of a config's wave edges along the first dimension, with the others fixed."""
-    mapping, sm_count = subject.mapping, subject.device.sm_count
-    dim, size = next(iter(subject.space.sizes.items()))
-    if not isinstance(size, tuple) or not bases or subject.device.backend == "interpreter":
+    mapping, sm_count = kernel.mapping, kernel.device.sm_count
+    dim, size = next(iter(kernel.space.sizes.items()))
+    if not isinstance(size, tuple) or not bases or kernel.device.backend == "interpreter":
         return []
     step = step_of(size)
     sizes = np.arange(size[0], min(size[1], size[0] + 8192 * step) + 1, step, dtype=float)
@@ -140,18 +140,18 @@ def staircase(
     return [with_routing(mapping, base | {dim: side}, rng) for side in sides]
 
 
-def _affordable(subject: Subject, pool: Sequence[Shape]) -> list[Shape]:
+def _affordable(kernel: LoadedKernel, pool: Sequence[Shape]) -> list[Shape]:
     """Without what memory cannot hold, and the costliest corner, which the fit reaches by extrapolation."""
-    elements = allocated_elements(subject.mapping, pool)
-    fits = elements * _BYTES_PER_ELEMENT <= subject.device.memory_gib * 2**30
+    elements = allocated_elements(kernel.mapping, pool)
+    fits = elements * _BYTES_PER_ELEMENT <= kernel.device.memory_gib * 2**30
     if not fits.any():
         raise LimitError(
             f"The smallest of these shapes has {elements.min():,.0f} elements, too many to check in "
-            f"{subject.device.memory_gib} GiB. Tune smaller sizes: the fit extrapolates."
+            f"{kernel.device.memory_gib} GiB. Tune smaller sizes: the fit extrapolates."
         )
-    work = work_of(subject, pool)
+    work = work_of(kernel, pool)
     limit = float(np.quantile(work[fits], 0.98 if fits.sum() > 200 else 1))
-    if subject.device.backend == "interpreter":
+    if kernel.device.backend == "interpreter":
         limit = max(_INTERPRETER_WORK, np.sort(work[fits])[:MIN_SIZES].max())
     kept = fits & (work <= limit)
     return [shape for shape, keep in zip(pool, kept, strict=True) if keep]

@@ -14,7 +14,7 @@ import torch
 from wavescope.executor import FatalWorkerError
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.live import timing
-from wavescope.tuning.live.checking import Expected, call_poisoned, fresh
+from wavescope.tuning.live.checking import Expected, call_poisoned, copy_inputs
 from wavescope.tuning.live.devices import Device, open_device, require_triton
 from wavescope.tuning.live.occupancy import Resources, resources_on
 from wavescope.tuning.live.orders import Inspection, Target, TimingOrder
@@ -43,7 +43,7 @@ class KernelWorker:
         self._space = self._kernel.space.with_settings(target.settings)
 
     def facts(self) -> Mapping[str, Any]:
-        """The fields of `orders.Subject`, as plain values."""
+        """The fields of `orders.LoadedKernel`, as plain values."""
         kernel = self._kernel
         return {
             "device": asdict(self._device),
@@ -66,28 +66,28 @@ class KernelWorker:
             reason = "the inputs and the reference do not fit in memory"
             return [Trial(order.shape, config, None, None, 0, "failed", reason) for config in order.configs]
         refusals = [self._check(problem, order.shape, config) for config in order.configs]
-        sound = [config for config, refusal in zip(order.configs, refusals, strict=True) if refusal is None]
-        timed = iter(self._time(problem, order.shape, sound))
+        correct = [config for config, refusal in zip(order.configs, refusals, strict=True) if refusal is None]
+        timed = iter(self._time(problem, order.shape, correct))
         return [refusal or next(timed) for refusal in refusals]
 
     def _check(self, problem: _Problem, shape: Shape, config: Config) -> Trial | None:
         try:
             mismatch = problem.expected.mismatch(
-                call_poisoned(self._kernel.bind(config, fresh(problem.inputs)))
+                call_poisoned(self._kernel.bind(config, copy_inputs(problem.inputs)))
             )
         except Exception as error:
-            return Trial(shape, config, None, None, 0, "failed", self._survive(error))
+            return Trial(shape, config, None, None, 0, "failed", self._failure_reason(error))
         return Trial(shape, config, None, None, 0, "wrong", mismatch) if mismatch else None
 
     def _time(self, problem: _Problem, shape: Shape, configs: Sequence[Config]) -> list[Trial]:
         if not configs:
             return []
         try:
-            inputs = fresh(problem.inputs)
+            inputs = copy_inputs(problem.inputs)
             calls = [self._kernel.bind(config, inputs) for config in configs]
             samples = _TIMERS[self._device.backend](calls, self._budget_ms)
         except Exception as error:
-            reason = self._survive(error)
+            reason = self._failure_reason(error)
             if len(configs) == 1:
                 return [Trial(shape, configs[0], None, None, 0, "failed", reason)]
             return [trial for config in configs for trial in self._time(problem, shape, [config])]
@@ -102,15 +102,15 @@ class KernelWorker:
             self._problem = None  # frees the last shape's memory first
             inputs = self._inputs(shape, "cuda" if self._device.backend == "cuda" else "cpu")
             kernel = self._kernel
-            expected = _asking(
-                "reference", shape, lambda: Expected(kernel.reference(*fresh(inputs)), kernel.tolerance)
+            expected = _call_spec(
+                "reference", shape, lambda: Expected(kernel.reference(*copy_inputs(inputs)), kernel.tolerance)
             )
             self._problem = _Problem(key(shape), inputs, expected)
         return self._problem
 
     def _inputs(self, shape: Shape, device: str) -> Sequence[Any]:
         torch.manual_seed(0)
-        inputs = _asking("inputs", shape, lambda: self._kernel.inputs(device, **shape))
+        inputs = _call_spec("inputs", shape, lambda: self._kernel.inputs(device, **shape))
         return inputs if isinstance(inputs, tuple | list) else (inputs,)
 
     def _inspect(self, order: Inspection) -> Resources:
@@ -125,7 +125,7 @@ class KernelWorker:
         try:
             compiled = compile_launches(self._kernel.bind(order.config, inputs), gpu.arch)
         except Exception as error:
-            return Resources(reason=self._survive(error))
+            return Resources(reason=self._failure_reason(error))
         if not compiled:
             raise TuningError("The spec's `run` launched no Triton kernel, so there is nothing to compile.")
         # Of several launches, the one that fits worst decides whether the config can run.
@@ -133,7 +133,7 @@ class KernelWorker:
             (resources_on(gpu, **asdict(usage_of(x))) for x in compiled), key=lambda r: r.blocks_per_sm
         )
 
-    def _survive(self, error: Exception) -> str:
+    def _failure_reason(self, error: Exception) -> str:
         """The reason to store. Raises if the fault spoiled the CUDA context, as an illegal access does."""
         reason = _reason(error)
         if self._device.backend == "cuda":
@@ -182,7 +182,7 @@ def _built_in(target: Target, device: Device) -> Tunable:
     return triton_kernel(target.kernel, "cuda" if device.gpu else "interpreter", target.effort.wide, amd)
 
 
-def _asking(role: str, shape: Shape, call: Callable[[], Any]) -> Any:
+def _call_spec(role: str, shape: Shape, call: Callable[[], Any]) -> Any:
     """A fault in `inputs` or `reference` is the spec's and not a config's, so it ends the run."""
     try:
         return call()

@@ -19,11 +19,11 @@ from wavescope.jobs.job import Job, Outcome
 from wavescope.store.runs import RunRequest
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.live.calibration import calibrate
-from wavescope.tuning.live.dispatcher import Ledger
+from wavescope.tuning.live.dispatcher import Dispatcher
 from wavescope.tuning.live.effort import effort_named
 from wavescope.tuning.live.estimate import Estimate, estimate
 from wavescope.tuning.live.occupancy import Resources
-from wavescope.tuning.live.orders import Inspection, Subject, Target
+from wavescope.tuning.live.orders import Inspection, LoadedKernel, Target
 from wavescope.tuning.live.sampling import sampling_plans
 from wavescope.tuning.run import runs
 from wavescope.tuning.run.live_requests import DEFAULT_TIMEOUT_S
@@ -39,18 +39,18 @@ from wavescope.tuning.tunables.user_kernel import UserFile
 def tune(job: Job) -> Outcome:
     target = _job_target(job)
     with _executor(target, job.params, str(job.scratch)) as executor:
-        subject = Subject.of(executor.facts)
-        _begin(job, subject, "measured")
-        effort, plans = sampling_plans(subject, target.effort, job.seed)
+        kernel = LoadedKernel.of(executor.facts)
+        _begin(job, kernel, "measured")
+        effort, plans = sampling_plans(kernel, target.effort, job.seed)
         job.progress(0, 0, "Estimating the time, from a few pilot timings")
-        expected = estimate(subject, plans, effort, executor)
+        expected = estimate(kernel, plans, effort, executor)
         print(expected.describe())
         in_all = f"; {expected.duration} in all"
-        if subject.device.gpu:
-            _inspect(job, subject, executor, [plan.screening[0] for plan in plans], in_all)
-        ledger = Ledger(
+        if kernel.device.gpu:
+            _inspect(job, kernel, executor, [plan.screening[0] for plan in plans], in_all)
+        dispatcher = Dispatcher(
             executor,
-            interleave=subject.device.interleaves,
+            interleave=kernel.device.interleaves,
             known=_stored_trials(job),
             save=lambda trials: job.append(tuning_trials=trials_table(trials)),
             report=lambda done, stage: job.progress(done, expected.timings, stage + in_all),
@@ -59,7 +59,7 @@ def tune(job: Job) -> Outcome:
             trial
             for number, plan in enumerate(plans)
             for trial in calibrate(
-                subject, plan, effort, ledger.measure, np.random.default_rng([job.seed, number])
+                kernel, plan, effort, dispatcher.measure, np.random.default_rng([job.seed, number])
             )
         ]
     _require_a_result(trials)
@@ -71,28 +71,28 @@ def tune(job: Job) -> Outcome:
 def occupancy(job: Job) -> Outcome:
     target = replace(_job_target(job), gpu=find_gpu(job.params["gpu"]))
     with _executor(target, job.params, str(job.scratch)) as executor:
-        subject = Subject.of(executor.facts)
-        _begin(job, subject, "predicted")
-        shape = typical_shape(subject.mapping, subject.space)
-        _inspect(job, subject, executor, [shape])
+        kernel = LoadedKernel.of(executor.facts)
+        _begin(job, kernel, "predicted")
+        shape = typical_shape(kernel.mapping, kernel.space)
+        _inspect(job, kernel, executor, [shape])
     stored = _stored_resources(job)
-    specialization = key(subject.mapping.specialization(shape))
+    specialization = key(kernel.mapping.specialization(shape))
     rows = [
-        _occupancy_row(subject, shape, config, stored[specialization, key(config)])
-        for config in subject.configs
+        _occupancy_row(kernel, shape, config, stored[specialization, key(config)])
+        for config in kernel.configs
     ]
     fitting = sum(row["fits"] for row in rows)
-    summary = {**runs.finish(job).summary, "gpu": subject.device.name, "shape": shape, "occupancy": rows}
-    return Outcome(f"{fitting} of {len(rows)} configs fit on {subject.device.name}", summary)
+    summary = {**runs.finish(job).summary, "gpu": kernel.device.name, "shape": shape, "occupancy": rows}
+    return Outcome(f"{fitting} of {len(rows)} configs fit on {kernel.device.name}", summary)
 
 
 def estimate_request(request: RunRequest) -> Estimate:
     """What `tune` would take. Starts a worker for a few pilot timings, and stores nothing."""
     target = _target(request.params, request.inputs.__getitem__)
     with TemporaryDirectory() as scratch, _executor(target, request.params, scratch) as executor:
-        subject = Subject.of(executor.facts)
-        effort, plans = sampling_plans(subject, target.effort, request.seed)
-        return estimate(subject, plans, effort, executor)
+        kernel = LoadedKernel.of(executor.facts)
+        effort, plans = sampling_plans(kernel, target.effort, request.seed)
+        return estimate(kernel, plans, effort, executor)
 
 
 def _job_target(job: Job) -> Target:
@@ -130,9 +130,9 @@ def _worker(target: Target) -> Worker[Any, Any]:
     return KernelWorker(target)
 
 
-def _begin(job: Job, subject: Subject, source: Source) -> None:
-    device = subject.device
-    stamp = {"device": device.name, "sm_count": device.sm_count, "kernel_hash": subject.kernel_hash}
+def _begin(job: Job, kernel: LoadedKernel, source: Source) -> None:
+    device = kernel.device
+    stamp = {"device": device.name, "sm_count": device.sm_count, "kernel_hash": kernel.kernel_hash}
     stamp["versions"] = key(device.versions)
     earlier = job.store.query("SELECT * FROM tuning_setups WHERE run_id = ?", job.run.id)
     for row in earlier.to_dict("records"):
@@ -146,28 +146,28 @@ def _begin(job: Job, subject: Subject, source: Source) -> None:
             )
     runs.begin(
         job,
-        Setup(subject.mapping, device.name, device.sm_count, source, device.versions, subject.kernel_hash),
+        Setup(kernel.mapping, device.name, device.sm_count, source, device.versions, kernel.kernel_hash),
     )
     gpu = {"gpu": asdict(device.gpu)} if device.gpu else {}
-    job.describe(backend=device.backend, kernel_code=subject.kernel_code, **gpu)
+    job.describe(backend=device.backend, kernel_code=kernel.kernel_code, **gpu)
 
 
 def _inspect(
-    job: Job, subject: Subject, executor: Executor[Any, Any], shapes: Sequence[Shape], note: str = ""
+    job: Job, kernel: LoadedKernel, executor: Executor[Any, Any], shapes: Sequence[Shape], note: str = ""
 ) -> None:
     """Compile what is not stored yet. On a live GPU this also fills Triton's cache for the timings."""
     stored = _stored_resources(job)
     orders = [
         Inspection(shape, config)
         for shape in shapes
-        for config in subject.configs
-        if (key(subject.mapping.specialization(shape)), key(config)) not in stored
+        for config in kernel.configs
+        if (key(kernel.mapping.specialization(shape)), key(config)) not in stored
     ]
-    rows, stage = [], f"Compiling for {subject.device.name}{note}"
+    rows, stage = [], f"Compiling for {kernel.device.name}{note}"
     job.progress(0, len(orders), stage)
     for done, (order, answer) in enumerate(executor.map(orders), start=1):
         resources = Resources(reason=LOST + answer.reason) if isinstance(answer, Lost) else answer
-        names = {"variant": key(subject.mapping.specialization(order.shape)), "config": key(order.config)}
+        names = {"variant": key(kernel.mapping.specialization(order.shape)), "config": key(order.config)}
         rows.append(names | asdict(resources))
         job.progress(done, len(orders), stage)
         if len(rows) == 8 or done == len(orders):
@@ -176,12 +176,12 @@ def _inspect(
 
 
 def _occupancy_row(
-    subject: Subject, shape: Shape, config: Mapping[str, Any], resources: Resources
+    kernel: LoadedKernel, shape: Shape, config: Mapping[str, Any], resources: Resources
 ) -> dict[str, Any]:
     """Here a wave is every block that the GPU holds at once, so it counts blocks per SM."""
     fits = resources.blocks_per_sm > 0
     launch = Launch.of(
-        subject.mapping, shape, config, subject.device.sm_count * max(resources.blocks_per_sm, 1)
+        kernel.mapping, shape, config, kernel.device.sm_count * max(resources.blocks_per_sm, 1)
     )
     waves = {
         "waves": launch.waves if fits else None,

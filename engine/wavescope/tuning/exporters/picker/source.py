@@ -26,7 +26,7 @@ _FILE = """\
     pick(**shape)           the best config, as a dict; keys such as dtype may be given too
     cached_pick(**shape)    the same, remembered; the dict is shared, so do not change it
     ranked(**shape)         the shortlist for this shape, best first
-    triton_hook()           for @triton.autotune(..., prune_configs_by={{"early_config_prune": triton_hook()}})
+    triton_hook()           an `early_config_prune` for @triton.autotune, which then times nothing
     check()                 warns if this device, these versions or this kernel differ from STAMP
 '''
 
