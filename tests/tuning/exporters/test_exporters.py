@@ -44,7 +44,8 @@ def gemm_source():
 def test_the_picker_needs_the_standard_library_alone_and_matches_the_model():
     nodes = list(ast.walk(ast.parse(gemm_source())))
     imports = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
-    assert imports | {n.module for n in nodes if isinstance(n, ast.ImportFrom)} <= sys.stdlib_module_names
+    imports |= {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    assert {name.partition(".")[0] for name in imports} <= sys.stdlib_module_names
     picker = loaded(gemm_source())
     assert score(lambda shape: picker.pick(**shape), UNSEEN) > score(gemm_model().best, UNSEEN) - 0.005
     assert all(

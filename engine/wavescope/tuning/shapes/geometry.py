@@ -117,7 +117,7 @@ class Shapes:
     @property
     def alignment_class(self) -> Ints:
         """0 where both inputs load eight elements at a time, 2 where one loads singly, and 1 between."""
-        return np.take(CLASS_BY_HALVINGS, self.alignment[:, :2].min(axis=1).astype(np.intp))
+        return np.asarray(np.take(CLASS_BY_HALVINGS, self.alignment[:, :2].min(axis=1).astype(np.intp)))
 
     def launches(self, configs: Sequence[Config]) -> tuple[Floats, Floats]:
         """G and L, each [shape, config]."""

@@ -32,11 +32,11 @@ _FILE = """\
 
 {runtime}
 
-{problem}
+{pick}
 
 _picker = Picker(json.loads({data!r}), pick)
 expert_tiles = functools.lru_cache(maxsize=4096)(expert_tiles)
-pick, ranked, check = _picker.pick, _picker.ranked, _picker.check
+_best, ranked, check = _picker.best, _picker.ranked, _picker.check
 cached_pick = functools.lru_cache(maxsize=1 << 16)(pick)
 triton_hook = functools.partial(Hook, _picker)
 STAMP = _picker.data["stamp"]
@@ -66,7 +66,7 @@ def picker_source(
         "tables": fitted,
     }
     text = json.dumps(data, separators=(",", ":"))
-    return _FILE.format(runtime=_runtime(), problem=_problem(mapping), data=text)
+    return _FILE.format(runtime=_runtime(), pick=_pick(mapping), data=text)
 
 
 def _runtime() -> str:
@@ -116,8 +116,8 @@ def _nested(region: Region, used: dict[int, None]) -> list[Any]:
     return [[index, round(factor, 3)] for index, factor in region.shortlist]
 
 
-def _problem(mapping: KernelMapping) -> str:
-    """`Picker.problem`. Its own names start with an underscore, so that no dim can shadow them."""
+def _pick(mapping: KernelMapping) -> str:
+    """`Picker.pick`. Its own names start with an underscore, so that no dim can shadow them."""
     defaults = mapping.shape_defaults
     every = (mapping.grid, mapping.loops, mapping.elements, *mapping.strides, *defaults.values())
     read = {name for formula in every for name in formulas.names(formula)}
@@ -138,8 +138,9 @@ def _problem(mapping: KernelMapping) -> str:
     macro = ", ".join(sorted(mapping.macro_keys))
     launch = f"lambda {macro}: ({_python(mapping.grid)}, {_python(mapping.loops)})"
     features = ", ".join([*mapping.dims, *strides])
-    lines.append(f"return _trees[{level}], ({features},), {_python(mapping.elements)}, {launch}")
-    return "\n    ".join([f"def pick(_picker, /, *, {parameters}, **_more):", *lines])
+    elements = _python(mapping.elements)
+    lines.append(f"return (_choose or _best)(_trees[{level}], ({features},), {elements}, {launch})")
+    return "\n    ".join([f"def pick(*, {parameters}, _choose=None, **_more):", *lines])
 
 
 class _Inline(ast.NodeTransformer):

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from wavescope.tuning.exporters.picker.stamp import check_stamp
@@ -16,37 +17,37 @@ _DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}
 class Picker(dict[tuple[Any, ...], Any]):
     """Maps the specialization keys of a call to the table for them, which is unpacked at first use.
 
-    `problem(picker, **shape)` is generated from the kernel's formulas. It returns the shape's tree, what
-    that is cut on, the elements read and written, and a function from a macro's values to G and L.
+    `pick(**shape)` is generated from the kernel's formulas. It calls `best`, or its `_choose` if given, with
+    the shape's tree, what that is cut on, the elements moved, and G and L as a function of a macro.
     """
 
-    def __init__(self, data: dict[str, Any], problem: Callable[..., Any]) -> None:
+    def __init__(self, data: dict[str, Any], pick: Callable[..., Any]) -> None:
         self.data = data
-        self.problem = problem
+        self.pick = pick
         self.sm_count: int = data["sm_count"]
 
-    def pick(self, /, **shape: Any) -> dict[str, Any]:
-        options, costs = self._shortlist(*self.problem(self, **shape))
-        best: dict[str, Any] = options[costs.index(min(costs))][0]
+    def best(self, node: Any, features: Any, elements: float, launch: Any, costs: Any = None) -> Any:
+        """The cheapest config of the shape's region. Each config and its cost also go to `costs`."""
+        feature, bound, low, high = node
+        while feature is not None:
+            feature, bound, low, high = low if features[feature] <= bound else high
+        best, least = low[0][0], math.inf
+        if high or costs is not None:
+            for config, factor, memory, rows, macro in low:
+                grid, loops = launch(*macro)
+                waves = wave_count(grid, self.sm_count)
+                a, b, c, d = rows[waves if waves <= _EXACT_WAVES else -1]
+                cost = factor * ((a * grid + c) * loops + b * grid + d + memory * elements)
+                if cost < least:
+                    best, least = config, cost
+                if costs is not None:
+                    costs.append((cost, config))
         return best.copy()
 
     def ranked(self, /, **shape: Any) -> list[dict[str, Any]]:
-        options, costs = self._shortlist(*self.problem(self, **shape))
-        return [options[index][0].copy() for index in sorted(range(len(costs)), key=costs.__getitem__)]
-
-    def _shortlist(self, node: Any, features: Any, elements: float, launch: Any) -> tuple[Any, list[float]]:
-        while node[0] is not None:
-            node = node[2] if features[node[0]] <= node[1] else node[3]
-        return node[1], self.costs(node[1], elements, launch) if len(node[1]) > 1 else [0.0]
-
-    def costs(self, options: list[Any], elements: float, launch: Callable[..., Any]) -> list[float]:
-        costs = []
-        for _, factor, memory, rows, macro in options:
-            grid, loops = launch(*macro)
-            waves = wave_count(grid, self.sm_count)
-            a, b, c, d = rows[waves if waves <= _EXACT_WAVES else -1]
-            costs.append(factor * ((a * grid + c) * loops + b * grid + d + memory * elements))
-        return costs
+        costs: list[tuple[float, dict[str, Any]]] = []
+        self.pick(**shape, _choose=partial(self.best, costs=costs))
+        return [config.copy() for _, config in sorted(costs, key=lambda pair: pair[0])]
 
     def check(self, kernel_hash: str | None = None, device: str | None = None) -> list[str]:
         """Warn of each difference from STAMP, and return them. `kernel_hash` may be the kernel's source."""
@@ -63,7 +64,7 @@ class Picker(dict[tuple[Any, ...], Any]):
             raise TypeError(f"{name!r} is not a size or variant key of this kernel: {keys}")
         table = min(tables, key=lambda table: _distance(asked, table["specialization"]))
         if any(table["specialization"].get(name, value) != value for name, value in asked.items()):
-            warnings.warn(f"{asked} was not timed; picking as for {table['specialization']}", stacklevel=4)
+            warnings.warn(f"{asked} was not timed; picking as for {table['specialization']}", stacklevel=3)
         if not self:
             self.check()
         if "unpacked" not in table:
@@ -75,8 +76,9 @@ class Picker(dict[tuple[Any, ...], Any]):
         return self[key]
 
     def _tree(self, node: list[Any], rows: dict[int, Any]) -> tuple[Any, ...]:
+        """A leaf has no feature. It holds its configs, and whether there are several."""
         if isinstance(node[0], list):
-            return None, [(self.data["configs"][str(i)], factor, *rows[i]) for i, factor in node]
+            return None, 0, [(self.data["configs"][str(i)], f, *rows[i]) for i, f in node], len(node) > 1
         return node[0], node[1], self._tree(node[2], rows), self._tree(node[3], rows)
 
     def _wave_rows(self, backbone: list[float]) -> list[tuple[float, ...]]:
