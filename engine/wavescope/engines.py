@@ -28,5 +28,6 @@ class Engine:
 
 
 def engine_of(kind: str) -> Engine:
-    engine: Engine = pkgutil.resolve_name(f"wavescope.{kind}.engine:ENGINE")
+    package = "calyx" if kind == "cycles" else kind  # it adds its own tasks to those of the profiler below it
+    engine: Engine = pkgutil.resolve_name(f"wavescope.{package}.engine:ENGINE")
     return engine

@@ -8,7 +8,7 @@ import pandas as pd
 import streamlit as st
 
 from wavescope.comparison import compare_results
-from wavescope.cycles.run.compare import path_changes
+from wavescope.cycles.run.face import path_changes
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope_app.common import url

@@ -7,18 +7,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from wavescope.calyx.file_names import IMPROVED
-from wavescope.calyx.limits import DEFAULT_MAX_CYCLES, MAX_CYCLES, SIMULATOR_CHOICES
-from wavescope.calyx.run import face as queries
-from wavescope.calyx.run.requests import (
-    edited_request,
-    improve_request,
-    passes_of,
-    profile_request,
-    sample_programs,
-)
-from wavescope.calyx.toolchain.passes import OFF_BY_DEFAULT, OPTIMISATIONS, Passes, strip_directive
-from wavescope.errors import WavescopeError
+from wavescope.calyx.run import face
 from wavescope.jobs.rerun import same_request
 from wavescope.store.runs import Run
 from wavescope_app.common.data import cached, store, trusted
@@ -47,11 +36,11 @@ def source_form() -> None:
     programs = [upload.name for upload in by_role if upload.name.lower().endswith(".futil")]
     data_files = [upload.name for upload in uploads if upload.name.lower().endswith((".data", ".json"))]
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        choices = programs if uploads else [f"sample:{name}" for name in sample_programs()]
+        choices = programs if uploads else [f"sample:{name}" for name in face.sample_programs()]
         program = st.selectbox("Program" if uploads else "Or a sample program", choices)
         data = st.selectbox("Data", data_files) if data_files else None
-        simulator = st.selectbox("Simulator", SIMULATOR_CHOICES, width=130)
-        max_cycles = _cycle_limit(DEFAULT_MAX_CYCLES, "calyx_limit")
+        simulator = st.selectbox("Simulator", face.SIMULATOR_CHOICES, width=130)
+        max_cycles = _cycle_limit(face.DEFAULT_MAX_CYCLES, "calyx_limit")
         profile = st.button("Profile", key="calyx_profile", type="primary", disabled=not program)
         improve = st.button("Improve", key="calyx_improve", disabled=not program)
     if not program:
@@ -59,7 +48,7 @@ def source_form() -> None:
     elif profile or improve or not uploads:
         with saved_uploads(uploads) as paths:
             saved = dict(zip((upload.name for upload in uploads), paths, strict=True))
-            request = profile_request(
+            request = face.profile_request(
                 saved.get(program, Path(program)),
                 saved.get(data or ""),
                 simulator=simulator,
@@ -70,61 +59,48 @@ def source_form() -> None:
             shown = {str(path): path.name for path in paths}
             request = replace(request, command=[shown.get(word, word) for word in request.command])
             if profile or improve:
-                start(improve_request(request) if improve else request)
+                start(face.improve_request(request) if improve else request)
             show_command(request)
 
 
 def edit_form(run: Run) -> None:
     """Profile again with edited source, other data, or other passes."""
-    improved = cached(queries.text, run, IMPROVED) if run.task == "improve" else None
-    source = improved or cached(queries.text, run, str(run.params.get("program", "")))
-    if source is None or not trusted():
-        notice("info", UNTRUSTED if source else "This run came without its source.")
+    setup = cached(face.setup, run)
+    if setup is None or not trusted():
+        notice("info", UNTRUSTED if setup else "This run came without its source.")
         return
-    data = cached(queries.text, run, str(run.params["data"])) if run.params.get("data") else ""
     with st.form(f"calyx_edit_{run.id}", border=False):
         left, right = st.columns([3, 2])
-        with left:
-            edited = st.text_area("Source", strip_directive(source), height=520)
+        edited = left.text_area("Source", setup.source, height=520)
         with right:
-            passes = _pass_pickers(Passes.from_directive(improved) if improved else passes_of(run.params))
-            typed = (
-                st.text_area("Data", data, height=120) if len(data or "") <= _LONGEST_EDITED_DATA else None
-            )
+            passes = _pass_pickers(setup.passes)
+            editable = len(setup.data or "") <= _LONGEST_EDITED_DATA
+            typed = st.text_area("Data", setup.data, height=120) if editable else None
             upload = st.file_uploader("Or another data file")
-            limit = _cycle_limit(run.params.get("max_cycles", DEFAULT_MAX_CYCLES), f"calyx_limit_{run.id}")
+            limit = _cycle_limit(setup.max_cycles, f"calyx_limit_{run.id}")
             submitted = st.form_submit_button("Rerun with these changes", type="primary")
     if submitted:
         with tempfile.TemporaryDirectory() as folder:
             program, data_file = Path(folder, "program"), Path(folder, "data")
             program.write_text(edited, encoding="utf-8")
             data_file.write_bytes(upload.getvalue() if upload else (typed or "").encode())
-            given = data_file if upload or (typed or "").strip() else None
-            try:
-                start(edited_request(same_request(store(), run), program, given, passes, limit))
-            except WavescopeError as error:
-                notice("error", str(error))
+            data = data_file if upload or (typed or "").strip() else None
+            start(face.edited_request(same_request(store(), run), program, data, passes, limit))
 
 
-def _pass_pickers(current: Passes) -> Passes:
+def _pass_pickers(current: face.Passes) -> face.Passes:
     def pick(label: str, usual: tuple[str, ...], chosen: tuple[str, ...]) -> tuple[str, ...]:
         options = list(dict.fromkeys((*usual, *chosen)))
-        return tuple(
-            st.multiselect(label, options, list(chosen), accept_new_options=True, placeholder="None")
-        )
+        return tuple(st.multiselect(label, options, chosen, accept_new_options=True, placeholder="None"))
 
-    return Passes(
-        pick("Passes to switch off", OPTIMISATIONS, current.disable),
-        pick("Passes to switch on", OFF_BY_DEFAULT, current.enable),
-        tuple(
-            st.text_input(
-                "Pass options", " ".join(current.options), placeholder="static-promotion:compaction=false"
-            ).split()
-        ),
+    example = "static-promotion:compaction=false"
+    return face.Passes(
+        pick("Passes to switch off", face.OPTIMISATIONS, current.disable),
+        pick("Passes to switch on", face.OFF_BY_DEFAULT, current.enable),
+        tuple(st.text_input("Pass options", " ".join(current.options), placeholder=example).split()),
     )
 
 
 def _cycle_limit(value: int, key: str) -> int:
-    return int(
-        st.number_input("Cycle limit", 1, MAX_CYCLES, min(max(int(value), 1), MAX_CYCLES), key=key, width=170)
-    )
+    value = min(max(value, 1), face.MAX_CYCLES)
+    return st.number_input("Cycle limit", 1, face.MAX_CYCLES, value, key=key, width=170)

@@ -6,31 +6,28 @@ from typing import Literal
 import pandas as pd
 import streamlit as st
 
-from wavescope.calyx.file_names import DATA_ONLY, DIFF, IMPROVED
-from wavescope.calyx.run import face as queries
-from wavescope.calyx.run.report import NOT_MEASURED, findings, improvement_findings
-from wavescope.calyx.run.requests import improve_request
-from wavescope.errors import WavescopeError
+from wavescope.calyx.run import face
 from wavescope.jobs.rerun import same_request
 from wavescope.store.runs import Run
 from wavescope_app.common import url
 from wavescope_app.common.data import all_runs, cached, store, trusted
 from wavescope_app.common.display import caption, chart, file_name, metrics, table
 from wavescope_app.common.jobs import start
-from wavescope_app.common.text import notice, plain
+from wavescope_app.common.text import guarded, notice, plain
 from wavescope_app.cycles.calyx_forms import UNTRUSTED
 from wavescope_app.cycles.figures import calyx as figures
 
-_LINES_SHOWN = 1500
-_ADVICE_SHOWN = 8
+_Emphasis = Literal["primary", "secondary"]
+_LINES_SHOWN = 1500  # of a diff; a browser is slow to highlight more
+_ADVICE_SHOWN = 8  # before the table scrolls
 _WIDE_TEXT = {
     **{name: st.column_config.TextColumn(width=640) for name in ("what to change", "description")},
     "line": st.column_config.NumberColumn(width="small"),
 }
 
 
-def checks(run: Run) -> None:
-    for level, text in findings(run.summary["checks"]) if "checks" in run.summary else ():
+def checks(results: face.Results) -> None:
+    for level, text in results.checks:
         if level == "info":
             st.caption(f":material/check_circle: {plain(text)}")
         else:
@@ -38,24 +35,21 @@ def checks(run: Run) -> None:
 
 
 def advice(run: Run) -> None:
-    if "checks" not in run.summary:
+    if (results := face.results(run)) is None:
         notice("info", "Advice appears when the run has finished.")
-    elif run.task == "improve":
-        _improvement(run)
+    elif results.improvement:
+        _improvement(run, results.program, results.improvement)
     else:
-        _advice(run)
+        _advice(run, results)
 
 
-def _advice(run: Run) -> None:
-    rows = cached(queries.advice, run)
+def _advice(run: Run, results: face.Results) -> None:
+    rows = cached(face.advice, run)
     with st.container(horizontal=True, vertical_alignment="center"):
-        finished = run.summary["checks"]["finished"] or run.summary["checks"]["miscompiled"]
-        apply = st.button(
-            "Apply", type="primary", icon=":material/auto_fix_high:", disabled=not (finished and trusted())
-        )
-        for child in [
-            r for r in all_runs() if r.parent_id == run.id and r.task == "improve" and r.status == "done"
-        ][:1]:
+        allowed = results.can_improve and trusted()
+        apply = st.button("Apply", type="primary", icon=":material/auto_fix_high:", disabled=not allowed)
+        children = (r for r in all_runs() if (r.parent_id, r.task, r.status) == (run.id, "improve", "done"))
+        if child := next(children, None):
             label = f"Applied: {plain(child.headline)}"
             st.page_link("cycles/page.py", label=label, query_params={"run": child.id, "view": "Advice"})
         st.caption(
@@ -64,18 +58,12 @@ def _advice(run: Run) -> None:
             else plain(UNTRUSTED)
         )
     if apply:
-        try:
-            start(improve_request(same_request(store(), run)))
-        except WavescopeError as error:
-            notice("error", str(error))
+        guarded(lambda: start(face.improve_request(same_request(store(), run))))
     if rows.empty:
         notice("info", "This profile shows none of the known ways to lose cycles.")
-    for title, part in (
-        ("Holds for every input", rows[rows["proven"]]),
-        ("Only this data supports it", rows[~rows["proven"]]),
-    ):
-        if len(part):
-            _advice_table(title, _tidy(run, part))
+    for title, proven in (("Holds for every input", True), ("Only this data supports it", False)):
+        if len(part := _tidy(rows, results.program, proven=proven)):
+            _advice_table(title, part)
     caption(
         "Cycles at stake are those that the pattern takes up in this profile. "
         "They overlap, so they do not add up; Apply measures what is really saved.",
@@ -90,68 +78,55 @@ def _advice_table(title: str, rows: pd.DataFrame) -> None:
     table(shown, f"advice-{title}", column_config=_WIDE_TEXT, row_height=64, height=height)
 
 
-def _tidy(run: Run, rows: pd.DataFrame) -> pd.DataFrame:
+def _tidy(rows: pd.DataFrame, program: str, *, proven: bool) -> pd.DataFrame:
     """The file is named only where some line is not the main program's."""
-    main_only = (rows["file"] == run.params.get("program")).all()
-    return rows.drop(columns=["proven", *(["file"] if main_only else [])])
+    rows = rows[rows["proven"] == proven]
+    return rows.drop(columns=["proven", *(["file"] if (rows["file"] == program).all() else [])])
 
 
-def _improvement(run: Run) -> None:
-    summary = run.summary
-    before, after = summary["cycles_before"], summary["cycles_after"]
+def _improvement(run: Run, program: str, found: face.Improvement) -> None:
+    before, after = found.cycles_before, found.cycles_after
     with st.container(horizontal=True, vertical_alignment="center", gap="large"):
-        metrics(
-            {
-                "Before": f"{before:,} cycles",
-                "After": f"{after:,} cycles",
-                "Saved": f"{1 - after / max(before, 1):.1%}",
-            }
-        )
-        _download(run, IMPROVED, "Improved program", "-improved.futil", primary=True)
-        _download(run, DIFF, "Diff", "-improved.diff")
-    for level, text in improvement_findings(summary):
-        if text == NOT_MEASURED:
-            st.caption(text)
-        else:
-            notice(level, text)
+        saved = f"{1 - after / max(before, 1):.1%}"
+        metrics({"Before": f"{before:,} cycles", "After": f"{after:,} cycles", "Saved": saved})
+        _download(run, program, face.IMPROVED, "Improved program", "primary")
+        _download(run, program, face.DIFF, "Diff")
+    for level, text in found.findings:
+        notice(level, text)
+    st.caption(face.NOT_MEASURED)
     left, right = st.columns(2)
     with left:
-        figure = figures.before_after_figure(summary["before"]["classes"], summary["classes"])
+        figure = figures.before_after_figure(found.classes_before, found.classes_after)
         chart(figure, figures.HOW_TO_READ_BEFORE_AFTER, key="calyx_before_after", sources=["measured"])
     with right:
-        if summary["rules"]:
-            figure = figures.worth_figure(summary["rules"], after)
-            chart(figure, figures.HOW_TO_READ_WORTH, key="calyx_worth", sources=["measured"])
-    _details(run)
+        if found.cycles_without:
+            figure = figures.ablation_figure(found.cycles_without, after)
+            chart(figure, figures.HOW_TO_READ_ABLATION, key="calyx_ablation", sources=["measured"])
+    _details(run, program, found.data_only_cycles)
 
 
-def _details(run: Run) -> None:
-    changes = cached(queries.changes, run)
-    parts = ["Changes", "Diff", "Candidates", *(["For this data only"] if run.summary["data_only"] else [])]
+def _details(run: Run, program: str, data_only_cycles: int | None) -> None:
+    changes = cached(face.changes, run)
+    parts = ["Changes", "Diff", "Candidates", *(["For this data only"] if data_only_cycles else [])]
     part = url.choice("Detail", parts, "detail", style="buttons", hide_label=True)
     if part == "Changes":
-        table(_tidy(run, changes[changes["proven"]]), "changes", column_config=_WIDE_TEXT)
+        table(_tidy(changes, program, proven=True), "changes", column_config=_WIDE_TEXT)
         st.caption("Each holds for every input. Lines are those of the original program.")
     elif part == "Diff":
-        lines = (cached(queries.text, run, DIFF) or "").splitlines()
-        more = [f"... and {len(lines) - _LINES_SHOWN:,} more lines in the download"] * (
-            len(lines) > _LINES_SHOWN
-        )
-        st.code("\n".join([*lines[:_LINES_SHOWN], *more]) or "No change.", language="diff", height=520)
+        lines = (cached(face.text, run, face.DIFF) or "").splitlines()
+        if len(lines) > _LINES_SHOWN:
+            lines[_LINES_SHOWN:] = [f"... and {len(lines) - _LINES_SHOWN:,} more lines in the download"]
+        st.code("\n".join(lines) or "No change.", language="diff", height=520)
     elif part == "Candidates":
-        table(cached(queries.trials, run), "candidates")
+        table(cached(face.trials, run), "candidates")
     else:
-        cycles = run.summary["data_only"]["cycles"]
-        notice(
-            "warning",
-            f"Not applied: these changes give {cycles:,} cycles, but may be wrong for other data.",
-        )
-        table(_tidy(run, changes[~changes["proven"]]), "data-only-changes", column_config=_WIDE_TEXT)
-        _download(run, DATA_ONLY, "Program for this data only", "-data-only.futil")
+        gain = f"these changes give {data_only_cycles:,} cycles"
+        notice("warning", f"Not applied: {gain}, but may be wrong for other data.")
+        table(_tidy(changes, program, proven=False), "data-only-changes", column_config=_WIDE_TEXT)
+        _download(run, program, face.DATA_ONLY, "Program for this data only")
 
 
-def _download(run: Run, name: str, label: str, suffix: str, *, primary: bool = False) -> None:
-    if (text := cached(queries.text, run, name)) is not None:
-        saved_as = file_name(PurePath(str(run.params["program"])).stem, suffix)
-        kind: Literal["primary", "secondary"] = "primary" if primary else "secondary"
+def _download(run: Run, program: str, name: str, label: str, kind: _Emphasis = "secondary") -> None:
+    if (text := cached(face.text, run, name)) is not None:
+        saved_as = file_name(PurePath(program).stem, f"-{name}")
         st.download_button(label, text, saved_as, on_click="ignore", type=kind, icon=":material/download:")

@@ -2,17 +2,13 @@
 
 from collections.abc import Iterator
 
-from wavescope.calyx.run import face as calyx_queries
-from wavescope.calyx.run.report import findings, improvement_findings
-from wavescope.cycles.run import queries
-from wavescope.cycles.run.timeline import Window, timeline
+from wavescope.calyx.run import face as calyx
+from wavescope.cycles.run import face
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope_app.common.sections import Section
-from wavescope_app.cycles.figures import calyx
-from wavescope_app.cycles.figures import flame as cycles_flame
-from wavescope_app.cycles.figures import shares as cycles_shares
-from wavescope_app.cycles.figures import timeline as cycles_timeline
+from wavescope_app.cycles.figures import calyx as calyx_figures
+from wavescope_app.cycles.figures import flame, shares, timeline
 
 TABLES = {
     "groups": ("Groups", "An activation is an unbroken run of cycles. Constant groups always took as long."),
@@ -32,52 +28,44 @@ TABLES = {
 
 
 def run_sections(store: Store, run: Run) -> list[Section]:
-    cycles = queries.total_cycles(store, run.id)
-    if not cycles:
+    profile = face.stored_profile(store, run.id)
+    if not profile.cycles:
         return [Section("Profile", "This run has stored no profile.")]
-    generic, filled = run.summary.get("mode") == "generic", queries.filled_tables(store, run.id)
-    lanes = cycles_timeline.timeline_figure({run.name: timeline(store, run.id, Window(0, cycles))})
-    stacks = queries.table(store, run.id, "stacks").query("view == 'calls'")
+    lanes = timeline.timeline_figure({run.name: face.timeline(store, run.id, face.Window(0, profile.cycles))})
+    stacks = profile.stacks.query("view == 'calls'")
+    flames = flame.flame_figure(stacks, "scaled", modules=profile.mode == "generic")
     sections = [
-        *(_source_sections(store, run) if "checks" in run.summary else ()),
-        *(Section("Note", str(note)) for note in run.summary.get("notes", [])),
-        Section("Timeline", lanes, cycles_timeline.HOW_TO_READ, ["measured"]),
-        Section(
-            "Flame graph",
-            cycles_flame.flame_figure(stacks, "scaled", modules=generic),
-            cycles_flame.HOW_TO_READ["scaled"],
-            ["measured"],
-        ),
+        *(_source_sections(store, run, results) if (results := calyx.results(run)) else ()),
+        *(Section("Note", str(note)) for note in profile.notes),
+        Section("Timeline", lanes, timeline.HOW_TO_READ, ["measured"]),
+        Section("Flame graph", flames, flame.HOW_TO_READ["scaled"], ["measured"]),
     ]
-    for name, (title, meaning) in (
-        TABLES | {"lines": ("Source", "Cycles in which each line is active.")}
-    ).items():
-        if name in filled:
-            rows = queries.table(store, run.id, name).drop(columns="track", errors="ignore")
-            if name in cycles_shares.HOW_TO_READ:
-                chart = cycles_shares.shares_figure(name, rows)
-                sections.append(
-                    Section(f"{title}, in cycles", chart, cycles_shares.HOW_TO_READ[name], ["measured"])
-                )
+    tables = TABLES | {"lines": ("Source", "Cycles in which each line is active.")}
+    for name, (title, meaning) in tables.items():
+        if name in profile.tables:
+            rows = face.table(store, run.id, name).drop(columns="track", errors="ignore")
+            if name in shares.HOW_TO_READ:
+                chart = shares.shares_figure(name, rows)
+                sections.append(Section(f"{title}, in cycles", chart, shares.HOW_TO_READ[name], ["measured"]))
             sections.append(Section(title, rows, meaning))
     return sections
 
 
-def _source_sections(store: Store, run: Run) -> Iterator[Section]:
+def _source_sections(store: Store, run: Run, results: calyx.Results) -> Iterator[Section]:
     """What a run from Calyx source adds to its profile."""
-    summary, improved = run.summary, "cycles_before" in run.summary
-    found = [*findings(summary["checks"]), *(improvement_findings(summary) if improved else ())]
-    yield Section("Checks", "\n".join(text for _, text in found))
+    improved = results.improvement
+    more = [*(text for _, text in improved.findings), calyx.NOT_MEASURED] if improved else []
+    yield Section("Checks", "\n".join([*(text for _, text in results.checks), *more]))
     proven = "Proven means that it holds for every input, and not only for the data that was simulated."
     if not improved:
-        advice = calyx_queries.advice(store, run.id)
+        advice = calyx.advice(store, run.id)
         stakes = "Cycles are those that the pattern takes up; they overlap, so they do not add up."
         yield Section("Advice", advice if len(advice) else "None.", f"{stakes} {proven}")
         return
-    figure = calyx.before_after_figure(summary["before"]["classes"], summary["classes"])
-    yield Section("Before and after", figure, calyx.HOW_TO_READ_BEFORE_AFTER)
-    if summary["rules"]:
-        figure = calyx.worth_figure(summary["rules"], summary["cycles_after"])
-        yield Section("What each rewrite is worth", figure, calyx.HOW_TO_READ_WORTH)
-    changes = calyx_queries.changes(store, run.id)
+    figure = calyx_figures.before_after_figure(improved.classes_before, improved.classes_after)
+    yield Section("Before and after", figure, calyx_figures.HOW_TO_READ_BEFORE_AFTER)
+    if improved.cycles_without:
+        figure = calyx_figures.ablation_figure(improved.cycles_without, improved.cycles_after)
+        yield Section("What each rewrite is worth", figure, calyx_figures.HOW_TO_READ_ABLATION)
+    changes = calyx.changes(store, run.id)
     yield Section("Changes", changes if len(changes) else "None.", f"{proven} Only those were applied.")

@@ -2,66 +2,59 @@
 
 from functools import partial
 
-import numpy as np
 import pandas as pd
 import streamlit as st
 
-from wavescope.cycles.run import queries
-from wavescope.cycles.run.timeline import MAX_LANES, MAX_SHAPES, Window, timeline
-from wavescope.cycles.waveforms.clocks import time_text
+from wavescope.cycles.run import face
 from wavescope.store.runs import Run
 from wavescope_app.common import url
 from wavescope_app.common.data import all_runs, cached
 from wavescope_app.common.display import chart, table
 from wavescope_app.common.runs import run_label
-from wavescope_app.cycles.data import stored
 from wavescope_app.cycles.figures.timeline import HOW_TO_READ, timeline_figure
 from wavescope_app.cycles.pointer import follow_pointer
 
 _ZOOM = 4
-_INSPECTED_FRAMES = 400
+_INSPECTED_FRAMES = 400  # as text; the table below it has them all
 _cycle_input = partial(url.number, width=150)
 
 
-def timeline_view(run: Run, cycles: int) -> None:
+def timeline_view(run: Run, profile: face.StoredProfile) -> None:
+    last = profile.cycles - 1
     with st.container(horizontal=True, vertical_alignment="bottom"):
         search = url.text("Filter", "filter", placeholder="instance, group or signal")
         other = _other_run(run)
-        generic = run.summary.get("mode") == "generic"
-        detail = url.toggle("Signals" if generic else "Primitives and registers", "detail")
+        detail = url.toggle("Signals" if profile.mode == "generic" else "Primitives and registers", "detail")
     runs = [run, other] if other else [run]
-    longest = max(stored(each).cycles for each in runs)
+    longest = max(cached(face.stored_profile, each).cycles for each in runs)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         start, end = window_controls(longest)
-        cycle = _cycle_input("Inspect", "cycle", default=min(start, cycles - 1), low=0, high=cycles - 1)
+        cycle = _cycle_input("Inspect", "cycle", default=min(start, last), low=0, high=last)
     page = max(url.int_param("lanes", 1), 1) - 1
-    window = Window(start, end, search, detail, page, MAX_SHAPES // len(runs), MAX_LANES // len(runs))
-    timelines = {f"{each.name} · {each.id}": cached(timeline, each, window) for each in runs}
+    window = face.Window(start, end, search, detail, page).shared_by(len(runs))
+    timelines = {f"{each.name} · {each.id}": cached(face.timeline, each, window) for each in runs}
     if all(each.lanes.empty for each in timelines.values()):
         st.info("No lane matches the filter." if search else "No signal changes from one cycle to the next.")
         return
     marked = cycle if "cycle" in st.query_params else None
-    figure = timeline_figure(timelines, marked, "cycle" if run.summary.get("clock") else "step", fixed=True)
+    figure = timeline_figure(timelines, marked, "cycle" if profile.clock else "step", fixed=True)
     how = f"Drag across or Ctrl-scroll to zoom, and click to inspect a cycle. {HOW_TO_READ}"
     chart(figure, how, key="timeline", sources=["measured"], config={"displayModeBar": False})
-    follow_pointer(
-        "timeline",
-        start,
-        end,
-        on_window=partial(_move, cycles=longest),
-        on_cycle=partial(url.set_param, "cycle"),
-    )
+    move = partial(_move, cycles=longest)
+    follow_pointer("timeline", start, end, on_window=move, on_cycle=partial(url.set_param, "cycle"))
     if (pages := max(each.pages for each in timelines.values())) > 1:
         url.number(f"Page of lanes, of {pages}", "lanes", default=1, low=1, high=pages, width=220)
-    _inspector(run, cycle)
+    _inspector(run, profile, cycle)
 
 
 def window_controls(cycles: int) -> tuple[int, int]:
     """Draw them in the current row, and return the half-open window."""
     start = _cycle_input("From", "from", default=0, low=0, high=cycles - 1)
     end = _cycle_input("Up to", "to", default=cycles, low=start + 1, high=cycles)
-    width, middle = end - start, (start + end) // 2
-    closer, step = max(width // _ZOOM, 1), max(width // 2, 1)
+    width = end - start
+    middle = (start + end) // 2
+    closer = max(width // _ZOOM, 1)
+    step = max(width // 2, 1)
     moves = {
         "Earlier": ("chevron_left", start - step, width, start == 0),
         "Later": ("chevron_right", start + step, width, end == cycles),
@@ -69,10 +62,8 @@ def window_controls(cycles: int) -> tuple[int, int]:
         "Zoom out": ("zoom_out", middle - width * _ZOOM // 2, width * _ZOOM, width == cycles),
         "All": ("fit_screen", 0, cycles, width == cycles),
     }
-    for label, (icon, first, size, stuck) in moves.items():
-        st.button(
-            label, icon=f":material/{icon}:", disabled=stuck, on_click=_move, args=(first, size, cycles)
-        )
+    for label, (icon, first, size, off) in moves.items():
+        st.button(label, icon=f":material/{icon}:", disabled=off, on_click=_move, args=(first, size, cycles))
     return start, end
 
 
@@ -83,11 +74,7 @@ def _move(start: int, width: int, cycles: int) -> None:
 
 
 def _other_run(run: Run) -> Run | None:
-    others = {
-        other.id: other
-        for other in all_runs()
-        if other.kind == run.kind and other.status == "done" and other.id != run.id
-    }
+    others = {r.id: r for r in all_runs() if r.kind == run.kind and r.status == "done" and r.id != run.id}
     if not others:
         return None
     labels = {"": "no other run"} | {key: run_label(other) for key, other in others.items()}
@@ -95,27 +82,23 @@ def _other_run(run: Run) -> Run | None:
     return others.get(key)
 
 
-def _inspector(run: Run, cycle: int) -> None:
-    frames = cached(queries.frames_at, run, cycle)
-    time = int(stored(run).timing.starts(np.array([cycle]))[0])
+def _inspector(run: Run, profile: face.StoredProfile, cycle: int) -> None:
+    frames = cached(face.frames_at, run, cycle)
     classes = frames.loc[frames["view"] == "classes", "label"].tolist()
     st.markdown(f"##### Cycle {cycle:,}")
-    st.text(
-        ", ".join([*classes, f"from {time_text(time, str(run.summary.get('timescale', '')))} in the trace"])
-    )
+    st.text(", ".join([*classes, f"from {profile.start_time(cycle)} in the trace"]))
     with st.container(border=True, key="outline"):
-        st.text(_outline(frames.head(_INSPECTED_FRAMES)) or "Nothing changes.", width="stretch")
+        st.text(_indented(frames.head(_INSPECTED_FRAMES)) or "Nothing changes.", width="stretch")
     with st.expander(f"Its {len(frames):,} frames, as a table"):
         table(frames[["view", "kind", "instance", "label", "line", "start_cycle", "end_cycle"]], "cycle")
 
 
-def _outline(frames: pd.DataFrame) -> str:
+def _indented(frames: pd.DataFrame) -> str:
     """Each tree indented, and each other mark after what it belongs to."""
     children: dict[int, list[tuple[int, str]]] = {}
     rows = frames[frames["view"] != "classes"].fillna({"parent": -1})
-    for frame, parent, view, label, name, instance, start, end in rows[
-        ["frame", "parent", "view", "label", "name", "instance", "start_cycle", "end_cycle"]
-    ].to_numpy(object):
+    columns = ["frame", "parent", "view", "label", "name", "instance", "start_cycle", "end_cycle"]
+    for frame, parent, view, label, name, instance, start, end in rows[columns].to_numpy(object):
         text = {
             "registers": f"{instance} writes {label}",
             "states": f"{name} = {label}",

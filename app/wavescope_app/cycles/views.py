@@ -8,22 +8,19 @@ import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
 
-from wavescope.cycles.run import queries
-from wavescope.cycles.run.timeline import Window, area_in_use
+from wavescope.cycles.run import face
 from wavescope.store.runs import Run
 from wavescope_app.common import url
 from wavescope_app.common.clicks import follow_clicks
 from wavescope_app.common.data import cached
 from wavescope_app.common.display import chart, table
-from wavescope_app.cycles.data import stored
-from wavescope_app.cycles.figures import flame as cycles_flame
-from wavescope_app.cycles.figures import shares as cycles_shares
+from wavescope_app.cycles.figures import flame, shares
 from wavescope_app.cycles.report import TABLES
 from wavescope_app.cycles.timeline import window_controls
 
 STACK_VIEWS = {"calls": "Calyx", "dahlia": "Dahlia", "py": "Python", "mixed": "Calyx and Python"}
-_MAX_LISTED_LINES = 3000
-_MAX_TABLE_ROWS = 100_000
+_MAX_LINES = 3000  # each is a row of HTML; of a longer file, only the active lines are listed
+_MAX_ROWS = 100_000  # of a table, all of which go to the browser
 _LISTING_STYLE = """<style>
 .listing {font: 13px/1.5 ui-monospace, monospace; border-collapse: collapse; width: 100%}
 .listing td, .listing th {padding: 0 10px; text-align: right; white-space: pre}
@@ -32,39 +29,35 @@ _LISTING_STYLE = """<style>
 </style>"""
 
 
-def flame_view(run: Run) -> None:
-    stacks = stored(run).stacks
+def flame_view(profile: face.StoredProfile) -> None:
+    stacks = profile.stacks
     if stacks.empty:
         st.info("No signal changes from one cycle to the next. Try another clock.")
         return
-    generic, views = (
-        run.summary.get("mode") == "generic",
-        [v for v in STACK_VIEWS if (stacks["view"] == v).any()],
-    )
+    generic = profile.mode == "generic"
+    views = [view for view in STACK_VIEWS if (stacks["view"] == view).any()]
     with st.container(horizontal=True, vertical_alignment="bottom"):
         weight = url.choice("Weight", ["scaled", "flat"], "weight", show=str.capitalize, style="buttons")
-        view = (
-            url.choice("Names", views, "names", show=STACK_VIEWS.__getitem__, style="buttons")
-            if views[1:]
-            else "calls"
-        )
+        view = "calls"
+        if len(views) > 1:
+            view = url.choice("Names", views, "names", show=STACK_VIEWS.__getitem__, style="buttons")
         search = url.text("Only stacks that hold", "filter", placeholder="instance, group or signal").strip()
     stacks = stacks[(stacks["view"] == view) & stacks["stack"].str.contains(search, case=False, regex=False)]
     if stacks.empty:
         st.info("No stack matches the filter.")
         return
-    how = f"{cycles_flame.HOW_TO_READ[weight]} {cycles_flame.LEGEND}"
+    how = f"{flame.HOW_TO_READ[weight]} {flame.LEGEND}"
     if generic:
         shared = ", each cycle shared among those that change in it" * (weight == "scaled")
         how = f"Width is the cycles in which a module's signals change{shared}."
-    _flame_chart(partial(cycles_flame.flame_figure, stacks, weight, modules=generic), how)
+    _flame_chart(partial(flame.flame_figure, stacks, weight, modules=generic), how)
     rows = stacks[["stack", "scaled", "flat"]].sort_values(weight, ascending=False)
     table(rows, "stacks", column_config={"stack": st.column_config.TextColumn(width=850)})
 
 
 def difference_view(changes: pd.DataFrame) -> None:
     st.markdown("**Differential flame graph**")
-    _flame_chart(partial(cycles_flame.difference_figure, changes), cycles_flame.HOW_TO_READ_DIFFERENCE)
+    _flame_chart(partial(flame.difference_figure, changes), flame.HOW_TO_READ_DIFFERENCE)
 
 
 def _flame_chart(figure: Callable[..., go.Figure], how_to_read: str) -> None:
@@ -74,47 +67,35 @@ def _flame_chart(figure: Callable[..., go.Figure], how_to_read: str) -> None:
     follow_clicks(["flame"], lambda point: url.set_param("zoom", point[0]))
 
 
-def statistics_view(run: Run, filled: list[str]) -> None:
-    names = [name for name in TABLES if name in filled]
+def statistics_view(run: Run, profile: face.StoredProfile) -> None:
+    names = [name for name in TABLES if name in profile.tables]
     with st.container(horizontal=True, vertical_alignment="bottom"):
         name = url.choice("Table", names, "table", show=lambda name: TABLES[name][0], style="buttons")
         search = url.text("Filter", "filter", placeholder="part of a name").strip()
-    rows = cached(queries.table, run, name).drop(columns="track", errors="ignore")
+    rows = cached(face.table, run, name).drop(columns="track", errors="ignore")
     if search:
         texts = rows.select_dtypes(["object", "string"]).astype("string").fillna("")
-        rows = rows[
-            texts.apply(lambda column: column.str.contains(search, case=False, regex=False)).any(axis=1)
-        ]
-    if name in cycles_shares.HOW_TO_READ and len(rows):
-        chart(
-            cycles_shares.shares_figure(name, rows),
-            cycles_shares.HOW_TO_READ[name],
-            key="shares",
-            sources=["measured"],
-        )
-    if len(rows) > _MAX_TABLE_ROWS:
-        st.caption(
-            f"The first {_MAX_TABLE_ROWS:,} of {len(rows):,} rows. Filter them, or export the run as CSV."
-        )
-    table(rows.head(_MAX_TABLE_ROWS), name)
+        rows = rows[texts.apply(lambda text: text.str.contains(search, case=False, regex=False)).any(axis=1)]
+    if name in shares.HOW_TO_READ and len(rows):
+        chart(shares.shares_figure(name, rows), shares.HOW_TO_READ[name], key="shares", sources=["measured"])
+    if len(rows) > _MAX_ROWS:
+        st.caption(f"The first {_MAX_ROWS:,} of {len(rows):,} rows. Filter them, or export the run as CSV.")
+    table(rows.head(_MAX_ROWS), name)
     st.caption(TABLES[name][1])
 
 
 def source_view(run: Run, cycles: int) -> None:
-    lines = cached(queries.table, run, "lines")
+    lines = cached(face.table, run, "lines")
     files = list(dict.fromkeys(lines["file"]))
     lines = lines[lines["file"] == (url.choice("File", files, "file") if files[1:] else files[0])]
-    shown = (
-        lines if len(lines) <= _MAX_LISTED_LINES else lines.dropna(subset="cycles").head(_MAX_LISTED_LINES)
-    )
+    shown = lines if len(lines) <= _MAX_LINES else lines.dropna(subset="cycles").head(_MAX_LINES)
     st.caption(
         "Cycles in which each line is active. Control counts those in which a statement runs no group."
     )
     if len(lines) < lines["line"].max():
         st.caption("Only lines with cycles are listed. Give the source file with the trace to see the rest.")
-    rows = "".join(
-        _listed(cycles, *row) for row in shown[["cycles", "control_cycles", "line", "text"]].to_numpy(object)
-    )
+    columns = ["cycles", "control_cycles", "line", "text"]
+    rows = "".join(_listed(cycles, *row) for row in shown[columns].to_numpy(object))
     head = "<tr><th>cycles</th><th>control</th><th>line</th><th>source</th></tr>"
     st.html(f'{_LISTING_STYLE}<table class="listing">{head}{rows}</table>')
     with st.expander("As a table"):
@@ -129,27 +110,22 @@ def _listed(cycles: int, active: float, control: float, line: int, text: str) ->
 
 
 def area_view(run: Run, cycles: int) -> None:
-    report = cached(queries.table, run, "area")
+    report = cached(face.table, run, "area")
     with st.container(horizontal=True, vertical_alignment="bottom"):
         resource = url.choice("Resource", list(dict.fromkeys(report["resource"])), "resource")
-        window = Window(*window_controls(cycles))
-    cells = cached(queries.cell_area, run, resource)
+        window = face.Window(*window_controls(cycles))
+    cells = cached(face.cell_area, run, resource)
     if cells.empty:
         st.info("No cell of the utilisation report is active in this trace. Are they of the same design?")
     else:
         left, right = st.columns([3, 2])
         with left:
-            figure = cycles_shares.area_figure(cached(area_in_use, run, resource, window), resource)
+            figure = shares.area_figure(cached(face.area_in_use, run, resource, window), resource)
             how = "The area of the active primitives and control registers; a mean where cycles are binned."
             chart(figure, how, key="area", sources=["measured", "imported"])
         with right:
             how = "A point is a cell. Those at the lower right are large and seldom used."
-            chart(
-                cycles_shares.cells_figure(cells, resource),
-                how,
-                key="cells",
-                sources=["measured", "imported"],
-            )
+            chart(shares.cells_figure(cells, resource), how, key="cells", sources=["measured", "imported"])
         table(cells.drop(columns="track"), "area")
     with st.expander("The whole report"):
         table(report, "report")

@@ -3,18 +3,13 @@
 from wavescope.engines import Engine
 
 ENGINE = Engine(
-    tasks={
-        "trace": "wavescope.cycles.run.tasks:profile",
-        "source": "wavescope.calyx.run.tasks:profile_source",
-        "improve": "wavescope.calyx.run.tasks:improve",
-    },
+    tasks={"trace": "wavescope.cycles.run.tasks:profile"},
     compare="wavescope.cycles.run.compare:compare",
     exporters={
         "folded": "wavescope.cycles.run.exports:export_folded",
         "folded-scaled": "wavescope.cycles.run.exports:export_folded_scaled",
         "csv": "wavescope.cycles.run.exports:export_csv",
-        "perfetto": "wavescope.cycles.exporters.perfetto:export_perfetto",
-        "petal": "wavescope.calyx.run.traces:export_petal",
-        "vcd": "wavescope.cycles.exporters.vcd:export_vcd",
+        "perfetto": "wavescope.cycles.run.exports:export_perfetto",
+        "vcd": "wavescope.cycles.run.exports:export_vcd",
     },
 )

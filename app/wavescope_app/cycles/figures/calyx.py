@@ -1,18 +1,17 @@
 """A Calyx program before and after `improve`, and what each rewrite is worth."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import plotly.graph_objects as go
 
-from wavescope.cycles.records import CLASS_LABELS
+from wavescope.cycles.run.face import CLASS_LABELS
 from wavescope_app.common import theme
 from wavescope_app.cycles.figures.timeline import KIND_COLOURS
 
 HOW_TO_READ_BEFORE_AFTER = (
     "Each bar is one whole run on the same data. Whatever is not work is spent on control."
 )
-HOW_TO_READ_WORTH = (
+HOW_TO_READ_ABLATION = (
     "Each bar is a simulation of the result with that one kind of rewrite left out. "
     "Rewrites open the way for each other, so the bars do not add up."
 )
@@ -34,15 +33,13 @@ def before_after_figure(before: Mapping[str, int], after: Mapping[str, int]) -> 
     return theme.styled(figure, x="cycles", height=220)
 
 
-def worth_figure(rules: Sequence[Mapping[str, Any]], cycles_after: int) -> go.Figure:
-    measured = sorted(
-        (r for r in rules if r["cycles_without"] is not None), key=lambda r: r["cycles_without"]
-    )
+def ablation_figure(cycles_without: Mapping[str, int | None], cycles_after: int) -> go.Figure:
+    added = {title: cycles - cycles_after for title, cycles in cycles_without.items() if cycles is not None}
     figure = go.Figure().add_bar(
-        y=[theme.label(rule["title"].replace("`", "")) for rule in measured],
-        x=[rule["cycles_without"] - cycles_after for rule in measured],
+        y=[theme.label(title.replace("`", "")) for title in sorted(added, key=added.__getitem__)],
+        x=sorted(added.values()),
         orientation="h",
         marker_color=theme.BETTER,
         hovertemplate="%{x:,} more cycles without it<extra></extra>",
     )
-    return theme.styled(figure, x="cycles added by leaving it out", height=max(220, 90 + 26 * len(measured)))
+    return theme.styled(figure, x="cycles added by leaving it out", height=max(220, 90 + 26 * len(added)))

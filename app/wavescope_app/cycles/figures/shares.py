@@ -3,7 +3,7 @@
 import pandas as pd
 import plotly.graph_objects as go
 
-from wavescope.cycles.records import CLASS_LABELS
+from wavescope.cycles.run.face import CLASS_LABELS
 from wavescope_app.common import theme
 from wavescope_app.cycles.figures.timeline import KIND_COLOURS, colour_of
 

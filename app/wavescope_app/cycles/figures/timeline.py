@@ -10,7 +10,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from numpy.typing import NDArray
 
-from wavescope.cycles.run.timeline import Timeline, Window
+from wavescope.cycles.run.face import Timeline, Window
 from wavescope_app.common import theme
 
 HOW_TO_READ = (

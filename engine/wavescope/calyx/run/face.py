@@ -1,23 +1,92 @@
-"""What pages read of a run that started from Calyx source."""
+"""All that the dashboard knows of runs from Calyx source: how to ask for one, and what it found."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
-from wavescope.calyx.file_names import input_name
+from wavescope.calyx.file_names import DATA_ONLY, DIFF, IMPROVED, input_name
+from wavescope.calyx.limits import DEFAULT_MAX_CYCLES, MAX_CYCLES, SIMULATOR_CHOICES
+from wavescope.calyx.run.report import NOT_MEASURED, Finding, findings, improvement_findings
+from wavescope.calyx.run.requests import edited_request, improve_request, profile_request, sample_programs
+from wavescope.calyx.toolchain.passes import OFF_BY_DEFAULT, OPTIMISATIONS, Passes, strip_directive
+from wavescope.store.runs import Run
 from wavescope.store.store import Store
+
+__all__ = ["DEFAULT_MAX_CYCLES", "MAX_CYCLES", "OFF_BY_DEFAULT", "OPTIMISATIONS", "SIMULATOR_CHOICES"]
+__all__ += ["Passes", "edited_request", "improve_request", "profile_request", "sample_programs"]
+__all__ += ["NOT_MEASURED", "Improvement", "Results", "Setup", "results", "setup"]
+__all__ += ["DATA_ONLY", "DIFF", "IMPROVED", "advice", "changes", "text", "trials"]
+
+
+@dataclass(frozen=True, slots=True)
+class Improvement:
+    cycles_before: int
+    cycles_after: int
+    classes_before: Mapping[str, int]
+    classes_after: Mapping[str, int]
+    cycles_without: Mapping[str, int | None]  # by the title of the rewrite left out; None if it is needed
+    data_only_cycles: int | None
+    findings: Sequence[Finding]
+
+
+@dataclass(frozen=True, slots=True)
+class Results:
+    program: str
+    checks: Sequence[Finding]
+    can_improve: bool
+    improvement: Improvement | None
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """What a rerun with changes starts from. The source of an `improve` run is its result."""
+
+    source: str
+    data: str | None
+    passes: Passes
+    max_cycles: int
+
+
+def results(run: Run) -> Results | None:
+    """None for a run from a trace, and for one that has not finished."""
+    summary = run.summary
+    if (checks := summary.get("checks")) is None:
+        return None
+    improvement = None
+    if "cycles_before" in summary:
+        improvement = Improvement(
+            summary["cycles_before"],
+            summary["cycles_after"],
+            summary["before"]["classes"],
+            summary["classes"],
+            {rule["title"]: rule["cycles_without"] for rule in summary["rules"]},
+            (summary["data_only"] or {}).get("cycles"),
+            list(improvement_findings(summary)),
+        )
+    can_improve = checks["finished"] or checks["miscompiled"]
+    return Results(str(run.params.get("program")), list(findings(checks)), can_improve, improvement)
+
+
+def setup(store: Store, run_id: str) -> Setup | None:
+    """None if a bundle left the source out."""
+    run = store.run(run_id)
+    improved = text(store, run_id, IMPROVED) if run.task == "improve" else None
+    if (source := improved or text(store, run_id, str(run.params.get("program", "")))) is None:
+        return None
+    data = text(store, run_id, str(run.params["data"])) if run.params.get("data") else ""
+    passes = Passes.from_directive(improved) if improved else Passes.from_params(run.params)
+    return Setup(strip_directive(source), data, passes, int(run.params.get("max_cycles", DEFAULT_MAX_CYCLES)))
 
 
 def advice(store: Store, run_id: str) -> pd.DataFrame:
-    columns = "cycles, kind, file, line, message, proven"
-    return store.query(
-        f"SELECT {columns} FROM calyx_advice WHERE run_id = ? ORDER BY cycles DESC, line", run_id
-    )
+    sql = "SELECT cycles, kind, file, line, message, proven FROM calyx_advice"
+    return store.query(f"{sql} WHERE run_id = ? ORDER BY cycles DESC, line", run_id)
 
 
 def changes(store: Store, run_id: str) -> pd.DataFrame:
-    columns = "file, line, rule, description, proven"
-    return store.query(
-        f"SELECT {columns} FROM calyx_changes WHERE run_id = ? ORDER BY file, line, rule", run_id
-    )
+    sql = "SELECT file, line, rule, description, proven FROM calyx_changes"
+    return store.query(f"{sql} WHERE run_id = ? ORDER BY file, line, rule", run_id)
 
 
 def trials(store: Store, run_id: str) -> pd.DataFrame:

@@ -5,22 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-Level = Literal["info", "warning", "error"]
+Finding = tuple[Literal["info", "warning", "error"], str]
 NOT_MEASURED = "Only cycles are measured. Area and clock rate are not, and rewrites can cost both."
 _ADVICE_SHOWN = 8
 
 
-def findings(checks: Mapping[str, Any]) -> Iterator[tuple[Level, str]]:
+def findings(checks: Mapping[str, Any]) -> Iterator[Finding]:
     """What the checks on a run's builds found, the gravest first."""
     plain = f"{checks['plain_cycles']:,} cycles"
     verified = checks["finished"] and checks["reference_cycles"] is not None
     if checks["miscompiled"]:
         yield "error", _miscompiled(checks)
     if not checks["finished"]:
-        yield (
-            "warning",
-            f"Stopped at the limit of {plain}, unfinished. If it needs longer, raise --max-cycles.",
-        )
+        remedy = "If it needs longer, raise --max-cycles."
+        yield "warning", f"Stopped at the limit of {plain}, unfinished. {remedy}"
     elif not verified:
         yield "warning", "With optimisations off the design does not finish, so its results are unchecked."
     if not checks["memories_compared"]:
@@ -56,9 +54,8 @@ def place(entry: Mapping[str, Any]) -> str:
 
 
 def describe(summary: Mapping[str, Any]) -> list[str]:
-    lines = [
-        text if level == "info" else f"{level.title()}: {text}" for level, text in findings(summary["checks"])
-    ]
+    found = findings(summary["checks"])
+    lines = [text if level == "info" else f"{level.title()}: {text}" for level, text in found]
     return lines + list(_improvement(summary) if "cycles_before" in summary else _advice(summary["advice"]))
 
 
@@ -72,18 +69,14 @@ def _advice(advice: list[Mapping[str, Any]]) -> Iterator[str]:
         yield f"           and {len(advice) - _ADVICE_SHOWN} more, in --json and on the dashboard."
 
 
-def improvement_findings(summary: Mapping[str, Any]) -> Iterator[tuple[Level, str]]:
+def improvement_findings(summary: Mapping[str, Any]) -> Iterator[Finding]:
     if summary["before"]["checks"]["miscompiled"]:
         passes = ", ".join(summary["before"]["checks"]["faulty_passes"])
-        yield (
-            "warning",
-            f"The original is miscompiled (by {passes}). The result is not.",
-        )
+        yield "warning", f"The original is miscompiled (by {passes}). The result is not."
     if summary["flags"]:
         yield "warning", f"Compile the result with `{summary['flags']}`, as its first line says."
     for component, reason in summary["left_alone"].items():
         yield "info", f"{component} was left alone: {reason}."
-    yield "info", NOT_MEASURED
 
 
 def _improvement(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -95,5 +88,4 @@ def _improvement(summary: Mapping[str, Any]) -> Iterator[str]:
     if bold := summary["data_only"]:
         yield f"\nFor this data only, and not applied: {bold['cycles']:,} cycles."
         yield from (f"           {place(change)}: {change['description']}" for change in bold["changes"])
-    yield ""
-    yield from (text for _, text in improvement_findings(summary))
+    yield from ("", *(text for _, text in improvement_findings(summary)), NOT_MEASURED)

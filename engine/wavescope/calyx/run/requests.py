@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -46,28 +46,18 @@ def profile_request(
     command = ["profile", str(program), *(["--data", str(data)] if data else [])]
     program = resolve_program(program)
     sources = read_sources(program, flat=flat)
-    inputs = {
-        input_name(path): program.parent / (Path(path).name if flat else path) for path in sources.texts
-    }
-    data = data or next(
-        (p for p in (program.with_suffix(".data"), Path(f"{program}.data")) if p.is_file()), None
-    )
+    inputs = {input_name(p): program.parent / (Path(p).name if flat else p) for p in sources.texts}
+    beside = (program.with_suffix(".data"), Path(f"{program}.data"))
+    data = data or next(filter(Path.is_file, beside), None)
     if data is not None:
         if not data.is_file() or data.name in inputs:
             raise DataError(f"{data} is not a data file. Give the JSON file of the program's memories.")
         inputs[data.name] = data
     given = Passes(tuple(disable), tuple(enable), tuple(options))
     passes = Passes.from_directive(sources.texts[sources.main]) | given
-    params = {
-        "program": program.name,
-        "data": data and data.name,
-        "simulator": simulator,
-        "max_cycles": max_cycles,
-    }
+    params = _params(program.name, data.name if data else None, simulator, max_cycles, passes)
     command += _flags(simulator, max_cycles, given)
-    return RunRequest(
-        "cycles", "source", name or program.stem, params | asdict(passes), 0, inputs, command, "calyx"
-    )
+    return RunRequest("cycles", "source", name or program.stem, params, 0, inputs, command, "calyx")
 
 
 def improve_request(
@@ -78,29 +68,24 @@ def improve_request(
     command = ["improve", *profile.command[1:], "-o", str(target)]
     command += [*(["--seed", str(seed)] if seed else []), *(["--ray", ray] if ray else [])]
     params = {**profile.params, "ray": ray}
-    return replace(
-        profile, task="improve", name=f"{profile.name} improved", params=params, seed=seed, command=command
-    )
+    name = f"{profile.name} improved"
+    return replace(profile, task="improve", name=name, params=params, seed=seed, command=command)
 
 
 def edited_request(
     earlier: RunRequest, program: Path, data: Path | None, passes: Passes, max_cycles: int
 ) -> RunRequest:
     """Profile again with another main file, data or passes. Imported files are those of `earlier`."""
-    params, inputs = earlier.params, dict(earlier.inputs)
     _check_limit(max_cycles)
-    inputs[input_name(params["program"])] = program
-    data_name = params["data"]
+    main, data_name, simulator = (earlier.params[key] for key in ("program", "data", "simulator"))
+    inputs = {**earlier.inputs, input_name(main): program}
     if data is not None:
-        data_name = data_name or f"{Path(params['program']).stem}.data"
+        data_name = data_name or f"{Path(main).stem}.data"
         inputs[data_name] = data
-    command = ["profile", params["program"], *(["--data", data_name] if data_name else [])]
-    settings = {key: params[key] for key in ("program", "simulator")} | {
-        "data": data_name,
-        "max_cycles": max_cycles,
-    }
-    command += _flags(params["simulator"], max_cycles, passes)
-    return replace(earlier, task="source", params=settings | asdict(passes), inputs=inputs, command=command)
+    command = ["profile", main, *(["--data", data_name] if data_name else [])]
+    command += _flags(simulator, max_cycles, passes)
+    params = _params(main, data_name, simulator, max_cycles, passes)
+    return replace(earlier, task="source", params=params, inputs=inputs, command=command)
 
 
 def resolve_program(program: Path) -> Path:
@@ -113,13 +98,13 @@ def resolve_program(program: Path) -> Path:
     return samples[stem]
 
 
-def passes_of(params: Mapping[str, Any]) -> Passes:
-    return Passes(*(tuple(map(str, params.get(key) or ())) for key in ("disable", "enable", "options")))
-
-
 def _check_limit(max_cycles: int) -> None:
     if not 0 < max_cycles <= MAX_CYCLES:
         raise LimitError(f"The cycle limit must be between 1 and {MAX_CYCLES:,}, not {max_cycles:,}.")
+
+
+def _params(program: str, data: str | None, simulator: str, limit: int, passes: Passes) -> dict[str, Any]:
+    return {"program": program, "data": data, "simulator": simulator, "max_cycles": limit, **asdict(passes)}
 
 
 def _flags(simulator: str, max_cycles: int, passes: Passes) -> list[str]:

@@ -30,13 +30,12 @@ from wavescope.calyx.profiling.builds import (
 from wavescope.calyx.rewrites.driver import RULES
 from wavescope.calyx.rewrites.timing_sensitive import first_race, has_fixed_interface, pinned_components
 from wavescope.calyx.run.report import NOT_MEASURED
-from wavescope.calyx.run.requests import passes_of
 from wavescope.calyx.run.traces import keep_trace
 from wavescope.calyx.search import Candidate, Improvement, search
 from wavescope.calyx.toolchain import compiler as calyx
 from wavescope.calyx.toolchain.harness import Bench
 from wavescope.calyx.toolchain.install import find_compiler
-from wavescope.calyx.toolchain.passes import strip_directive
+from wavescope.calyx.toolchain.passes import Passes, strip_directive
 from wavescope.calyx.toolchain.simulation import BUILD_SECONDS
 from wavescope.calyx.verification import Judge, Trial, Verdict, cases_for
 from wavescope.cycles.run.tasks import store_profile
@@ -116,12 +115,12 @@ def _check(job: Job, report: Report) -> tuple[Build, dict[str, Memory]]:
         return read_text(inputs[input_name(name)]) if input_name(name) in inputs else None
 
     design = load(gather(params["program"], read), compiler.library)
-    calyx.validate(compiler, design, passes_of(params))
+    calyx.validate(compiler, design, Passes.from_params(params))
     text = read_text(job.input(params["data"]), MAX_DATA_BYTES) if params["data"] else None
     memories = read_memories(text, design, params["data"] or "")
     image = {name: memory.words for name, memory in memories.items()}
     bench = Bench(compiler, image, params["simulator"], min(int(params["max_cycles"]), MAX_CYCLES))
-    build = check_build(design, passes_of(params), bench, report)
+    build = check_build(design, Passes.from_params(params), bench, report)
     job.describe(calyx=compiler.version, simulator=build.bench.simulator)
     return build, memories
 

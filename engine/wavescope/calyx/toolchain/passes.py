@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 # The passes that are there for speed or area alone: a build without them is the reference for results.
 OPTIMISATIONS = (
@@ -56,6 +58,10 @@ class Passes:
     def directive(self) -> str:
         """A first line for a program that is meant to be compiled this way; empty for the default."""
         return f"{_DIRECTIVE} {self}\n" if self.flags() else ""
+
+    @staticmethod
+    def from_params(params: Mapping[str, Any]) -> Passes:
+        return Passes(*(tuple(map(str, params.get(key) or ())) for key in ("disable", "enable", "options")))
 
     @staticmethod
     def from_directive(source: str) -> Passes:

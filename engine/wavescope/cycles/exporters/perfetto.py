@@ -4,16 +4,11 @@ The few fields are encoded here: building millions of message objects would take
 """
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from wavescope.cycles.run import queries
 from wavescope.cycles.spans import Spans
-from wavescope.files.paths import replacing
-from wavescope.store.runs import Run
-from wavescope.store.store import Store
 
 # Field numbers and enum values of perfetto_trace.proto.
 _PACKET = 1
@@ -23,22 +18,12 @@ _EVENT_TYPE, _EVENT_TRACK, _EVENT_NAME = 9, 11, 23
 _BEGIN, _END, _EXPLICIT_ORDER = 1, 2, 3
 
 
-def export_perfetto(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
-    """`detail=no` leaves out primitives, register writes and single signals."""
-    frames, lanes = queries.whole_frames(store, run.id), queries.table(store, run.id, "lanes")
-    if options.get("detail") == "no":
-        lanes = lanes[~lanes["detail"]]
-    frames = frames[frames["lane"].isin(lanes["lane"])]
-    spans = queries.track_spans(store, run.id, frames["track"].unique().tolist())
-    with replacing(path) as draft, draft.open("wb") as file:
-        file.writelines(_descriptors(lanes))
-        for lane, same in frames.groupby("lane"):
-            marks = [(label, spans[track]) for label, track in zip(same["label"], same["track"], strict=True)]
-            file.writelines(_slices(_lane_uuid(int(str(lane))), marks))
-
-
-def _lane_uuid(lane: int) -> int:
-    return 2 * lane + 1
+def packets(frames: pd.DataFrame, lanes: pd.DataFrame, spans: Mapping[int, Spans]) -> Iterator[bytes]:
+    """The whole file, a packet at a time. Lanes have the odd track ids, and their sections the even ones."""
+    yield from _descriptors(lanes)
+    for lane, same in frames.groupby("lane"):
+        marks = [(label, spans[track]) for label, track in zip(same["label"], same["track"], strict=True)]
+        yield from _slices(2 * int(str(lane)) + 1, marks)
 
 
 def _descriptors(lanes: pd.DataFrame) -> Iterator[bytes]:
@@ -47,9 +32,8 @@ def _descriptors(lanes: pd.DataFrame) -> Iterator[bytes]:
         if section not in sections:
             sections[section] = 2 * lane + 2
             yield _track(sections[section], section, _number(_CHILD_ORDERING, _EXPLICIT_ORDER))
-        yield _track(
-            _lane_uuid(lane), label, _number(_PARENT_UUID, sections[section]) + _number(_SIBLING_RANK, lane)
-        )
+        place = _number(_PARENT_UUID, sections[section]) + _number(_SIBLING_RANK, lane)
+        yield _track(2 * lane + 1, label, place)
 
 
 def _track(uuid: int, name: str, more: bytes) -> bytes:
@@ -64,15 +48,12 @@ def _slices(uuid: int, marks: list[tuple[str, Spans]]) -> Iterator[bytes]:
         return _number(_SEQUENCE, 1) + _message(_TRACK_EVENT, _number(_EVENT_TRACK, uuid) + fields)
 
     end = event(_number(_EVENT_TYPE, _END))
-    begins = [
-        event(_number(_EVENT_TYPE, _BEGIN) + _message(_EVENT_NAME, label.encode())) for label, _ in marks
-    ]
+    begins = [event(_number(_EVENT_TYPE, _BEGIN) + _message(_EVENT_NAME, name.encode())) for name, _ in marks]
     every = Spans(np.concatenate([spans.edges for _, spans in marks]))
     mark = np.arange(len(marks)).repeat([len(spans) for _, spans in marks])
     order = np.argsort(every.starts, kind="stable")
-    for which, first, last in zip(
-        *(column[order].tolist() for column in (mark, every.starts, every.ends)), strict=True
-    ):
+    columns = (column[order].tolist() for column in (mark, every.starts, every.ends))
+    for which, first, last in zip(*columns, strict=True):
         yield _message(_PACKET, _number(_TIMESTAMP, first) + begins[which])
         yield _message(_PACKET, _number(_TIMESTAMP, last) + end)
 

@@ -1,6 +1,6 @@
 """A window of the timeline, in a bounded number of shapes however many cycles it covers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,10 @@ class Window:
     page: int = 0
     max_shapes: int = MAX_SHAPES
     max_lanes: int = MAX_LANES
+
+    def shared_by(self, runs: int) -> "Window":
+        """For each of several timelines in one figure."""
+        return replace(self, max_shapes=self.max_shapes // runs, max_lanes=self.max_lanes // runs)
 
 
 @dataclass(frozen=True, slots=True)

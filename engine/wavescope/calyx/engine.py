@@ -1,0 +1,12 @@
+"""The cycle profiler with what Calyx source adds to it. Both store runs of the kind `cycles`."""
+
+from dataclasses import replace
+
+from wavescope.cycles.engine import ENGINE as _TRACES
+
+_TASKS = {
+    "source": "wavescope.calyx.run.tasks:profile_source",
+    "improve": "wavescope.calyx.run.tasks:improve",
+}
+_EXPORTERS = {"petal": "wavescope.calyx.run.traces:export_petal"}
+ENGINE = replace(_TRACES, tasks={**_TRACES.tasks, **_TASKS}, exporters={**_TRACES.exporters, **_EXPORTERS})
