@@ -106,7 +106,8 @@ def _indented(frames: pd.DataFrame) -> str:
         }
         lasting = f"   [{start:,} to {end - 1:,}]" if end - start > 1 else ""
         children.setdefault(int(parent), []).append((frame, text.get(view, label) + lasting))
-    lines, pending = [], [(0, *child) for child in reversed(children.get(-1, []))]
+    lines = []
+    pending = [(0, *child) for child in reversed(children.get(-1, []))]
     while pending:
         depth, frame, line = pending.pop()
         lines.append("  " * depth + line)

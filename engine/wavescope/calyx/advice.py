@@ -3,8 +3,6 @@
 To add advice, write a function from a `_View` to `Advice` and list it in `_FINDERS`.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -22,6 +20,8 @@ from wavescope.calyx.rewrites.trip_count import bound_loops
 from wavescope.calyx.toolchain.passes import Passes
 from wavescope.cycles.records import Control, Enable, ParArm
 from wavescope.cycles.spans import any_of
+
+_USUAL_WAIT_CYCLES = 2  # for each run of a `par`; a shorter wait has no room for a dynamic step
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,20 +43,13 @@ class _View:
     """One component's source, with the activity of each of its instances."""
 
     def __init__(self, inspection: Inspection, component: s.Component) -> None:
-        name, profile = component.name, inspection.profile
+        name = component.name
+        profile = inspection.profile
         self.draft = Draft(inspection.build.design, component)
         own = [site for site in inspection.sites if site.component == name and not site.home]
-        # Inside static control and racing `par`s, when a step runs may be part of what it means.
-        timed = [
-            site.descriptor
-            for site in own
-            if not site.enable
-            and (s.is_static(site.node) or races(self.draft, nested(self.draft, site.node)))
-        ]
+        timed = {x.descriptor for x in own if not x.enable and self._is_timed(x.node)}
         self.loops = [site for site in own if isinstance(site.node, s.While) and not site.enable]
-        self.sites = [
-            x for x in own if not any(x.descriptor.startswith(d) and x.descriptor != d for d in timed)
-        ]
+        self.sites = [x for x in own if not x.descriptor.startswith(tuple(timed - {x.descriptor}))]
         self.dynamic_groups = {e: count for (c, e), count in inspection.dynamic_groups.items() if c == name}
         self.enables: dict[str, list[Enable]] = defaultdict(list)
         self.controls: dict[str, list[Control]] = defaultdict(list)
@@ -67,6 +60,10 @@ class _View:
             self.controls[control.descriptor].append(control)
         for arm in (a for a in profile.arms if a.component == name):
             self.arms[arm.par, arm.arm].append(arm)
+
+    def _is_timed(self, node: s.Control) -> bool:
+        """Inside static control and racing `par`s, when a step runs may be part of what it means."""
+        return s.is_static(node) or races(self.draft, nested(self.draft, node))
 
     def compound(self, *keywords: str) -> list[Site]:
         return [site for site in self.sites if not site.enable and s.keyword(site.node) in keywords]
@@ -102,12 +99,10 @@ def advise(inspection: Inspection, helpful: Mapping[Passes, int]) -> list[Advice
     """The most cycles first. `helpful` gives the cycles measured under other pass choices."""
     build = inspection.build
     pinned = pinned_components(build.design)
-    found = [
-        Advice(
-            "pass", 0, build.plain.cycles - cycles, f"Compile with `{passes}`: measured {cycles:,} cycles."
-        )
-        for passes, cycles in helpful.items()
-    ]
+    found = []
+    for passes, cycles in helpful.items():
+        message = f"Compile with `{passes}`: measured {cycles:,} cycles."
+        found.append(Advice("pass", 0, build.plain.cycles - cycles, message))
     for view in _views(inspection):
         component = view.draft.component
         for advice in (advice for finder in _FINDERS for advice in finder(view) if advice.cycles > 0):
@@ -170,15 +165,16 @@ def _costly_conditions(view: _View) -> Iterator[Advice]:
 def _hidden_conditions(view: _View) -> Iterator[Advice]:
     for site in view.compound("while"):
         assert isinstance(site.node, s.While)
-        body, slot = site.node.body, f"{site.descriptor}b-"
+        body = site.node.body
+        slot = f"{site.descriptor}b-"
         if isinstance(body, s.Block) and body.kind == "seq" and body.body:
-            slot, body = f"{slot}{len(body.body) - 1}-", body.body[-1]
+            slot = f"{slot}{len(body.body) - 1}-"
+            body = body.body[-1]
         if not site.node.comb_group or s.keyword(body) != "par":
             continue
         tested = touched(view.draft, site.node)[0]
-        feeding = [
-            i for i, arm in enumerate(s.children(body)) if tested & footprint(view.draft, arm).writes.keys()
-        ]
+        written = [footprint(view.draft, arm).writes for arm in s.children(body)]
+        feeding = [index for index, cells in enumerate(written) if tested & cells.keys()]
         arms = view.arms[slot, str(feeding[0])] if len(feeding) == 1 else []
         if arms and all(arm.min_wait for arm in arms):
             message = (
@@ -190,16 +186,13 @@ def _hidden_conditions(view: _View) -> Iterator[Advice]:
 
 def _unbalanced_pars(view: _View) -> Iterator[Advice]:
     for site in view.compound("par"):
-        arms = [
-            found
-            for index in range(len(s.children(site.node)))
-            if (found := view.arms[site.descriptor, str(index)])
-        ]
+        indices = range(len(s.children(site.node)))
+        arms = [found for index in indices if (found := view.arms[site.descriptor, str(index)])]
         if len(arms) < 2 or len(cases(site.node)) > 1:
             continue
         waits = [sum(arm.wait_cycles for arm in found) for found in arms]
         idle, busy = (arms[waits.index(pick(waits))][0].label for pick in (max, min))
-        if max(waits) > 2 * sum(arm.activations for arm in arms[0]):
+        if max(waits) > _USUAL_WAIT_CYCLES * sum(arm.activations for arm in arms[0]):
             message = (
                 f"The arm with {idle} waits {max(waits):,} cycles for the one with {busy}. "
                 "Move work from the long arm, or from after the `par`, into the short one."
@@ -227,10 +220,9 @@ def _fixed_trip_counts(view: _View) -> Iterator[Advice]:
     loops = [node for node in s.walk(bounded.control) if isinstance(node, s.While)]
     for site, loop in zip(view.loops, loops, strict=True):
         if loop.attributes != site.node.attributes:
-            trips = s.attribute(loop.attributes, "bound")
-            message = (
-                f"This loop always runs {trips:,} times. As `repeat {trips}` it is static if its body is."
-            )
+            bound = s.attribute(loop.attributes, "bound")
+            message = f"This loop always runs {bound:,} times. "
+            message += f"As `repeat {bound}` it is static if its body is."
             cycles = view.overhead(site) + view.total(f"{site.descriptor}c")
             yield Advice("fixed trip count", loop.line, cycles, message)
 

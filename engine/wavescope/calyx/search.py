@@ -4,10 +4,9 @@ The rewrites help each other, so the search starts from all of them and takes aw
 then what makes no difference. Taking each away also measures what it is worth.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 from wavescope.calyx.language.printer import format_program
 from wavescope.calyx.profiling.builds import Build
@@ -16,8 +15,9 @@ from wavescope.calyx.toolchain.passes import WORTH_TRYING, Passes
 from wavescope.calyx.verification import Trial, Verdict
 
 Simulate = Callable[[Sequence[Trial]], Iterable[Verdict]]
-_SLACKS = (3, 1, 8, 64)
+_SLACKS = (3, 1, 8, 64)  # the default first, so that it wins a tie
 _NOTHING = Plan(rules=frozenset())
+_RANK = attrgetter("rank")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,43 +45,31 @@ class Improvement:
 
 def search(build: Build, simulate: Simulate, observed_latencies: Mapping[int, int]) -> Improvement:
     trials = _Trials(build, simulate)
-    passes, safe = build.passes, build.passes | (build.remedy or Passes())
-    first = [(Plan(slack=slack), chosen) for chosen in (passes, safe) for slack in _SLACKS]
-    start = min(trials.run(first), key=_rank)
+    given = [build.passes, build.safe_passes]
+    start = trials.best([(Plan(slack=slack), passes) for passes in given for slack in _SLACKS])
     pruned = _prune(trials, start)
-    choices = [passes, safe, *(safe | choice for choice in WORTH_TRYING)]
-    best = min(
-        trials.run([(plan, chosen) for plan in (pruned.plan, _NOTHING) for chosen in choices]), key=_rank
-    )
-    rules = [rule for rule in RULES if rule in best.plan.rules]
-    lesser = trials.run([(best.plan.without(rule), best.passes) for rule in rules])
+    choices = [*given, *(build.safe_passes | choice for choice in WORTH_TRYING)]
+    best = trials.best([(plan, passes) for plan in (pruned.plan, _NOTHING) for passes in choices])
+    cycles_without = {rule: candidate.verdict.cycles for rule, candidate in trials.ablate(best).items()}
     trusting = replace(start.plan, trust_data=True, observed_latencies=tuple(observed_latencies.items()))
-    bold = min(
-        trials.run([(trusting, best.passes), (replace(trusting, rules=best.plan.rules), best.passes)]),
-        key=_rank,
-    )
-    cycles_without = {rule: c.verdict.cycles for rule, c in zip(rules, lesser, strict=True)}
+    bold = trials.best([(trusting, best.passes), (replace(trusting, rules=best.plan.rules), best.passes)])
     proven = bold.text in {candidate.text for candidate in trials.distinct if not candidate.plan.trust_data}
     faster = bold.rank[0] < best.rank[0] and not proven
     return Improvement(best, trials.distinct, cycles_without, bold if faster else None)
 
 
-def _rank(candidate: Candidate) -> tuple[float, int, int]:
-    return candidate.rank
-
-
-def _prune(trials: _Trials, current: Candidate) -> Candidate:
-    while rules := [rule for rule in RULES if rule in current.plan.rules]:
-        lesser = trials.run([(current.plan.without(rule), current.passes) for rule in rules])
-        best = min(lesser, key=_rank)
+def _prune(trials: "_Trials", current: Candidate) -> Candidate:
+    while ablated := trials.ablate(current):
+        best = min(ablated.values(), key=_RANK)
         if best.verdict.cycles is None and current.verdict.cycles is None:
-            alone = [(replace(current.plan, rules=frozenset([rule])), current.passes) for rule in rules]
-            return min(trials.run(alone), key=_rank)
+            return trials.best(
+                [(replace(current.plan, rules=frozenset([r])), current.passes) for r in ablated]
+            )
         if best.rank[0] > current.rank[0]:
             break
         if best.rank[0] == current.rank[0]:
-            idle = [rule for rule, c in zip(rules, lesser, strict=True) if c.rank[0] == current.rank[0]]
-            best = min([best, *trials.run([(current.plan.without(*idle), current.passes)])], key=_rank)
+            idle = [rule for rule, candidate in ablated.items() if candidate.rank[0] == current.rank[0]]
+            best = min(best, trials.best([(current.plan.without(*idle), current.passes)]), key=_RANK)
         current = best
     return current
 
@@ -90,12 +78,23 @@ class _Trials:
     """Simulates each distinct program once, however many plans lead to it."""
 
     def __init__(self, build: Build, simulate: Simulate) -> None:
-        self._design, self._simulate = build.design, simulate
+        self._design = build.design
+        self._simulate = simulate
         self._rewritten: dict[Plan, tuple[Rewritten, str]] = {}
         self._verdicts: dict[tuple[str, Passes], Verdict] = {}
         self.distinct: list[Candidate] = []
 
-    def run(self, choices: Sequence[tuple[Plan, Passes]]) -> list[Candidate]:
+    def best(self, choices: Sequence[tuple[Plan, Passes]]) -> Candidate:
+        return min(self._run(choices), key=_RANK)
+
+    def ablate(self, whole: Candidate) -> dict[str, Candidate]:
+        """For each of the candidate's rules, the candidate without it."""
+        rules = [rule for rule in RULES if rule in whole.plan.rules]
+        return dict(
+            zip(rules, self._run([(whole.plan.without(r), whole.passes) for r in rules]), strict=True)
+        )
+
+    def _run(self, choices: Sequence[tuple[Plan, Passes]]) -> list[Candidate]:
         fresh: dict[tuple[str, Passes], Plan] = {}
         for plan, passes in choices:
             if plan not in self._rewritten:

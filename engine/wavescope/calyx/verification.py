@@ -1,7 +1,5 @@
 """Simulate one candidate and judge it. This is what runs on a worker, here or on a Ray cluster."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +9,7 @@ from wavescope.calyx.errors import SimulationError, SourceError
 from wavescope.calyx.language.design import Design
 from wavescope.calyx.profiling.builds import Build
 from wavescope.calyx.toolchain import compiler as calyx
-from wavescope.calyx.toolchain.harness import Bench
+from wavescope.calyx.toolchain.harness import Bench, cycle_limit
 from wavescope.calyx.toolchain.install import find_compiler
 from wavescope.calyx.toolchain.passes import Passes
 from wavescope.calyx.toolchain.simulation import Image, Result, require
@@ -23,10 +21,6 @@ class Case:
 
     image: Image
     expected: Result
-
-    @property
-    def max_cycles(self) -> int:
-        return 2 * self.expected.cycles + 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +52,7 @@ class Judge:
         try:
             with self._bench.build(trial.design, trial.passes) as built:
                 for case in self._cases[:1] if trial.given_data_only else self._cases:
-                    result = built.run(case.image, case.max_cycles)
+                    result = built.run(case.image, cycle_limit(case.expected))
                     data = " on shuffled data" if cycles else ""
                     if not result.finished:
                         return Verdict(None, f"did not finish in {result.cycles:,} cycles{data}")
@@ -78,19 +72,16 @@ def cases_for(build: Build, seed: int) -> list[Case]:
     Shuffled data counts only if the original program copes with it: it finishes, stays within its memories,
     and gives one answer with and without optimisations.
     """
-    bench, given = build.bench, Case(build.bench.image, build.expected)
+    bench = build.bench
+    given = Case(build.bench.image, build.expected)
     shuffler = random.Random(seed)
     image = {name: tuple(shuffler.sample(words, len(words))) for name, words in bench.image.items()}
     if image == {name: tuple(words) for name, words in bench.image.items()} or build.reference is None:
         return [given]
-    other = Bench(bench.compiler, image, bench.simulator, given.max_cycles)
+    other = Bench(bench.compiler, image, bench.simulator, cycle_limit(build.expected))
     with suppress(SourceError, SimulationError):
         expected = other.run(build.design, calyx.unoptimised(bench.compiler, build.passes))
-        right = build.passes | (build.remedy or Passes())
-        if (
-            expected.finished
-            and not (expected.out_of_bounds or expected.unknown_words)
-            and other.run(build.design, right).agrees_with(expected)
-        ):
+        sound = expected.finished and not (expected.out_of_bounds or expected.unknown_words)
+        if sound and other.run(build.design, build.safe_passes).agrees_with(expected):
             return [given, Case(image, expected)]
     return [given]

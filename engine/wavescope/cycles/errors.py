@@ -2,6 +2,7 @@
 
 from wavescope.errors import LimitError, WavescopeError
 
+# Each bounds the memory that a trace can take, so that a huge or damaged one is refused and not killed.
 MAX_CYCLES = 50_000_000
 MAX_FST_STAMPS = 400_000_000
 MAX_VARIABLES = 2_000_000

@@ -5,23 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wavescope.cycles.errors import TraceError
+from wavescope.cycles.petal.sidecars import SIDECAR_READERS, SOURCE_SUFFIXES
 from wavescope.files.archives import unzip
 
-SIDECARS = (
-    "cells.json",
-    "fsm.json",
-    "path-descriptors.json",
-    "ctrl-pos.json",
-    "shared-cells.json",
-    "enable-par-track.json",
-    "enable-pos.json",
-    "adl-metadata.json",
-    "parent-map.json",
-)
-SOURCE_SUFFIXES = (".futil", ".fuse", ".py")
 _TRACE_SUFFIXES = (".vcd", ".fst", ".ghw", ".vcd.gz", ".fst.gz", ".ghw.gz")
 _BUILD_PRODUCTS = ("metadata-calyx.futil", "json-dat.py")
-_SEARCH_DEPTH = 4
+_SEARCH_DEPTH = 4  # room for a zip's own folders above Petal's, without walking a whole home folder
 _ZIP = b"PK\x03\x04"
 
 
@@ -43,7 +32,7 @@ def is_area_report(path: Path) -> bool:
 
 def is_companion(path: Path) -> bool:
     name = path.name.lower()
-    known = name in SIDECARS or name.endswith(SOURCE_SUFFIXES) or is_area_report(path)
+    known = name in SIDECAR_READERS or name.endswith(SOURCE_SUFFIXES) or is_area_report(path)
     return known and name not in _BUILD_PRODUCTS and not name.startswith(".")
 
 
@@ -65,15 +54,20 @@ def find_inputs(path: Path, extras: Sequence[Path] = ()) -> Inputs:
 
 
 def unpacked(inputs: Inputs, scratch: Path) -> Inputs:
-    try:
-        with inputs.trace.open("rb") as file:
-            if file.read(len(_ZIP)) != _ZIP:
-                return inputs
-    except OSError as error:
-        raise TraceError(f"Cannot read {inputs.trace}: {error.strerror}.") from error
+    if not first_bytes(inputs.trace).startswith(_ZIP):
+        return inputs
     unzip(inputs.trace, scratch)
     trace = _trace_in(scratch, inputs.trace.name)
     return Inputs(trace, (*_beside(trace), *inputs.companions))
+
+
+def first_bytes(path: Path) -> bytes:
+    """Enough to tell the format by."""
+    try:
+        with path.open("rb") as file:
+            return file.read(16)
+    except OSError as error:
+        raise TraceError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def _beside(trace: Path) -> list[Path]:
@@ -86,9 +80,7 @@ def _beside(trace: Path) -> list[Path]:
 
 def _trace_in(folder: Path, name: str) -> Path:
     for depth in range(1, _SEARCH_DEPTH + 1):
-        traces = sorted(
-            path for path in folder.glob("/".join("*" * depth)) if is_trace(path) and path.is_file()
-        )
+        traces = sorted(p for p in folder.glob("/".join("*" * depth)) if is_trace(p) and p.is_file())
         traces = [path for path in traces if path.name.lower().startswith("instrumented.")] or traces
         # One trace in two forms, such as `a.vcd` and `a.vcd.gz`, is no choice.
         if len({(path.parent, path.name.lower().removesuffix(".gz")[:-4]) for path in traces}) == 1:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +25,13 @@ from wavescope.cycles.waveforms.formats import open_waveform
 from wavescope.cycles.waveforms.sampling import Recorder, Sampler, Ticks
 from wavescope.cycles.waveforms.signals import Progress, Waveform
 
-_LATEST = (1 << 63) - 1
+_LATEST = (1 << 63) - 1  # times are stored in 64 bits
 _CONTROL_FILES = ("fsm.json", "path-descriptors.json", "ctrl-pos.json")
+_NO_PROBES = (
+    "This Calyx trace has no probes. Totals are exact, but groups have their compiled names, a "
+    "static region is one frame, and nesting is inferred from timing. Probes would add every source "
+    "group and its line, combinational primitives and padding: profile the .futil program for those."
+)
 
 
 def profile_trace(
@@ -68,22 +74,19 @@ def _calyx_profile(
     activity, timing = _read_activity(waveform, entry, clock, progress)
     probed = any(instance.probed for instance in entry.walk())
     calls = (probed_frames if probed else unprobed_frames)(entry, activity, cars)
-    notes = [
-        *waveform.notes,
-        *_run_notes(entry, activity),
-        *_coverage_notes(entry, activity, calls, cars, probed),
-    ]
+    notes = [*waveform.notes, *_run_notes(entry, activity)]
+    notes += _coverage_notes(entry, activity, calls, cars) if probed else [_NO_PROBES]
     mode: Mode = "probes" if probed else "calyx"
-    return Profile(
-        mode, activity.cycles, clock, waveform.timescale, timing, calls, notes, cars, Design(entry, activity)
-    )
+    design = Design(entry, activity)
+    return Profile(mode, activity.cycles, clock, waveform.timescale, timing, calls, notes, cars, design)
 
 
 def _read_activity(
     waveform: Waveform, entry: Instance, clock: Clock, progress: Progress | None
 ) -> tuple[Activity, Timing]:
     nets = sorted(watched_nets(entry))
-    sampler, recorder = Sampler(waveform, clock.source, nets), Recorder(nets)
+    sampler = Sampler(waveform, clock.source, nets)
+    recorder = Recorder(nets)
     for changes in sampler.changes(progress):
         recorder.add(changes)
     edges = _edges(sampler, waveform, clock)
@@ -103,7 +106,8 @@ def _generic_profile(waveform: Waveform, clock: Clock, progress: Progress | None
     variables = [variable for variable in waveform.variables if variable.net != clock.source]
     if not variables:
         raise TraceError(f"{waveform.name} holds a clock and nothing else. Dump more signals.")
-    registers, channels = find_state_registers(variables), find_channels(variables)
+    registers = find_state_registers(variables)
+    channels = find_channels(variables)
     kept = [net for register in registers for net, _ in register.parts]
     recorder = Recorder(kept + [end.net for channel in channels for end in (channel.offer, channel.answer)])
     sampler = Sampler(waveform, clock.source, [variable.net for variable in variables])
@@ -112,26 +116,16 @@ def _generic_profile(waveform: Waveform, clock: Clock, progress: Progress | None
         recorder.add(changes)
         toggles.add(changes)
     bounds = _bounds(sampler, waveform, clock)
-    cycles, series = len(bounds) - 1, recorder.series()
-    marks = [
-        f for register in registers for f in state_frames(register, series, waveform.codes.labels, cycles)
-    ]
+    cycles = len(bounds) - 1
+    series = recorder.series()
+    labels = waveform.codes.labels
+    marks = [frame for register in registers for frame in state_frames(register, series, labels, cycles)]
     read = [read_channel(channel, series, cycles) for channel in channels]
     marks += [frame for _, frames in read for frame in frames]
     notes = [*waveform.notes, *filter(None, [clock.note]), *toggles.notes()]
-    timing, handshakes = Timing.of(bounds, np.ones(cycles, np.bool_)), [handshake for handshake, _ in read]
-    return Profile(
-        "generic",
-        cycles,
-        clock,
-        waveform.timescale,
-        timing,
-        toggles.frames(),
-        notes,
-        marks=marks,
-        signals=toggles.signals(cycles),
-        handshakes=handshakes,
-    )
+    timing = Timing.of(bounds, np.ones(cycles, np.bool_))
+    profile = Profile("generic", cycles, clock, waveform.timescale, timing, toggles.frames(), notes)
+    return replace(profile, marks=marks, signals=[*toggles.signals(cycles)], handshakes=[h for h, _ in read])
 
 
 def _bounds(sampler: Sampler, waveform: Waveform, clock: Clock) -> Ints:
@@ -161,16 +155,7 @@ def _run_notes(entry: Instance, activity: Activity) -> Iterator[str]:
         )
 
 
-def _coverage_notes(
-    entry: Instance, activity: Activity, calls: Sequence[Frame], cars: Sidecars, probed: bool
-) -> Iterator[str]:
-    if not probed:
-        yield (
-            "This Calyx trace has no probes. Totals are exact, but groups have their compiled names, a "
-            "static region is one frame, and nesting is inferred from timing. Probes would add every source "
-            "group and its line, combinational primitives and padding: profile the .futil program for those."
-        )
-        return
+def _coverage_notes(entry: Instance, activity: Activity, calls: list[Frame], cars: Sidecars) -> Iterator[str]:
     if missing := [name for name in _CONTROL_FILES if name not in cars.present]:
         yield f"Control frames and their source lines need {', '.join(missing)}, from Petal's build folder."
     reached = {frame.instance for frame in calls}

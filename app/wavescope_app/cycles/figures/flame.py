@@ -24,8 +24,11 @@ HOW_TO_READ_DIFFERENCE = (
     "Blue paths take fewer cycles in the candidate and orange ones more. Width is the cycles of both runs "
     "together, so what was removed still shows. Control frames are merged, since edits rename them."
 )
-_MAX_FRAMES, _ALWAYS_DRAWN = 2000, 80
-_ROW_PX, _PLOT_PX, _THINNEST_PX, _CHARACTER_PX = 36, 1080, 3, 5.5
+_MAX_FRAMES = 2000  # a browser is slow to draw more
+_ALWAYS_DRAWN = 80  # so few cost nothing, however thin
+_ROW_PX, _PLOT_PX = 36, 1080  # the figure cannot know its real width
+_THINNEST_PX = 3  # too thin to click
+_CHARACTER_PX = 5.5
 _THIN = "(frames too thin to draw)"
 _Path = tuple[str, ...]
 
@@ -34,7 +37,7 @@ def flame_figure(
     stacks: pd.DataFrame, weight: str, *, modules: bool = False, zoom: str | None = None
 ) -> go.Figure:
     """`stacks` has the columns `stack` and `weight`. `modules` says that it is a module tree."""
-    totals = _totals(zip(stacks["stack"], stacks[weight], strict=True))
+    totals = _totals(stacks["stack"], stacks[weight])
     widths, thin = _widths(totals, zoom)
     totals |= _folded(totals, thin)
     whole = sum(total for path, total in totals.items() if len(path) == 1)
@@ -46,9 +49,7 @@ def flame_figure(
 
 def difference_figure(changes: pd.DataFrame, *, zoom: str | None = None) -> go.Figure:
     """`changes` has the columns `stack`, `baseline` and `candidate`."""
-    old, new = (
-        _totals(zip(changes["stack"], changes[run], strict=True)) for run in ("baseline", "candidate")
-    )
+    old, new = (_totals(changes["stack"], changes[run]) for run in ("baseline", "candidate"))
     widths, thin = _widths({path: old[path] + new[path] for path in old}, zoom)
     old, new = (totals | _folded(totals, thin) for totals in (old, new))
     deltas = [round(new[path] - old[path], 2) + 0.0 for path in widths]
@@ -64,9 +65,9 @@ def difference_figure(changes: pd.DataFrame, *, zoom: str | None = None) -> go.F
     return _icicle(widths, hovers, marker, [f" {delta:+,g}" if delta else "" for delta in deltas], zoom)
 
 
-def _totals(stacks: Iterable[tuple[str, float]]) -> dict[_Path, float]:
+def _totals(stacks: Iterable[str], weights: Iterable[float]) -> dict[_Path, float]:
     totals: dict[_Path, float] = defaultdict(float)
-    for stack, weight in stacks:
+    for stack, weight in zip(stacks, weights, strict=True):
         path = tuple(stack.split(";"))
         for depth in range(1, len(path) + 1):
             totals[path[:depth]] += weight
@@ -79,11 +80,8 @@ def _widths(totals: dict[_Path, float], zoom: str | None) -> tuple[dict[_Path, f
     A parent is never narrower than its child, so it is never dropped first.
     """
     if zoom and (focus := next((path for path in totals if _key(path) == zoom and totals[path]), None)):
-        totals = {
-            path: min(total, totals[focus])
-            for path, total in totals.items()
-            if path[: len(focus)] == focus[: len(path)]
-        }
+        in_line = (path for path in totals if path[: len(focus)] == focus[: len(path)])
+        totals = {path: min(totals[path], totals[focus]) for path in in_line}
     least = 0 if zoom is None else _THINNEST_PX * _cycles_per_px(totals)
     paths = sorted(totals, key=lambda path: (-totals[path], len(path)))[:_MAX_FRAMES]
     drawn = {path: totals[path] for n, path in enumerate(paths) if totals[path] >= least or n < _ALWAYS_DRAWN}

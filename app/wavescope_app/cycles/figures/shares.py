@@ -23,20 +23,15 @@ def shares_figure(table: str, rows: pd.DataFrame) -> go.Figure:
         return _states(rows)
     rows = rows.head(_MAX_BARS)
     if table == "instances":
-        parts = {
-            label: (f"{key.replace('+', '_')}_cycles", KIND_COLOURS[key])
-            for key, label in CLASS_LABELS.items()
-        }
+        parts = {name: (f"{k.replace('+', '_')}_cycles", KIND_COLOURS[k]) for k, name in CLASS_LABELS.items()}
         return _stacked(rows["instance"].tolist(), rows, parts)
     if table == "arms":
-        places = [
-            par if pd.isna(line) else f"L{line:.0f}"
-            for par, line in zip(rows["par"], rows["line"], strict=True)
+        names = [
+            f"{instance} · {par if pd.isna(line) else f'L{line:.0f}'} · {label}"
+            for instance, par, line, label in rows[["instance", "par", "line", "label"]].to_numpy(object)
         ]
-        names = [f"{a} · {b} · {c}" for a, b, c in zip(rows["instance"], places, rows["label"], strict=True)]
-        return _stacked(
-            names, rows, {"running": ("busy_cycles", theme.BLUE), "waiting": ("wait_cycles", theme.ORANGE)}
-        )
+        parts = {"running": ("busy_cycles", theme.BLUE), "waiting": ("wait_cycles", theme.ORANGE)}
+        return _stacked(names, rows, parts)
     parts = {
         "transfer": ("transfers", KIND_COLOURS["transfer"]),
         "stalled": ("stall_cycles", KIND_COLOURS["stall"]),
@@ -47,10 +42,9 @@ def shares_figure(table: str, rows: pd.DataFrame) -> go.Figure:
 
 def area_figure(bins: pd.DataFrame, resource: str) -> go.Figure:
     cycles = [*bins["start_cycle"], *bins["end_cycle"].tail(1)]
+    amounts = [*bins["amount"], *bins["amount"].tail(1)]
     line = {"shape": "hv", "color": theme.BLUE, "width": 1}
-    figure = go.Figure(
-        go.Scatter(x=cycles, y=[*bins["amount"], *bins["amount"].tail(1)], line=line, fill="tozeroy")
-    )
+    figure = go.Figure(go.Scatter(x=cycles, y=amounts, line=line, fill="tozeroy"))
     return theme.styled(figure, x="time (cycles)", y=f"in use ({theme.label(resource)})", height=280)
 
 
@@ -62,25 +56,17 @@ def cells_figure(cells: pd.DataFrame, resource: str) -> go.Figure:
         hovertext=[theme.label(cell) for cell in cells["cell"]],
         marker={"color": theme.BLUE, "size": 9},
     )
-    figure = theme.styled(
-        go.Figure(points), x=f"area ({theme.label(resource)})", y="active (cycles)", height=280
-    )
+    figure = go.Figure(points)
+    theme.styled(figure, x=f"area ({theme.label(resource)})", y="active (cycles)", height=280)
     return figure.update_xaxes(rangemode="tozero").update_yaxes(rangemode="tozero")
 
 
 def _stacked(names: list[str], rows: pd.DataFrame, parts: dict[str, tuple[str, str]]) -> go.Figure:
-    bars = [
-        go.Bar(
-            x=rows[column].fillna(0).tolist(),
-            orientation="h",
-            name=name,
-            marker_color=colour,
-            hoverinfo="x+name",
-        )
-        for name, (column, colour) in parts.items()
-        if rows[column].fillna(0).any()
-    ]
-    return _lay_out(go.Figure(bars).update_layout(showlegend=True, legend_traceorder="normal"), names)
+    figure = go.Figure().update_layout(showlegend=True, legend_traceorder="normal")
+    for name, (column, colour) in parts.items():
+        if any(cycles := rows[column].fillna(0).tolist()):
+            figure.add_bar(x=cycles, orientation="h", name=name, marker_color=colour, hoverinfo="x+name")
+    return _lay_out(figure, names)
 
 
 def _states(rows: pd.DataFrame) -> go.Figure:

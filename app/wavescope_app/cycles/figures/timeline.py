@@ -34,8 +34,10 @@ KIND_COLOURS = {
     "stall": theme.VERMILION,
 }
 _NAMED_COLOURS = [colour for colour in theme.PALETTE if colour not in (theme.VERMILION, theme.ORANGE)]
-_LANE_PX, _PLOT_PX, _CHARACTER_PX, _THIN_PX = 22, 850, 6, 18
-_BAR_HEIGHT, _THINNEST = 0.8, 0.08
+_LANE_PX, _PLOT_PX = 22, 850  # the figure cannot know its real width
+_CHARACTER_PX = 6
+_THIN_PX = 3 * _CHARACTER_PX  # no label fits
+_MIN_HEIGHT, _MAX_HEIGHT = 0.08, 0.8  # as shares, so that a nearly idle bin shows and lanes stay apart
 _LABEL_CHARACTERS = 44
 _BAR = {
     "orientation": "h",
@@ -60,7 +62,8 @@ def timeline_figure(
 
     In a `fixed` figure, which Plotly cannot zoom, bars too thin for a label share one shape a colour.
     """
-    names, parts = list[str](), []
+    names = list[str]()
+    parts = []
     for title, timeline in timelines.items():
         names += [f"<b>{theme.label(_short(title))}</b>"] if len(timelines) > 1 else []
         rows = {lane: len(names) + place for place, lane in enumerate(timeline.lanes["lane"])}
@@ -75,27 +78,21 @@ def timeline_figure(
         band = {"fillcolor": "rgba(128,128,128,0.2)", "line": {"color": theme.GREY, "width": 1}}
         figure.add_shape(type="rect", x0=cycle, x1=cycle + 1, y0=0, y1=1, yref="paper", **band)
     theme.styled(figure, x=f"time ({unit}s)", height=_LANE_PX * len(names) + 75, t=10)
-    few = window.end_cycle - window.start_cycle <= 20
-    across = {
-        "range": [window.start_cycle, window.end_cycle],
-        "tickformat": ",d",
-        "dtick": 1 if few else None,
-    }
+    few = window.end_cycle - window.start_cycle <= 20  # Plotly would then put ticks between cycles
+    across = {"range": [window.start_cycle, window.end_cycle], "dtick": 1 if few else None}
     return theme.named_rows(figure, names).update_layout(
         barmode="overlay",
         showlegend=False,
         hovermode="closest",
         hoverdistance=_THIN_PX // 2 + 2,
         dragmode=False if fixed else "zoom",
-        xaxis=across | {"showgrid": True, "fixedrange": fixed},
+        xaxis=across | {"tickformat": ",d", "showgrid": True, "fixedrange": fixed},
         yaxis={"fixedrange": True, "showgrid": False, "zeroline": False},
     )
 
 
 def _lane_names(lanes: pd.DataFrame) -> list[str]:
-    return [
-        " · ".join(filter(None, pair)) for pair in zip(lanes["section"], lanes["lane_label"], strict=True)
-    ]
+    return [" · ".join(filter(None, pair)) for pair in lanes[["section", "lane_label"]].to_numpy(object)]
 
 
 def _short(name: str) -> str:
@@ -104,9 +101,8 @@ def _short(name: str) -> str:
 
 def _bars(shapes: pd.DataFrame, window: Window, unit: str, thin_px: float) -> go.Figure:
     """Grouped by colour, which the browser draws much faster than a colour for each bar."""
-    starts, ends = (
-        shapes[["start_cycle", "end_cycle"]].to_numpy(float).clip(window.start_cycle, window.end_cycle).T
-    )
+    edges = shapes[["start_cycle", "end_cycle"]].to_numpy(float)
+    starts, ends = edges.clip(window.start_cycle, window.end_cycle).T
     cycles_per_px = (window.end_cycle - window.start_cycle) / _PLOT_PX
     width_px = (ends - starts) / cycles_per_px
     room = width_px // _CHARACTER_PX * (shapes["mix"] == "")
@@ -115,11 +111,12 @@ def _bars(shapes: pd.DataFrame, window: Window, unit: str, thin_px: float) -> go
         "base": starts,
         "x": ends - starts,
         "y": shapes["row"].to_numpy(float),
-        "width": (_BAR_HEIGHT * shapes["busy"].to_numpy(float).clip(_THINNEST)).round(3),
+        "width": (_MAX_HEIGHT * shapes["busy"].to_numpy(float).clip(_MIN_HEIGHT)).round(3),
         "text": theme.texts(map(theme.fitted, columns[1], room.astype(int).tolist())),
         "hovertext": theme.texts(map(partial(_hover, unit), *columns)),
     }
-    colours, thin = np.array(list(map(colour_of, shapes["kind"].tolist(), columns[1]))), width_px < thin_px
+    colours = np.array(list(map(colour_of, shapes["kind"].tolist(), columns[1])))
+    thin = width_px < thin_px
 
     def by_colour(chosen: NDArray[np.bool_]) -> Iterator[tuple[_Bars, str]]:
         for colour in np.unique(colours[chosen]).tolist():

@@ -1,14 +1,12 @@
 """A component being rewritten: its parts by name, fresh names, and the clean-up afterwards."""
 
-from __future__ import annotations
-
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, count
 
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
-from wavescope.calyx.language.interfaces import done_ports, go_ports
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +42,9 @@ class Draft:
     def is_comb(self, cell: str) -> bool:
         return self.definition(cell).comb
 
+    def is_external(self, cell: str) -> bool:
+        return self.cells[cell].reference or bool(s.attribute(self.cells[cell].attributes, "external"))
+
     def is_stable(self, port: s.Port) -> bool:
         """Whether the port holds state, and so does not follow its cell's inputs within a cycle."""
         if not port.cell or self.is_done(port):
@@ -52,18 +53,13 @@ class Draft:
         return any(p.name == port.name and s.attribute(p.attributes, "stable") for p in outputs)
 
     def is_go(self, place: s.Atom) -> bool:
-        return (
-            isinstance(place, s.Port)
-            and bool(place.cell)
-            and place.name in go_ports(self.definition(place.cell))
-        )
+        return self._is_among(place, s.go_ports)
 
     def is_done(self, place: s.Atom) -> bool:
-        return (
-            isinstance(place, s.Port)
-            and bool(place.cell)
-            and place.name in done_ports(self.definition(place.cell))
-        )
+        return self._is_among(place, s.done_ports)
+
+    def _is_among(self, atom: s.Atom, ports: Callable[[s.Signature], list[str]]) -> bool:
+        return isinstance(atom, s.Port) and bool(atom.cell) and atom.name in ports(self.definition(atom.cell))
 
     def latency(self, cell: str) -> int | None:
         """The cycles from go to done that a primitive declares."""
@@ -94,7 +90,9 @@ class Draft:
         driving = defaultdict(list)
         for assignment in active:
             driving[cell_of(assignment.target)].append(assignment)
-        found, seen, pending = [], set(), list(roots)
+        found = []
+        seen = set()
+        pending = list(roots)
         while pending:
             port = pending.pop()
             if isinstance(port, s.Port) and port.cell not in seen and not self.is_stable(port):
@@ -103,14 +101,16 @@ class Draft:
                 if self.library_type(port.cell).startswith("comb_mem"):
                     inputs = [a for a in inputs if a.target.name.startswith("addr")]
                 found += inputs
-                pending += [atom for assignment in inputs for atom in assignment.reads()]
+                pending += s.reads(inputs)
         return found
 
+    def fan_in(self, roots: Sequence[s.Atom], active: Iterable[s.Assignment] = ()) -> list[s.Atom]:
+        """`roots`, and all that their cone reads."""
+        return [*roots, *s.reads(self.cone(roots, active))]
+
     def fresh(self, wish: str) -> str:
-        name, number = wish, 1
-        while name in self._taken:
-            number += 1
-            name = f"{wish}_{number}"
+        names = chain([wish], (f"{wish}_{number}" for number in count(2)))
+        name = next(name for name in names if name not in self._taken)
         self._taken.add(name)
         return name
 
@@ -124,15 +124,20 @@ class Draft:
     def add_group(self, group: s.Group) -> str:
         """As `add_cell`."""
         name = self.fresh(group.name)
-        own = renamer({group.name: name})
-        assignments = tuple(rename_assignment(a, own) for a in group.assignments)
-        self.groups[name] = replace(group, name=name, assignments=assignments)
+        self.groups[name] = rename_group(group, {group.name: name})
         self._heirs[name] = self._heirs.get(group.name, group.name)
         return name
 
     def connect(self, assignments: Iterable[s.Assignment]) -> None:
         for assignment in assignments:
             self.continuous[cell_of(assignment.target)].append(assignment)
+
+    def substitute(self, change: s.Substitution) -> None:
+        """Apply `change` wherever a port is read."""
+        self.groups |= {group.name: rename_group(group, {}, change) for group in self.used_groups()}
+        for assignments in self.continuous.values():
+            assignments[:] = [assignment.substitute(change) for assignment in assignments]
+        self.control = rename_control(self.control, {}, change)
 
     def wait(self, cycles: int) -> s.Control:
         """A static statement that does nothing for `cycles`."""
@@ -160,30 +165,21 @@ class Draft:
         """The component without what has fallen out of use."""
         groups = self.used_groups()
         used = self._used_cells(groups)
-        cells = [cell for cell in self.cells.values() if cell.name in used]
+        cells = tuple(cell for cell in self.cells.values() if cell.name in used)
         present = used | {group.name for group in groups}
         names: dict[str, str] = {}
         for name, wish in self._heirs.items():
             if name in present and wish not in present and (wish in self.cells or wish in self.groups):
                 names[name] = wish
                 present.add(wish)
-        change = renamer(names)
-        return replace(
-            self.component,
-            cells=tuple(replace(cell, name=names.get(cell.name, cell.name)) for cell in cells),
-            groups=tuple(rename_group(group, names, change) for group in groups),
-            continuous=tuple(
-                rename_assignment(a, change) for a in self.all_continuous() if cell_of(a.target) in used
-            ),
-            control=rename_control(self.control, names, change),
-        )
+        wires = tuple(a for a in self.all_continuous() if cell_of(a.target) in used)
+        kept = replace(self.component, cells=cells, groups=tuple(groups), continuous=wires)
+        return rename_parts(replace(kept, control=self.control), names)
 
     def _used_cells(self, groups: list[s.Group]) -> set[str]:
         pending = ["", *(cell_of(atom) for node in s.walk(self.control) for atom in control_atoms(node))]
         pending += [cell_of(x) for g in groups for a in g.assignments for x in (a.target, *a.reads())]
-        pending += [
-            c.name for c in self.cells.values() if c.reference or s.attribute(c.attributes, "external")
-        ]
+        pending += filter(self.is_external, self.cells)
         pending += [cell for cell in self.continuous if cell and not self.is_comb(cell)]
         used: set[str] = set()
         while pending:
@@ -206,7 +202,7 @@ def control_atoms(node: s.Control) -> Iterator[s.Atom]:
         yield from (atom for _, atom in (*node.inputs, *node.outputs))
 
 
-def renamer(names: dict[str, str]) -> Callable[[s.Atom], s.Atom]:
+def renamer(names: dict[str, str]) -> s.Substitution:
     def change(atom: s.Atom) -> s.Atom:
         if isinstance(atom, s.Port) and atom.cell in names:
             return s.Port(names[atom.cell], atom.name)
@@ -217,18 +213,28 @@ def renamer(names: dict[str, str]) -> Callable[[s.Atom], s.Atom]:
     return change
 
 
-def rename_assignment(assignment: s.Assignment, change: Callable[[s.Atom], s.Atom]) -> s.Assignment:
+def rename_assignment(assignment: s.Assignment, change: s.Substitution) -> s.Assignment:
     target = change(assignment.target)
     assert not isinstance(target, s.Constant)
     return replace(assignment.substitute(change), target=target)
 
 
-def rename_group(group: s.Group, names: dict[str, str], change: Callable[[s.Atom], s.Atom]) -> s.Group:
-    assignments = tuple(rename_assignment(assignment, change) for assignment in group.assignments)
+def rename_parts(component: s.Component, names: dict[str, str]) -> s.Component:
+    return replace(
+        component,
+        cells=tuple(replace(cell, name=names.get(cell.name, cell.name)) for cell in component.cells),
+        groups=tuple(rename_group(group, names) for group in component.groups),
+        continuous=tuple(rename_assignment(a, renamer(names)) for a in component.continuous),
+        control=rename_control(component.control, names, renamer(names)),
+    )
+
+
+def rename_group(group: s.Group, names: dict[str, str], change: s.Substitution | None = None) -> s.Group:
+    assignments = tuple(rename_assignment(a, change or renamer(names)) for a in group.assignments)
     return replace(group, name=names.get(group.name, group.name), assignments=assignments)
 
 
-def rename_control(node: s.Control, names: dict[str, str], change: Callable[[s.Atom], s.Atom]) -> s.Control:
+def rename_control(node: s.Control, names: dict[str, str], change: s.Substitution) -> s.Control:
     node = s.map_children(node, lambda child: rename_control(child, names, change))
     if isinstance(node, s.Enable):
         return replace(node, group=names.get(node.group, node.group))

@@ -22,10 +22,8 @@ class Footprint:
     writes: Uses = field(default_factory=dict)
 
     def shifted(self, cycles: int) -> Footprint:
-        moved = [
-            {c: (a + cycles, b + cycles) for c, (a, b) in uses.items()} for uses in (self.reads, self.writes)
-        ]
-        return Footprint(*moved)
+        both = self.reads, self.writes
+        return Footprint(*({c: (a + cycles, b + cycles) for c, (a, b) in uses.items()} for uses in both))
 
     def conflicts(self, other: Footprint) -> bool:
         return self.distance(other) is not None
@@ -69,7 +67,7 @@ def footprint(draft: Draft, node: s.Control, cycles: int = 1) -> Footprint:
 def touched(draft: Draft, node: s.Control) -> tuple[set[str], set[str]]:
     """The cells that a statement itself, without its children, reads and writes."""
     active = draft.assignments(s.group_of(node))
-    atoms = [atom for assignment in active for atom in assignment.reads()]
+    atoms = s.reads(active)
     writes = {cell_of(assignment.target) for assignment in active}
     if isinstance(node, s.If | s.While):
         atoms.append(node.port)
@@ -83,8 +81,7 @@ def touched(draft: Draft, node: s.Control) -> tuple[set[str], set[str]]:
 
 def read_cells(draft: Draft, atoms: list[s.Atom]) -> set[str]:
     """The cells of `atoms`, and those behind them through continuous assignments."""
-    behind = (atom for assignment in draft.cone(atoms) for atom in assignment.reads())
-    return {cell_of(atom) for atom in (*atoms, *behind)} - {""}
+    return set(map(cell_of, draft.fan_in(atoms))) - {""}
 
 
 def races(draft: Draft, node: s.Control) -> bool:

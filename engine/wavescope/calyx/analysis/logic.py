@@ -12,16 +12,11 @@ from math import prod
 from wavescope.calyx.analysis.editor import Draft
 from wavescope.calyx.language import syntax as s
 
-MAX_CASES = 20_000
-MAX_TERMS = 200
-_COMPARISONS = {
-    "eq": operator.eq,
-    "neq": operator.ne,
-    "lt": operator.lt,
-    "le": operator.le,
-    "gt": operator.gt,
-    "ge": operator.ge,
-}
+MAX_CASES = 20_000  # a proof tries each, in Python
+MAX_TERMS = 200  # in one expression; a combinational loop would have no end
+_MAX_ENUMERATED_BITS = 8  # of a variable that takes all its values in a proof
+_MAX_SHIFT_BITS = 1 << 16  # wider than any port, and still a small int
+_COMPARISONS = {"neq": operator.ne} | {op: getattr(operator, op) for op in ("eq", "lt", "le", "gt", "ge")}
 _UNSIGNED: dict[str, Callable[..., int]] = {f"std_{name}": compare for name, compare in _COMPARISONS.items()}
 _SIGNED: dict[str, Callable[..., int]] = {f"std_s{name}": compare for name, compare in _COMPARISONS.items()}
 _ARITHMETIC: dict[str, Callable[..., int]] = {
@@ -33,7 +28,7 @@ _ARITHMETIC: dict[str, Callable[..., int]] = {
     "std_xor": operator.xor,
     "std_not": operator.invert,
     "std_rsh": operator.rshift,
-    "std_lsh": lambda value, places: value << min(places, 1 << 16),
+    "std_lsh": lambda value, places: value << min(places, _MAX_SHIFT_BITS),
 }
 
 
@@ -114,7 +109,7 @@ def _domains(value: Term) -> dict[s.Port, Sequence[int]] | None:
     """
     terms = [part for part in _parts(value) if isinstance(part, Term)]
     widths = {o: term.operand_width for term in terms for o in term.operands if isinstance(o, s.Port)}
-    wide = {port for port, width in widths.items() if width > 8}
+    wide = {port for port, width in widths.items() if width > _MAX_ENUMERATED_BITS}
     marks = set()
     for term in (term for term in terms if wide.intersection(term.operands)):
         if term.primitive in _ARITHMETIC or any(isinstance(o, Term) for o in term.operands):

@@ -1,20 +1,19 @@
 """A program together with everything it imports, as one value that can travel to another machine."""
 
-from __future__ import annotations
-
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Self
 
 from wavescope.calyx.errors import SourceError
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.parser import parse, quote_line
 from wavescope.errors import LimitError
 
-MAX_SOURCE_BYTES = 8 << 20
+MAX_SOURCE_BYTES = 8 << 20  # the parser is pure Python
 # Lines of imported files are numbered on from here, so that a line number also tells its file.
 LINES_PER_FILE = 10_000_000
 
@@ -68,8 +67,14 @@ class Design:
             raise SourceError(f'{self.sources.main}: no component is named main or marked <"toplevel"=1>.')
         return found[0]
 
-    def with_program(self, program: s.Program) -> Design:
-        return replace(self, program=program)
+    def with_definitions(self, definitions: Iterable[s.Component | s.Extern | s.Primitive]) -> Self:
+        return replace(self, program=replace(self.program, definitions=tuple(definitions)))
+
+    def with_components(self, *components: s.Component) -> Self:
+        """Each takes the place of its namesake."""
+        new = {component.name: component for component in components}
+        old = self.program.definitions
+        return self.with_definitions(new.get(d.name, d) if isinstance(d, s.Component) else d for d in old)
 
     def bottom_up(self) -> list[s.Component]:
         """The user's components that the entry reaches, each after those it instantiates."""
@@ -170,16 +175,15 @@ def _is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113  # `Path.is_file` raises on a name that is too long
 
 
-def whereabouts(prototype: str, library: Path) -> str:
+def import_hint(prototype: str, library: Path) -> str:
     """For a cell type that a program uses and does not import: where to get it, if that is known."""
     current = prototype.replace("std_mem_d", "comb_mem_d")
     for file in sorted(library.glob("primitives/**/*.futil")):
         if re.search(rf"\b(primitive|component)\s+{re.escape(current)}\b", read_text(file)):
             renamed = f"It is now called {current}. " * (current != prototype)
             return f'{renamed}Add `import "{file.relative_to(library)}";`.'
-    return "This compiler's library lacks it; a newer Calyx on the PATH may not." * prototype.startswith(
-        "std_"
-    )
+    standard = prototype.startswith("std_")
+    return "This compiler's library lacks it; a newer Calyx on the PATH may not." if standard else ""
 
 
 def _missing(path: str) -> str:

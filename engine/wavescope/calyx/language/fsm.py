@@ -1,7 +1,5 @@
 """Newer compilers' `fsm` blocks, as the register and wires that they stand for. Any compiler takes those."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -31,7 +29,8 @@ def with_machines(component: s.Component, machines: Sequence[Machine]) -> s.Comp
     enabled = {s.group_of(node) for node in s.walk(component.control)}
     holes: dict[s.Atom, str] = {}
     for machine in machines:
-        name, line = machine.name, machine.line
+        name = machine.name
+        line = machine.line
         numbers = [n for state in machine.states for n in (state.number, *(n for _, n in state.transitions))]
         width = max(numbers).bit_length() or 1
         register = _add(cells, s.Cell(f"{name}_state", "std_reg", (width,), line=line))
@@ -67,8 +66,8 @@ def _opaque(group: s.Group) -> s.Group:
 
 
 def _add(cells: list[s.Cell], cell: s.Cell) -> str:
-    name, taken = cell.name, {other.name for other in cells}
-    while name in taken:
+    name = cell.name
+    while any(other.name == name for other in cells):
         name += "_"
     cells.append(replace(cell, name=name, attributes=_CONTROL))
     return name

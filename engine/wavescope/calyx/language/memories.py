@@ -1,7 +1,5 @@
 """Calyx's `.data` files: JSON numbers in three formats, to and from the words of a memory."""
 
-from __future__ import annotations
-
 import json
 import math
 import struct
@@ -17,7 +15,7 @@ from wavescope.calyx.language.design import Design
 from wavescope.errors import LimitError
 
 MAX_DATA_BYTES = 128 << 20
-MAX_WORDS = 1 << 24
+MAX_WORDS = 1 << 24  # each is a Python int, once for every build that is compared
 MAX_WIDTH = 4096
 _FLOAT_CODES = {16: ">e", 32: ">f", 64: ">d"}
 _TYPES = ("bitnum", "fixed_point", "ieee754_float")
@@ -81,9 +79,8 @@ def read_memories(text: str | None, design: Design, name: str = "the data") -> d
     wanted = _external_memories(design)
     if text is None:
         if wanted:
-            raise DataError(
-                f"The program has external memories ({', '.join(wanted)}). Give them with --data."
-            )
+            names = ", ".join(wanted)
+            raise DataError(f"The program has external memories ({names}). Give them with --data.")
         return {}
     try:
         entries = json.loads(text, parse_float=Decimal, parse_constant=Decimal)
@@ -120,7 +117,8 @@ def _memory(entry: object, width: int, size: int, where: str) -> Memory:
     if not isinstance(entry, dict) or not isinstance(entry.get("data"), list):
         raise DataError(f'{where}: expected {{"data": [...], "format": {{...}}}}.')
     form = _format(entry.get("format"), where)
-    values, shape = entry["data"], [len(entry["data"])]
+    values = entry["data"]
+    shape = [len(entry["data"])]
     while any(isinstance(value, list) for value in values):
         if not all(isinstance(row, list) and len(row) == len(values[0]) for row in values):
             raise DataError(f"{where}: its rows differ in length.")
@@ -137,8 +135,8 @@ def _memory(entry: object, width: int, size: int, where: str) -> Memory:
             raise DataError(f"{where}: value {index}, {str(value)[:40]}, {reason}.") from None
     if width and width != form.width:
         # Generators are loose about the width of plain numbers, which is harmless while every value fits.
-        narrow = min(width, form.width - form.is_signed)
-        if form.numeric_type != "bitnum" or max(words) >> narrow:
+        common_bits = min(width, form.width - form.is_signed)
+        if form.numeric_type != "bitnum" or max(words) >> common_bits:
             raise DataError(
                 f"{where}: the format is {form.width} bits wide, but the program's memory is {width}."
             )
@@ -154,15 +152,13 @@ def _format(entry: object, where: str) -> Format:
     given = {key: entry[key] for key in ("width", "int_width", "frac_width") if entry.get(key) is not None}
     if not all(type(bits) is int and 0 <= bits <= MAX_WIDTH for bits in given.values()):
         raise DataError(f"{where}: widths must be whole numbers up to {MAX_WIDTH}.")
-    width, fraction = given.get("width", 0), 0
+    width = given.get("width", 0)
+    fraction = 0
     if kind == "fixed_point":
         width = given.get("width", sum(given.values()))
         fraction = given.get("frac_width", width - given.get("int_width", 0))
-        if (
-            len(given) < 2
-            or not 0 <= fraction <= width
-            or given.get("int_width", width - fraction) != width - fraction
-        ):
+        adds_up = given.get("int_width", width - fraction) == width - fraction
+        if len(given) < 2 or not 0 <= fraction <= width or not adds_up:
             raise DataError(f"{where}: fixed point needs two of width, int_width and frac_width that add up.")
     if not width or (kind == "ieee754_float" and width not in _FLOAT_CODES):
         raise DataError(f'{where}: "format" needs a "width" (16, 32 or 64 for floating point).')

@@ -1,7 +1,5 @@
 """Calyx text to syntax values."""
 
-from __future__ import annotations
-
 import threading
 from collections import defaultdict
 from dataclasses import replace
@@ -15,7 +13,7 @@ from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.fsm import Machine, State, with_machines
 from wavescope.errors import LimitError
 
-MAX_NESTING = 120
+MAX_NESTING = 120  # rewrites recurse several calls a level, within Python's limit of 1,000
 _RADIX = {"b": 2, "o": 8, "d": 10, "x": 16}
 _KEYWORDS = ("COMB", "REF", "INVOKE", "REPEAT", "_GROUP", "_STATIC", "_FSM", "_DEFAULT")
 _TOKEN_WORDS = {
@@ -38,7 +36,8 @@ _scan = threading.local()  # one parser serves every thread, and its callbacks t
 
 def parse(text: str, name: str = "program", line_offset: int = 0) -> s.Program:
     """Read a whole file. `name` is what errors call it; `line_offset` is added to every node's line."""
-    _scan.comments, _scan.line_offset = [], line_offset
+    _scan.comments = []
+    _scan.line_offset = line_offset
     try:
         program: s.Program = _parser().parse(text)  # type: ignore[assignment]  # built by _Builder
     except UnexpectedInput as error:
@@ -75,15 +74,15 @@ def _explain(error: UnexpectedInput, text: str, name: str) -> str:
         found = _TOKEN_WORDS["$END"] if error.token.type == "$END" else repr(str(error.token)[:30])
         wanted = error.accepts or error.expected
     else:
-        found, wanted = repr(text[error.pos_in_stream or 0]), getattr(error, "allowed", None) or set()
+        found = repr(text[error.pos_in_stream or 0])
+        wanted = getattr(error, "allowed", None) or set()
     words = sorted({_TOKEN_WORDS.get(t) or repr(_parser().get_terminal(t).pattern.value) for t in wanted})
     line = max(error.line, 1)
     return f"{name}, line {line}: found {found}, expected {' or '.join(words)}.\n{quote_line(text, line)}"
 
 
 def _depth(component: s.Component) -> int:
-    assignments = [*component.continuous, *(a for group in component.groups for a in group.assignments)]
-    level: list[Any] = [component.control, *(a.guard for a in assignments if a.guard)]
+    level: list[Any] = [component.control, *(a.guard for a in component.assignments if a.guard)]
     depth = 0
     while level:
         depth += 1
@@ -112,9 +111,7 @@ def _place(name: Token, selector: tuple[bool, str] | None) -> s.Port | s.Hole:
     return (s.Hole if selector[0] else s.Port)(str(name), selector[1])
 
 
-def _at(
-    token: Token, attributes: s.Attributes = (), static: tuple[int | None] | None = None
-) -> dict[str, Any]:
+def _at(token: Token, attributes: s.Attributes = (), static: Any = None) -> dict[str, Any]:
     timing = {"static": True, "latency": static[0]} if static else {}
     return {"line": token.line + _scan.line_offset, "attributes": attributes, **timing}
 
@@ -243,9 +240,6 @@ class _Builder(Transformer[Token, s.Program]):
     def interval(self, start: Token, end: Token | None = None) -> s.Interval:
         return s.Interval(int(start), int(start) + 1 if end is None else int(end))
 
-    def control(self, body: s.Control) -> s.Control:
-        return body
-
     def braces(self, *body: s.Control) -> s.Control:
         if len(body) > 1:
             return s.Block("seq", body, line=body[0].line)
@@ -257,10 +251,8 @@ class _Builder(Transformer[Token, s.Program]):
     def enable(self, attributes: s.Attributes, name: Token) -> s.Enable:
         return s.Enable(str(name), **_at(name, attributes))
 
-    def invoke(
-        self, attributes: s.Attributes, static: Any, word: Token, cell: Token, *parts: Any
-    ) -> s.Invoke:
-        return s.Invoke(str(cell), *parts, **_at(word, attributes, static))
+    def invoke(self, attributes: s.Attributes, static: Any, word: Token, cell: Token, *rest: Any) -> s.Invoke:
+        return s.Invoke(str(cell), *rest, **_at(word, attributes, static))
 
     def block(self, attributes: s.Attributes, static: Any, word: Token, *body: s.Control) -> s.Block:
         kind: Literal["seq", "par"] = "seq" if word == "seq" else "par"

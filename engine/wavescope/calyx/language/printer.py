@@ -1,7 +1,5 @@
 """Syntax values to Calyx text, remembering which source line each printed line came from."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -49,6 +49,7 @@ class Constant:
 
 ONE = Constant(1, 1)
 Atom = Port | Hole | Constant
+Substitution = Callable[[Atom], Atom]
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,10 +81,14 @@ class Assignment(Node):
         yield self.value
         yield from atoms(self.guard)
 
-    def substitute(self, change: Callable[[Atom], Atom]) -> Assignment:
+    def substitute(self, change: Substitution) -> Assignment:
         """Apply `change` to everything that this assignment reads."""
         guard = None if self.guard is None else substitute(self.guard, change)
         return replace(self, value=change(self.value), guard=guard)
+
+
+def reads(assignments: Iterable[Assignment]) -> list[Atom]:
+    return [atom for assignment in assignments for atom in assignment.reads()]
 
 
 def atoms(guard: Guard | None) -> Iterator[Atom]:
@@ -100,7 +105,7 @@ def conjunction(*guards: Guard | None) -> Guard | None:
     return Operation("&", parts) if len(parts) > 1 else next(iter(parts), None)
 
 
-def substitute(guard: Guard, change: Callable[[Atom], Atom]) -> Guard:
+def substitute(guard: Guard, change: Substitution) -> Guard:
     if isinstance(guard, Operation):
         return Operation(guard.operator, tuple(substitute(operand, change) for operand in guard.operands))
     return guard if isinstance(guard, Interval) else change(guard)
@@ -233,9 +238,7 @@ def steps(node: Control) -> list[Control]:
     return [] if isinstance(node, Empty) else [node]
 
 
-def block(
-    kind: Literal["seq", "par"], body: list[Control], *, static: bool = False, line: int = 0
-) -> Control:
+def block(kind: Literal["seq", "par"], body: list[Control], static: bool = False, line: int = 0) -> Control:
     """The plainest statement that runs `body`: no block around one statement, none inside its own kind."""
     flat: list[Control] = []
     for node in body:
@@ -276,6 +279,24 @@ class Component(Signature):
     continuous: tuple[Assignment, ...] = ()
     control: Control = Empty()
 
+    @property
+    def assignments(self) -> list[Assignment]:
+        return [*self.continuous, *(a for group in self.groups for a in group.assignments)]
+
+
+def go_ports(definition: Signature) -> list[str]:
+    return _marked(definition, definition.inputs, "go")
+
+
+def done_ports(definition: Signature) -> list[str]:
+    return _marked(definition, definition.outputs, "done")
+
+
+def _marked(definition: Signature, ports: tuple[PortDefinition, ...], role: str) -> list[str]:
+    marked = [port.name for port in ports if attribute(port.attributes, role)]
+    implied = isinstance(definition, Component) and not definition.comb
+    return marked or ([role] if implied and not attribute(definition.attributes, "nointerface") else [])
+
 
 @dataclass(frozen=True, slots=True)
 class Extern(Node):
@@ -303,11 +324,3 @@ class Program:
     def primitives(self) -> list[Primitive]:
         inline = [definition for definition in self.definitions if isinstance(definition, Primitive)]
         return inline + [p for d in self.definitions if isinstance(d, Extern) for p in d.primitives]
-
-    def with_component(self, component: Component) -> Program:
-        """The program with `component` in the place of its namesake."""
-        definitions = tuple(
-            component if isinstance(old, Component) and old.name == component.name else old
-            for old in self.definitions
-        )
-        return replace(self, definitions=definitions)

@@ -1,7 +1,5 @@
 """Profile a program from source, and check both the probes and the compiler while doing so."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,7 +12,7 @@ from wavescope.calyx.language.design import Design
 from wavescope.calyx.profiling.probes import Site, add_probes, private_groups
 from wavescope.calyx.profiling.sidecars import write_sidecars
 from wavescope.calyx.toolchain import compiler as calyx
-from wavescope.calyx.toolchain.harness import Bench
+from wavescope.calyx.toolchain.harness import Bench, cycle_limit
 from wavescope.calyx.toolchain.install import Compiler
 from wavescope.calyx.toolchain.passes import WORTH_TRYING, Passes
 from wavescope.calyx.toolchain.simulation import TRACE_NAME, Result
@@ -43,6 +41,10 @@ class Build:
     @property
     def miscompiled(self) -> bool:
         return self.remedy is not None
+
+    @property
+    def safe_passes(self) -> Passes:
+        return self.passes | (self.remedy or Passes())
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def _remedy(design: Design, passes: Passes, bench: Bench, reference: Result) -> 
     for name in calyx.optimisations(bench.compiler):
         remedy = Passes(disable=(name,))
         with suppress(SourceError, SimulationError):
-            if bench.limited(2 * reference.cycles + 100).run(design, passes | remedy).agrees_with(reference):
+            if bench.limited(cycle_limit(reference)).run(design, passes | remedy).agrees_with(reference):
                 return remedy
     return calyx.unoptimised(bench.compiler, passes)
 
@@ -90,7 +92,7 @@ def inspect(build: Build, folder: Path, report: Report = lambda _: None) -> Insp
     folder.mkdir(parents=True, exist_ok=True)
     private, sites = private_groups(build.design, inlining="inline" not in build.passes.disable)
     plain = build.plain
-    bench = build.bench.limited(2 * plain.cycles + 100) if plain.finished else build.bench
+    bench = build.bench.limited(cycle_limit(plain)) if plain.finished else build.bench
     for design, compiler, passes in _probed_builds(build, private, sites):
         probed = replace(bench, compiler=compiler).run(design, passes, folder / TRACE_NAME)
         if _same(probed, plain):
@@ -117,19 +119,18 @@ def _probed_builds(
     build: Build, private: Design, sites: list[Site]
 ) -> Iterator[tuple[Design, Compiler, Passes]]:
     """Ways to probe, the most faithful first."""
-    compiler, passes = build.bench.compiler, build.passes
+    compiler = build.bench.compiler
+    passes = build.passes
     if compiler.newer and not any(site.home for site in sites):  # it spares `@protected`, unless inlined
         yield add_probes(private, sites), compiler, passes
     else:
         # Probes would not survive the removal of dead assignments, and dead assignments that stay can
         # change the schedule. So the compiler runs up to that pass first, and the probes go in after it.
         with suppress(SourceError):
-            program = private.program
             own = {component.name for component in private.bottom_up()}
-            for component in calyx.lowered(compiler, private, passes, "dead-assign-removal").components:
-                program = program.with_component(component) if component.name in own else program
+            lowered = calyx.lowered(compiler, private, passes, "dead-assign-removal").components
             rest = calyx.resumed(compiler, "dead-assign-removal"), replace(passes, enable=()) | _KEEP_PROBES
-            probed = add_probes(private.with_program(program), sites)
+            probed = add_probes(private.with_components(*(c for c in lowered if c.name in own)), sites)
             calyx.to_verilog(rest[0], probed, rest[1])
             yield probed, *rest
     yield add_probes(private, sites), compiler, passes | _KEEP_PROBES

@@ -3,19 +3,13 @@
 Each gets a component of its own whose names begin with the instance's, so that they stay apart afterwards.
 """
 
-from __future__ import annotations
+from dataclasses import replace
 
-from dataclasses import dataclass, replace
-
-from wavescope.calyx.analysis.editor import rename_assignment, rename_control, rename_group, renamer
+from wavescope.calyx.analysis.editor import rename_parts
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
 
-
-@dataclass(frozen=True, slots=True)
-class Host:
-    component: str
-    cell: str
+Host = tuple[str, str]  # a component, and its cell
 
 
 def is_inlined(cell: s.Cell) -> bool:
@@ -36,23 +30,14 @@ def separated(design: Design) -> tuple[Design, dict[str, Host]]:
                 original = design.definitions[cell.prototype]
                 assert isinstance(original, s.Component)
                 pending.append(_prefixed(original, name, cell.name))
-                hosts[name] = Host(component.name, cell.name)
+                hosts[name] = component.name, cell.name
                 cells[index] = replace(cell, prototype=name)
         own[component.name] = replace(component, cells=tuple(cells))
     others = (d for d in design.program.definitions if not isinstance(d, s.Component))
-    program = replace(design.program, definitions=(*others, *own.values()))
-    return (design.with_program(program) if hosts else design), hosts
+    return (design.with_definitions([*others, *own.values()]) if hosts else design), hosts
 
 
 def _prefixed(component: s.Component, name: str, prefix: str) -> s.Component:
     parts: list[s.Cell | s.Group] = [*(c for c in component.cells if not c.reference), *component.groups]
     names = {part.name: f"{prefix}_{part.name}" for part in parts}
-    change = renamer(names)
-    return replace(
-        component,
-        name=name,
-        cells=tuple(replace(cell, name=names.get(cell.name, cell.name)) for cell in component.cells),
-        groups=tuple(rename_group(group, names, change) for group in component.groups),
-        continuous=tuple(rename_assignment(a, change) for a in component.continuous),
-        control=rename_control(component.control, names, change),
-    )
+    return rename_parts(replace(component, name=name), names)

@@ -5,8 +5,6 @@ whose names hold the call graph. A probe is a combinational, shareable primitive
 so passes that count stateful cells ignore it and none merges two; it reads its own output, so it is not dead.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +14,6 @@ from wavescope.calyx.analysis.editor import rename_assignment, rename_group, ren
 from wavescope.calyx.errors import SourceError
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
-from wavescope.calyx.language.interfaces import go_ports
 from wavescope.calyx.language.parser import parse
 from wavescope.calyx.profiling.inlined import is_inlined, separated
 
@@ -41,19 +38,16 @@ class Site:
 def private_groups(design: Design, *, inlining: bool = True) -> tuple[Design, list[Site]]:
     """Give each enable, `with` and `invoke` a group of its own. With `inlining`, `@inline` will be obeyed."""
     design, hosts = separated(design) if inlining else (design, {})
-    program = design.program
     sites: list[Site] = []
+    copies = []
     for component in design.bottom_up():
+        host = component.name
         copier = _Copier(design, component, {c.name for c in component.cells if inlining and is_inlined(c)})
-        program = program.with_component(copier.finish())
-        slots = {
-            name: copier.dissolved.get(host.cell, f"{component.name}.0")
-            for name, host in hosts.items()
-            if host.component == component.name
-        }
-        sites = [_moved(x, component.name, slots[x.component]) if x.component in slots else x for x in sites]
+        copies.append(copier.finish())
+        slots = {name: copier.dissolved.get(c, f"{host}.0") for name, (h, c) in hosts.items() if h == host}
+        sites = [_moved(x, host, slots[x.component]) if x.component in slots else x for x in sites]
         sites += copier.sites
-    return design.with_program(program), sites
+    return design.with_components(*copies), sites
 
 
 def _moved(site: Site, host: str, slot: str) -> Site:
@@ -66,16 +60,14 @@ def add_probes(design: Design, sites: Sequence[Site]) -> Design:
     """Probe the groups of `private_groups`, which the compiler may since have split in two."""
     invoked = {(x.home or x.component, x.enable): x.node.cell for x in sites if isinstance(x.node, s.Invoke)}
     hosts = {site.home: site.component for site in sites}
-    program, numbers = design.program, count()
+    numbers = count()
     for component in design.bottom_up():
         prober = _Prober(design, component, hosts.get(component.name, component.name), numbers)
         groups = tuple(prober.probe(g, invoked.get((component.name, g.name))) for g in component.groups)
         cells = (*component.cells, *prober.probes.values())
-        program = program.with_component(replace(component, cells=cells, groups=groups))
+        design = design.with_components(replace(component, cells=cells, groups=groups))
     (primitive,) = parse(_PRIMITIVE).definitions
-    return design.with_program(
-        replace(program, definitions=(replace(primitive, line=0), *program.definitions))
-    )
+    return design.with_definitions([replace(primitive, line=0), *design.program.definitions])
 
 
 def probed_enable(cell: str, component: str) -> str | None:
@@ -88,16 +80,16 @@ def _tested_in_several_arms(control: s.Control) -> set[str | None]:
     """The compiler gives the arms one register for such a `with` group, so copies would be another design."""
     found: set[str | None] = set()
     for par in (node for node in s.walk(control) if s.keyword(node) == "par"):
-        arms = (
-            {n.comb_group for n in s.walk(arm) if isinstance(n, s.If | s.While)} for arm in s.children(par)
-        )
+        arms = ({n.comb_group for n in s.walk(a) if isinstance(n, s.If | s.While)} for a in s.children(par))
         found |= {group for group, uses in Counter(chain.from_iterable(arms)).items() if uses > 1}
     return found
 
 
 class _Copier:
     def __init__(self, design: Design, component: s.Component, inlined: set[str]) -> None:
-        self._design, self._component, self._inlined = design, component, inlined
+        self._design = design
+        self._component = component
+        self._inlined = inlined
         self.dissolved: dict[str, str] = {}  # the first slot that invokes each inlined cell
         self._sources = {group.name: group for group in component.groups}
         self._joint = _tested_in_several_arms(component.control)
@@ -107,8 +99,7 @@ class _Copier:
 
     def finish(self) -> s.Component:
         component = self._component
-        everything = (*component.continuous, *(a for g in component.groups for a in g.assignments))
-        targets = {assignment.target for assignment in everything}
+        targets = {assignment.target for assignment in component.assignments}
         # These come first, because a group must be defined before another starts it.
         self._groups += [group for group in component.groups if s.Hole(group.name, "go") in targets]
         alone = isinstance(component.control, s.Enable | s.Invoke)
@@ -120,7 +111,8 @@ class _Copier:
 
     def _watched(self) -> dict[str, str]:
         """The copy of each group whose go or done another wire reads."""
-        present, copies = {group.name for group in self._groups}, {}
+        present = {group.name for group in self._groups}
+        copies = {}
         for a in (*self._component.continuous, *(a for group in self._groups for a in group.assignments)):
             for name in (x.group for x in a.reads() if isinstance(x, s.Hole) and x.group not in present):
                 if self._uses[name] != 1:
@@ -140,9 +132,8 @@ class _Copier:
         if isinstance(node, s.If | s.While) and node.comb_group:
             group = node.comb_group
             again = group in self._joint and self._uses[group]
-            node = replace(
-                node, comb_group=f"{group}UG" if again else self._private(node, group, f"{slot}-c")
-            )
+            copy = f"{group}UG" if again else self._private(node, group, f"{slot}-c")
+            node = replace(node, comb_group=copy)
         letters = "tf" if isinstance(node, s.If) else "b"
         selectors = iter(map(str, range(len(node.body))) if isinstance(node, s.Block) else letters)
         return s.map_children(node, lambda child: self._visit(child, f"{slot}-{next(selectors)}"))
@@ -151,7 +142,7 @@ class _Copier:
         names = {group: f"{group}UG{self._uses[group] - 1 if self._uses[group] else ''}"}
         self._uses[group] += 1
         self.sites.append(Site(self._component.name, slot, node, names[group]))
-        self._groups.append(rename_group(self._sources[group], names, renamer(names)))
+        self._groups.append(rename_group(self._sources[group], names))
         return names[group]
 
     def _invoke(self, node: s.Invoke, slot: str) -> s.Control:
@@ -167,9 +158,8 @@ class _Copier:
             self._groups.append(s.Group(name, held, comb=True))
             return replace(node, comb_group=name)
         # The compiler refuses `with` on a static invoke, so the probes run beside it.
-        callee = self._design.definitions[
-            next(c.prototype for c in self._component.cells if c.name == node.cell)
-        ]
+        prototype = next(cell.prototype for cell in self._component.cells if cell.name == node.cell)
+        callee = self._design.definitions[prototype]
         intervals = (s.attribute(port.attributes, "interval") for port in callee.inputs)
         latency = node.latency or callee.latency or next(filter(None, intervals), 1)
         self._groups.append(s.Group(name, held, latency=latency))
@@ -178,7 +168,8 @@ class _Copier:
 
 class _Prober:
     def __init__(self, design: Design, component: s.Component, host: str, numbers: Iterator[int]) -> None:
-        self._name, self._numbers = host, numbers
+        self._name = host
+        self._numbers = numbers
         self._definitions = {cell.name: design.definitions[cell.prototype] for cell in component.cells}
         self.probes: dict[str, s.Cell] = {}
 
@@ -189,9 +180,7 @@ class _Prober:
             guards[invoked, "cell"] = [None]
         for target, kind, guard in self._uses(group, invoked is not None):
             guards.setdefault((target, kind), []).append(guard)
-        added = [
-            self._drive(f"{target}___{name}", kind, _any(some)) for (target, kind), some in guards.items()
-        ]
+        added = [self._drive(f"{cell}___{name}", kind, _any(some)) for (cell, kind), some in guards.items()]
         return replace(group, assignments=(*group.assignments, self._drive(name, "group", None), *added))
 
     def _uses(self, group: s.Group, invoking: bool) -> Iterator[tuple[str, str, s.Guard | None]]:
@@ -201,16 +190,15 @@ class _Prober:
                     yield a.target.group, "se", a.guard
             elif definition := self._definitions.get(a.target.cell):
                 kind = "cell" if isinstance(definition, s.Component) else "primitive"
-                if a.target.name in go_ports(definition):
+                if a.target.name in s.go_ports(definition):
                     yield a.target.cell, kind, a.guard if kind == "cell" else s.conjunction(a.guard, a.value)
                 elif invoking or (definition.comb and (group.comb or kind == "primitive")):
                     yield a.target.cell, kind, None
 
     def _drive(self, path: str, kind: str, guard: s.Guard | None) -> s.Assignment:
         name = f"{path}___{self._name}_{kind}_probe"
-        self.probes.setdefault(
-            name, s.Cell(name, PROBE, (next(self._numbers),), attributes=(("protected", 1),))
-        )
+        probe = s.Cell(name, PROBE, (next(self._numbers),), attributes=(("protected", 1),))
+        self.probes.setdefault(name, probe)
         return s.Assignment(s.Port(name, "in"), s.Port(name, "one"), guard)
 
 

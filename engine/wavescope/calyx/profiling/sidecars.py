@@ -1,7 +1,5 @@
 """Write the files that Petal's compiler passes would, from our own syntax tree and the compiler's dumps."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import Counter, defaultdict
@@ -9,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from wavescope.calyx.analysis.editor import cell_of
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import LINES_PER_FILE, Design
 from wavescope.calyx.profiling.probes import PROBE, Site, probed_enable
@@ -42,20 +41,18 @@ def write_sidecars(
 
 
 def _enables_in(group: s.Group, component: str) -> set[str]:
-    cells = (a.target.cell for a in group.assignments if isinstance(a.target, s.Port))
-    return set(filter(None, (probed_enable(cell, component) for cell in cells)))
+    return set(filter(None, (probed_enable(cell_of(a.target), component) for a in group.assignments)))
 
 
 def _cells(design: Design, component: s.Component) -> dict[str, Any]:
     cells = [cell for cell in component.cells if cell.prototype != PROBE]
     instances = [cell for cell in cells if isinstance(design.definitions[cell.prototype], s.Component)]
+    primitives = [cell for cell in cells if cell not in instances]
     return {
         "component": component.name,
         "is_main_component": component.name == design.entry.name,
         "cell_info": [{"cell_name": c.name, "component_name": c.prototype} for c in instances],
-        "primitive_info": [
-            {"cell_name": c.name, "primitive_type": c.prototype} for c in cells if c not in instances
-        ],
+        "primitive_info": [{"cell_name": c.name, "primitive_type": c.prototype} for c in primitives],
     }
 
 
@@ -112,18 +109,11 @@ def _machines(component: s.Component, sites: Sequence[Site]) -> Iterator[dict[st
         if not (generated := re.fullmatch(r"(tdcc|par)\d*", name)) or name in descriptors:
             continue
         below = [descriptors[e] for e in _enables_below(name, groups, component.name) if e in descriptors]
-        around = [
-            (p, site)
-            for p, site in own
-            if not site.enable and all(d.startswith(site.descriptor) for d in below)
-        ]
-        registers = list(
-            dict.fromkeys(a.target.cell for a in group.assignments if isinstance(a.target, s.Port))
-        )
-        entry = {
-            "component": component.name,
-            "pos": _place(around, generated[1], name == top) if below else [],
-        }
+        around = [(p, x) for p, x in own if not x.enable and all(d.startswith(x.descriptor) for d in below)]
+        written = (a.target.cell for a in group.assignments if isinstance(a.target, s.Port))
+        registers = list(dict.fromkeys(written))
+        positions = _place(around, generated[1], name == top) if below else []
+        entry = {"component": component.name, "pos": positions}
         if generated[1] == "tdcc":
             yield {"Fsm": {**entry, "group": name, "fsm": registers[0], "states": []}}
         else:
@@ -149,7 +139,9 @@ def _started(group: s.Group) -> list[str]:
 
 
 def _enables_below(root: str, groups: dict[str, s.Group], component: str) -> set[str]:
-    found, pending, seen = set(), [root], {root}
+    found = set()
+    pending = [root]
+    seen = {root}
     while pending:
         group = groups[pending.pop()]
         found |= _enables_in(group, component)

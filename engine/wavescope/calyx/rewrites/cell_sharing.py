@@ -5,8 +5,6 @@ Its `cell-share` pass misjudges when a cell is in use: inside a `static par` tha
 simulation cannot rule it out. The pass leaves alone whatever a continuous assignment reads.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 
@@ -35,19 +33,18 @@ def forbid_sharing(design: Design, component: s.Component) -> Design:
     guards = [chunk[0] if len(chunk) == 1 else s.Operation("|", chunk) for chunk in chunks]
     wires = [s.Assignment(s.Port(name, "in"), s.Port(name, "out"), guard) for guard in guards]
     component = replace(component, cells=(*component.cells, sink), continuous=(*component.continuous, *wires))
-    program = design.program.with_component(component)
-    return design.with_program(replace(program, comments={**program.comments, _NO_LINE: (_COMMENT,)}))
+    program = replace(design.program, comments={**design.program.comments, _NO_LINE: (_COMMENT,)})
+    return replace(design, program=program).with_components(component)
 
 
 def allow_sharing(design: Design) -> Design:
     """Undo `forbid_sharing`, for a program that is improved a second time."""
-    program = design.program
-    for component in program.components:
+    for component in design.program.components:
         if sinks := [cell for cell in component.cells if _MARK in cell.attributes]:
             cells = tuple(cell for cell in component.cells if cell not in sinks)
             wires = tuple(a for a in component.continuous if cell_of(a.target) != sinks[0].name)
-            program = program.with_component(replace(component, cells=cells, continuous=wires))
-    return design.with_program(program)
+            design = design.with_components(replace(component, cells=cells, continuous=wires))
+    return design
 
 
 def _is_shareable(draft: Draft, cell: s.Cell) -> bool:

@@ -1,7 +1,5 @@
 """Keep rewritten control clear of shapes that Calyx 0.7.1 compiles wrongly. Its `with` usually hides them."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from wavescope.calyx.analysis.editor import Draft

@@ -1,8 +1,6 @@
 """Take the `with` off `if` and `while`: the compiler spends a cycle on it at every test."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from wavescope.calyx.analysis.editor import Draft, cell_of, control_atoms, rename_assignment, renamer
@@ -11,10 +9,7 @@ from wavescope.calyx.language import syntax as s
 
 
 def wire_up(
-    draft: Draft,
-    atom: s.Atom,
-    logic: Sequence[s.Assignment],
-    change: Callable[[s.Atom], s.Atom] = lambda a: a,
+    draft: Draft, atom: s.Atom, logic: Sequence[s.Assignment], change: s.Substitution = lambda a: a
 ) -> s.Atom:
     """Compute `atom` at all times, on private copies of the combinational cells that `logic` drives."""
     cells = dict.fromkeys(cell_of(assignment.target) for assignment in logic)
@@ -28,14 +23,11 @@ def hoistable(draft: Draft, atom: s.Atom, comb_group: str) -> list[s.Assignment]
     active = draft.assignments(comb_group)
     logic = draft.cone([atom], active)
     own = [a for a in logic if a in active or draft.is_comb(cell_of(a.target))]
-    for assignment in own:
-        cell = cell_of(assignment.target)
-        if draft.cells[cell].reference:
-            return None
+    for a in own:
+        cell = cell_of(a.target)
         # A memory cannot be copied, but one that nothing else addresses can be left pointing at one word.
-        if not draft.is_comb(cell) and not (
-            draft.constant(assignment.value) and _only_user(draft, cell, comb_group)
-        ):
+        free = draft.is_comb(cell) or (draft.constant(a.value) and _only_user(draft, cell, comb_group))
+        if draft.cells[cell].reference or not free:
             return None
     return own
 
@@ -54,18 +46,16 @@ def lower_conditions(draft: Draft) -> None:
     wired: dict[tuple[s.Port, str], s.Atom] = {}
 
     def lower(node: s.Control) -> s.Control:
-        if not isinstance(node, s.If | s.While) or not node.comb_group:
+        if not isinstance(node, s.If | s.While) or not (group := node.comb_group):
             return node
-        key = (node.port, node.comb_group)
+        key = (node.port, group)
         if key not in wired and (logic := hoistable(draft, *key)) is not None:
             wired[key] = wire_up(draft, node.port, logic)
         if isinstance(port := wired.get(key), s.Port):
-            draft.note("conditions", node.line, f"Made `{node.comb_group}` continuous, so the test is free.")
+            draft.note("conditions", node.line, f"Made `{group}` continuous, so the test is free.")
             return replace(node, port=port, comb_group=None)
-        draft.note(
-            "conditions", node.line, f"Made `{node.comb_group}` a step that can run beside other work."
-        )
-        return _latched(draft, node, draft.groups[node.comb_group])
+        draft.note("conditions", node.line, f"Made `{group}` a step that can run beside other work.")
+        return _latched(draft, node, draft.groups[group])
 
     draft.control = transform(draft, draft.control, lower)
 

@@ -1,9 +1,6 @@
 """Read a value where it already is, and not from the register that it is being copied to."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TypeGuard
 
 from wavescope.calyx.analysis.editor import Draft, cell_of, control_atoms
 from wavescope.calyx.analysis.effects import footprint, races, transform
@@ -57,9 +54,8 @@ class _Forwarder:
         if isinstance(node, s.If) and not node.comb_group:
             node = self._test(node, before)
         # Inside a loop or a `par` the source would be tied up for long, to save one cycle once.
-        return s.map_children(
-            node, lambda child: self.visit(child, dict(before) if isinstance(node, s.If) else {})
-        )
+        inherited = before if isinstance(node, s.If) else {}
+        return s.map_children(node, lambda child: self.visit(child, dict(inherited)))
 
     def _step(self, node: s.Enable, copies: Copies) -> s.Enable:
         group = self._draft.groups[node.group]
@@ -69,14 +65,12 @@ class _Forwarder:
         changed = replace(group, assignments=assignments)
         if changed not in self._made:
             self._made[changed] = self._draft.add_group(changed)
-            self._note(
-                group.line, f"`{group.name}`", [x for a in group.assignments for x in a.reads()], copies
-            )
+            self._note(group.line, f"`{group.name}`", s.reads(group.assignments), copies)
         return replace(node, group=self._made[changed])
 
     def _test(self, node: s.If, copies: Copies) -> s.If:
         logic = self._draft.cone([node.port])
-        read = [node.port, *(atom for a in logic for atom in a.reads())]
+        read = [node.port, *s.reads(logic)]
         if not copies.keys() & read or not all(self._draft.is_comb(cell_of(a.target)) for a in logic):
             return node
         port = wire_up(self._draft, node.port, logic, lambda atom: copies.get(atom, atom))
@@ -90,26 +84,17 @@ class _Forwarder:
 
 
 def _drop_unread_copies(draft: Draft) -> bool:
-    nodes = list(s.walk(draft.control))
-    atoms = [atom for node in nodes for atom in control_atoms(node)]
-    atoms += [atom for group in draft.used_groups() for a in group.assignments for atom in a.reads()]
-    live = (
-        a for a in draft.all_continuous() if not cell_of(a.target) or not draft.is_comb(cell_of(a.target))
-    )
-    atoms += [atom for a in live for atom in a.reads()]
-    atoms += [atom for a in draft.cone(atoms) for atom in a.reads()]
-    read = {cell_of(atom) for atom in atoms}
+    atoms = [atom for node in s.walk(draft.control) for atom in control_atoms(node)]
+    atoms += s.reads(a for group in draft.used_groups() for a in group.assignments)
+    atoms += s.reads(a for a in draft.all_continuous() if not ((c := cell_of(a.target)) and draft.is_comb(c)))
+    read = set(map(cell_of, draft.fan_in(atoms)))
 
     def drop(node: s.Control) -> s.Control:
-        if copy := _copy(draft, node):
-            cell = draft.cells[copy[0].cell]
-            if cell.name not in read and not cell.reference and not s.attribute(cell.attributes, "external"):
-                return s.Empty()
-        return s.block(node.kind, list(node.body), line=node.line) if _has_gap(node) else node
+        if (copy := _copy(draft, node)) and copy[0].cell not in read and not draft.is_external(copy[0].cell):
+            return s.Empty()
+        if isinstance(node, s.Block) and not node.static and any(isinstance(c, s.Empty) for c in node.body):
+            return s.block(node.kind, list(node.body), line=node.line)
+        return node
 
     before, draft.control = draft.control, transform(draft, draft.control, drop)
     return draft.control != before
-
-
-def _has_gap(node: s.Control) -> TypeGuard[s.Block]:
-    return isinstance(node, s.Block) and not node.static and any(isinstance(c, s.Empty) for c in node.body)

@@ -1,19 +1,14 @@
 """Merge combinational cells that are wired alike for good. Each rewrite copies the logic that it needs."""
 
-from __future__ import annotations
-
-from wavescope.calyx.analysis.editor import Draft, cell_of, rename_control, rename_group, renamer
+from wavescope.calyx.analysis.editor import Draft, cell_of, renamer
 from wavescope.calyx.language import syntax as s
 
 
 def merge_twins(draft: Draft) -> None:
     while names := _twins(draft):
-        change = renamer(names)
-        draft.groups = {name: rename_group(group, {}, change) for name, group in draft.groups.items()}
-        wires = [a.substitute(change) for a in draft.all_continuous() if cell_of(a.target) not in names]
-        draft.continuous.clear()
-        draft.connect(wires)
-        draft.control = rename_control(draft.control, {}, change)
+        for name in names:
+            del draft.continuous[name]
+        draft.substitute(renamer(names))
 
 
 def _twins(draft: Draft) -> dict[str, str]:
@@ -28,4 +23,4 @@ def _twins(draft: Draft) -> dict[str, str]:
             inputs = frozenset((a.target.name, draft.constant(a.value) or a.value, a.guard) for a in wires)
             cell = draft.cells[name]
             names[name] = first.setdefault((cell.prototype, cell.arguments, inputs), name)
-    return {name: twin for name, twin in names.items() if name != twin}
+    return {name: earlier for name, earlier in names.items() if name != earlier}

@@ -1,9 +1,8 @@
 """Which rewrites to apply, and applying them in the order in which each opens the way for the next."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from typing import Self
 
 from wavescope.calyx.analysis.editor import Change, Draft
 from wavescope.calyx.language import syntax as s
@@ -43,7 +42,7 @@ class Plan:
     trust_data: bool = False
     observed_latencies: tuple[tuple[int, int], ...] = ()  # a group's line, and its cycles
 
-    def without(self, *rules: str) -> Plan:
+    def without(self, *rules: str) -> Self:
         return replace(self, rules=self.rules - set(rules))
 
 
@@ -54,13 +53,15 @@ class Rewritten:
 
 
 def rewrite(original: Design, plan: Plan) -> Rewritten:
-    design, nesting = allow_sharing(original), "exclusive" in plan.rules
+    design = allow_sharing(original)
+    nesting = "exclusive" in plan.rules
     before = {component.name for component in design.bottom_up()}
     design, made = inline_port_passing(design, nesting=nesting) if "inline" in plan.rules else (design, {})
     pinned: Collection[str] = pinned_components(design, nesting=nesting)
     if plan.trust_data:
         pinned = {component.name for component in design.bottom_up() if has_fixed_interface(component)}
-    changes, touched = [change for found in made.values() for change in found], set(made)
+    changes = [change for found in made.values() for change in found]
+    touched = set(made)
     for apply in _passes(plan, pinned):
         design, made = _each_component(design, apply, before - set(pinned))
         changes += [change for found in made.values() for change in found]
@@ -97,7 +98,7 @@ def _each_component(
             draft = Draft(design, component)
             apply(draft)
             if (draft.control, len(draft.all_continuous())) != (component.control, len(component.continuous)):
-                design = design.with_program(design.program.with_component(draft.finish()))
+                design = design.with_components(draft.finish())
                 made[component.name] = draft.changes
     return design, made
 
@@ -109,4 +110,4 @@ def _without(design: Design, inlined: set[str]) -> Design:
     }:
         inlined = inlined - needed
     kept = (d for d in design.program.definitions if not (isinstance(d, s.Component) and d.name in inlined))
-    return design.with_program(replace(design.program, definitions=tuple(kept)))
+    return design.with_definitions(kept)

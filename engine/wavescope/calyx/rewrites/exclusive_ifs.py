@@ -3,8 +3,6 @@
 Both forms test every condition before any body has run, so a body may even change the conditions.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from wavescope.calyx.analysis import logic
@@ -40,9 +38,7 @@ def nested(draft: Draft, node: s.Control, *, trust_data: bool = False) -> s.Cont
     merged: s.Control = s.Empty()
     for case in reversed(chain):
         merged = replace(case, otherwise=merged)
-    others = [
-        arm for arm in s.children(node) if not any(step is case for step in s.steps(arm) for case in chain)
-    ]
+    others = [a for a in s.children(node) if not any(step is case for step in s.steps(a) for case in chain)]
     result = s.block("par", [merged, *others], line=node.line)
     return node if races(draft, result) else result
 
@@ -50,10 +46,9 @@ def nested(draft: Draft, node: s.Control, *, trust_data: bool = False) -> s.Cont
 def nest_exclusive_ifs(draft: Draft, *, trust_data: bool = False) -> None:
     def visit(node: s.Control) -> s.Control:
         if (result := nested(draft, node, trust_data=trust_data)) is not node:
-            proven = nested(draft, node) is not node
-            reason = (
-                "their conditions exclude each other" if proven else "on this data no two ever ran together"
-            )
+            reason = "their conditions exclude each other"
+            if nested(draft, node) is node:
+                reason = "on this data no two ever ran together"
             draft.note("exclusive", node.line, f"Chained the `if`s of this `par` with `else`: {reason}.")
         return result if s.is_static(result) or races(draft, result) else s.map_children(result, visit)
 

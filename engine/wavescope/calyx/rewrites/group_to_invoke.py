@@ -1,14 +1,11 @@
 """Calls that are written as groups, as the statements that they stand for."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import replace
 
 from wavescope.calyx.analysis.editor import Draft, cell_of
 from wavescope.calyx.analysis.effects import transform
 from wavescope.calyx.language import syntax as s
-from wavescope.calyx.language.interfaces import done_ports, go_ports
 from wavescope.calyx.rewrites.static_groups import waits_for
 
 
@@ -46,7 +43,8 @@ def _invoked(draft: Draft, group: s.Group, callees: Collection[str]) -> s.Contro
     holes = [x for a in group.assignments for x in (a.target, *a.reads()) if isinstance(x, s.Hole)]
     if call is None or group.latency or holes != [finish] or waits_for(draft, call) != set():
         return None
-    cell, followers = cell_of(call.target), [a for a in starts if a is not call]
+    cell = cell_of(call.target)
+    followers = [a for a in starts if a is not call]
     inputs = [a for a in group.assignments if cell_of(a.target) == cell and a is not call]
     logic = [a for a in draft.cone([a.value for a in inputs], group.assignments) if a in group.assignments]
     rest = [a for a in group.assignments if cell_of(a.target) != cell]
@@ -73,9 +71,9 @@ def _holds_results(draft: Draft, cell: str) -> bool:
     callee = draft.definition(cell)
     assert isinstance(callee, s.Component)
     inner = Draft(draft.design, callee)
-    shown = [atom for a in inner.continuous.get("", ()) for atom in a.reads() if isinstance(atom, s.Port)]
+    shown = [atom for atom in s.reads(inner.continuous.get("", ())) if isinstance(atom, s.Port)]
     return (
-        len(go_ports(callee)) == len(done_ports(callee)) == 1
+        len(s.go_ports(callee)) == len(s.done_ports(callee)) == 1
         and not any(c.reference for c in callee.cells)
         and all(port.cell and inner.is_stable(port) for port in shown)
     )
@@ -88,10 +86,9 @@ def _afterwards(draft: Draft, group: s.Group, cell: str, logic: list[s.Assignmen
         return s.ONE if cell_of(atom) == cell and draft.is_done(atom) else atom
 
     kept = [a for a in group.assignments if a not in logic]
-    needed = {*kept, *draft.cone([atom for a in kept for atom in a.reads()], group.assignments)}
+    needed = {*kept, *draft.cone(s.reads(kept), group.assignments)}
     wires = (a.substitute(finished) for a in group.assignments if a in needed)
     plain = tuple(replace(a, guard=s.conjunction(a.guard)) for a in wires)
     attributes = s.without(group.attributes, "promotable", "static")
-    return s.Enable(
-        draft.add_group(replace(group, assignments=plain, attributes=attributes)), line=group.line
-    )
+    name = draft.add_group(replace(group, assignments=plain, attributes=attributes))
+    return s.Enable(name, line=group.line)

@@ -1,12 +1,18 @@
 """Put a component's control in the place of its `invoke`, to save the handshake and let steps overlap."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 
-from wavescope.calyx.analysis import editor as drafts
-from wavescope.calyx.analysis.editor import Change, Draft, cell_of, control_atoms
+from wavescope.calyx.analysis.editor import (
+    Change,
+    Draft,
+    cell_of,
+    control_atoms,
+    rename_assignment,
+    rename_control,
+    rename_group,
+    renamer,
+)
 from wavescope.calyx.analysis.effects import transform
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
@@ -43,9 +49,10 @@ def inline_port_passing(design: Design, *, nesting: bool) -> tuple[Design, dict[
             instance = _Instance(draft, cell)
             if instance.passes_ports() and instance.can_inline():
                 instance.inline()
-                result = design.with_program(design.program.with_component(draft.finish()))
+                result = design.with_components(draft.finish())
                 if name not in pinned_components(result, nesting=nesting):
-                    design, made[name] = result, [*made.get(name, ()), *draft.changes]
+                    design = result
+                    made[name] = [*made.get(name, ()), *draft.changes]
     return design, made
 
 
@@ -58,7 +65,8 @@ class _Instance:
     def __init__(self, draft: Draft, name: str) -> None:
         definition = draft.definition(name)
         assert isinstance(definition, s.Component)
-        self._draft, self._name = draft, name
+        self._draft = draft
+        self._name = name
         self._callee = Draft(draft.design, definition)
         self._calls = [n for n in s.walk(draft.control) if isinstance(n, s.Invoke) and n.cell == name]
         self._outputs = {a.target.name: a for a in self._callee.continuous.get("", ())}
@@ -70,9 +78,7 @@ class _Instance:
         self._bodies: dict[tuple[object, ...], s.Control] = {}
 
     def _follows_caller(self, cell: str) -> bool:
-        atoms = [atom for a in self._callee.continuous[cell] for atom in a.reads()]
-        atoms += [atom for a in self._callee.cone(atoms) for atom in a.reads()]
-        return any(map(self._is_callers, atoms))
+        return any(map(self._is_callers, self._callee.fan_in(s.reads(self._callee.continuous[cell]))))
 
     def _is_callers(self, atom: s.Atom) -> bool:
         return isinstance(atom, s.Port) and (not atom.cell or self._callee.cells[atom.cell].reference)
@@ -92,11 +98,7 @@ class _Instance:
         draft, callee = self._draft, self._callee
         wires = [*draft.all_continuous(), *(a for group in draft.used_groups() for a in group.assignments)]
         named = [atom for node in s.walk(draft.control) for atom in control_atoms(node)]
-        read = {
-            x.name
-            for x in (*named, *(x for a in wires for x in a.reads()))
-            if isinstance(x, s.Port) and x.cell == self._name
-        }
+        read = {x.name for x in (*named, *s.reads(wires)) if isinstance(x, s.Port) and x.cell == self._name}
         tested = [node.port for node in s.walk(callee.control) if isinstance(node, s.If | s.While)]
         return (
             0 < len(self._calls) == named.count(s.Port(self._name, ""))
@@ -117,8 +119,7 @@ class _Instance:
         given = [p for p in callee.component.inputs if not any(s.attribute(p.attributes, r) for r in roles)]
         wires = [a for group in callee.groups.values() for a in group.assignments]
         wires += [a for cell in self._per_call for a in callee.continuous[cell]]
-        atoms = [atom for a in wires for atom in a.reads()]
-        atoms += [atom for node in s.walk(callee.control) for atom in control_atoms(node)]
+        atoms = [*s.reads(wires), *(atom for node in s.walk(callee.control) for atom in control_atoms(node))]
         own = {atom.name for atom in atoms if isinstance(atom, s.Port) and not atom.cell}
         return own <= {port.name for port in given}
 
@@ -130,19 +131,19 @@ class _Instance:
         return not self._is_callers(value) and value.cell not in self._per_call
 
     def _is_plain_call(self, call: s.Invoke, tested: list[s.Port]) -> bool:
-        draft, bound = self._draft, dict(call.inputs)
+        draft = self._draft
+        bound = dict(call.inputs)
         passed = sorted(name for name, atom in call.outputs if cell_of(atom) and name not in self._outputs)
         # Without a write enable, an output bound to a register's input changes nothing.
         idle = all(
             cell_of(a) and draft.library_type(cell_of(a)) == "std_reg" and not draft.is_go(a)
             for _, a in call.outputs
         )
+        group = call.comb_group
         return (
             all(isinstance(bound.get(port.name), s.Port) for port in tested if not port.cell)
             and (len(passed) == len(call.outputs) and self._driven <= set(passed) if self._driven else idle)
-            and all(
-                hoistable(draft, a, call.comb_group) is not None for a in bound.values() if call.comb_group
-            )
+            and all(hoistable(draft, atom, group) is not None for atom in bound.values() if group)
         )
 
     def inline(self) -> None:
@@ -150,25 +151,17 @@ class _Instance:
         for cell in callee.cells.values():
             if not cell.reference and cell.name not in self._per_call:
                 self._shared[cell.name] = draft.add_cell(replace(cell, name=f"{self._name}_{cell.name}"))
-        change = drafts.renamer(self._shared)
+        change = renamer(self._shared)
         wires = (a for cell in self._shared for a in callee.continuous.get(cell, ()))
-        draft.connect(drafts.rename_assignment(a, change) for a in wires)
+        draft.connect(rename_assignment(a, change) for a in wires)
         draft.control = self._expand(draft.control)
 
         def view(atom: s.Atom) -> s.Atom:
-            return (
-                change(self._outputs[atom.name].value)
-                if isinstance(atom, s.Port) and atom.cell == self._name
-                else atom
-            )
+            if isinstance(atom, s.Port) and atom.cell == self._name:
+                return change(self._outputs[atom.name].value)
+            return atom
 
-        used = {group.name for group in draft.used_groups()}
-        draft.groups = {
-            n: drafts.rename_group(g, {}, view) if n in used else g for n, g in draft.groups.items()
-        }
-        for assignments in draft.continuous.values():
-            assignments[:] = [assignment.substitute(view) for assignment in assignments]
-        draft.control = drafts.rename_control(draft.control, {}, view)
+        draft.substitute(view)
 
     def _expand(self, node: s.Control) -> s.Control:
         if not (isinstance(node, s.Invoke) and node.cell == self._name):
@@ -185,17 +178,16 @@ class _Instance:
         for cell in (cell for cell in callee.cells.values() if cell.name in self._per_call):
             names[cell.name] = draft.add_cell(replace(cell, name=f"{self._name}_{cell.name}"))
         names |= {group: draft.fresh(f"{self._name}_{group}") for group in callee.groups}
-        change = self._binder(call, drafts.renamer(names))
+        change = self._binder(call, renamer(names))
         for group in callee.groups.values():
-            draft.groups[names[group.name]] = drafts.rename_group(group, names, change)
+            draft.groups[names[group.name]] = rename_group(group, names, change)
         wires = (a for a in callee.all_continuous() if cell_of(a.target) in self._per_call)
-        draft.connect(drafts.rename_assignment(a, change) for a in wires)
-        return drafts.rename_control(callee.control, names, change)
+        draft.connect(rename_assignment(a, change) for a in wires)
+        return rename_control(callee.control, names, change)
 
-    def _binder(self, call: s.Invoke, rename: Callable[[s.Atom], s.Atom]) -> Callable[[s.Atom], s.Atom]:
-        bound: dict[str, s.Atom] = {
-            p.name: s.Constant(int(p.width), 0) for p in self._callee.component.inputs
-        }
+    def _binder(self, call: s.Invoke, rename: s.Substitution) -> s.Substitution:
+        inputs = self._callee.component.inputs
+        bound: dict[str, s.Atom] = {port.name: s.Constant(int(port.width), 0) for port in inputs}
         bound.update(call.outputs)
         for name, atom in call.inputs:
             logic = hoistable(self._draft, atom, call.comb_group) if call.comb_group else None

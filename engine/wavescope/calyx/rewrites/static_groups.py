@@ -1,14 +1,11 @@
 """Make a group static when the primitives that it starts declare how long they take."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 
 from wavescope.calyx.analysis.editor import Draft, cell_of
 from wavescope.calyx.analysis.effects import races, read_cells, transform
 from wavescope.calyx.language import syntax as s
-from wavescope.calyx.language.interfaces import done_ports, go_ports
 
 
 def make_groups_static(draft: Draft, observed: Mapping[int, int]) -> None:
@@ -23,18 +20,13 @@ def make_groups_static(draft: Draft, observed: Mapping[int, int]) -> None:
             return node
         if group not in made:
             parts = stages(draft, group)
-            if parts:
-                cycles = sum(part.latency or 0 for part in parts)
-                draft.note(
-                    "static", group.line, f"Made `{group.name}` static: it always takes {_cycles(cycles)}."
-                )
-            elif isinstance(node, s.Enable) and (cycles := observed.get(group.line, 0)) and not _holes(group):
-                parts = [_static(group, group.name, _wires(group), cycles)]
-                draft.note(
-                    "static",
-                    group.line,
-                    f"Made `{group.name}` static: it took {_cycles(cycles)} on this data.",
-                )
+            reason = "it always takes {}"
+            if not parts and isinstance(node, s.Enable) and observed.get(group.line) and not _holes(group):
+                parts = [_static(group, group.name, _wires(group), observed[group.line])]
+                reason = "it took {} on this data"
+            if cycles := sum(part.latency or 0 for part in parts):
+                reason = reason.format(f"{cycles} cycle{'s' * (cycles != 1)}")
+                draft.note("static", group.line, f"Made `{group.name}` static: {reason}.")
             made[group] = [draft.add_group(part) for part in parts]
         enables: list[s.Control] = [s.Enable(name, line=node.line) for name in made[group]]
         return s.block("seq", enables, line=node.line) if enables else node
@@ -48,15 +40,16 @@ def as_group(draft: Draft, node: s.Control) -> s.Group | None:
         return draft.groups[node.group] if draft.groups[node.group].latency is None else None
     if not isinstance(node, s.Invoke) or node.static or not draft.latency(node.cell):
         return None
-    definition, name = draft.definition(node.cell), f"run_{node.cell}"
-    if not done_ports(definition):
+    definition = draft.definition(node.cell)
+    name = f"run_{node.cell}"
+    if not s.done_ports(definition):
         return None
     wires = [
         *draft.assignments(node.comb_group),
         *(s.Assignment(s.Port(node.cell, port), atom) for port, atom in node.inputs),
         *(s.Assignment(to, s.Port(node.cell, port)) for port, to in node.outputs if isinstance(to, s.Port)),
-        s.Assignment(s.Port(node.cell, go_ports(definition)[0]), s.ONE),
-        s.Assignment(s.Hole(name, "done"), s.Port(node.cell, done_ports(definition)[0])),
+        s.Assignment(s.Port(node.cell, s.go_ports(definition)[0]), s.ONE),
+        s.Assignment(s.Hole(name, "done"), s.Port(node.cell, s.done_ports(definition)[0])),
     ]
     return s.Group(name, tuple(wires), line=node.line)
 
@@ -70,27 +63,19 @@ def stages(draft: Draft, group: s.Group) -> list[s.Group]:
     """
     finish = next((a for a in group.assignments if a.target == s.Hole(group.name, "done")), None)
     starts = {cell_of(a.target): a for a in _wires(group) if draft.is_go(a.target)}
-    if (
-        finish is None
-        or _holes(group)
-        or len(starts) != sum(draft.is_go(a.target) for a in group.assignments)
-    ):
+    started_twice = len(starts) != sum(draft.is_go(a.target) for a in group.assignments)
+    if finish is None or _holes(group) or started_twice:
         return []
     waits = {cell: _terms(draft, a, ignoring=cell) for cell, a in starts.items()}
     heads = {cell for cell, terms in waits.items() if not terms}
     followers = {cell for cell, terms in waits.items() if terms and _are_dones(draft, terms, heads)}
-    last = followers or heads
     latencies = {draft.latency(cell) for cell in starts.keys() - followers}
-    if (
-        len(latencies) != 1
-        or not (cycles := latencies.pop())
-        or not _are_dones(draft, _terms(draft, finish), last)
-    ):
+    cycles = latencies.pop() if len(latencies) == 1 else None
+    if not cycles or not _are_dones(draft, _terms(draft, finish), followers or heads):
         return []
     simple = cycles == 1 and not followers  # then any other write, however guarded, gets exactly one cycle
-    if any(draft.latency(cell) != 1 for cell in followers) or not (
-        simple or starts.keys() == heads | followers
-    ):
+    known_shape = simple or starts.keys() == heads | followers
+    if not known_shape or any(draft.latency(cell) != 1 for cell in followers):
         return []
     first = _stage(draft, group, starts.keys() - followers, heads, settled=set())
     if first is None or not (simple or _is_repeatable(draft, first, heads)):
@@ -112,9 +97,8 @@ def _split(
 
 def _fleeting(draft: Draft, group: s.Group, heads: set[str]) -> bool:
     """Whether a result of `heads` may be there only while they say that they are done."""
-    wires = [*_wires(group), *draft.all_continuous()]
-    ports = (atom for a in wires for atom in a.reads() if isinstance(atom, s.Port) and atom.cell in heads)
-    return not all(map(draft.is_stable, ports))
+    read = s.reads([*_wires(group), *draft.all_continuous()])
+    return not all(draft.is_stable(x) for x in read if isinstance(x, s.Port) and x.cell in heads)
 
 
 def _whole(draft: Draft, group: s.Group, heads: set[str], cycles: int) -> list[s.Group]:
@@ -151,7 +135,7 @@ def _stage(
     wires = _wires(group)
     direct = [a for a in wires if cell_of(a.target) in cells]
     inputs = [*direct, *(a for cell in cells for a in draft.continuous.get(cell, ()))]
-    needed = {*direct, *draft.cone([atom for a in inputs for atom in a.reads()], wires)}
+    needed = {*direct, *draft.cone(s.reads(inputs), wires)}
     kept = []
     for a in (a for a in wires if a in needed):
         if draft.is_go(a.target) and cell_of(a.target) in certain:
@@ -178,7 +162,7 @@ def _always_holds(draft: Draft, terms: list[s.Guard], running: set[str], settled
 def _is_repeatable(draft: Draft, first: list[s.Assignment], heads: set[str]) -> bool:
     """A dynamic group holds its first cells on to the end, which must equal starting them once."""
     wired = [*first, *(a for cell in heads for a in draft.continuous.get(cell, ()))]
-    return not read_cells(draft, [atom for a in wired for atom in a.reads()]) & heads
+    return not read_cells(draft, s.reads(wired)) & heads
 
 
 def _lockstep(draft: Draft, node: s.Control) -> s.Control:
@@ -188,9 +172,7 @@ def _lockstep(draft: Draft, node: s.Control) -> s.Control:
     if s.is_static(node) or not all(len(parts) == 1 and parts[0].latency == 1 for parts in arms):
         return node
     draft.note("static", node.line, "Made this `par` static: each arm takes 1 cycle.")
-    return s.block(
-        "par", [s.Enable(draft.add_group(parts[0])) for parts in arms], static=True, line=node.line
-    )
+    return s.block("par", [s.Enable(draft.add_group(only)) for [only] in arms], static=True, line=node.line)
 
 
 def _wires(group: s.Group) -> list[s.Assignment]:
@@ -220,16 +202,9 @@ def _terms(draft: Draft, assignment: s.Assignment, ignoring: str = "") -> list[s
 
 
 def _is_busy(draft: Draft, term: s.Guard, cells: set[str]) -> bool:
-    return (
-        isinstance(term, s.Operation)
-        and term.operator == "!"
-        and _are_dones(draft, list(term.operands), cells)
-    )
+    negated = term.operands if isinstance(term, s.Operation) and term.operator == "!" else ()
+    return _are_dones(draft, list(negated), cells)
 
 
 def _are_dones(draft: Draft, terms: list[s.Guard], cells: set[str]) -> bool:
     return bool(terms) and all(isinstance(t, s.Port) and t.cell in cells and draft.is_done(t) for t in terms)
-
-
-def _cycles(count: int) -> str:
-    return f"{count} cycle{'s' * (count != 1)}"

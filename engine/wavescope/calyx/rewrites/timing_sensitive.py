@@ -5,24 +5,19 @@ That is safe where all else waits on go and done. It is not where something coun
 from the side, or sees a component's ports while it runs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from wavescope.calyx.analysis.editor import Draft, cell_of, control_atoms
 from wavescope.calyx.analysis.effects import footprint, races, read_cells, touched
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
-from wavescope.calyx.language.interfaces import done_ports, go_ports
 from wavescope.calyx.rewrites.cell_sharing import allow_sharing
 from wavescope.calyx.rewrites.exclusive_ifs import nested
 
 
 def has_fixed_interface(component: s.Component) -> bool:
-    promised = any(
-        s.attribute(p.attributes, key) for p in component.inputs for key in ("interval", "promotable")
-    )
-    return promised or component.comb or component.latency is not None or not s.steps(component.control)
+    timed = any(s.attribute(p.attributes, k) for p in component.inputs for k in ("interval", "promotable"))
+    return timed or component.comb or component.latency is not None or not s.steps(component.control)
 
 
 def pinned_components(design: Design, *, nesting: bool = True) -> dict[str, str]:
@@ -57,14 +52,14 @@ def first_race(design: Design) -> str | None:
 def _is_clocked_without_go(draft: Draft, cell: str) -> bool:
     definition = draft.definition(cell)
     clocked = any(s.attribute(port.attributes, "clk") for port in definition.inputs)
-    return clocked and isinstance(definition, s.Primitive) and not go_ports(definition)
+    return clocked and isinstance(definition, s.Primitive) and not s.go_ports(definition)
 
 
 def _free_running(draft: Draft) -> Iterator[str]:
     yield from (c for c in draft.cells if _is_clocked_without_go(draft, c) and not draft.library_type(c))
     for assignment in draft.all_continuous():
         if draft.is_go(assignment.target):
-            atoms = [*assignment.reads(), *(x for a in draft.cone(assignment.reads()) for x in a.reads())]
+            atoms = draft.fan_in(s.reads([assignment]))
             if not any(draft.is_done(x) or (isinstance(x, s.Port) and not x.cell) for x in atoms):
                 yield cell_of(assignment.target)
 
@@ -73,21 +68,17 @@ def _reasons(draft: Draft) -> Iterator[str]:
     component = draft.component
     if has_fixed_interface(component):
         yield "its timing is fixed by its signature or its wires"
-    yield from (
-        f"{c} is a pipeline without a handshake" for c in draft.cells if _is_clocked_without_go(draft, c)
-    )
-    handshake = {s.Port("", name) for name in (*go_ports(component), *done_ports(component), "reset")}
+    for cell in (cell for cell in draft.cells if _is_clocked_without_go(draft, cell)):
+        yield f"{cell} is a pipeline without a handshake"
+    handshake = {s.Port("", name) for name in (*s.go_ports(component), *s.done_ports(component), "reset")}
     for a in draft.all_continuous():
         timed = (x for x in a.reads() if draft.is_done(x) or x in handshake or isinstance(x, s.Hole))
         if draft.is_go(a.target) or isinstance(a.target, s.Hole) or a.target in handshake or any(timed):
             yield f"the continuous assignment on {draft.where(a)} takes part in a handshake"
     driven = {cell_of(a.target) for group in draft.groups.values() for a in group.assignments}
-    shown = read_cells(draft, [atom for a in draft.continuous.get("", ()) for atom in a.reads()])
-    yield from (
-        f"an output follows {cell}, which groups drive"
-        for cell in sorted(shown & driven)
-        if draft.is_comb(cell)
-    )
+    shown = read_cells(draft, s.reads(draft.continuous.get("", ())))
+    for cell in filter(draft.is_comb, sorted(shown & driven)):
+        yield f"an output follows {cell}, which groups drive"
     for node in s.walk(component.control):
         if s.attribute(node.attributes, "sync") is not None:
             yield "it uses @sync"
@@ -97,15 +88,12 @@ def _reasons(draft: Draft) -> Iterator[str]:
 def _side_channels(draft: Draft, node: s.Control, handshake: set[s.Port], driven: set[str]) -> Iterator[str]:
     active = draft.assignments(s.group_of(node))
     reads, writes = touched(draft, node)
-    atoms = [*control_atoms(node), *(atom for a in active for atom in a.reads())]
-    targets = [
-        *(a.target for a in active),
-        *(a for _, a in (node.outputs if isinstance(node, s.Invoke) else ())),
-    ]
+    outputs = node.outputs if isinstance(node, s.Invoke) else ()
+    targets = [*(a.target for a in active), *(atom for _, atom in outputs)]
     where = f"the statement on {draft.where(node)}"
     if any(isinstance(target, s.Port) and not target.cell for target in targets):
         yield f"{where} drives an output port, which others may watch"
-    for atom in atoms:
+    for atom in (*control_atoms(node), *s.reads(active)):
         foreign = isinstance(atom, s.Hole) and not any(a.target == s.Hole(atom.group, "go") for a in active)
         if foreign or atom in handshake or (draft.is_done(atom) and cell_of(atom) not in writes):
             yield f"{where} watches a handshake that it did not start"
@@ -144,18 +132,13 @@ def _seen_while_running(draft: Draft, node: s.Control) -> Iterator[str]:
         if isinstance(node, s.Invoke):
             inputs += [atom for _, atom in node.inputs]
             changing += [actual for _, actual in node.references]
-        inputs += [atom for a in draft.cone(inputs, active) for atom in a.reads()]
+        inputs = draft.fan_in(inputs, active)
         aliased = len(set(changing)) < len(changing) or read_cells(draft, inputs) & set(changing)
         others = [a for a in starts if cell_of(a.target) != cell]
         unchained = any(not any(draft.is_done(x) and cell_of(x) == cell for x in a.reads()) for a in others)
         outputs = node.outputs if isinstance(node, s.Invoke) else ()
         ends = [x for a in active if isinstance(a.target, s.Hole) for x in a.reads() if isinstance(x, s.Port)]
         timed = isinstance(node, s.Enable) and draft.groups[node.group].latency is not None
-        if (
-            aliased
-            or unchained
-            or timed
-            or any(draft.is_go(a) for _, a in outputs)
-            or not all(map(draft.is_done, ends))
-        ):
+        starts_others = any(draft.is_go(a) for _, a in outputs)
+        if aliased or unchained or timed or starts_others or not all(map(draft.is_done, ends)):
             yield cell

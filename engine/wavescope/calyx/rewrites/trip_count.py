@@ -1,7 +1,5 @@
 """Find `while` loops whose trip count is the same for every input, by running their counters."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import lru_cache
 
@@ -11,7 +9,7 @@ from wavescope.calyx.analysis.effects import footprint, races
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.rewrites.static_groups import as_group, stages
 
-MAX_TRIPS = 1 << 16
+MAX_TRIP_COUNT = 1 << 16  # each iteration is run here, in Python
 
 State = dict[s.Port, int]
 Update = dict[s.Port, logic.Expression | None]  # registers' next values; None is unknown
@@ -84,14 +82,9 @@ def _trips(draft: Draft, loop: s.While, state: State) -> int | None:
         needed |= found
         values = (value for update in updates for port, value in update.items() if port in needed and value)
         found = {port for value in values for port in logic.variables(value)}
-    counters = tuple(
-        kept for update in updates if (kept := tuple(x for x in update.items() if x[0] in needed))
-    )
-    return (
-        _count(condition, counters, frozenset(x for x in state.items() if x[0] in needed))
-        if counters
-        else None
-    )
+    counters = (tuple(x for x in update.items() if x[0] in needed) for update in updates)
+    start = frozenset(x for x in state.items() if x[0] in needed)
+    return _count(condition, kept, start) if (kept := tuple(filter(None, counters))) else None
 
 
 @lru_cache(maxsize=1024)  # a search rewrites one program many times
@@ -100,8 +93,10 @@ def _count(
     counters: tuple[tuple[tuple[s.Port, logic.Expression | None], ...], ...],
     start: frozenset[tuple[s.Port, int]],
 ) -> int | None:
-    state, updates, tested = dict(start), list(map(dict, counters)), logic.variables(condition)
-    for trips in range(MAX_TRIPS + 1):
+    state = dict(start)
+    updates = list(map(dict, counters))
+    tested = logic.variables(condition)
+    for trips in range(MAX_TRIP_COUNT + 1):
         if not tested <= state.keys():
             break
         if not logic.evaluate(condition, state):

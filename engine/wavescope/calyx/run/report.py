@@ -1,7 +1,5 @@
 """A source run's summary in sentences, for the terminal and the page alike."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
@@ -85,7 +83,7 @@ def _improvement(summary: Mapping[str, Any]) -> Iterator[str]:
     for rule in summary["rules"]:
         without = "needed" if rule["cycles_without"] is None else f"{rule['cycles_without']:,}"
         yield f"{without:>9}  {rule['title']} ({rule['changes']})"
-    if bold := summary["data_only"]:
-        yield f"\nFor this data only, and not applied: {bold['cycles']:,} cycles."
-        yield from (f"           {place(change)}: {change['description']}" for change in bold["changes"])
+    if offered := summary["data_only"]:
+        yield f"\nFor this data only, and not applied: {offered['cycles']:,} cycles."
+        yield from (f"           {place(change)}: {change['description']}" for change in offered["changes"])
     yield from ("", *(text for _, text in improvement_findings(summary)), NOT_MEASURED)

@@ -1,7 +1,5 @@
 """The runs that start from Calyx source, as the command line and the dashboard both ask for them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path

@@ -1,8 +1,7 @@
 """The two jobs that start from Calyx source: profile it, and improve it."""
 
-from __future__ import annotations
-
 import difflib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -33,17 +32,18 @@ from wavescope.calyx.run.report import NOT_MEASURED
 from wavescope.calyx.run.traces import keep_trace
 from wavescope.calyx.search import Candidate, Improvement, search
 from wavescope.calyx.toolchain import compiler as calyx
-from wavescope.calyx.toolchain.harness import Bench
+from wavescope.calyx.toolchain.harness import Bench, cycle_limit
 from wavescope.calyx.toolchain.install import find_compiler
 from wavescope.calyx.toolchain.passes import Passes, strip_directive
-from wavescope.calyx.toolchain.simulation import BUILD_SECONDS
+from wavescope.calyx.toolchain.simulation import BUILD_SECONDS, SLOWEST_CYCLES_PER_S
 from wavescope.calyx.verification import Judge, Trial, Verdict, cases_for
 from wavescope.cycles.run.tasks import store_profile
 from wavescope.executor import Lost
 from wavescope.jobs.executors.choose import open_executor
 from wavescope.jobs.job import Job, Outcome
 
-_USUAL_STEPS = {"source": 6, "improve": 40}
+_USUAL_STEPS = {"source": 6, "improve": 40}  # for the progress bar: a search's length is not known ahead
+_STEPS_AHEAD = 4  # so that the bar of a longer one never shows full
 
 
 def profile_source(job: Job) -> Outcome:
@@ -56,10 +56,8 @@ def profile_source(job: Job) -> Outcome:
     outcome = store_profile(job, inspection.profile)
     job.replace(calyx_advice=pa.Table.from_pylist(advice))
     summary = {**outcome.summary, **_results(inspection, memories), "advice": advice}
-    caveat = (
-        "; miscompiled" if build.miscompiled else "" if build.plain.finished else "; stopped at the limit"
-    )
-    return Outcome(outcome.headline + caveat, summary)
+    caveat = "" if build.plain.finished else "; stopped at the limit"
+    return Outcome(outcome.headline + ("; miscompiled" if build.miscompiled else caveat), summary)
 
 
 def improve(job: Job) -> Outcome:
@@ -71,24 +69,21 @@ def improve(job: Job) -> Outcome:
             "preserve. Raise --max-cycles, or see where it stays with `wavescope profile`."
         )
     if build.remedy and not build.plain.finished:  # a build that hangs has no cycle count to beat
-        mended = build.passes | build.remedy
-        plain = build.bench.limited(2 * build.expected.cycles + 100).run(build.design, mended)
-        build = replace(build, passes=mended, plain=plain)
+        plain = build.bench.limited(cycle_limit(build.expected)).run(build.design, build.safe_passes)
+        build = replace(build, passes=build.safe_passes, plain=plain)
     before = inspect(build, job.scratch / "before", report)
     found = _search(job, before, report)
     after = _rebuilt(job, build, found, report)
     outcome = store_profile(job, after.profile)
     keep_trace(job, job.scratch / "after", after.build.design.sources)
     cycles_before, cycles_after = build.plain.cycles, after.build.plain.cycles
+    classes_before = {name: spans.total for name, spans in before.profile.classes.items()}
     summary = {
         **outcome.summary,
         **_results(after, memories),
         "cycles_before": cycles_before,
         "cycles_after": cycles_after,
-        "before": {
-            "checks": _checks(before),
-            "classes": {k: v.total for k, v in before.profile.classes.items()},
-        },
+        "before": {"checks": _checks(before), "classes": classes_before},
         **_store_search(job, build.design, found),
         "note": NOT_MEASURED,
     }
@@ -97,18 +92,20 @@ def improve(job: Job) -> Outcome:
 
 
 def _reporter(job: Job) -> Report:
-    steps, usual = count(), _USUAL_STEPS.get(job.run.task, 1)
+    steps = count()
 
     def report(message: str) -> None:
         done = next(steps)
-        job.progress(done, max(usual, done + 4), message)
+        job.progress(done, max(_USUAL_STEPS[job.run.task], done + _STEPS_AHEAD), message)
 
     return report
 
 
 def _check(job: Job, report: Report) -> tuple[Build, dict[str, Memory]]:
     job.permit("calyx")
-    compiler, params, inputs = find_compiler(), job.params, job.inputs()
+    compiler = find_compiler()
+    params = job.params
+    inputs = job.inputs()
     job.input(input_name(params["program"]))
 
     def read(name: str) -> str | None:
@@ -162,8 +159,8 @@ def _search(job: Job, before: Inspection, report: Report) -> Improvement:
     build = before.build
     cases = cases_for(build, job.seed)
     judge = partial(Judge, build.bench.simulator, cases)
-    patience_s = BUILD_SECONDS + sum(case.max_cycles for case in cases) / 100
-    with open_executor(judge, timeout_s=patience_s, ray=job.params.get("ray")) as executor:
+    timeout_s = BUILD_SECONDS + sum(cycle_limit(case.expected) for case in cases) / SLOWEST_CYCLES_PER_S
+    with open_executor(judge, timeout_s=timeout_s, ray=job.params.get("ray")) as executor:
         tried = count(1)
 
         def simulate(trials: Sequence[Trial]) -> Iterator[Verdict]:
@@ -177,18 +174,17 @@ def _search(job: Job, before: Inspection, report: Report) -> Improvement:
 def _rebuilt(job: Job, build: Build, found: Improvement, report: Report) -> Inspection:
     """Write the result out, then read that very text back and check it once more."""
     sources = build.design.sources
-    text = _source_of(found.best) if found.best.rewritten.changes else _unchanged(sources, found.best)
+    changed = found.best.rewritten.changes
+    original = format_program(build.design.program) if changed else sources.texts[sources.main]
+    text = _headed(found.best.text if changed else original, found.best.passes)
     _attach(job, IMPROVED, text)
-    original = (
-        format_program(build.design.program) if found.best.rewritten.changes else sources.texts[sources.main]
-    )
     lines = (original.splitlines(keepends=True), text.splitlines(keepends=True))
     _attach(job, DIFF, "".join(difflib.unified_diff(*lines, sources.main, IMPROVED)))
     if found.data_only:
         warning = "// Checked on one data file only: it may be wrong for other data.\n"
-        _attach(job, DATA_ONLY, _source_of(found.data_only, warning))
+        _attach(job, DATA_ONLY, _headed(found.data_only.text, found.data_only.passes, warning))
     design = load(Sources(sources.main, {**sources.texts, sources.main: text}), build.bench.compiler.library)
-    result = build.bench.limited(2 * build.expected.cycles + 100).run(design, found.best.passes)
+    result = build.bench.limited(cycle_limit(build.expected)).run(design, found.best.passes)
     if not result.agrees_with(build.expected):
         raise SimulationError(
             "No build of this program gives the results of the unoptimised one, not even its own."
@@ -197,12 +193,8 @@ def _rebuilt(job: Job, build: Build, found: Improvement, report: Report) -> Insp
     return inspect(rebuilt, job.scratch / "after", report)
 
 
-def _source_of(candidate: Candidate, heading: str = "") -> str:
-    return candidate.passes.directive() + heading + strip_directive(candidate.text).lstrip("\n")
-
-
-def _unchanged(sources: Sources, candidate: Candidate) -> str:
-    return candidate.passes.directive() + strip_directive(sources.texts[sources.main]).lstrip("\n")
+def _headed(source: str, passes: Passes, warning: str = "") -> str:
+    return passes.directive() + warning + strip_directive(source).lstrip("\n")
 
 
 def _attach(job: Job, name: str, text: str) -> None:
@@ -211,23 +203,17 @@ def _attach(job: Job, name: str, text: str) -> None:
 
 
 def _store_search(job: Job, design: Design, found: Improvement) -> dict[str, Any]:
-    best, bold = found.best, found.data_only
+    best = found.best
     applied = [_located(design, change) | {"proven": True} for change in best.rewritten.changes]
-    extra = [
-        change for change in (bold.rewritten.changes if bold else ()) if change not in best.rewritten.changes
-    ]
-    offered = [_located(design, change) | {"proven": False} for change in extra]
-    trials = [_trial_row(number, candidate, best) for number, candidate in enumerate(found.tried, 1)]
+    unproven = found.data_only.rewritten.changes if found.data_only else ()
+    offered = [_located(design, c) | {"proven": False} for c in unproven if c not in best.rewritten.changes]
+    rows = [_trial_row(number, candidate, best) for number, candidate in enumerate(found.tried, 1)]
     job.replace(
-        calyx_changes=pa.Table.from_pylist(applied + offered), calyx_trials=pa.Table.from_pylist(trials)
+        calyx_changes=pa.Table.from_pylist(applied + offered), calyx_trials=pa.Table.from_pylist(rows)
     )
+    counts = Counter(change.rule for change in best.rewritten.changes)
     rules = [
-        {
-            "rule": rule,
-            "title": RULES[rule],
-            "changes": sum(c["rule"] == rule for c in applied),
-            "cycles_without": cycles,
-        }
+        {"rule": rule, "title": RULES[rule], "changes": counts[rule], "cycles_without": cycles}
         for rule, cycles in found.cycles_without.items()
     ]
     fixed = {component.name for component in design.bottom_up() if has_fixed_interface(component)}
@@ -236,7 +222,7 @@ def _store_search(job: Job, design: Design, found: Improvement) -> dict[str, Any
         "flags": str(best.passes),
         "rules": rules,
         "changes": applied,
-        "data_only": bold and {"cycles": bold.verdict.cycles, "changes": offered},
+        "data_only": found.data_only and {"cycles": found.data_only.verdict.cycles, "changes": offered},
         "left_alone": {name: reason for name, reason in pinned_components(design).items() if name in own},
     }
 

@@ -1,10 +1,7 @@
 """Run the Calyx compiler on a design, and turn its complaints into the user's own lines."""
 
-from __future__ import annotations
-
 import difflib
 import os
-import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -13,13 +10,14 @@ from pathlib import Path
 
 from wavescope.calyx.errors import SourceError
 from wavescope.calyx.language import syntax as s
-from wavescope.calyx.language.design import Design, whereabouts
+from wavescope.calyx.language.design import Design
 from wavescope.calyx.language.parser import parse
 from wavescope.calyx.language.printer import format_for_compiler
+from wavescope.calyx.toolchain.diagnostics import compiler_error
 from wavescope.calyx.toolchain.install import Compiler
 from wavescope.calyx.toolchain.passes import OPTIMISATIONS, Passes
 
-COMPILE_SECONDS = 900
+COMPILE_SECONDS = 900  # only to end a compiler that hangs
 
 
 def optimisations(compiler: Compiler) -> tuple[str, ...]:
@@ -40,13 +38,7 @@ def check_passes(compiler: Compiler, passes: Passes) -> None:
 
 
 def validate(compiler: Compiler, design: Design, passes: Passes) -> None:
-    try:
-        _run(compiler, design, ["-p", "validate", *passes.waived().flags()])
-    except SourceError as error:
-        hint = "If this is meant, switch the check off with `-d papercut`." * ("[Papercut]" in str(error))
-        if unknown := re.search(r"Undefined primitive or component name: (\S+)", str(error)):
-            hint = whereabouts(unknown[1], compiler.library)
-        raise SourceError(f"{error}\n{hint}".rstrip()) from None
+    _run(compiler, design, ["-p", "validate", *passes.waived().flags()])
 
 
 def to_verilog(compiler: Compiler, design: Design, passes: Passes) -> str:
@@ -94,7 +86,7 @@ def _run(compiler: Compiler, design: Design, flags: Sequence[str]) -> str:
         except subprocess.TimeoutExpired:
             raise SourceError(f"The compiler did not finish in {COMPILE_SECONDS} s.") from None
     if result.returncode:
-        raise SourceError(_explain(result.stderr, design, origins))
+        raise SourceError(compiler_error(result.stderr, design, origins, compiler.library))
     return result.stdout
 
 
@@ -115,27 +107,3 @@ def _with_local_externs(design: Design, folder: Path) -> s.Program:
             (folder / name).write_text(design.sources.texts[definition.path], encoding="utf-8")
             definitions[index] = replace(definition, path=name)
     return replace(design.program, definitions=tuple(definitions))
-
-
-def _explain(stderr: str, design: Design, origins: list[int]) -> str:
-    stderr = re.sub(r"\x1b\[[0-9;]*m", "", stderr)
-    if crash := re.search(r"panicked at [^\n]*\n([^\n]*)", stderr):
-        return design.sources.point_at(0, f"the compiler crashed: {crash[1]}")
-    report = stderr[max(stderr.find("Error:"), 0) :].removeprefix("Error:")
-    printed = [int(number) for number in re.findall(r"^\s*(\d+) ?\|", report, re.MULTILINE)]
-    lines = [origins[number - 1] for number in printed if 0 < number <= len(origins)]
-    prose = re.sub(r"^\s*\d+ ?\|.*$|^\s*\|[ ^-]*|\S*program\.futil\S*", "", report, flags=re.MULTILINE)
-    message = " ".join(prose.split())[:1000] or "the compiler failed without a message"
-    return design.sources.point_at(lines[0] if lines else _named_line(message, design), message)
-
-
-def _named_line(message: str, design: Design) -> int:
-    """For a complaint with no position: the line that first writes or declares what it quotes."""
-    for quoted in re.findall(r"[`']([\w.]+)[`']", message):
-        cell, _, port = quoted.partition(".")
-        for component in design.program.components:
-            written = (a for g in component.groups for a in g.assignments if a.target == s.Port(cell, port))
-            declared: list[s.Cell | s.Group] = [*component.cells, *component.groups]
-            if found := next(written, None) or next((n for n in declared if n.name == cell), None):
-                return found.line
-    return 0

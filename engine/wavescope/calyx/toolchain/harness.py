@@ -19,6 +19,8 @@ from wavescope.calyx.toolchain.simulation import Image, Result, Simulation
 ICARUS_CYCLES = 20_000
 # Without optimisations each one-cycle step takes two, and nothing overlaps.
 UNOPTIMISED_SLOWDOWN = 50
+_UNOPTIMISED_SPARE_CYCLES = 10_000  # a short design can slow down by more
+_SPARE_CYCLES = 100  # likewise, beyond twice the time
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Bench:
         return result
 
     def build(
-        self, design: Design, passes: Passes, *, trace: bool = False
+        self, design: Design, passes: Passes, trace: bool = False
     ) -> AbstractContextManager[Simulation]:
         verilog = calyx.to_verilog(self.compiler, design, passes)
         return simulation.build(verilog, self.simulator, design.entry.name, trace=trace)
@@ -61,5 +63,10 @@ class Bench:
 
     def reference(self, design: Design, passes: Passes, plain: Result) -> Result:
         """The results with every optimisation off."""
-        room = plain.cycles * UNOPTIMISED_SLOWDOWN + 10_000 if plain.finished else self.max_cycles
-        return self.limited(room).run(design, calyx.unoptimised(self.compiler, passes))
+        slowed = self.limited(plain.cycles * UNOPTIMISED_SLOWDOWN + _UNOPTIMISED_SPARE_CYCLES)
+        return (slowed if plain.finished else self).run(design, calyx.unoptimised(self.compiler, passes))
+
+
+def cycle_limit(known: Result) -> int:
+    """Another build of the same design that runs longer than this is taken to hang."""
+    return 2 * known.cycles + _SPARE_CYCLES

@@ -1,7 +1,5 @@
 """Find the Calyx compiler and the simulators, and install the compiler in a folder of our own."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -83,13 +81,10 @@ def survey() -> list[Tool]:
         found = f"{compiler.version} at {compiler.executable}"
     except ToolchainError:
         found = None
+    icarus = "Install iverilog with apt or icarus-verilog with brew."
     return [
         Tool("Calyx compiler", found, _SETUP),
-        Tool(
-            "Icarus Verilog",
-            shutil.which("iverilog"),
-            "Install iverilog with apt or icarus-verilog with brew.",
-        ),
+        Tool("Icarus Verilog", shutil.which("iverilog"), icarus),
         Tool("Verilator", shutil.which("verilator"), "Install verilator (5 or later) with apt or brew."),
     ]
 
@@ -127,10 +122,8 @@ def _cargo(scratch: Path, *arguments: str) -> str:
     if cargo is None:
         raise ToolchainError("Building the Calyx compiler needs cargo. Install Rust from https://rustup.rs.")
     # Without this variable the build script moves the user's own ~/.calyx aside.
-    environment = os.environ | {"CALYX_PRIMITIVES_DIR": str(scratch / "unused")}
-    result = subprocess.run(
-        [cargo, *arguments], cwd=scratch, env=environment, stdout=subprocess.PIPE, text=True
-    )
+    env = os.environ | {"CALYX_PRIMITIVES_DIR": str(scratch / "unused")}
+    result = subprocess.run([cargo, *arguments], cwd=scratch, env=env, stdout=subprocess.PIPE, text=True)
     if result.returncode:
         print(result.stdout, file=sys.stderr)
         raise ToolchainError(

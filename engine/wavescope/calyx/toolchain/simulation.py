@@ -12,12 +12,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 from wavescope.calyx.errors import SimulationError, ToolchainError
+from wavescope.calyx.toolchain.diagnostics import OUT_OF_BOUNDS, simulator_fault
 from wavescope.calyx.toolchain.install import SIMULATORS, simulators
 
-BUILD_SECONDS = 1800
-STALL_SECONDS = 10.0
+BUILD_SECONDS = 1800  # only to end a build that hangs
+STALL_SECONDS = 10.0  # for the 16 cycles between two heartbeats of the test bench
+SLOWEST_CYCLES_PER_S = 100  # far below either simulator, so that only a stuck design times out
+_START_SECONDS = 20
+_ICARUS_CHARS_PER_S = 1e5  # it loads the design before the first heartbeat
 TRACE_NAME = "instrumented.vcd"
 _TESTBENCH = Path(__file__).with_name("testbench.sv")
 # Verilator 5.006 drops this call as unused, and the design would then read and write its memories in `/`.
@@ -26,7 +31,8 @@ _COMPONENT = re.compile(
     r"^module \S+\((?P<ports>[^;]*)\);\n// COMPONENT START(?P<body>.*?)^(?=// COMPONENT END)", re.M | re.S
 )
 # The library checks addresses under Verilator only, on every glitch, and not those of writes.
-_BOUNDS_CHECK = re.compile(r"`ifdef VERILATOR\s+always_comb (begin[^`]*Out of bounds[^`]*)`endif")
+_BOUNDS_CHECK = re.compile(rf"`ifdef VERILATOR\s+always_comb (begin[^`]*{OUT_OF_BOUNDS}[^`]*)`endif")
+_VVP = ("vvp", "-n", "design.vvp")
 _VERILATOR = (
     *("--cc", "--exe", "--main", "--timing", "--top-module", "toplevel", "--Mdir", "build"),
     *("-Wno-fatal", "-Wno-lint", "-Wno-style", "--x-assign", "0", "--x-initial", "0"),
@@ -72,13 +78,13 @@ class Simulation:
         for name, words in image.items():
             (self.folder / f"{name}.dat").write_text("".join(f"{word:x}\n" for word in words))
         # A design caught in a combinational loop never reaches its cycle limit.
-        seconds = self.stall_seconds or 20 + max_cycles / 100
+        seconds = self.stall_seconds or _START_SECONDS + max_cycles / SLOWEST_CYCLES_PER_S
         log = _call([*self.command, f"+CYCLE_LIMIT={max_cycles}"], self.folder, seconds)
         ending = re.search(r"^wavescope: (finished|stopped) (\d+)$", log, re.MULTILINE)
         if ending is None:
             raise SimulationError(f"The simulation ended before the design did:\n{log[-1500:]}")
         final = {name: self._read(name, len(words)) for name, words in image.items()}
-        return Result(int(ending[2]), ending[1] == "finished", final, "Out of bounds" in log)
+        return Result(int(ending[2]), ending[1] == "finished", final, OUT_OF_BOUNDS in log)
 
     def _read(self, name: str, size: int) -> tuple[int | None, ...]:
         file = self.folder / f"{name}.out"
@@ -108,7 +114,7 @@ def build(verilog: str, simulator: str, entry: str, *, trace: bool = False) -> I
         sources = [f"-DENTRY={entry}", *(["-DTRACE"] if trace else []), _TESTBENCH.name, "design.sv"]
         if simulator == "icarus":
             _call(["iverilog", "-g2012", "-s", "toplevel", "-o", "design.vvp", *sources], folder)
-            yield Simulation(folder, ("vvp", "-n", "design.vvp"), STALL_SECONDS + len(verilog) / 1e5)
+            yield Simulation(folder, _VVP, STALL_SECONDS + len(verilog) / _ICARUS_CHARS_PER_S)
         else:
             # Verilator leaves names that begin with `_` out of a trace; most are the compiler's guards.
             underscored = ["--trace-underscore"] if re.search(r"^logic _\w*_probe", verilog, re.M) else []
@@ -118,7 +124,7 @@ def build(verilog: str, simulator: str, entry: str, *, trace: bool = False) -> I
 
 def _bounds_checked(verilog: str) -> str:
     """Have each memory say, once and in either simulator, that it was addressed beyond its end."""
-    once = 'begin if (!strayed) $display("Out of bounds"); strayed <= 1; end'
+    once = f'begin if (!strayed) $display("{OUT_OF_BOUNDS}"); strayed <= 1; end'
 
     def clocked(check: re.Match[str]) -> str:
         body = re.sub(r"\$error\([^;]*;", once, check[1].replace(" && !write_en", ""))
@@ -135,9 +141,8 @@ def _grounded(verilog: str) -> str:
     """
 
     def ground(module: re.Match[str]) -> str:
-        ports, body = module["ports"], module["body"]
-        driven = set(re.findall(r"^assign (\S+) =", body, re.MULTILINE))
-        outputs = re.findall(r"output logic (?:\[\d+:0\] )?([^\s,]+)", ports)
+        driven = set(re.findall(r"^assign (\S+) =", module["body"], re.MULTILINE))
+        outputs = re.findall(r"output logic (?:\[\d+:0\] )?([^\s,]+)", module["ports"])
         return module[0] + "".join(f"assign {name} = '0;\n" for name in outputs if name not in driven)
 
     return _COMPONENT.sub(ground, verilog)
@@ -173,15 +178,16 @@ def _call(command: list[str], folder: Path, seconds: float = BUILD_SECONDS) -> s
         raise ToolchainError(f"{program} is not installed, and the simulation needs it.") from None
     if result.returncode:
         output = (result.stdout[-500:] + result.stderr[:1500]).strip()
-        raise SimulationError(f"{program} failed{_first_fault(output, folder)}:\n{output}")
+        raise SimulationError(f"{program} failed{simulator_fault(output, folder)}:\n{output}")
     return result.stdout + result.stderr
 
 
 def _run_while_alive(command: list[str], folder: Path, seconds: float) -> subprocess.CompletedProcess[str]:
-    """The time limit starts anew whenever the test bench's `pulse` file has grown."""
-    pulse, pipe, seen = folder / "pulse", subprocess.PIPE, 0
+    """The time limit starts anew whenever the test bench's `heartbeat` file has grown."""
+    heartbeat = folder / "heartbeat"
+    seen = 0
     with subprocess.Popen(
-        command, cwd=folder, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True, errors="replace"
+        command, cwd=folder, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, text=True, errors="replace"
     ) as process:
         try:
             while True:
@@ -189,18 +195,8 @@ def _run_while_alive(command: list[str], folder: Path, seconds: float) -> subpro
                     output = process.communicate(timeout=seconds)
                     return subprocess.CompletedProcess(command, process.returncode, *output)
                 except subprocess.TimeoutExpired:
-                    before, seen = seen, pulse.stat().st_size if pulse.exists() else 0
+                    before, seen = seen, heartbeat.stat().st_size if heartbeat.exists() else 0
                     if seen <= max(before, 1):  # the first sign comes during reset
                         raise
         finally:
             process.kill()
-
-
-def _first_fault(output: str, folder: Path) -> str:
-    """The Verilog line at fault, since the user never sees that file."""
-    found = re.search(r"^(?:%Error\S* )?design\.sv:(\d+):", output, re.MULTILINE)
-    lines = (folder / "design.sv").read_text(encoding="utf-8").split("\n") if found else []
-    if found is None or not 0 < int(found[1]) <= len(lines):
-        return ""
-    hint = " (is a name there a SystemVerilog keyword?)" * ("syntax error" in output)
-    return f" at `{lines[int(found[1]) - 1].strip()[:120]}`{hint}"

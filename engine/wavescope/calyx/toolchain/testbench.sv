@@ -27,12 +27,12 @@ module toplevel;
 
 `ifdef __ICARUS__
   // A sign of life. Icarus spins in a combinational loop for ever, where Verilator reports it.
-  integer pulse;
-  initial pulse = $fopen("pulse");
+  integer heartbeat;
+  initial heartbeat = $fopen("heartbeat");
   always @(posedge clk) begin
     if (edges[3:0] == 0) begin
-      $fwrite(pulse, ".");
-      $fflush(pulse);
+      $fwrite(heartbeat, ".");
+      $fflush(heartbeat);
     end
   end
 `endif

@@ -52,7 +52,8 @@ class Tree:
         np.divide(1, np.maximum(np.cumsum(steps, out=steps), 1, out=steps)[:-1], out=shares[1:])
         np.cumsum(shares, out=shares)
         for spans, frames in leaves.items():
-            flat, scaled = spans.total, float((shares.take(spans.ends) - shares.take(spans.starts)).sum())
+            flat = spans.total
+            scaled = float((shares.take(spans.ends) - shares.take(spans.starts)).sum())
             for frame in frames:
                 frame.flat, frame.scaled = flat, scaled
         return self.frames
@@ -76,6 +77,4 @@ def _foldable(label: str) -> str:
 
 def folded_text(stacks: Sequence[tuple[str, float]], *, scaled: bool) -> str:
     """Petal's folded format: scaled weights are in thousandths of a cycle."""
-    return "".join(
-        f"{stack} {round(1000 * float(weight), 3) if scaled else int(weight)}\n" for stack, weight in stacks
-    )
+    return "".join(f"{stack} {round(1000 * float(n), 3) if scaled else int(n)}\n" for stack, n in stacks)

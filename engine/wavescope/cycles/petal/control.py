@@ -41,12 +41,13 @@ class InstanceControl:
             key = self.instance.component, name
             group = group_name(name if self.probed else name.removeprefix("early_reset_"))
             active = self.activity.spans(self._group_bits(name))
-            descriptor, line = self.cars.descriptors.get(key), self.cars.enable_lines.get(key)
+            descriptor = self.cars.descriptors.get(key)
+            line = self.cars.enable_lines.get(key)
             yield Enable(self.instance.path, self.instance.component, name, group, descriptor, line, active)
 
     def controls(self) -> Iterator[Control]:
         """Every statement that the side-cars place, and every control group that they do not."""
-        placed = self._placed()
+        placed = self.instance.placed_groups(self.cars)
         where = self.instance.path, self.instance.component
         for node in self.cars.nodes(self.instance.component) if self.probed else ():
             below = any_of(self._group_bits(name) for name, _ in self._below(node.descriptor))
@@ -54,9 +55,8 @@ class InstanceControl:
             bits = below | any_of(map(self._hole_bits, groups))
             group = next((group for group in groups if placed[group] == node), "")
             own = (bits ^ below).bit_count()
-            yield Control(
-                *where, node.keyword, node.descriptor, node.line, self.activity.spans(bits), own, group
-            )
+            active = self.activity.spans(bits)
+            yield Control(*where, node.keyword, node.descriptor, node.line, active, own, group)
         for group in filter(is_control_group, self.instance.go_holes):
             if not (self.probed and group in placed):
                 bits = self._hole_bits(group)
@@ -66,7 +66,7 @@ class InstanceControl:
                 yield Control(*where, keyword, "", line, self.activity.spans(bits), own, group)
 
     def arms(self) -> Iterator[ParArm]:
-        placed = self._placed() if self.probed else {}
+        placed = self.instance.placed_groups(self.cars) if self.probed else {}
         for node in self.cars.nodes(self.instance.component) if self.probed else ():
             if node.keyword == "par":
                 yield from self._source_par(node, placed)
@@ -104,11 +104,11 @@ class InstanceControl:
     def _arms_by_done_bit(self, group: str) -> list[_Arm]:
         """Each arm ends when its done bit is first written."""
         active = self._hole_bits(group)
-        runs, arms = self.activity.spans(active), []
+        runs = self.activity.spans(active)
+        arms = []
         for index, (register, label) in enumerate(self._done_bits(group, active)):
-            finishes = np.append(
-                Spans.from_bits(writes(register, self.activity) & active).starts, runs.ends[-1:]
-            )
+            written = Spans.from_bits(writes(register, self.activity) & active)
+            finishes = np.append(written.starts, runs.ends[-1:])
             ends = np.minimum(finishes[np.searchsorted(finishes, runs.starts)], runs.ends)
             began = ends > runs.starts
             arms.append(_Arm(str(index), label, Spans.of(runs.starts[began], ends[began])))
@@ -152,17 +152,10 @@ class InstanceControl:
     def _hole_bits(self, group: str) -> int:
         return self.running & self.activity.high(self.instance.go_holes[group])
 
-    def _placed(self) -> dict[str, ControlNode]:
-        component = self.instance.component
-        return {
-            group: node for group in self.instance.go_holes if (node := self.cars.node_of(component, group))
-        }
-
     def _below(self, descriptor: str) -> list[tuple[str, str]]:
         """The enables under a statement, each with the rest of its descriptor."""
-        places = (
-            (name, self.cars.descriptors.get((self.instance.component, name), "")) for name in self._groups()
-        )
+        known = self.cars.descriptors
+        places = ((name, known.get((self.instance.component, name), "")) for name in self._groups())
         return [(name, place[len(descriptor) :]) for name, place in places if place.startswith(descriptor)]
 
 

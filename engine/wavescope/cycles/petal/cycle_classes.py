@@ -20,13 +20,11 @@ def control_registers(instance: Instance, activity: Activity, cars: Sidecars) ->
         return [instance.registers[name] for name in dict.fromkeys(names) if name in instance.registers]
     if not any(name.startswith(("tdcc", "par")) for name in instance.go_holes):
         return []
-    regions = [
-        activity.high(net) for name, net in instance.go_holes.items() if name.startswith("early_reset_")
-    ]
+    static = [activity.high(net) for g, net in instance.go_holes.items() if g.startswith("early_reset_")]
 
     def counts(register: Register) -> bool:
         written = activity.high(register.write_en)
-        return register.is_state and written == any_of(bits for bits in regions if not bits & ~written)
+        return register.is_state and written == any_of(bits for bits in static if not bits & ~written)
 
     return [register for register in instance.registers.values() if not counts(register)]
 
@@ -52,7 +50,8 @@ def classify(entry: Instance, frames: Sequence[Frame], activity: Activity, cars:
     for instance, running in instance_bits(entry, frames, activity).items():
         for register in control_registers(instance, activity, cars):
             levels[instance.path.count(".")][register.is_state] |= running & writes(register, activity)
-    rest, fsm, par = activity.always ^ work, 0, 0
+    rest = activity.always ^ work
+    fsm = par = 0
     for depth in sorted(levels, reverse=True):
         par |= rest & levels[depth][False]
         fsm |= rest & levels[depth][True]

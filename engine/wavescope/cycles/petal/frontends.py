@@ -18,9 +18,7 @@ def dahlia_frames(calls: Sequence[Frame], cars: Sidecars, cycles: int) -> list[F
     """Each stack's deepest group becomes its statement, inside the blocks that enclose it."""
     if cars.language != "Dahlia":
         return []
-    texts = {
-        origin.line: origin.text for origin in (*cars.cell_origins.values(), *cars.group_origins.values())
-    }
+    texts = {at.line: at.text for at in (*cars.cell_origins.values(), *cars.group_origins.values())}
     headers = {line for blocks in cars.enclosing.values() for line in blocks}
     statements: dict[_Path, int] = defaultdict(int)
     for leaf in calls:
@@ -85,7 +83,8 @@ def _python_label(cars: Sidecars, mixed: bool, frame: Frame) -> str:
         return located(frame.label, origin)
     if frame.kind == "primitive":
         return located(frame.name, origin, " (primitive)")
-    label, hardware = located(frame.name, origin), frame.cell.rpartition(".")[2]
+    label = located(frame.name, origin)
+    hardware = frame.cell.rpartition(".")[2]
     if hardware != frame.name:
         label += f" ({located(hardware, cars.cell_origins.get((frame.parent.component, hardware)))})"
     return f"{label} [{located(frame.component, cars.component_origins.get(frame.component))}]"

@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from wavescope.cycles.petal.sidecars import Sidecars
+from wavescope.cycles.petal.sidecars import ControlNode, Sidecars
+from wavescope.cycles.records import Frame
 from wavescope.cycles.waveforms.signals import Scope, Variable
 
 _PROBE = re.compile(r"(.+)___(.+)_(group|se|cell|primitive|contprimitive|contcell)_probe\d*")
 _COPY = re.compile(r"(?<=.)UG\d*$")
 _REGISTER = re.compile(r"(fsm|pd)\d*")
-_GENERATED_CELL = re.compile(r"(fsm|pd|signal_reg|comb_reg|cond|cond_stored|sig_reg)\d*")
+_GENERATED = re.compile(r"(fsm|pd|signal_reg|comb_reg|cond|cond_stored|sig_reg)\d*")
 _CONTROL_GROUP = re.compile(r"(tdcc|par)\d*")
 
 
@@ -45,6 +46,13 @@ class Instance:
     @property
     def name(self) -> str:
         return self.path.rpartition(".")[2]
+
+    def frame(self, kind: str, label: str, name: str, line: int | None = None, cell: str = "") -> Frame:
+        return Frame("calls", kind, label, None, name, self.path, self.component, cell, line)
+
+    def placed_groups(self, cars: Sidecars) -> dict[str, ControlNode]:
+        """The generated control groups whose statement in the source is known."""
+        return {group: node for group in self.go_holes if (node := cars.node_of(self.component, group))}
 
     def walk(self) -> Iterator["Instance"]:
         yield self
@@ -112,9 +120,7 @@ class _Scopes:
     def ports(self, scope: Scope, port: str) -> dict[str, int]:
         """One port of every cell. It has a name in the owner's scope and one in the cell's."""
         suffix = f"_{port}"
-        outside = {
-            name.removesuffix(suffix): net for name, net in self.names[scope].items() if name.endswith(suffix)
-        }
+        outside = {n.removesuffix(suffix): net for n, net in self.names[scope].items() if n.endswith(suffix)}
         inside = {cell: self.names[*scope, cell].get(port) for cell in self.children[scope]}
         return {cell: net for cell, net in inside.items() if net is not None} | outside
 
@@ -137,10 +143,9 @@ class _Scopes:
         return any(f"{cell}_clk" in names and f"{cell}_reset" in names for cell in self.children[scope])
 
     def instance(self, scope: Scope, path: str, component: str, cars: Sidecars) -> Instance:
-        names, wires = self.names[scope], self.ports(scope, "out")
-        instance = Instance(
-            path, component, {p: names[p] for p in ("clk", "reset", "go", "done") if p in names}
-        )
+        ports = {p: net for p, net in self.names[scope].items() if p in ("clk", "reset", "go", "done")}
+        instance = Instance(path, component, ports)
+        wires = self.ports(scope, "out")
         _add_probes(instance, wires)
         for wire, net in wires.items():
             if wire.endswith("_go") and (done := wires.get(f"{wire[:-3]}_done")) is not None:
@@ -159,7 +164,7 @@ class _Scopes:
             if _REGISTER.fullmatch(cell):
                 instance.registers[cell] = Register(cell, cell.startswith("fsm"), net, data.get(cell))
             elif (*scope, cell) in self.names and not (
-                cell in instance.children or _GENERATED_CELL.fullmatch(cell)
+                cell in instance.children or _GENERATED.fullmatch(cell)
             ):
                 instance.primitives[cell] = net
 
@@ -167,7 +172,8 @@ class _Scopes:
 def _add_probes(instance: Instance, wires: dict[str, int]) -> None:
     probes = [(probe, net) for wire, net in wires.items() if (probe := _PROBE.fullmatch(wire))]
     for probe, net in probes:
-        instance.probed, instance.component = True, probe[2]
+        instance.probed = True
+        instance.component = probe[2]
         if probe[3] == "group":
             instance.groups.setdefault(probe[1], []).append(net)
     for probe, net in probes:

@@ -1,5 +1,7 @@
 """The call tree of a trace with Petal's probes."""
 
+from dataclasses import dataclass
+
 from wavescope.cycles.petal.activity import Activity
 from wavescope.cycles.petal.call_tree import Node, Tree
 from wavescope.cycles.petal.hierarchy import Instance, group_name
@@ -8,25 +10,24 @@ from wavescope.cycles.records import Frame
 from wavescope.cycles.spans import any_of
 
 
-def control_label(group: str, node: ControlNode | None) -> str:
-    return f"{group} ~ L{node.line}:{node.keyword} (ctrl)" if node else f"{group} (ctrl)"
+def control_frame(owner: Instance, group: str, node: ControlNode | None) -> Frame:
+    label = f"{group} ~ L{node.line}:{node.keyword} (ctrl)" if node else f"{group} (ctrl)"
+    return owner.frame("control", label, group, node.line if node else None)
 
 
 def instance_frame(owner: Instance | None, cell: str, callee: Instance) -> Frame:
     label = cell if cell == callee.name else f"{cell} ({callee.name})"
     label += f" [{callee.component}]" if owner and callee.component else ""
-    return Frame("calls", "instance", label, None, cell, callee.path, callee.component, callee.path)
+    return callee.frame("instance", label, cell, cell=callee.path)
 
 
 def primitive_frame(owner: Instance, cell: str, shared: str | None = None) -> Frame:
     label = f"{cell} (primitive)" + (f" -> {shared}" if shared else "")
-    return Frame(
-        "calls", "primitive", label, None, cell, owner.path, owner.component, f"{owner.path}.{shared or cell}"
-    )
+    return owner.frame("primitive", label, cell, cell=f"{owner.path}.{shared or cell}")
 
 
 def probed_frames(entry: Instance, activity: Activity, cars: Sidecars) -> list[Frame]:
-    builder = _Builder(activity, cars)
+    builder = _Builder(Tree(), activity, cars)
     builder.instance(None, instance_frame(None, entry.name, entry), entry, activity.always)
     return builder.tree.weighed(activity.cycles)
 
@@ -34,26 +35,18 @@ def probed_frames(entry: Instance, activity: Activity, cars: Sidecars) -> list[F
 class _Controls:
     """The control frames of one instance frame. Which of them enclose a group can differ by cycle."""
 
-    def __init__(
-        self, tree: Tree, root: Node, instance: Instance, activity: Activity, cars: Sidecars
-    ) -> None:
+    def __init__(self, builder: "_Builder", root: Node, instance: Instance) -> None:
         self._root = root
         self._placed: list[tuple[str, str, int]] = []
         self.nodes: dict[tuple[Node, str], Node] = {}
-        located = [
-            (node, group) for group in instance.go_holes if (node := cars.node_of(instance.component, group))
-        ]
+        placed = instance.placed_groups(builder.cars)
         # A state machine that wraps a par has the par's place in the tree, and goes above it.
-        for node, group in sorted(
-            located, key=lambda pair: (len(pair[0].descriptor), pair[1].startswith("par"))
-        ):
-            bits = root.bits & activity.high(instance.go_holes[group])
+        for group in sorted(placed, key=lambda name: (len(placed[name].descriptor), name.startswith("par"))):
+            node = placed[group]
+            bits = root.bits & builder.activity.high(instance.go_holes[group])
             for parent, part in self.parents(node.descriptor, bits):
-                label = control_label(group, node)
-                frame = Frame(
-                    "calls", "control", label, None, group, instance.path, instance.component, line=node.line
-                )
-                self.nodes[parent, group] = tree.open(parent, frame, part)
+                frame = control_frame(instance, group, node)
+                self.nodes[parent, group] = builder.tree.open(parent, frame, part)
             self._placed.append((node.descriptor, group, bits))
 
     def parents(self, descriptor: str, bits: int) -> list[tuple[Node, int]]:
@@ -66,19 +59,19 @@ class _Controls:
         return parts
 
 
+@dataclass(frozen=True, slots=True)
 class _Builder:
-    def __init__(self, activity: Activity, cars: Sidecars) -> None:
-        self.tree = Tree()
-        self._activity = activity
-        self._cars = cars
+    tree: Tree
+    activity: Activity
+    cars: Sidecars
 
     def instance(self, parent: Node | None, frame: Frame, instance: Instance, bits: int) -> None:
         node = self.tree.open(parent, frame, bits)
-        controls = _Controls(self.tree, node, instance, self._activity, self._cars)
+        controls = _Controls(self, node, instance)
         starters = _probes_by_callee(instance, "se")
         for name, nets in instance.groups.items():
-            active = bits & self._activity.any_high(nets) & ~self._activity.any_high(starters.get(name, ()))
-            descriptor = self._cars.descriptors.get((instance.component, name), "")
+            active = bits & self.activity.any_high(nets) & ~self.activity.any_high(starters.get(name, ()))
+            descriptor = self.cars.descriptors.get((instance.component, name), "")
             for above, part in controls.parents(descriptor, active):
                 self._group(above, instance, (name,), part)
         for finished in (*controls.nodes.values(), node):
@@ -87,14 +80,13 @@ class _Builder:
     def _group(self, parent: Node, instance: Instance, chain: tuple[str, ...], bits: int) -> None:
         """`chain` is the group, after the groups that started it."""
         name = chain[-1]
-        frame = Frame("calls", "group", group_name(name), None, name, instance.path, instance.component)
-        frame.line = self._cars.enable_lines.get((instance.component, name))
-        node = self.tree.open(parent, frame, bits)
+        line = self.cars.enable_lines.get((instance.component, name))
+        node = self.tree.open(parent, instance.frame("group", group_name(name), name, line), bits)
         for (kind, callee), nets in instance.calls.get(name, {}).items():
-            if not (called := bits & self._activity.any_high(nets)):
+            if not (called := bits & self.activity.any_high(nets)):
                 continue
             if kind == "primitive":
-                shared = self._cars.shared.get((instance.component, callee))
+                shared = self.cars.shared.get((instance.component, callee))
                 self.tree.close(self.tree.open(node, primitive_frame(instance, callee, shared), called))
             elif kind == "cell":
                 self._call(node, instance, callee, called)
@@ -103,30 +95,30 @@ class _Builder:
         self.tree.close(node)
 
     def _call(self, group: Node, owner: Instance, cell: str, bits: int) -> None:
-        callee = owner.children.get(self._cars.shared.get((owner.component, cell), cell))
-        if callee is None and "shared-cells.json" not in self._cars.present:
+        callee = owner.children.get(self.cars.shared.get((owner.component, cell), cell))
+        if callee is None and "shared-cells.json" not in self.cars.present:
             callee = self._stand_in(owner, cell)
         if callee is None or "go" not in callee.ports:
             return
         # An invoke's probe is exact. Its callee's ports are not: a static invoke may raise go for only
         # one cycle, and may start as the one before is reported done.
         if not group.frame.name.startswith("invoke_"):
-            bits &= self._activity.busy(callee)
+            bits &= self.activity.busy(callee)
         if bits:
             self.instance(group, instance_frame(owner, cell, callee), callee, bits)
 
     def _stand_in(self, owner: Instance, cell: str) -> Instance | None:
         """The one instance that starts whenever `cell` is called, and is not called by its own name then."""
-        if cell in owner.primitives or (owner.component, cell) in self._cars.primitives:
+        if cell in owner.primitives or (owner.component, cell) in self.cars.primitives:
             return None
         probes = _probes_by_callee(owner, "cell")
-        called = self._activity.any_high(probes[cell])
+        called = self.activity.any_high(probes[cell])
         starts = called & ~(called << 1)
         fits = [
             child
             for name, child in owner.children.items()
-            if not starts & ~self._activity.high(child.ports.get("go"))
-            and not called & any_of(map(self._activity.high, probes.get(name, ())))
+            if not starts & ~self.activity.high(child.ports.get("go"))
+            and not called & any_of(map(self.activity.high, probes.get(name, ())))
         ]
         return fits[0] if len(fits) == 1 else None
 

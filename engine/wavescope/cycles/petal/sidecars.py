@@ -9,9 +9,9 @@ from typing import Any
 
 from wavescope.cycles import errors
 from wavescope.cycles.errors import TraceError
-from wavescope.cycles.inputs import SOURCE_SUFFIXES
 from wavescope.errors import LimitError
 
+SOURCE_SUFFIXES = (".futil", ".fuse", ".py")
 Key = tuple[str, str]  # a component, and a name inside it
 
 
@@ -84,11 +84,11 @@ def read_sidecars(paths: Sequence[Path]) -> Sidecars:
         try:
             _read(cars, path)
         except (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError) as error:
-            what = "Petal's side-car" if name in _READERS else "a utilisation report"
+            what = "Petal's side-car" if name in SIDECAR_READERS else "a utilisation report"
             fault = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise TraceError(
                 f"{path.name} cannot be read as {what}: {fault}. Side-cars are known by their names "
-                f"({', '.join(_READERS)}). Leave it out to profile without it."
+                f"({', '.join(SIDECAR_READERS)}). Leave it out to profile without it."
             ) from error
         except OSError as error:
             raise TraceError(f"Cannot read {path}: {error.strerror}.") from error
@@ -104,7 +104,7 @@ def _read(cars: Sidecars, path: Path) -> None:
     elif suffix == ".rpt":
         _area(cars, _vivado_rows(path.read_text(encoding="utf-8-sig", errors="replace")))
     else:
-        _READERS.get(path.name.lower(), _area)(cars, json.loads(path.read_bytes()))
+        SIDECAR_READERS.get(path.name.lower(), _area)(cars, json.loads(path.read_bytes()))
 
 
 def _text(value: object) -> str:
@@ -132,7 +132,8 @@ def _cells(cars: Sidecars, data: Any) -> None:
 def _fsm(cars: Sidecars, data: Any) -> None:
     for entry in data:
         if group := entry.get("Fsm"):
-            name, registers = group["group"], [(_text(group["fsm"]), "")]
+            name = group["group"]
+            registers = [(_text(group["fsm"]), "")]
         elif group := entry.get("Par"):
             name = group["par_group"]
             registers = [(_text(arm["register"]), _text(arm["group"])) for arm in group["child_groups"]]
@@ -152,9 +153,8 @@ def _descriptors(cars: Sidecars, data: Any) -> None:
 
 def _positions(cars: Sidecars, data: Any) -> None:
     for owner, nodes in data.items():
-        cars.positions[owner] = [
-            (_count(n["pos_num"]), _text(n["ctrl_node"]), _count(n["linenum"])) for n in nodes
-        ]
+        found = ((_count(n["pos_num"]), _text(n["ctrl_node"]), _count(n["linenum"])) for n in nodes)
+        cars.positions[owner] = list(found)
 
 
 def _shared(cars: Sidecars, data: Any) -> None:
@@ -173,9 +173,7 @@ def _adl(cars: Sidecars, data: Any) -> None:
         if origin := _origin(entry):
             cars.component_origins[owner] = origin
         for origins, items in ((cars.cell_origins, entry["cells"]), (cars.group_origins, entry["groups"])):
-            origins.update(
-                {(owner, _text(item["name"])): found for item in items if (found := _origin(item))}
-            )
+            origins |= {(owner, _text(item["name"])): found for item in items if (found := _origin(item))}
 
 
 def _origin(entry: Any) -> Origin | None:
@@ -198,9 +196,7 @@ def _area(cars: Sidecars, data: Any) -> None:
             for resource, amount in row.items()
             if resource not in ("Instance", "Module") and str(amount).strip()[:1].isdigit()
         }
-        cars.area[_text(cell)] = {
-            resource: amount for resource, amount in amounts.items() if math.isfinite(amount)
-        }
+        cars.area[_text(cell)] = {name: amount for name, amount in amounts.items() if math.isfinite(amount)}
     if not any(cars.area.values()):
         raise ValueError("it gives no cell a number")
 
@@ -211,7 +207,8 @@ def _vivado_rows(report: str) -> dict[str, dict[str, str]]:
     start = next((i for i, cells in enumerate(table) if cells and cells[0].strip() == "Instance"), None)
     if start is None:
         raise ValueError("it has no table of instances; write it with report_utilization -hierarchical")
-    titles, rows = [title.strip() for title in table[start]], {}
+    titles = [title.strip() for title in table[start]]
+    rows = {}
     path: list[str] = []
     for cells in table[start + 1 :]:
         if len(cells) == len(titles):
@@ -221,7 +218,7 @@ def _vivado_rows(report: str) -> dict[str, dict[str, str]]:
     return rows
 
 
-_READERS: dict[str, Callable[[Sidecars, Any], None]] = {
+SIDECAR_READERS: dict[str, Callable[[Sidecars, Any], None]] = {
     "cells.json": _cells,
     "fsm.json": _fsm,
     "path-descriptors.json": _descriptors,

@@ -30,7 +30,9 @@ class SourceLine:
 
 def _words(program: str) -> Iterator[tuple[str, str, str, int]]:
     """Each word with its component, the word before it and its line."""
-    component, before, line = "", "", 1
+    component = ""
+    before = ""
+    line = 1
     for word in _WORD.findall(program):
         if word[0] in '/"\n':
             line += word.count("\n")
@@ -75,7 +77,8 @@ def calyx_lines(enables: Sequence[Enable], controls: Sequence[Control], cars: Si
         for component, *_ in _words(cars.sources.get(file, ""))
         if component
     }
-    rows, elsewhere = [], _UNNAMED if homes else program
+    rows = []
+    elsewhere = _UNNAMED if homes else program
     for file in dict.fromkeys((program, *homes.values(), elsewhere)):
         own = [enable for enable in enables if homes.get(enable.component, elsewhere) == file]
         statements = [control for control in controls if homes.get(control.component, elsewhere) == file]
@@ -116,11 +119,8 @@ def origin_lines(calls: Sequence[Frame], dahlia: Sequence[Frame], cars: Sidecars
         if frame.kind == "block" and frame.line:
             active[file][frame.line].append(frame.active)
             labels[file].setdefault(frame.line, frame.label.partition(": ")[2])
-    return [
-        row
-        for file in active
-        for row in _listing(file, cars.sources.get(file, ""), labels[file], active[file], {})
-    ]
+    files = (_listing(file, cars.sources.get(file, ""), labels[file], active[file], {}) for file in active)
+    return [row for rows in files for row in rows]
 
 
 def _listing(
@@ -128,7 +128,5 @@ def _listing(
 ) -> list[SourceLine]:
     """The whole file if it is at hand, and otherwise only the lines that are known."""
     texts = labels | dict(enumerate(text.rstrip("\n").split("\n") if text else (), 1))
-    cycles = {
-        line: any_of(spans.bits() for spans in set(parts)).bit_count() for line, parts in active.items()
-    }
+    cycles = {line: any_of(map(Spans.bits, set(parts))).bit_count() for line, parts in active.items()}
     return [SourceLine(file, line, texts[line], cycles.get(line), own.get(line)) for line in sorted(texts)]

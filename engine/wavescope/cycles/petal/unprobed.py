@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from wavescope.cycles.petal.activity import Activity
 from wavescope.cycles.petal.call_tree import Node, Tree
 from wavescope.cycles.petal.hierarchy import Instance, group_name, is_control_group
-from wavescope.cycles.petal.probed import control_label, instance_frame, primitive_frame
+from wavescope.cycles.petal.probed import control_frame, instance_frame, primitive_frame
 from wavescope.cycles.petal.sidecars import Sidecars
 from wavescope.cycles.records import Frame
 
@@ -44,9 +44,8 @@ class _Builder:
 
     def instance(self, parent: Node | None, frame: Frame, instance: Instance, bits: int) -> None:
         nodes = [self.tree.open(parent, frame, bits)]
-        groups = {
-            name: on for name in instance.go_holes if (on := bits & group_bits(instance, name, self.activity))
-        }
+        active = {name: bits & group_bits(instance, name, self.activity) for name in instance.go_holes}
+        groups = {name: on for name, on in active.items() if on}
         for name in sorted(groups, key=lambda name: (-groups[name].bit_count(), _rank(name))):
             above = self._holder(nodes, name, groups[name])
             nodes.append(self.tree.open(above, self._frame(instance, name), groups[name]))
@@ -60,12 +59,9 @@ class _Builder:
             self.tree.close(node)
 
     def _frame(self, instance: Instance, name: str) -> Frame:
-        if not is_bookkeeping(name):
-            label = group_name(name.removeprefix("early_reset_"))
-            return Frame("calls", "group", label, None, name, instance.path, instance.component)
-        node = self.cars.node_of(instance.component, name)
-        label, line = control_label(name, node), node.line if node else None
-        return Frame("calls", "control", label, None, name, instance.path, instance.component, line=line)
+        if is_bookkeeping(name):
+            return control_frame(instance, name, self.cars.node_of(instance.component, name))
+        return instance.frame("group", group_name(name.removeprefix("early_reset_")), name)
 
     @staticmethod
     def _holder(nodes: list[Node], name: str, bits: int) -> Node:
@@ -84,9 +80,7 @@ class _Builder:
         """Share out a cell's cycles: first to groups that start with it, then to any that is running."""
         parts: dict[Node, int] = {}
         groups = [node for node in nodes if node.frame.kind == "group"]
-        in_step = [
-            node for node in groups if not node.bits & ~bits and not _starts(node.bits) & ~_starts(bits)
-        ]
+        in_step = [g for g in groups if not g.bits & ~bits and not _starts(g.bits) & ~_starts(bits)]
         static = [node for node in groups if node.frame.name.startswith("early_reset_")]
         for node in (*in_step, *reversed(static), *reversed(groups), nodes[0]):
             if part := bits & node.bits:

@@ -10,9 +10,9 @@ import numpy as np
 from wavescope.cycles.records import Frame, Handshake
 from wavescope.cycles.spans import Ints, Mask, Spans, bits_of
 from wavescope.cycles.waveforms.sampling import Series
-from wavescope.cycles.waveforms.signals import UNKNOWN, Scope, Variable
+from wavescope.cycles.waveforms.signals import HASH_BIT, UNKNOWN, Scope, Variable
 
-MAX_STATES = 256
+MAX_STATES = 256  # a register with more values is a counter or holds data
 _MAX_ONE_BIT_REGISTERS = 8  # netlists name every flip-flop `state`
 _STATE = re.compile(r"state|fsm|(^|_)(ps|cs|st)(_|$)")
 _NOT_HELD = re.compile(r"next|nxt|statem|(^|_)ns(_|$)|_(d|n|in|en|done|reset|clk)$|~")
@@ -55,14 +55,13 @@ def find_state_registers(variables: Sequence[Variable]) -> list[StateRegister]:
         name = re.split("[|/]", (bit[1] if bit else variable.name).lower())[-1]  # flattened paths
         if _NOT_HELD.search(name) or not (_STATE.search(name) or variable.enum) or variable.kind == "event":
             continue
-        if bit and int(bit[2]) < 62:
+        if bit and int(bit[2]) < HASH_BIT:
             split[variable.scope, bit[1]].append((variable, int(bit[2])))
         else:
             whole.append(StateRegister(variable, variable.path, ((variable.net, 0),)))
     for (scope, name), bits in split.items():
-        whole.append(
-            StateRegister(bits[0][0], ".".join((*scope, name)), tuple((v.net, at) for v, at in bits))
-        )
+        parts = tuple((variable.net, position) for variable, position in bits)
+        whole.append(StateRegister(bits[0][0], ".".join((*scope, name)), parts))
     distinct = list({register.parts: register for register in reversed(whole)}.values())[::-1]
     wide = [register for register in distinct if len(register.parts) > 1 or not register.variable.is_bit]
     return distinct if len(distinct) - len(wide) <= _MAX_ONE_BIT_REGISTERS else wide
@@ -90,7 +89,8 @@ def state_frames(
     """A frame for each state; none if the register takes too many values to be a state machine's."""
     starts = np.unique(np.concatenate([[0], *(series[net].at for net, _ in register.parts)]))
     starts = starts[starts < cycles]
-    values, unknown = np.zeros(len(starts), np.int64), np.zeros(len(starts), np.bool_)
+    values = np.zeros(len(starts), np.int64)
+    unknown = np.zeros(len(starts), np.bool_)
     for net, position in register.parts:
         part = series[net].value_at(starts).astype(np.int64)
         values |= part << position
@@ -98,9 +98,10 @@ def state_frames(
     values[unknown] = UNKNOWN
     names = {UNKNOWN: "unknown", **labels, **dict(register.variable.enum)}
     states = np.unique(values).tolist()
-    if len(states) > MAX_STATES or unknown.all() or any(s >> 62 > 0 and s not in names for s in states):
+    if len(states) > MAX_STATES or unknown.all() or any(s >> HASH_BIT > 0 and s not in names for s in states):
         return []
-    ends, module = np.append(starts[1:], cycles), ".".join(register.variable.scope)
+    ends = np.append(starts[1:], cycles)
+    module = ".".join(register.variable.scope)
     frames = []
     for state in states:
         frame = Frame("states", "state", names.get(state, str(state)), None, register.path, module)
@@ -116,10 +117,13 @@ def read_channel(
     if channel.protocol.endswith("/done"):
         # Go may be a pulse, and done may stay high until the next go.
         stalled = _latest(offer) > _latest(answer)
-        moved, starved = answer & (_delayed(stalled) | offer & ~_delayed(answer)), None
+        moved = answer & (_delayed(stalled) | offer & ~_delayed(answer))
+        starved = None
     else:
-        moved, stalled, starved = offer & answer, offer & ~answer, int((answer & ~offer).sum())
-    name, module = f"{channel.offer.path} / {channel.answer.name}", ".".join(channel.offer.scope)
+        moved, stalled = offer & answer, offer & ~answer
+        starved = int((answer & ~offer).sum())
+    name = f"{channel.offer.path} / {channel.answer.name}"
+    module = ".".join(channel.offer.scope)
     labels = ("done", "busy") if starved is None else ("transfer", "stall")
     frames = [
         Frame("handshakes", kind, label, None, name, module, active=Spans.from_bits(bits_of(mask)))

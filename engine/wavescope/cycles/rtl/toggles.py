@@ -12,7 +12,7 @@ from wavescope.cycles.spans import NEVER, Ints, Spans
 from wavescope.cycles.waveforms.sampling import Changes
 from wavescope.cycles.waveforms.signals import UNKNOWN, Scope, Variable
 
-MAX_SIGNAL_SPANS = 4_000_000
+MAX_SIGNAL_SPANS = 4_000_000  # each span is a stored row, so these two bound the database
 MAX_MODULE_SPANS = 12_000_000
 _ROOT = "(trace)"  # above signals that are in no one module
 
@@ -25,16 +25,16 @@ class Toggles:
         self._variables = variables
         self._names = np.bincount([variable.net for variable in variables])
         nets = len(self._names)
-        self._changes, self._shares = np.zeros(nets, np.int64), np.zeros(nets)
+        self._changes = np.zeros(nets, np.int64)
+        self._shares = np.zeros(nets)
         self._held = np.full(nets, UNKNOWN, np.int64)
         # The cycles at a value are the sum of the cycles at which it ends, less those at which it starts.
         self._high, self._unknown = np.zeros(nets), np.zeros(nets)
         self._own_nets: dict[Scope, set[int]] = defaultdict(set)
         for variable in variables:
             self._own_nets[variable.scope].add(variable.net)
-        self._scopes = list(
-            dict.fromkeys(scope[:n] for scope in self._own_nets for n in range(len(scope) + 1))
-        )
+        prefixes = (scope[:depth] for scope in self._own_nets for depth in range(len(scope) + 1))
+        self._scopes = list(dict.fromkeys(prefixes))
         within(len(self._scopes), errors.MAX_FRAMES, "modules")
         self._module_spans: dict[Scope, list[Spans]] = defaultdict(list)
         self._signal_spans: dict[int, list[Spans]] = defaultdict(list)
@@ -59,7 +59,8 @@ class Toggles:
         changes = changes.where(changes.at > 0)
         if not len(changes.net):
             return
-        first, nets = int(changes.at.min()), len(self._names)
+        first = int(changes.at.min())
+        nets = len(self._names)
         leaves = np.bincount(changes.at - first, self._names[changes.net])
         self._changes += np.bincount(changes.net, minlength=nets)
         self._shares += np.bincount(changes.net, 1 / leaves[changes.at - first], nets)
@@ -74,7 +75,8 @@ class Toggles:
     def _add_levels(self, changes: Changes) -> None:
         previous = np.roll(changes.value, 1)
         for net, rows in changes.by_net():
-            previous[rows.start], self._held[net] = self._held[net], changes.value[rows.stop - 1]
+            previous[rows.start] = self._held[net]
+            self._held[net] = changes.value[rows.stop - 1]
         for total, level in ((self._high, 1), (self._unknown, UNKNOWN)):
             sign = (previous == level).astype(np.int8) - (changes.value == level)
             total += np.bincount(changes.net, sign * changes.at, len(total))
@@ -95,28 +97,21 @@ class Toggles:
             for scope in [scope for scope in self._module_spans if len(scope) == len(self._spans_at_depth)]:
                 del self._module_spans[scope]
 
-    def signals(self, cycles: int) -> list[SignalActivity]:
+    def signals(self, cycles: int) -> Iterator[SignalActivity]:
         high = (self._high + cycles * (self._held == 1)).astype(np.int64).tolist()
         unknown = (self._unknown + cycles * (self._held == UNKNOWN)).astype(np.int64).tolist()
         changes = self._changes.tolist()
-        return [
-            SignalActivity(
-                v.path,
-                self._path(v.scope),
-                v.width_bits,
-                changes[v.net],
-                high[v.net] if v.is_bit else None,
-                unknown[v.net],
-            )
-            for v in self._variables
-        ]
+        for v in self._variables:
+            counts = changes[v.net], high[v.net] if v.is_bit else None, unknown[v.net]
+            yield SignalActivity(v.path, self._path(v.scope), v.width_bits, *counts)
 
     def frames(self) -> list[Frame]:
         """The module tree, with the signals that changed as its leaves. Call it once."""
         modules: dict[Scope, Frame] = {}
         single_top = () not in self._own_nets and sum(len(scope) == 1 for scope in self._scopes) == 1
         for scope in self._scopes[single_top:]:
-            label, parent = scope[-1] if scope else _ROOT, modules.get(scope[:-1])
+            label = scope[-1] if scope else _ROOT
+            parent = modules.get(scope[:-1])
             modules[scope] = Frame("calls", "module", label, parent, label, self._path(scope))
             modules[scope].active = _joined(self._module_spans.pop(scope, []))
             modules[scope].counted = self._module_cycles[scope]
@@ -126,8 +121,8 @@ class Toggles:
             if self._changes[v.net]:
                 leaf = Frame("calls", "signal", v.name, modules[v.scope], v.name, self._path(v.scope))
                 leaf.active = leaf.own = spans.get(v.net, NEVER)
-                leaf.flat, leaf.scaled = int(self._changes[v.net]), float(self._shares[v.net])
-                leaf.counted = leaf.flat
+                leaf.counted = leaf.flat = int(self._changes[v.net])
+                leaf.scaled = float(self._shares[v.net])
                 leaves.append(leaf)
         return [*modules.values(), *leaves]
 

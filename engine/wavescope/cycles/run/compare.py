@@ -9,7 +9,7 @@ from wavescope.store.runs import Run
 from wavescope.store.store import Store
 
 OVERHEAD = "(control and padding)"
-_EPSILON_CYCLES = 1e-3
+_EPSILON_CYCLES = 1e-3  # scaled weights are sums of floats
 
 
 def compare(store: Store, baseline: Run, candidate: Run) -> Comparison:
@@ -24,9 +24,7 @@ def compare(store: Store, baseline: Run, candidate: Run) -> Comparison:
     if old.get("mode") != new.get("mode"):
         notes.append("The traces are of different kinds, so their stacks have different names.")
     if old.get("executions") != new.get("executions") and "executions" in old.keys() & new.keys():
-        notes.append(
-            f"The design runs {old['executions']} times in one and {new['executions']} in the other."
-        )
+        notes += [f"The design runs {old['executions']} times in one and {new['executions']} in the other."]
     metrics = [Metric("cycles", "cycles", old["cycles"], new["cycles"], gates=not cut)]
     for name, label in CLASS_LABELS.items():
         counts = [summary.get("classes", {}).get(name) for summary in (old, new)]

@@ -33,9 +33,8 @@ def upload_request(files: Sequence[Path], *, clock: str | None = None, name: str
     if len(others) != 1:
         raise TraceError("None of the uploads is a trace, or the only zip. Add a VCD or FST file.")
     [trace] = others
-    request = trace_request(
-        trace, extras=extras, clock=clock, name=name or trace.name.partition(".")[0] or "trace"
-    )
+    name = name or trace.name.partition(".")[0] or "trace"
+    request = trace_request(trace, extras=extras, clock=clock, name=name)
     local = {str(file): file.name for file in files}
     return replace(request, command=[local.get(part, part) for part in request.command])
 

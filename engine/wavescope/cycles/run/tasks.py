@@ -24,14 +24,14 @@ def store_profile(job: Job, profile: Profile) -> Outcome:
     """Replace the run's `cycle_*` tables. The frames go last, so that no reader sees half a profile."""
     job.progress(0, 1, "Storing the profile")
     tables, tracks = tabulate(profile)
-    stored, rows = 0, max(tracks.rows, 1)
+    stored = 0
     for place, batch in enumerate(tracks.batches()):
         if place:
             job.append(cycle_spans=batch)
         else:
             job.replace(cycle_spans=batch, **{name: table.slice(0, 0) for name, table in tables.items()})
         stored += len(batch)
-        job.progress(stored, rows, "Storing the profile")
+        job.progress(stored, max(tracks.rows, 1), "Storing the profile")
     job.append(**tables)
     for note in profile.notes:
         print(note)
@@ -52,7 +52,8 @@ def outcome_of(profile: Profile) -> Outcome:
         changing = sum(signal.changes > 0 for signal in profile.signals)
         headline = f"{profile.cycles:,} {unit}, {changing:,} of {len(profile.signals):,} signals active"
         return Outcome(headline, summary | {"signals": len(profile.signals), "active_signals": changing})
-    share, finished = profile.control_cycles / profile.cycles, profile.executions[-1].finished
+    share = profile.control_cycles / profile.cycles
+    finished = profile.executions[-1].finished
     summary |= {
         "control_cycles": profile.control_cycles,
         "control_share": share,
@@ -60,6 +61,5 @@ def outcome_of(profile: Profile) -> Outcome:
         "executions": len(profile.executions),
         "finished": finished,
     }
-    return Outcome(
-        f"{profile.cycles:,} {unit}{'' if finished else ', unfinished'}, {share:.1%} lost to control", summary
-    )
+    length = f"{profile.cycles:,} {unit}{'' if finished else ', unfinished'}"
+    return Outcome(f"{length}, {share:.1%} lost to control", summary)

@@ -10,8 +10,8 @@ from wavescope.cycles.run.queries import cell_area
 from wavescope.store.session import Session
 from wavescope.store.store import Store
 
-MAX_SHAPES = 2000
-MAX_LANES = 40
+MAX_SHAPES = 2000  # a browser is slow to draw more
+MAX_LANES = 40  # about a screen
 _NAMED_IN_A_BIN = 3
 _COLUMNS = ["lane", "start_cycle", "end_cycle", "kind", "label", "busy", "mix"]
 _IN_WINDOW = "FROM cycle_spans WHERE run_id = $1 AND end_cycle > $2 AND start_cycle < $3"
@@ -123,11 +123,10 @@ def _binned(db: Session, run_id: str, frames: pd.DataFrame, window: Window, bins
         kinds, labels = same["kind"].tolist(), same["label"].tolist()
         longest = np.argsort(-shares, axis=0, kind="stable")[:_NAMED_IN_A_BIN].T.tolist()
         for place in np.flatnonzero(shares.any(axis=0)):
-            share, top = shares[:, place], longest[place]
+            share = shares[:, place]
+            top = longest[place]
             mix = "\n".join(f"{share[i]:.0%} {labels[i]}" for i in top if share[i])
-            rows.append(
-                (lane, edges[place], edges[place + 1], kinds[top[0]], labels[top[0]], share.sum(), mix)
-            )
+            rows.append((lane, *edges[place : place + 2], kinds[top[0]], labels[top[0]], share.sum(), mix))
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 

@@ -22,10 +22,8 @@ def lanes_of(profile: Profile) -> list[Lane]:
     if profile.design is None:
         return list(_generic_lanes(profile))
     by_instance: dict[str, dict[str, list[Frame]]] = defaultdict(lambda: defaultdict(list))
-    for frame in (
-        *profile.calls,
-        *register_frames(profile.design.entry, profile.design.activity, profile.cars),
-    ):
+    writes = register_frames(profile.design.entry, profile.design.activity, profile.cars)
+    for frame in (*profile.calls, *writes):
         by_instance[frame.instance][frame.kind].append(frame)
     lanes = [*_class_lanes(profile), *_dahlia_lanes(profile.dahlia)]
     for instance in sorted(by_instance, key=lambda path: path.split(".")):
@@ -52,9 +50,9 @@ def _instance_lanes(profile: Profile, instance: str, frames: dict[str, list[Fram
     yield from (Lane(instance, "instance", row) for row in _packed(frames["instance"], {}))
     for same in _by_name(frames["control"]).values():
         yield Lane(instance, same[0].label.removesuffix(" (ctrl)"), same)
-    wishes = {frame: profile.cars.threads.get((frame.component, frame.name), 0) for frame in frames["group"]}
-    groups = sorted(frames["group"], key=lambda frame: (wishes[frame], int(frame.active.starts[0])))
-    yield from (Lane(instance, f"thread {place}", row) for place, row in enumerate(_packed(groups, wishes)))
+    threads = {frame: profile.cars.threads.get((frame.component, frame.name), 0) for frame in frames["group"]}
+    groups = sorted(frames["group"], key=lambda frame: (threads[frame], int(frame.active.starts[0])))
+    yield from (Lane(instance, f"thread {place}", row) for place, row in enumerate(_packed(groups, threads)))
     for name, same in _by_name(frames["register"]).items():
         yield Lane(instance, f"{name} writes", same, detail=True)
     for name, same in _by_name(frames["primitive"]).items():
@@ -67,13 +65,12 @@ def _generic_lanes(profile: Profile) -> Iterator[Lane]:
         for name, same in _by_name([frame for frame in profile.marks if frame.view == view]).items():
             yield Lane(same[0].instance, name.removeprefix(f"{same[0].instance}."), same)
     active = [frame for frame in profile.calls if len(frame.active)]
-    modules = sum(frame.kind == "module" for frame in active)
+    # A flat capture is all one module, perhaps in a test bench, whose lane alone would say little.
+    is_flat = sum(frame.kind == "module" for frame in active) <= 2
     for frame in sorted(active, key=lambda frame: (frame.instance.split("."), frame.kind)):
         is_module = frame.kind == "module"
-        # A flat capture is all one module, whose lane alone would say little.
-        yield Lane(
-            frame.instance, "activity" if is_module else frame.label, [frame], not is_module and modules > 2
-        )
+        label = "activity" if is_module else frame.label
+        yield Lane(frame.instance, label, [frame], detail=not (is_module or is_flat))
 
 
 def _by_name(frames: Sequence[Frame]) -> dict[str, list[Frame]]:
@@ -83,14 +80,15 @@ def _by_name(frames: Sequence[Frame]) -> dict[str, list[Frame]]:
     return named
 
 
-def _packed(frames: Sequence[Frame], wishes: dict[Frame, int]) -> list[list[Frame]]:
-    """First fit among the rows of each wished-for thread. The compiler can overlap what Petal puts in one."""
+def _packed(frames: Sequence[Frame], threads: dict[Frame, int]) -> list[list[Frame]]:
+    """First fit among the rows of each thread. The compiler can overlap what Petal puts in one."""
     if len(frames) == 1:
         return [list(frames)]
     rows: dict[tuple[int, int], list[Frame]] = defaultdict(list)
     taken: dict[tuple[int, int], int] = defaultdict(int)
     for frame in frames:
-        bits, row = frame.active.bits(), (wishes.get(frame, 0), 0)
+        bits = frame.active.bits()
+        row = (threads.get(frame, 0), 0)
         while taken[row] & bits:
             row = row[0], row[1] + 1
         taken[row] |= bits

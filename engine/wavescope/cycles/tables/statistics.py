@@ -1,7 +1,7 @@
 """A profile's statistics, as the rows of their tables."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,7 @@ def control_rows(profile: Profile) -> Iterator[Row]:
         }
 
 
-def cell_activity(profile: Profile) -> dict[str, tuple[str | None, Spans]]:
+def cell_rows(profile: Profile, track_of: Callable[[Spans], int]) -> Iterator[Row]:
     """Each piece of hardware, with its type and the cycles in which it is in use."""
     uses: dict[str, set[Spans]] = defaultdict(set)
     types: dict[str, str | None] = {}
@@ -78,15 +78,13 @@ def cell_activity(profile: Profile) -> dict[str, tuple[str | None, Spans]]:
         for name, net in each.instance.go_holes.items():
             group = profile.cars.control_groups.get((each.instance.component, name))
             for register, _ in group.registers if group else ():
-                uses[f"{each.instance.path}.{register}"].add(
-                    Spans.from_bits(each.running & each.activity.high(net))
-                )
-                types[f"{each.instance.path}.{register}"] = "control register"
-    return {cell: (types[cell], _union(parts)) for cell, parts in uses.items()}
-
-
-def _union(parts: set[Spans]) -> Spans:
-    return next(iter(parts)) if len(parts) == 1 else Spans.from_bits(any_of(part.bits() for part in parts))
+                cell = f"{each.instance.path}.{register}"
+                uses[cell].add(Spans.from_bits(each.running & each.activity.high(net)))
+                types[cell] = "control register"
+    for cell, parts in uses.items():
+        on = parts.pop() if len(parts) == 1 else Spans.from_bits(any_of(map(Spans.bits, parts)))
+        counts = {"total_cycles": on.total, "activations": len(on)}
+        yield {"cell": cell, "type": types[cell], **counts, "track": track_of(on)}
 
 
 def area_rows(profile: Profile) -> Iterator[Row]:
@@ -105,15 +103,9 @@ def module_rows(profile: Profile) -> Iterator[Row]:
     for signal in profile.signals:
         signals[signal.module] += 1
         changes[signal.module] += signal.changes
-    for frame in profile.calls:
-        if frame.kind == "module":
-            path = frame.instance
-            yield {
-                "module": path,
-                "active_cycles": frame.total_cycles,
-                "signals": signals[path],
-                "changes": changes[path],
-            }
+    for frame in (frame for frame in profile.calls if frame.kind == "module"):
+        counts = {"signals": signals[frame.instance], "changes": changes[frame.instance]}
+        yield {"module": frame.instance, "active_cycles": frame.total_cycles, **counts}
 
 
 def state_rows(profile: Profile) -> Iterator[Row]:

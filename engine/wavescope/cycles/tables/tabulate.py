@@ -14,7 +14,7 @@ from wavescope.cycles.tables import statistics
 from wavescope.cycles.tables.lanes import Lane, lanes_of
 from wavescope.cycles.tables.statistics import Row
 
-_BATCH_ROWS = 1_000_000
+_BATCH_ROWS = 1_000_000  # bounds the memory, and how long one write holds the database
 
 
 class Tracks:
@@ -40,7 +40,8 @@ class Tracks:
                 size += len(pending[-1][1])
                 if size >= _BATCH_ROWS:
                     yield _span_table(pending)
-                    pending, size = [], 0
+                    pending = []
+                    size = 0
         yield _span_table(pending)
 
 
@@ -52,7 +53,8 @@ def _span_table(tracks: Sequence[tuple[int, Spans]]) -> pa.Table:
 
 def tabulate(profile: Profile) -> tuple[dict[str, pa.Table], Tracks]:
     """Every table but `cycle_spans`, which can be too long to hold at once."""
-    tracks, lanes, timing = Tracks(), lanes_of(profile), profile.timing
+    tracks = Tracks()
+    lanes = lanes_of(profile)
     lines = calyx_lines(profile.enables, profile.controls, profile.cars)
     rows: dict[str, Iterable[Row]] = {
         "frames": _frame_rows(profile, lanes, tracks),
@@ -66,16 +68,7 @@ def tabulate(profile: Profile) -> tuple[dict[str, pa.Table], Tracks]:
         "instances": statistics.instance_rows(profile),
         "controls": statistics.control_rows(profile),
         "arms": _records(profile.arms),
-        "cells": (
-            {
-                "cell": cell,
-                "type": kind,
-                "total_cycles": on.total,
-                "activations": len(on),
-                "track": tracks.number(on),
-            }
-            for cell, (kind, on) in statistics.cell_activity(profile).items()
-        ),
+        "cells": statistics.cell_rows(profile, tracks.number),
         "area": statistics.area_rows(profile),
         "lines": _records([*origin_lines(profile.calls, profile.dahlia, profile.cars), *lines]),
         "modules": statistics.module_rows(profile),
@@ -84,7 +77,7 @@ def tabulate(profile: Profile) -> tuple[dict[str, pa.Table], Tracks]:
         "handshakes": _records(profile.handshakes),
     }
     tables = {f"cycle_{name}": pa.Table.from_pylist(list(each)) for name, each in rows.items()}
-    return tables | {"cycle_timing": pa.table(next(_records([timing])))}, tracks
+    return tables | {"cycle_timing": pa.table(next(_records([profile.timing])))}, tracks
 
 
 def _records(values: Iterable[Any]) -> Iterator[Row]:
@@ -93,9 +86,8 @@ def _records(values: Iterable[Any]) -> Iterator[Row]:
 
 def _frame_rows(profile: Profile, lanes: Sequence[Lane], tracks: Tracks) -> Iterator[Row]:
     lane_of = {frame: place for place, lane in enumerate(lanes) for frame in lane.frames}
-    numbers = {
-        frame: place for place, frame in enumerate(dict.fromkeys([*profile.calls, *profile.dahlia, *lane_of]))
-    }
+    frames = dict.fromkeys([*profile.calls, *profile.dahlia, *lane_of])
+    numbers = {frame: place for place, frame in enumerate(frames)}
     for frame, number in numbers.items():
         yield {
             "frame": number,

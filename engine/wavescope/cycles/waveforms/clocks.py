@@ -17,10 +17,12 @@ from wavescope.cycles.waveforms.signals import Progress, Variable, Waveform
 
 NO_CLOCK = "none"
 _CLOCK_NAME = re.compile(r"clk|clock|(?<![a-z])(tck|sck|scl|ck)(?![a-z])", re.IGNORECASE)
-_ENOUGH_EDGES = 1000
-_FEWEST_UNNAMED_EDGES = 8
-_MAX_TICKS = 2_000_000
-_MAX_CHOICES = 20
+_ENOUGH_EDGES = 1000  # to rank clocks by, without reading the whole trace
+_FEWEST_EDGES = 8  # of a clock without a clock's name; fewer can be evenly spaced by chance
+_STEADY_SHARE = 0.9  # of its periods; a clock may pause for a reset
+_CLOCK_LEAD = 1.5  # a clock changes twice a cycle, and what it drives at most once
+_MAX_TICKS = 2_000_000  # beyond these, a step is widened
+_MAX_CHOICES = 20  # for a menu
 _UNITS = ("fs", "ps", "ns", "us", "ms", "s")
 
 
@@ -97,9 +99,8 @@ def named_clock(waveform: Waveform, path: str) -> Variable:
 def choose_clock(waveform: Waveform, wanted: str | None, progress: Progress | None = None) -> Clock:
     """The fastest signal with a clock's name; else one that beats steadily and outruns all; else ticks."""
     names = _first_names(waveform.variables)
-    named = _edge_counts(
-        waveform, [net for net, v in names.items() if v.is_bit and _CLOCK_NAME.search(v.name)]
-    )
+    likely = [net for net, v in names.items() if v.is_bit and _CLOCK_NAME.search(v.name)]
+    named = _edge_counts(waveform, likely)
     ranked = sorted(named, key=lambda net: (-named[net], len(names[net].scope), len(names[net].name)))
     choices = tuple(names[net].path for net in ranked[:_MAX_CHOICES])
     if wanted and wanted.lower() != NO_CLOCK:
@@ -116,9 +117,8 @@ def choose_clock(waveform: Waveform, wanted: str | None, progress: Progress | No
         return Clock(busiest, path, note, (path,))
     unit = time_text(ticks.period, waveform.timescale)
     why = "No clock is used" if wanted else "No clock was found"
-    return Clock(
-        ticks, "", f"{why}, so a cycle here is a step of {unit}. Name a clock with --clock.", choices
-    )
+    note = f"{why}, so a cycle here is a step of {unit}. Name a clock with --clock."
+    return Clock(ticks, "", note, choices)
 
 
 def _first_names(variables: Sequence[Variable]) -> dict[int, Variable]:
@@ -138,9 +138,8 @@ def _edge_counts(waveform: Waveform, nets: list[int]) -> Counter[int]:
             order = np.argsort(block.net, kind="stable")
             present, firsts = np.unique(block.net[order], return_index=True)
             for net, rows in zip(present.tolist(), np.split(order, firsts[1:]), strict=False):
-                counts[net] += len(
-                    rising_edges(block.times[block.step[rows]], block.value[rows], levels[net])
-                )
+                times = block.times[block.step[rows]]
+                counts[net] += len(rising_edges(times, block.value[rows], levels[net]))
                 levels[net] = int(block.value[rows[-1]])
             if max(counts.values(), default=0) >= _ENOUGH_EDGES:
                 break
@@ -149,7 +148,9 @@ def _edge_counts(waveform: Waveform, nets: list[int]) -> Counter[int]:
 
 def _survey(waveform: Waveform, nets: list[int], progress: Progress | None) -> tuple[Ticks, int | None]:
     """Ticks on which every change falls, if there are few enough, and a net that outruns the rest."""
-    first, last, period = None, 0, 0
+    first = None
+    last = 0
+    period = 0
     counts = np.zeros(max(nets) + 2, np.int64)
     for block in waveform.blocks(nets, progress):
         if len(block.net):
@@ -162,7 +163,7 @@ def _survey(waveform: Waveform, nets: list[int], progress: Progress | None) -> t
     period = max(period, 1)
     period *= max(1, -(-(last - first) // (period * _MAX_TICKS)))
     second, busiest = np.argsort(counts)[-2:]
-    return Ticks(first, period), int(busiest) if counts[busiest] >= 1.5 * counts[second] else None
+    return Ticks(first, period), int(busiest) if counts[busiest] >= _CLOCK_LEAD * counts[second] else None
 
 
 def _steady(waveform: Waveform, net: int) -> bool:
@@ -171,4 +172,4 @@ def _steady(waveform: Waveform, net: int) -> bool:
     if block is None:
         return False
     periods = np.diff(rising_edges(block.times[block.step], block.value))
-    return len(periods) >= _FEWEST_UNNAMED_EDGES and bool(np.mean(periods == np.median(periods)) > 0.9)
+    return len(periods) >= _FEWEST_EDGES and bool(np.mean(periods == np.median(periods)) > _STEADY_SHARE)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from wavescope.cycles.errors import TraceError
+from wavescope.cycles.inputs import first_bytes
 from wavescope.cycles.waveforms import fst_blocks
 from wavescope.cycles.waveforms.signals import Waveform
 from wavescope.cycles.waveforms.vcd import VcdFile
@@ -16,18 +17,18 @@ _GHW = b"GHDLwave"
 def open_waveform(path: Path, scratch: Path) -> Waveform:
     """A gzipped file is unpacked into `scratch`, which must outlive the waveform."""
     notes = []
-    if _start(path).startswith(_GZIP):
+    if first_bytes(path).startswith(_GZIP):
         plain = scratch / (path.stem if path.suffix.lower() == ".gz" else path.name)
         if not gunzip(path, plain):
             notes.append(f"{path.name} is cut off. It is profiled up to the cut.")
         path = plain
-    if _start(path).startswith(fst_blocks.PACKED_START):
+    if first_bytes(path).startswith(fst_blocks.PACKED_START):
         plain = scratch / "packed" / path.name
         plain.parent.mkdir()
         if not gunzip(path, plain, skip_bytes=fst_blocks.PACKED_HEAD_BYTES):
             raise TraceError(f"{path.name} is cut off. An FST is readable only when it is whole.")
         path = plain
-    start = _start(path)
+    start = first_bytes(path)
     if not start:
         raise TraceError(f"{path.name} is empty. Did the simulation run with tracing on?")
     if is_fst := start.startswith(fst_blocks.PLAIN_START):
@@ -37,11 +38,3 @@ def open_waveform(path: Path, scratch: Path) -> Waveform:
         raise TraceError(f"{path.name} declares no signals. Check the simulation's $dumpvars call.")
     waveform.notes.extend(notes)
     return waveform
-
-
-def _start(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(16)
-    except OSError as error:
-        raise TraceError(f"Cannot read {path}: {error.strerror}.") from error

@@ -35,7 +35,8 @@ def check_sizes(path: Path) -> None:
 
 def _claims(path: Path) -> Iterator[tuple[int, int]]:
     with path.open("rb") as file:
-        start, size_bytes = 0, os.fstat(file.fileno()).st_size
+        start = 0
+        size_bytes = os.fstat(file.fileno()).st_size
         while start + _HEAD.size <= size_bytes:
             file.seek(start)
             kind, length = _HEAD.unpack(file.read(_HEAD.size))

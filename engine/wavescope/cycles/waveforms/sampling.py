@@ -98,23 +98,21 @@ class Sampler:
         else:
             clocked = block.net == self._clock
             ticks, others = np.flatnonzero(clocked), np.flatnonzero(~clocked)
-            edges = self._rising(block.times.take(block.step.take(ticks)), block.value.take(ticks))
+            levels = block.value.take(ticks)
+            edges = rising_edges(block.times.take(block.step.take(ticks)), levels, self._level)
+            self._level = int(levels[-1]) if len(levels) else self._level
         sample = (self._edge_count + np.searchsorted(edges, block.times, "right")).astype(np.int32)
         self._edges += edges.astype(np.int64, copy=False).data
         self._edge_count += len(edges)
         within(self._edge_count, errors.MAX_CYCLES, "cycles")
         return Changes(block.net.take(others), sample.take(block.step.take(others)), block.value.take(others))
 
-    def _rising(self, times: Ints, levels: Ints) -> Ints:
-        edges = rising_edges(times, levels, self._level)
-        self._level = int(levels[-1]) if len(levels) else self._level
-        return edges
-
     def _last_in_each_sample(self, earlier: Changes, later: Changes) -> Changes:
         net = np.concatenate([earlier.net, later.net])
         # NumPy sorts 16-bit keys by radix, several times faster than wider ones.
         order = np.argsort(net.astype(np.min_scalar_type(len(self._held))), kind="stable")
-        net, at = net.take(order), np.concatenate([earlier.at, later.at]).take(order)
+        net = net.take(order)
+        at = np.concatenate([earlier.at, later.at]).take(order)
         changes = Changes(net, at, np.concatenate([earlier.value, later.value]).take(order))
         replaced = (net[1:] == net[:-1]) & (at[1:] == at[:-1])
         return changes.where(np.append(~replaced, True)) if replaced.any() else changes
@@ -171,9 +169,6 @@ class Recorder:
         """Hands the series over, and keeps nothing."""
         series = {}
         for net in list(self._at):
-            held = self._values.pop(net)
-            values: Ints = (
-                np.frombuffer(held, np.int64) if net in self._wide else np.frombuffer(held, np.int8)
-            )
+            values: Ints = np.frombuffer(self._values.pop(net), "i8" if net in self._wide else "i1")
             series[net] = Series(np.frombuffer(self._at.pop(net), np.int32), values)
         return series

@@ -12,7 +12,8 @@ from wavescope.cycles.errors import within
 from wavescope.cycles.spans import Ints
 
 UNKNOWN = -1
-_MAX_LABELS = 1 << 16
+HASH_BIT = 62  # set in every hashed code
+_MAX_LABELS = 1 << 16  # a text signal can take a new value in every cycle
 _WEAK_LEVELS = str.maketrans("hHlL", "1100")
 
 Scope = tuple[str, ...]
@@ -85,7 +86,7 @@ class Codes:
             return value
         text = hex(value) if isinstance(value, int) else str(value)
         data = text.encode(errors="replace")
-        code = 1 << 62 | int.from_bytes(hashlib.blake2b(data, digest_size=7).digest())
+        code = 1 << HASH_BIT | int.from_bytes(hashlib.blake2b(data, digest_size=7).digest())
         if isinstance(value, str) and len(self.labels) < _MAX_LABELS:
             self.labels[code] = text
         return code

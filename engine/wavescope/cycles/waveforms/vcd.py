@@ -19,13 +19,13 @@ from wavescope.cycles.errors import TraceError, within
 from wavescope.cycles.waveforms import wellen
 from wavescope.cycles.waveforms.signals import Block, Codes, Progress, Variable
 from wavescope.cycles.waveforms.vcd_header import read_header
-from wavescope.cycles.waveforms.vcd_scanner import LineScanner, Scan, is_narrow
+from wavescope.cycles.waveforms.vcd_scanner import LineScanner, Scan, is_scannable
 
-SLICE_BYTES = 3 << 20
+SLICE_BYTES = 3 << 20  # the scanner's arrays take many times this, on each thread
 _SLICE_BYTES_PER_NET = 256  # pywellen reads the declarations again for each slice
 _THREADS = min(4, os.cpu_count() or 1)
-_PEEKS, _PEEK_BYTES = 256, 4096
-_VERY_WIDE_BITS = 2048
+_SAMPLES, _SAMPLE_BYTES = 256, 4096  # a megabyte in all, to estimate a trace's length from
+_VERY_WIDE_BITS = 2048  # narrower signals cannot swell a slice much
 _MAX_WIDENED_BITS = 1 << 29
 _NOT_TEXT = re.compile(rb"[^\t-\r -~]")
 _STAMP = re.compile(rb"\n[ \t]*#(\d{1,30})")
@@ -53,10 +53,10 @@ class VcdFile:
     def blocks(self, nets: Sequence[int], progress: Progress | None = None) -> Generator[Block, None, None]:
         chosen = set(nets)
         wanted = {code: variable for code, variable in self._header.nets.items() if variable.net in chosen}
-        size_bytes, now = self._path.stat().st_size, 0
-        narrow = {code: each for code, each in wanted.items() if self._scan and is_narrow(code, each)}
-        wide = {code: variable for code, variable in wanted.items() if code not in narrow}
-        for offset, body, scan in self._scanned(LineScanner(narrow, self._header.nets) if narrow else None):
+        now = 0
+        simple = {code: each for code, each in wanted.items() if self._scan and is_scannable(code, each)}
+        wide = {code: variable for code, variable in wanted.items() if code not in simple}
+        for offset, body, scan in self._scanned(LineScanner(simple, self._header.nets) if simple else None):
             if scan is None or scan.block.times[0] < now:
                 block = self._parse(offset, body, wanted, now)
             else:
@@ -65,19 +65,20 @@ class VcdFile:
                     self._note_stray(offset, scan.stray_line)
             now = int(block.times[-1])
             if progress:
-                progress(offset + len(body), size_bytes)
+                progress(offset + len(body), self._path.stat().st_size)
             yield block
 
     def likely_rises(self, net: int) -> int:
         code = next(islice(self._header.nets, net, None))
         start, end = self._header.size_bytes, self._path.stat().st_size
-        stride, rises = max((end - start) // _PEEKS, _PEEK_BYTES), 0
+        stride = max((end - start) // _SAMPLES, _SAMPLE_BYTES)
+        rises = 0
         with self._path.open("rb") as file:
             for offset in range(start, end, stride):
                 file.seek(offset)
-                text = file.read(_PEEK_BYTES)
+                text = file.read(_SAMPLE_BYTES)
                 rises += text.count(b"\n1%b%b" % (code, b"\r" if b"\r" in text else b"\n"))
-        return rises * stride // _PEEK_BYTES
+        return rises * stride // _SAMPLE_BYTES
 
     def _scanned(self, scanner: LineScanner | None) -> Iterator[tuple[int, bytes, Scan | None]]:
         if scanner is None:
@@ -95,7 +96,8 @@ class VcdFile:
     def _slices(self) -> Iterator[tuple[int, bytes]]:
         """Pieces of the body, each ending in a newline and each but the first starting at a time stamp."""
         usual_bytes = min(SLICE_BYTES + _SLICE_BYTES_PER_NET * len(self._header.nets), 8 * SLICE_BYTES)
-        offset, size_bytes = self._header.size_bytes, usual_bytes
+        offset = self._header.size_bytes
+        size_bytes = usual_bytes
         with self._path.open("rb") as file:
             while True:
                 file.seek(offset)
@@ -105,7 +107,8 @@ class VcdFile:
                     return
                 if end := _last_stamp(text):
                     yield offset, text[:end]
-                    offset, size_bytes = offset + end, usual_bytes
+                    offset = offset + end
+                    size_bytes = usual_bytes
                 else:
                     within(size_bytes, errors.MAX_STEP_BYTES, "bytes under one time stamp")
                     size_bytes = min(2 * size_bytes, errors.MAX_STEP_BYTES + 1)
@@ -182,7 +185,8 @@ class VcdFile:
         return now
 
     def _tokenize(self, offset: int, body: bytes, wanted: Mapping[bytes, Variable], now: int) -> Block:
-        rows, line = [], 1
+        rows = []
+        line = 1
         try:
             if odd := _NOT_TEXT.search(body):  # pyvcd would take it for a space
                 line += body.count(b"\n", 0, odd.start())
@@ -203,7 +207,8 @@ class VcdFile:
             reason = str(error)
             if isinstance(error, pyvcd.VCDParseError):
                 # pyvcd counts a line break as the first column of the next line.
-                line, reason = max(error.loc.line - (error.loc.column == 1), 1), reason.partition(" ")[2]
+                line = max(error.loc.line - (error.loc.column == 1), 1)
+                reason = reason.partition(" ")[2]
             raise TraceError(
                 f"{self._place(offset, line - 1)}: not a value change ({reason}). "
                 "Cut the file before that line to profile what comes before it."

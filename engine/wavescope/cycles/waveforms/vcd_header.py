@@ -15,13 +15,10 @@ _KEYWORD = re.compile(rb"\s*\$(\w*)")
 _END = re.compile(rb"\s\$end(?!\S)")
 _RANGE = re.compile(r"(?<=.)\[-?\d+:-?\d+\]$")
 _AFTER_DECLARATIONS = (b"$enddefinitions", b"$dumpvars", b"\n#")
-_TITLE_BYTES = 4096
+_TITLE_BYTES = 4096  # some tools print a banner before the first declaration
 _PIECE_BYTES = 1 << 24
 _KINDS: dict[str, Literal["real", "text", "event"]] = {
-    "real": "real",
-    "realtime": "real",
-    "shortreal": "real",
-    "real_parameter": "real",
+    **dict.fromkeys(("real", "realtime", "shortreal", "real_parameter"), "real"),
     "string": "text",
     "event": "event",
 }
@@ -71,7 +68,8 @@ def _read_commands(text: mmap.mmap, header: Header) -> None:
         if end is None:
             within(len(text), errors.MAX_HEADER_BYTES, "bytes of declarations")
             raise ValueError("the file ends inside its declarations, before any value. Simulate again")
-        keyword, words = command[1], text[command.end() : end.start()].split()
+        keyword = command[1]
+        words = text[command.end() : end.start()].split()
         if keyword == b"var":
             _declare(header, named, words)
         elif keyword in (b"scope", b"upscope"):
@@ -90,7 +88,9 @@ def _declare(header: Header, scope: Scope, words: list[bytes]) -> None:
         raise ValueError("this is an extended VCD ($dumpports). Dump with $dumpvars instead")
     if len(words) < 4 or not words[1].isdigit():
         raise ValueError("a $var needs a type, a width, an id code and a name")
-    kind, width_bits, code = _name(words[:1]), int(words[1][:20]), words[2]
+    kind = _name(words[:1])
+    width_bits = int(words[1][:20])
+    code = words[2]
     within(width_bits, errors.MAX_WIDTH_BITS, "bits in a signal")
     within(len(header.variables) + 1, errors.MAX_VARIABLES, "signals")
     net = header.nets[code].net if code in header.nets else len(header.nets)

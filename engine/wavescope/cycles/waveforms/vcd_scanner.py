@@ -1,7 +1,7 @@
-"""Pick narrow nets out of a VCD body that has one change a line, as simulators write it.
+"""Pick nets of up to 32 bits out of a VCD body that has one change a line, as simulators write it.
 
 pywellen parses every net and hands each change over as a Python tuple, which costs more than all the rest of
-a Calyx profile. This does the narrow job with whole-array operations, and declines any text it is unsure of.
+a Calyx profile. This does the common case with whole-array operations, and declines any text it is unsure of.
 """
 
 from collections.abc import Collection, Mapping
@@ -16,8 +16,8 @@ from wavescope.cycles.waveforms.signals import UNKNOWN, Block, Variable
 Bytes = NDArray[np.uint8]
 
 _MAX_WIDTH_BITS = 32
-_MAX_CODE_BYTES = 7
-_MAX_TIME_DIGITS = 18
+_MAX_CODE_BYTES = 7  # a code is compared as one 64-bit word
+_MAX_TIME_DIGITS = 18  # so that a time fits in 63 bits
 _PADDING = b"\0" * (_MAX_WIDTH_BITS - 1) + b"\n"  # lets any line be read backwards from its end
 _COMMANDS = {b"$dumpvars", b"$dumpall", b"$dumpon", b"$dumpoff", b"$end"}
 _SCALAR, _VECTOR, _OTHER_VALUE, _TIME, _BLANK, _COMMAND, _ODD = range(7)
@@ -32,21 +32,12 @@ def _table(default: int, meanings: Mapping[bytes, int]) -> bytes:
     return bytes(table)
 
 
-_KIND = _table(
-    _ODD,
-    {
-        b"01xXzZuUwWhHlL-": _SCALAR,
-        b"bB": _VECTOR,
-        b"rRsS": _OTHER_VALUE,
-        b"#": _TIME,
-        b"\n": _BLANK,
-        b"$": _COMMAND,
-    },
-)
+_VALUE_KINDS = {b"01xXzZuUwWhHlL-": _SCALAR, b"bB": _VECTOR, b"rRsS": _OTHER_VALUE}
+_KIND = _table(_ODD, _VALUE_KINDS | {b"#": _TIME, b"\n": _BLANK, b"$": _COMMAND})  # by a line's first byte
 _BIT = _table(255, {b"0lL": 0, b"1hH": 1})
 
 
-def is_narrow(code: bytes, variable: Variable) -> bool:
+def is_scannable(code: bytes, variable: Variable) -> bool:
     return len(code) <= _MAX_CODE_BYTES and variable.kind == "bits" and variable.width_bits <= _MAX_WIDTH_BITS
 
 
@@ -127,7 +118,8 @@ def _mapped(text: Bytes, table: bytes) -> Bytes:
 
 def _code_bytes(data: bytes, kind: Bytes, breaks: Ints) -> Ints | None:
     """The length of each change's id code, if each line is one word, or a value, a space and a code."""
-    text, ends = np.frombuffer(data, np.uint8), breaks[1:]
+    text = np.frombuffer(data, np.uint8)
+    ends = breaks[1:]
     spaced = np.flatnonzero((kind == _VECTOR) | (kind == _OTHER_VALUE))
     gaps = np.flatnonzero(text == ord(" "))
     white = np.count_nonzero(text <= ord(" ")) - len(_PADDING)
@@ -149,11 +141,13 @@ def _numbers(text: Bytes, starts: Ints, ends: Ints, base: int, max_digits: int) 
     if not len(starts):
         return np.zeros(0, np.int64)
     lengths = ends - starts
-    width, shortest = int(lengths.max()), int(lengths.min())
+    width = int(lengths.max())
+    shortest = int(lengths.min())
     if width > max_digits or shortest < 1:
         return None
     firsts = ends - width
-    numbers, unknown = np.zeros(len(starts), np.int64), np.zeros(len(starts), np.bool_)
+    numbers = np.zeros(len(starts), np.int64)
+    unknown = np.zeros(len(starts), np.bool_)
     for column in range(width):
         characters = text[column:].take(firsts)
         digits = _mapped(characters, _BIT) if base == 2 else characters - ord("0")

@@ -16,7 +16,7 @@ from wavescope.cycles.errors import TraceError, within
 from wavescope.cycles.waveforms.signals import Block, Codes, Progress, Scope, Value, Variable, check_scope
 from wavescope.errors import WavescopeError
 
-_BLOCK_CHANGES = 500_000
+_BLOCK_CHANGES = 500_000  # each is a Python tuple until its block is built
 
 
 class RefusedError(TraceError):
@@ -59,9 +59,7 @@ def read_slice(path: Path, wanted: Sequence[Variable], codes: Codes, last_time: 
         waveform = pywellen.Waveform(str(path), multi_threaded=False)
         by_name = {var.name: var for var in waveform.all_vars()}
         signals = ((variable, by_name[f"n{variable.net}"].signal) for variable in wanted)
-        return _block(
-            ((variable, signal[:]) for variable, signal in signals if len(signal)), codes, last_time
-        )
+        return _block(((v, signal[:]) for v, signal in signals if len(signal)), codes, last_time)
 
 
 class WellenFile:

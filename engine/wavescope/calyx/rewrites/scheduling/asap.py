@@ -1,7 +1,5 @@
 """Give static steps the earliest cycles that their dependences allow, and write that as static control."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -51,10 +49,11 @@ def repeat(draft: Draft, steps: Sequence[Step], count: int, line: int, *, overla
     Overlapped rounds are written as a pipeline: one `static repeat` for each stage, side by side.
     """
     slots = earliest(steps)
-    body, cycles = _footprint(slots), max(slot.end for slot in slots)
-    interval = (
-        max(body.distance(body) or 0, *(step.cycles for step in steps)) if overlap and count > 1 else cycles
-    )
+    body = _footprint(slots)
+    cycles = max(slot.end for slot in slots)
+    interval = cycles
+    if overlap and count > 1:
+        interval = max(body.distance(body) or 0, *(step.cycles for step in steps))
     if interval < cycles:
         draft.note("pipeline", line, f"A new iteration starts every {interval} cycles; each takes {cycles}.")
     stages = []
@@ -66,9 +65,8 @@ def repeat(draft: Draft, steps: Sequence[Step], count: int, line: int, *, overla
         rounds = s.Repeat(count, _write(draft, stage, start, start + interval), static=True, line=line)
         stages.append(s.block("seq", [draft.wait(start), rounds], static=True))
     last = (count - 1) * interval
-    return Step(
-        s.block("par", stages, static=True, line=line), last + cycles, union([body, body.shifted(last)])
-    )
+    pipeline = s.block("par", stages, static=True, line=line)
+    return Step(pipeline, last + cycles, union([body, body.shifted(last)]))
 
 
 def _footprint(slots: Sequence[Slot]) -> Footprint:
@@ -81,7 +79,8 @@ def _write(draft: Draft, slots: Sequence[Slot], start: int, end: int) -> s.Contr
     pending = sorted(slots, key=lambda slot: slot.start)
     while pending:
         parts.append(draft.wait(pending[0].start - start))
-        together, start = [], pending[0].end
+        together = []
+        start = pending[0].end
         while pending and pending[0].start < start:
             start = max(start, pending[0].end)
             together.append(pending.pop(0))

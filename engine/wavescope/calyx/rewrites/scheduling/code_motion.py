@@ -1,7 +1,7 @@
 """Control as lists of static steps and dynamic statements, and the moves between them that save cycles.
 
-Each stretch of static steps between two dynamic statements costs one cycle of handshake, and nothing
-overlaps across it. So steps are moved to where they join another stretch.
+Each island of static steps between two dynamic statements costs one cycle of handshake, and nothing
+overlaps across it. So steps are moved to where they join another island.
 """
 
 from __future__ import annotations
@@ -86,8 +86,10 @@ def _fork(draft: Draft, items: list[Item]) -> list[Item]:
             for step in done[at + 1 :]:
                 (second if _independent(first, [step]) else first).append(step)
             if _independent(first, [*second, item]):
-                line, other = item.node.line, draft.where(done[at].node)
-                draft.note("parallel", line, f"Runs beside {other}: they share no state.")
+                line = item.node.line
+                draft.note(
+                    "parallel", line, f"Runs beside {draft.where(done[at].node)}: they share no state."
+                )
                 done[at:] = [Dynamic(s.Block("par", (), line=line), Footprint(), (first, [*second, item]))]
                 continue
         done.append(item)
@@ -101,13 +103,9 @@ def _balance(draft: Draft, items: list[Item]) -> list[Item]:
     for item in items:
         if isinstance(item, Dynamic):
             fork = len(done) if item.kind == "par" else None
-        elif (
-            fork is not None
-            and isinstance(par := done[fork], Dynamic)
-            and _independent(done[fork + 1 :], [item])
-        ):
+        elif fork is not None and isinstance(par := done[fork], Dynamic):
             tied = [arm for arm in par.parts if not _independent(arm, [item])]
-            if len(tied) == 1:
+            if len(tied) == 1 and _independent(done[fork + 1 :], [item]):
                 done[fork] = par.with_parts([*arm, item] if arm is tied[0] else arm for arm in par.parts)
                 draft.note("balance", par.node.line, "Moved a later step into the one arm that it waits for.")
                 continue
@@ -131,11 +129,13 @@ def _sink(draft: Draft, items: list[Item]) -> list[Item]:
         head: list[Step] = []
         tail: list[Step] = []
         if at + 1 < len(runs) and isinstance(after := runs[at + 1], list) and len(after) <= room:
-            tail, runs[at + 1] = after, []
+            tail = after
+            runs[at + 1] = []
         if at and isinstance(before := runs[at - 1], list) and (tail or all(item.parts)):
             kept, movable = _split_before(before, item.own)
             if len(movable) + len(tail) <= room:
-                runs[at - 1], head = kept, movable
+                runs[at - 1] = kept
+                head = movable
         if head or tail:
             draft.note("sink", item.node.line, "Moved the steps around this `if` into its branches.")
             runs[at] = item.with_parts([*head, *part, *tail] for part in item.parts)

@@ -1,7 +1,5 @@
 """Make as much of a component's control static as pays, with independent steps in the same cycle."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -13,6 +11,7 @@ from wavescope.calyx.rewrites.scheduling.asap import Step
 from wavescope.calyx.rewrites.scheduling.code_motion import Dynamic, Item, arrange, only_steps, stretches
 
 MAX_STATIC_CYCLES = 1 << 20  # the compiler's sharing analysis walks every cycle of a static loop
+_PAR_OVERHEAD_CYCLES = 3  # static arms that are no longer do not repay a dynamic `par`
 
 
 def schedule(draft: Draft, rules: Collection[str], slack: int) -> None:
@@ -23,7 +22,9 @@ def schedule(draft: Draft, rules: Collection[str], slack: int) -> None:
 
 class _Scheduler:
     def __init__(self, draft: Draft, rules: Collection[str], slack: int) -> None:
-        self._draft, self._rules, self._slack = draft, rules, slack
+        self._draft = draft
+        self._rules = rules
+        self._slack = slack
 
     def read(self, node: s.Control) -> list[Item]:
         draft = self._draft
@@ -53,6 +54,9 @@ class _Scheduler:
         draft = self._draft
         return all(draft.is_comb(cell) or draft.latency(cell) == 1 for cell in footprint(draft, node).writes)
 
+    def _note(self, node: s.Control, description: str) -> None:
+        self._draft.note("schedule", node.line, description)
+
     def _own(self, node: s.Control) -> Footprint:
         return Footprint(*(dict.fromkeys(cells, (0, 0)) for cells in touched(self._draft, node)))
 
@@ -65,7 +69,7 @@ class _Scheduler:
             other = asap.pack(self._draft, otherwise)
             if node.static or abs(taken.cycles - other.cycles) <= self._slack:
                 if not node.static:
-                    self._draft.note("schedule", node.line, "Made this `if` static.")
+                    self._note(node, "Made this `if` static.")
                 branch = s.If(node.port, None, taken.node, other.node, static=True, line=node.line)
                 both = union([self._own(node), taken.footprint, other.footprint])
                 return [Step(branch, max(taken.cycles, other.cycles), both)]
@@ -75,24 +79,21 @@ class _Scheduler:
         count = node.count if isinstance(node, s.Repeat) else s.attribute(node.attributes, "bound")
         if count is not None and (count < 2 or not body):
             return body * count
-        steps = only_steps(body)
-        if (
-            count
-            and steps
-            and (s.is_static(node) or count * sum(x.cycles for x in steps) <= MAX_STATIC_CYCLES)
-        ):
+        steps = only_steps(body) or []
+        cycles = sum(step.cycles for step in steps)
+        if count and steps and (s.is_static(node) or count * cycles <= MAX_STATIC_CYCLES):
             if not s.is_static(node):
-                self._draft.note("schedule", node.line, "Made this loop a `static repeat`.")
+                self._note(node, "Made this loop a `static repeat`.")
             return [asap.repeat(self._draft, steps, count, node.line, overlap="pipeline" in self._rules)]
         if isinstance(node, s.Repeat):
             return self._counted(node, body)
-        return [
-            Dynamic(replace(node, attributes=s.without(node.attributes, "bound")), self._own(node), (body,))
-        ]
+        unbounded = replace(node, attributes=s.without(node.attributes, "bound"))
+        return [Dynamic(unbounded, self._own(node), (body,))]
 
     def _counted(self, node: s.Repeat, body: list[Item]) -> list[Item]:
         """The compiler's counter for a dynamic `repeat` costs two cycles a round; ours hides in the body."""
-        draft, width = self._draft, node.count.bit_length()
+        draft = self._draft
+        width = node.count.bit_length()
         if "std_lt" not in draft.design.library:
             return [Dynamic(node, Footprint(), (body,))]
         kinds = {"round": "std_reg", "next_round": "std_add", "rounds_left": "std_lt"}
@@ -105,18 +106,18 @@ class _Scheduler:
             wires = (s.Assignment(s.Port(index, "in"), value), s.Assignment(s.Port(index, "write_en"), s.ONE))
             return self.read(s.Enable(draft.add_group(s.Group(name, wires, latency=1))))
 
-        draft.note("schedule", node.line, "Counted this `repeat` alongside its body.")
+        self._note(node, "Counted this `repeat` alongside its body.")
         loop = s.While(s.Port(test, "out"), None, s.Empty(), line=node.line)
         counted = Dynamic(loop, self._own(loop), ([*body, *store("count_round", s.Port(adder, "out"))],))
         return [*store("first_round", s.Constant(width, 0)), counted]
 
     def _fork(self, node: s.Block, arms: list[list[Item]]) -> list[Item]:
         """The arms are independent, so the static ones may as well stand in a row: packing overlaps them."""
-        static = [item for arm in arms if only_steps(arm) for item in arm]
+        static = [step for arm in arms for step in only_steps(arm) or ()]
         dynamic = [arm for arm in arms if only_steps(arm) is None]
-        if len(dynamic) < 2 and (not dynamic or sum(step.cycles for step in only_steps(static) or ()) <= 3):
+        if not dynamic or (len(dynamic) == 1 and sum(step.cycles for step in static) <= _PAR_OVERHEAD_CYCLES):
             return [*static, *(item for arm in dynamic for item in arm)]
-        return [Dynamic(node, Footprint(), (*dynamic, static) if static else tuple(dynamic))]
+        return [Dynamic(node, Footprint(), (*dynamic, [*static]) if static else tuple(dynamic))]
 
     def write(self, items: list[Item]) -> s.Control:
         statements = []
@@ -126,10 +127,8 @@ class _Scheduler:
                 continue
             packed = asap.pack(self._draft, run)
             if packed.cycles < (serial := sum(step.cycles for step in run)):
-                description = (
-                    f"Overlapped {len(run)} steps from here on: {packed.cycles:,} cycles, not {serial:,}."
-                )
-                self._draft.note("schedule", run[0].node.line, description)
+                gain = f"{packed.cycles:,} cycles, not {serial:,}"
+                self._note(run[0].node, f"Overlapped {len(run)} steps from here on: {gain}.")
             statements.append(packed.node)
         return s.block("seq", statements)
 
