@@ -34,8 +34,8 @@ def ours(folder, probes):
 
 
 def ours_through_pywellen(folder, probes):
-    cars = read_sidecars(find_inputs(folder).companions)
-    write_folded(profile_waveform(VcdFile(folder / TRACE, scan=False), cars))
+    sidecars = read_sidecars(find_inputs(folder).companions)
+    write_folded(profile_waveform(VcdFile(folder / TRACE, scan=False), sidecars))
 
 
 def pywellen_load(folder, probes):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from wavescope.calyx.language.design import load, read_sources
 from wavescope.calyx.language.memories import read_memories
-from wavescope.calyx.profiling.builds import Build, inspect
-from wavescope.calyx.toolchain.harness import Bench
+from wavescope.calyx.profiling.builds import Build, profile_build
+from wavescope.calyx.toolchain.harness import Harness
 from wavescope.calyx.toolchain.install import find_compiler
 from wavescope.calyx.toolchain.passes import Passes
 
@@ -29,8 +29,8 @@ def simulated(size: str) -> Path:
         image = {
             name: memory.words for name, memory in read_memories(json.dumps(data), design, "data").items()
         }
-        bench = Bench(compiler, image, "verilator", 20 * STEPS[size])
-        inspect(Build(design, Passes(), bench, bench.run(design, Passes()), None), folder)
+        harness = Harness(compiler, image, "verilator", 20 * STEPS[size])
+        profile_build(Build(design, Passes(), harness, harness.run(design, Passes()), None), folder)
     return folder
 
 

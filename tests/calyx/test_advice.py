@@ -1,13 +1,13 @@
 import pytest
 
-from support.calyx import bench_of, design_of, open_program, operate, program, put
+from support.calyx import design_of, harness_of, open_program, operate, program, put
 from wavescope.calyx.advice import advise
-from wavescope.calyx.profiling.builds import check_build, inspect
+from wavescope.calyx.profiling.builds import check_build, profile_build
 from wavescope.calyx.toolchain.passes import Passes
 
 
-def advice_on(design, bench, folder):
-    found = advise(inspect(check_build(design, Passes(), bench), folder), {})
+def advice_on(design, harness, folder):
+    found = advise(profile_build(check_build(design, Passes(), harness), folder), {})
     assert [entry.cycles for entry in found] == sorted((entry.cycles for entry in found), reverse=True)
     return {(entry.kind, entry.line): entry for entry in reversed(found)}
 
@@ -22,8 +22,8 @@ def advice_on(design, bench, folder):
     ],
 )
 def test_advice_names_the_line_and_the_cycles(shared, tmp_path, name, expected):
-    design, _, bench = open_program(shared / f"petal-runs/programs/{name}.futil")
-    found = advice_on(design, bench, tmp_path)
+    design, _, harness = open_program(shared / f"petal-runs/programs/{name}.futil")
+    found = advice_on(design, harness, tmp_path)
     for key, cycles in expected.items():
         assert found[key].proven
         assert found[key].cycles == cycles or (cycles is None and found[key].cycles > 0)
@@ -35,7 +35,7 @@ def test_a_test_that_only_a_short_arm_feeds_can_hide_there(tmp_path):
     wires = put("step", "i", "next.out", operate("next", "i.out", "8'd1"))
     wires += f"comb group test {{ {operate('more', 'i.out', 'a.out')} }}"
     loop = "while more.out with test { par { step; invoke mul(left = a.out, right = a.out)(); } }"
-    found = advice_on(design_of(program(cells, wires, loop)), bench_of({"m": (5, 0)}), tmp_path)
+    found = advice_on(design_of(program(cells, wires, loop)), harness_of({"m": (5, 0)}), tmp_path)
     assert found["hidden condition", 5].cycles == 5
 
 
@@ -47,7 +47,7 @@ def test_independent_calls_could_run_together_and_a_steady_divider_is_only_the_d
     """
     steps = "divide; invoke second(left = a.out, right = 8'd3)();"
     design = design_of(program("first = std_div_pipe(8); second = std_div_pipe(8);", wires, steps))
-    found = advice_on(design, bench_of({"m": (5, 0)}), tmp_path)
+    found = advice_on(design, harness_of({"m": (5, 0)}), tmp_path)
     assert found["independent steps", 9].cycles == 10
     assert not found["steady group", 5].proven
 
@@ -56,4 +56,4 @@ def test_steps_whose_timing_carries_meaning_get_no_advice(tmp_path):
     wires = "static<1> group delay {} static<1> group set { a.in = 8'd7; a.write_en = 1'd1; }"
     wires += "static<1> group get { b.in = a.out; b.write_en = 1'd1; }"
     design = design_of(program("", wires, "static par { set; static seq { delay; get; } }"))
-    assert ("independent steps", 5) not in advice_on(design, bench_of({"m": (5, 0)}), tmp_path)
+    assert ("independent steps", 5) not in advice_on(design, harness_of({"m": (5, 0)}), tmp_path)

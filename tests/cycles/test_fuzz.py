@@ -1,4 +1,4 @@
-"""Damaged traces and side-cars give a profile or a message, never a traceback."""
+"""Damaged traces and side-sidecars give a profile or a message, never a traceback."""
 
 import json
 import random

@@ -30,10 +30,10 @@ def test_every_wrapping_gives_the_same_stacks(tmp_path):
     zipped = shutil.make_archive(tmp_path / "run", "zip", tmp_path / "outer")
     packed = tmp_path / "no-suffix"
     packed.write_bytes(gzip.compress(trace.read_bytes()))
-    cars = [path for path in folder.glob("*.json") if path.name != "result.json"]
+    sidecars = [path for path in folder.glob("*.json") if path.name != "result.json"]
     assert profile_trace(zipped).folded() == expected
     assert profile_trace(tmp_path / "outer").folded() == expected
-    assert profile_trace(packed, extras=cars).folded() == expected
+    assert profile_trace(packed, extras=sidecars).folded() == expected
     (folder / "fsm.json").write_text((folder / "fsm.json").read_text(), "utf-8-sig")
     (folder / "fsm.json").rename(folder / "FSM.JSON")
     assert profile_trace(folder).folded() == expected

@@ -7,7 +7,7 @@ import pytest
 from wavescope.calyx.errors import ToolchainError
 from wavescope.calyx.language.design import Sources, load, read_sources
 from wavescope.calyx.language.memories import read_memories
-from wavescope.calyx.toolchain.harness import Bench
+from wavescope.calyx.toolchain.harness import Harness
 from wavescope.calyx.toolchain.install import find_compiler
 
 IMPORTS = "".join(
@@ -28,18 +28,18 @@ def design_of(text, **others):
     return load(Sources("p.futil", {"p.futil": text, **others}), compiler().library)
 
 
-def bench_of(image=None, simulator="icarus", max_cycles=5000):
-    return Bench(compiler(), image or {}, simulator, max_cycles)
+def harness_of(image=None, simulator="icarus", max_cycles=5000):
+    return Harness(compiler(), image or {}, simulator, max_cycles)
 
 
 def open_program(path):
-    """The design, its memories, and a bench with its data."""
+    """The design, its memories, and a harness with its data."""
     design = load(read_sources(path), compiler().library)
     memories = read_memories(path.with_suffix(".data").read_text(), design)
     return (
         design,
         memories,
-        bench_of({name: memory.words for name, memory in memories.items()}, max_cycles=20_000),
+        harness_of({name: memory.words for name, memory in memories.items()}, max_cycles=20_000),
     )
 
 

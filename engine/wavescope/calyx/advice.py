@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 
-from wavescope.calyx.analysis.editor import Draft
+from wavescope.calyx.analysis.editor import Editor
 from wavescope.calyx.analysis.effects import footprint, races, touched
 from wavescope.calyx.language import syntax as s
-from wavescope.calyx.profiling.builds import Inspection
+from wavescope.calyx.profiling.builds import ProfiledBuild
 from wavescope.calyx.profiling.probes import Site
 from wavescope.calyx.rewrites.exclusive_ifs import cases, nested, proven_cases
 from wavescope.calyx.rewrites.static_groups import as_group, stages
-from wavescope.calyx.rewrites.timing_sensitive import pinned_components
+from wavescope.calyx.rewrites.timing_sensitive import sensitive_components
 from wavescope.calyx.rewrites.trip_count import bound_loops
 from wavescope.calyx.toolchain.passes import Passes
 from wavescope.cycles.records import Control, Enable, ParArm
@@ -42,15 +42,15 @@ class Advice:
 class _View:
     """One component's source, with the activity of each of its instances."""
 
-    def __init__(self, inspection: Inspection, component: s.Component) -> None:
+    def __init__(self, profiled: ProfiledBuild, component: s.Component) -> None:
         name = component.name
-        profile = inspection.profile
-        self.draft = Draft(inspection.build.design, component)
-        own = [site for site in inspection.sites if site.component == name and not site.home]
+        profile = profiled.profile
+        self.editor = Editor(profiled.build.design, component)
+        own = [site for site in profiled.sites if site.component == name and not site.home]
         timed = {x.descriptor for x in own if not x.enable and self._is_timed(x.node)}
         self.loops = [site for site in own if isinstance(site.node, s.While) and not site.enable]
         self.sites = [x for x in own if not x.descriptor.startswith(tuple(timed - {x.descriptor}))]
-        self.dynamic_groups = {e: count for (c, e), count in inspection.dynamic_groups.items() if c == name}
+        self.dynamic_groups = {e: count for (c, e), count in profiled.dynamic_groups.items() if c == name}
         self.enables: dict[str, list[Enable]] = defaultdict(list)
         self.controls: dict[str, list[Control]] = defaultdict(list)
         self.arms: dict[tuple[str, str], list[ParArm]] = defaultdict(list)
@@ -63,7 +63,7 @@ class _View:
 
     def _is_timed(self, node: s.Control) -> bool:
         """Inside static control and racing `par`s, when a step runs may be part of what it means."""
-        return s.is_static(node) or races(self.draft, nested(self.draft, node))
+        return s.is_static(node) or races(self.editor, nested(self.editor, node))
 
     def compound(self, *keywords: str) -> list[Site]:
         return [site for site in self.sites if not site.enable and s.keyword(site.node) in keywords]
@@ -89,36 +89,36 @@ class _View:
         return (whole[0], len(whole)) if len(set(whole)) == 1 else None
 
 
-def _views(inspection: Inspection) -> Iterator[_View]:
+def _views(profiled: ProfiledBuild) -> Iterator[_View]:
     """A component that the compiler always inlines has no activity of its own."""
-    probed = {site.component for site in inspection.sites}
-    return (_View(inspection, c) for c in inspection.build.design.bottom_up() if c.name in probed)
+    probed = {site.component for site in profiled.sites}
+    return (_View(profiled, c) for c in profiled.build.design.bottom_up() if c.name in probed)
 
 
-def advise(inspection: Inspection, helpful: Mapping[Passes, int]) -> list[Advice]:
+def advise(profiled: ProfiledBuild, helpful: Mapping[Passes, int]) -> list[Advice]:
     """The most cycles first. `helpful` gives the cycles measured under other pass choices."""
-    build = inspection.build
-    pinned = pinned_components(build.design)
+    build = profiled.build
+    sensitive = sensitive_components(build.design)
     found = []
     for passes, cycles in helpful.items():
         message = f"Compile with `{passes}`: measured {cycles:,} cycles."
         found.append(Advice("pass", 0, build.plain.cycles - cycles, message))
-    for view in _views(inspection):
-        component = view.draft.component
+    for view in _views(profiled):
+        component = view.editor.component
         for advice in (advice for finder in _FINDERS for advice in finder(view) if advice.cycles > 0):
-            proven = advice.proven and component.name not in pinned
+            proven = advice.proven and component.name not in sensitive
             found.append(replace(advice, proven=proven, component=component.name))
     return sorted(found, key=lambda advice: (-advice.cycles, advice.line))
 
 
-def observed_latencies(inspection: Inspection) -> dict[int, int]:
+def observed_latencies(profiled: ProfiledBuild) -> dict[int, int]:
     """By line, the dynamic groups whose every run in this profile took one number of cycles."""
     seen: dict[int, set[int | None]] = defaultdict(set)
-    for view in _views(inspection):
+    for view in _views(profiled):
         for site in view.sites:
             if isinstance(site.node, s.Enable) and view.total(site.descriptor):
                 steady = view.steady_cycles(site)
-                seen[view.draft.groups[site.node.group].line].add(steady and steady[0])
+                seen[view.editor.groups[site.node.group].line].add(steady and steady[0])
     return {line: cycles for line, lengths in seen.items() if len(lengths) == 1 and (cycles := lengths.pop())}
 
 
@@ -126,12 +126,12 @@ def _steady_groups(view: _View) -> Iterator[Advice]:
     runs: dict[s.Group, list[tuple[int, int] | None]] = defaultdict(list)
     for site in view.sites:
         ran = site.enable in view.dynamic_groups and view.total(site.descriptor)
-        if ran and (group := as_group(view.draft, site.node)):
+        if ran and (group := as_group(view.editor, site.node)):
             runs[group].append(view.steady_cycles(site))
     for group, found in runs.items():
         steady = [run for run in found if run]
         if len(steady) == len(found) and len({cycles for cycles, _ in steady}) == 1:
-            parts = stages(view.draft, group)
+            parts = stages(view.editor, group)
             cycles = sum(part.latency or 0 for part in parts) or steady[0][0]
             message = (
                 f"`{group.name}` is dynamic, but each run takes the same time. As `static<{cycles}>` it can "
@@ -143,11 +143,11 @@ def _steady_groups(view: _View) -> Iterator[Advice]:
 def _exclusive_ifs(view: _View) -> Iterator[Advice]:
     for site in view.compound("par"):
         arms = s.children(site.node)
-        proven = len(proven_cases(view.draft, site.node)) > 1
+        proven = len(proven_cases(view.editor, site.node)) > 1
         slots = [f"{site.descriptor}{index}-t" for index, arm in enumerate(arms) if arm in cases(site.node)]
         pairs = combinations(map(view.bits, slots), 2)
         apart = len(slots) > 1 and not any(a[key] & b.get(key, 0) for a, b in pairs for key in a)
-        if proven or (apart and races(view.draft, site.node)):
+        if proven or (apart and races(view.editor, site.node)):
             message = "At most one of these `if`s runs. Chained with `else`, they need no `par` bookkeeping."
             yield Advice("exclusive ifs", site.node.line, view.overhead(site), message, proven)
 
@@ -172,13 +172,13 @@ def _hidden_conditions(view: _View) -> Iterator[Advice]:
             body = body.body[-1]
         if not site.node.comb_group or s.keyword(body) != "par":
             continue
-        tested = touched(view.draft, site.node)[0]
-        written = [footprint(view.draft, arm).writes for arm in s.children(body)]
+        tested = touched(view.editor, site.node)[0]
+        written = [footprint(view.editor, arm).writes for arm in s.children(body)]
         feeding = [index for index, cells in enumerate(written) if tested & cells.keys()]
         arms = view.arms[slot, str(feeding[0])] if len(feeding) == 1 else []
         if arms and all(arm.min_wait for arm in arms):
             message = (
-                f"Only the short arm ({arms[0].label}) of the `par` on {view.draft.where(body)} feeds this "
+                f"Only the short arm ({arms[0].label}) of the `par` on {view.editor.where(body)} feeds this "
                 "test. Compute the test at the end of that arm, and it costs nothing."
             )
             yield Advice("hidden condition", site.node.line, sum(arm.activations for arm in arms), message)
@@ -204,7 +204,7 @@ def _independent_steps(view: _View) -> Iterator[Advice]:
     for site in (site for site in view.compound("seq") if not s.is_static(site.node)):
         steps = [(node, f"{site.descriptor}{index}") for index, node in enumerate(s.children(site.node))]
         for (first, first_slot), (second, second_slot) in pairwise(steps):
-            if footprint(view.draft, first).conflicts(footprint(view.draft, second)):
+            if footprint(view.editor, first).conflicts(footprint(view.editor, second)):
                 continue
             before, after = view.bits(first_slot), view.bits(second_slot)
             if not any_of(bits & after.get(instance, 0) for instance, bits in before.items()):
@@ -215,7 +215,7 @@ def _independent_steps(view: _View) -> Iterator[Advice]:
 
 
 def _fixed_trip_counts(view: _View) -> Iterator[Advice]:
-    bounded = Draft(view.draft.design, view.draft.component)
+    bounded = Editor(view.editor.design, view.editor.component)
     bound_loops(bounded)
     loops = [node for node in s.walk(bounded.control) if isinstance(node, s.While)]
     for site, loop in zip(view.loops, loops, strict=True):
@@ -230,7 +230,7 @@ def _fixed_trip_counts(view: _View) -> Iterator[Advice]:
 def _name(view: _View, node: s.Control) -> str:
     if isinstance(node, s.Enable | s.Invoke):
         return f"`{node.group}`" if isinstance(node, s.Enable) else f"`invoke {node.cell}`"
-    return f"`{s.keyword(node)}` ({view.draft.where(node)})"
+    return f"`{s.keyword(node)}` ({view.editor.where(node)})"
 
 
 _FINDERS: tuple[Callable[[_View], Iterator[Advice]], ...] = (

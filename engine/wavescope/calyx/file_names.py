@@ -16,7 +16,7 @@ def input_name(path: str) -> str:
     return "/".join("_parent" if part == ".." else part for part in parts)
 
 
-def moved(source: str, home: Path, folder: Path) -> str:
+def with_imports_from(source: str, home: Path, folder: Path) -> str:
     """`source`, whose paths lead from `home`, as it must read in `folder`."""
 
     def lead(match: re.Match[str]) -> str:

@@ -73,7 +73,7 @@ def command(
 
 
 def _write(store: "Store", run: "Run", home: Path, output: Path) -> list[str]:
-    from wavescope.calyx.file_names import DATA_ONLY, DIFF, IMPROVED, moved
+    from wavescope.calyx.file_names import DATA_ONLY, DIFF, IMPROVED, with_imports_from
     from wavescope.files.paths import replacing
 
     targets = {IMPROVED: output, DIFF: output.with_name(f"{output.name.removesuffix('.futil')}.diff")}
@@ -81,6 +81,8 @@ def _write(store: "Store", run: "Run", home: Path, output: Path) -> list[str]:
         targets[DATA_ONLY] = output.with_name(f"{output.stem}.data-only.futil")
     for name, path in targets.items():
         text = store.file(run.id, name).read_text(encoding="utf-8")
-        with replacing(path) as draft:
-            draft.write_text(text if name == DIFF else moved(text, home, path.parent), encoding="utf-8")
+        with replacing(path) as temporary:
+            temporary.write_text(
+                text if name == DIFF else with_imports_from(text, home, path.parent), encoding="utf-8"
+            )
     return [str(path) for path in targets.values()]

@@ -74,8 +74,8 @@ def _beside(trace: Path) -> list[Path]:
     files = sorted(path for path in trace.parent.iterdir() if path.is_file() and is_companion(path))
     programs = [path for path in files if path.suffix.lower() == ".futil"]
     # Among several programs, only Petal's own name says which one was simulated.
-    strays = [path for path in programs if len(programs) > 1 and path.name != "calyx.futil"]
-    return [path for path in files if path not in strays]
+    others = [path for path in programs if len(programs) > 1 and path.name != "calyx.futil"]
+    return [path for path in files if path not in others]
 
 
 def _trace_in(folder: Path, name: str) -> Path:

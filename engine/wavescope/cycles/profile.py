@@ -29,7 +29,7 @@ from wavescope.cycles.waveforms.clocks import Clock, Timing
 
 
 @dataclass(frozen=True, slots=True)
-class Design:
+class CalyxTrace:
     """What only a Calyx trace has."""
 
     entry: Instance
@@ -50,8 +50,8 @@ class Profile:
     timing: Timing
     calls: Sequence[Frame]
     notes: Sequence[str]
-    cars: Sidecars = field(default_factory=Sidecars)
-    design: Design | None = None
+    sidecars: Sidecars = field(default_factory=Sidecars)
+    design: CalyxTrace | None = None
     marks: Sequence[Frame] = ()
     signals: Sequence[SignalActivity] = ()
     handshakes: Sequence[Handshake] = ()
@@ -70,16 +70,16 @@ class Profile:
     def call_tree(self, cycle: int) -> list[tuple[str, ...]]:
         """The stacks of one cycle: each path of labels from the root to a leaf."""
         leaves = (frame for frame in self.calls if frame.own.edges.searchsorted(cycle, "right") % 2)
-        return sorted(tuple(above.label for above in leaf.lineage()) for leaf in leaves)
+        return sorted(tuple(above.label for above in leaf.stack()) for leaf in leaves)
 
     @cached_property
     def stacks(self) -> list[Stack]:
-        generated = [*stacks_of("dahlia", self.dahlia), *python_stacks(self.calls, self.cars)]
+        generated = [*stacks_of("dahlia", self.dahlia), *python_stacks(self.calls, self.sidecars)]
         return [*stacks_of("calls", self.calls), *generated]
 
     @cached_property
     def dahlia(self) -> list[Frame]:
-        return dahlia_frames(self.calls, self.cars, self.cycles)
+        return dahlia_frames(self.calls, self.sidecars, self.cycles)
 
     @property
     def executions(self) -> tuple[Execution, ...]:
@@ -90,7 +90,7 @@ class Profile:
         """Every cycle of a Calyx trace is in exactly one of these."""
         if not self.design:
             return {}
-        classes = classify(self.design.entry, self.calls, self.design.activity, self.cars)
+        classes = classify(self.design.entry, self.calls, self.design.activity, self.sidecars)
         return {name: Spans.from_bits(bits) for name, bits in classes.items()}
 
     @property
@@ -103,7 +103,7 @@ class Profile:
             return []
         running = instance_bits(self.design.entry, self.calls, self.design.activity)
         return [
-            InstanceControl(instance, bits, self.design.activity, self.cars, self.mode == "probes")
+            InstanceControl(instance, bits, self.design.activity, self.sidecars, self.mode == "probes")
             for instance, bits in running.items()
         ]
 

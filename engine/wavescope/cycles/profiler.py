@@ -15,7 +15,7 @@ from wavescope.cycles.petal.probed import probed_frames
 from wavescope.cycles.petal.sidecars import Sidecars, read_sidecars
 from wavescope.cycles.petal.source_lines import enable_lines
 from wavescope.cycles.petal.unprobed import unprobed_frames
-from wavescope.cycles.profile import Design, Profile
+from wavescope.cycles.profile import CalyxTrace, Profile
 from wavescope.cycles.records import Frame, Mode
 from wavescope.cycles.rtl.protocols import find_channels, find_state_registers, read_channel, state_frames
 from wavescope.cycles.rtl.toggles import Toggles
@@ -43,42 +43,42 @@ def profile_trace(
 ) -> Profile:
     """Profile a VCD, FST or GHW file, gzipped or not, or a Petal build folder, zipped or not.
 
-    `clock` is a signal's path, or `none` for even steps of time. `extras` are side-cars, source files and
+    `clock` is a signal's path, or `none` for even steps of time. `extras` are side-sidecars, source files and
     a utilisation report. `progress` is called with the amount read and the whole.
     """
     with tempfile.TemporaryDirectory(prefix="wavescope-") as folder:
         scratch = Path(folder)
         inputs = unpacked(find_inputs(Path(path), [Path(extra) for extra in extras]), scratch / "zip")
-        cars = read_sidecars(inputs.companions)
-        return profile_waveform(open_waveform(inputs.trace, scratch), cars, clock, progress)
+        sidecars = read_sidecars(inputs.companions)
+        return profile_waveform(open_waveform(inputs.trace, scratch), sidecars, clock, progress)
 
 
 def profile_waveform(
-    waveform: Waveform, cars: Sidecars, clock: str | None = None, progress: Progress | None = None
+    waveform: Waveform, sidecars: Sidecars, clock: str | None = None, progress: Progress | None = None
 ) -> Profile:
     clock = (clock or "").strip() or None
-    entry = None if clock and clock.lower() == NO_CLOCK else find_design(waveform.variables, cars)
+    entry = None if clock and clock.lower() == NO_CLOCK else find_design(waveform.variables, sidecars)
     if entry is None:
         return _generic_profile(waveform, choose_clock(waveform, clock, progress), progress)
-    if cars.program and "enable-pos.json" not in cars.present:
-        cars.enable_lines = enable_lines(cars.sources[cars.program], cars.descriptors)
+    if sidecars.program and "enable-pos.json" not in sidecars.present:
+        sidecars.enable_lines = enable_lines(sidecars.sources[sidecars.program], sidecars.descriptors)
     if clock:
         variable = named_clock(waveform, clock)
-        return _calyx_profile(waveform, entry, Clock(variable.net, variable.path), cars, progress)
-    return _calyx_profile(waveform, entry, Clock(entry.ports["clk"], f"{entry.path}.clk"), cars, progress)
+        return _calyx_profile(waveform, entry, Clock(variable.net, variable.path), sidecars, progress)
+    return _calyx_profile(waveform, entry, Clock(entry.ports["clk"], f"{entry.path}.clk"), sidecars, progress)
 
 
 def _calyx_profile(
-    waveform: Waveform, entry: Instance, clock: Clock, cars: Sidecars, progress: Progress | None
+    waveform: Waveform, entry: Instance, clock: Clock, sidecars: Sidecars, progress: Progress | None
 ) -> Profile:
     activity, timing = _read_activity(waveform, entry, clock, progress)
     probed = any(instance.probed for instance in entry.walk())
-    calls = (probed_frames if probed else unprobed_frames)(entry, activity, cars)
+    calls = (probed_frames if probed else unprobed_frames)(entry, activity, sidecars)
     notes = [*waveform.notes, *_run_notes(entry, activity)]
-    notes += _coverage_notes(entry, activity, calls, cars) if probed else [_NO_PROBES]
+    notes += _coverage_notes(entry, activity, calls, sidecars) if probed else [_NO_PROBES]
     mode: Mode = "probes" if probed else "calyx"
-    design = Design(entry, activity)
-    return Profile(mode, activity.cycles, clock, waveform.timescale, timing, calls, notes, cars, design)
+    design = CalyxTrace(entry, activity)
+    return Profile(mode, activity.cycles, clock, waveform.timescale, timing, calls, notes, sidecars, design)
 
 
 def _read_activity(
@@ -109,7 +109,9 @@ def _generic_profile(waveform: Waveform, clock: Clock, progress: Progress | None
     registers = find_state_registers(variables)
     channels = find_channels(variables)
     kept = [net for register in registers for net, _ in register.parts]
-    recorder = Recorder(kept + [end.net for channel in channels for end in (channel.offer, channel.answer)])
+    recorder = Recorder(
+        kept + [end.net for channel in channels for end in (channel.request, channel.response)]
+    )
     sampler = Sampler(waveform, clock.source, [variable.net for variable in variables])
     toggles = Toggles(variables)
     for changes in sampler.changes(progress, tail=isinstance(clock.source, Ticks)):
@@ -155,8 +157,10 @@ def _run_notes(entry: Instance, activity: Activity) -> Iterator[str]:
         )
 
 
-def _coverage_notes(entry: Instance, activity: Activity, calls: list[Frame], cars: Sidecars) -> Iterator[str]:
-    if missing := [name for name in _CONTROL_FILES if name not in cars.present]:
+def _coverage_notes(
+    entry: Instance, activity: Activity, calls: list[Frame], sidecars: Sidecars
+) -> Iterator[str]:
+    if missing := [name for name in _CONTROL_FILES if name not in sidecars.present]:
         yield f"Control frames and their source lines need {', '.join(missing)}, from Petal's build folder."
     reached = {frame.instance for frame in calls}
     if lost := [each.path for each in entry.walk() if each.path not in reached and activity.busy(each)]:

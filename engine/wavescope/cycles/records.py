@@ -43,7 +43,7 @@ class Frame:
     def total_cycles(self) -> int:
         return self.counted or self.active.total
 
-    def lineage(self) -> list["Frame"]:
+    def stack(self) -> list["Frame"]:
         """From the root to this frame."""
         frames = [self]
         while frames[-1].parent:

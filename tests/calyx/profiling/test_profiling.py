@@ -9,9 +9,9 @@ from support.calyx import (
     IMPORTS,
     MACHINE,
     TRIPLE,
-    bench_of,
     compiler,
     design_of,
+    harness_of,
     open_program,
     operate,
     program,
@@ -20,7 +20,7 @@ from support.calyx import (
 from support.runs import run_here
 from wavescope.calyx.errors import SimulationError, SourceError
 from wavescope.calyx.language.memories import results
-from wavescope.calyx.profiling.builds import check_build, inspect
+from wavescope.calyx.profiling.builds import check_build, profile_build
 from wavescope.calyx.profiling.probes import private_groups
 from wavescope.calyx.run.report import describe
 from wavescope.calyx.run.requests import profile_request
@@ -55,8 +55,8 @@ def stacks(folded):
 
 @pytest.mark.parametrize("name", PETAL)
 def test_petals_programs_give_petals_cycles_memories_and_stacks(shared, tmp_path, name):
-    design, memories, bench = open_program(shared / f"petal-runs/programs/{name}.futil")
-    found = inspect(check_build(design, Passes(), bench), tmp_path)
+    design, memories, harness = open_program(shared / f"petal-runs/programs/{name}.futil")
+    found = profile_build(check_build(design, Passes(), harness), tmp_path)
     petal = shared / "petal-runs" / name
     expected = json.loads((petal / "result.json").read_text())
     assert found.probes_are_neutral
@@ -144,7 +144,7 @@ def test_an_error_in_an_imported_file_names_that_file():
 
 def test_a_name_that_verilog_reserves_is_quoted():
     with pytest.raises(SimulationError, match=r"strong.*SystemVerilog keyword"):
-        bench_of({"m": (5, 0)}).run(design_of(TRIPLE.replace("more", "strong")), Passes())
+        harness_of({"m": (5, 0)}).run(design_of(TRIPLE.replace("more", "strong")), Passes())
 
 
 def test_a_memory_that_a_component_only_reads_by_reference_is_really_read():
@@ -156,7 +156,7 @@ def test_a_memory_that_a_component_only_reads_by_reference_is_really_read():
     }"""
     calls = "invoke get[words = rom]()(); invoke b(in = get.out)();"
     text = program("get = reader(); @external rom = seq_mem_d1(8, 1, 1);", "", calls, reader)
-    assert bench_of({"m": (0, 0), "rom": (42,)}).run(design_of(text), Passes()).words["m"] == (0, 42)
+    assert harness_of({"m": (0, 0), "rom": (42,)}).run(design_of(text), Passes()).words["m"] == (0, 42)
 
 
 def test_a_static_invoke_and_an_entry_of_another_name_are_probed(tmp_path):
@@ -167,7 +167,7 @@ def test_a_static_invoke_and_an_entry_of_another_name_are_probed(tmp_path):
     }"""
     text = program("h = hold();", "", "static invoke h(in = a.out)(); invoke b(in = h.out)();", callee)
     design = design_of(text.replace("component main", 'component top<"toplevel"=1>'))
-    found = inspect(check_build(design, Passes(), bench_of({"m": (5, 0)})), tmp_path)
+    found = profile_build(check_build(design, Passes(), harness_of({"m": (5, 0)})), tmp_path)
     assert found.probes_are_neutral
     assert found.probed.words["m"] == (5, 5)
     assert [
@@ -189,7 +189,7 @@ def stray(memory, address, wires=""):
 
 @pytest.mark.parametrize(("memory", "wires"), [("comb_mem_d1", ""), ("seq_mem_d1", "s.content_en = 1'd1;")])
 def test_an_address_past_a_memorys_end_is_noticed(memory, wires):
-    runs = [bench_of(STRAYED).run(stray(memory, address, wires), Passes()) for address in (2, 3)]
+    runs = [harness_of(STRAYED).run(stray(memory, address, wires), Passes()) for address in (2, 3)]
     assert [run.out_of_bounds for run in runs] == [False, True]
 
 
@@ -197,7 +197,7 @@ def test_verilator_agrees_with_icarus(tmp_path):
     found, design = {}, stray("comb_mem_d1", 3)
     for simulator in ("icarus", "verilator"):
         trace = Path(tmp_path / f"{simulator}.vcd")
-        found[simulator] = bench_of(STRAYED, simulator).run(design, Passes(), trace)
+        found[simulator] = harness_of(STRAYED, simulator).run(design, Passes(), trace)
         assert trace.stat().st_size > 1000
     assert found["icarus"] == found["verilator"]
     assert found["verilator"].words["m"] == (5, 15)
@@ -228,7 +228,7 @@ def test_a_users_own_file_may_lie_in_a_folder_named_primitives():
 
 
 def inspected(text, folder):
-    found = inspect(check_build(design_of(text), Passes(), bench_of({"m": (5, 0)})), folder)
+    found = profile_build(check_build(design_of(text), Passes(), harness_of({"m": (5, 0)})), folder)
     assert found.probes_are_neutral
     return found
 
@@ -301,7 +301,7 @@ def test_a_combinational_loop_is_reported_long_before_the_cycle_limit_would_be(m
     monkeypatch.setattr(simulation, "STALL_SECONDS", 0.3)
     text = program("w = std_wire(1);", "group spin { w.in = 1'd1; spin[done] = w.out; }", "spin;")
     with pytest.raises(SimulationError, match="combinational loop"):
-        bench_of({"m": (5, 0)}, max_cycles=10**8).run(design_of(text), Passes(disable=("papercut",)))
+        harness_of({"m": (5, 0)}, max_cycles=10**8).run(design_of(text), Passes(disable=("papercut",)))
 
 
 def test_a_samples_trace_gives_its_profile_again_with_no_toolchain(store, tmp_path, monkeypatch):

@@ -3,14 +3,24 @@ from itertools import product
 
 import pytest
 
-from support.calyx import COUNTER, COUNTER_CALLS, TRIPLE, bench_of, compiler, design_of, operate, program, put
+from support.calyx import (
+    COUNTER,
+    COUNTER_CALLS,
+    TRIPLE,
+    compiler,
+    design_of,
+    harness_of,
+    operate,
+    program,
+    put,
+)
 from support.calyx_programs import random_image, random_program
 from wavescope.calyx.analysis import logic
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.printer import format_program
-from wavescope.calyx.profiling.builds import check_build, inspect
-from wavescope.calyx.rewrites.driver import RULES, Plan, rewrite
-from wavescope.calyx.rewrites.timing_sensitive import pinned_components
+from wavescope.calyx.profiling.builds import check_build, profile_build
+from wavescope.calyx.rewrites.driver import RULES, RewriteConfig, rewrite
+from wavescope.calyx.rewrites.timing_sensitive import sensitive_components
 from wavescope.calyx.toolchain import compiler as calyx
 from wavescope.calyx.toolchain.passes import Passes
 
@@ -19,15 +29,15 @@ THREE = "8'd3"
 
 
 def outputs(design, passes):
-    with bench_of().build(design, passes) as built:
+    with harness_of().build(design, passes) as built:
         runs = [built.run({"m": (value, 0)}, 5000) for value in INPUTS]
     assert all(run.finished for run in runs)
     return [run.words["m"][1] for run in runs]
 
 
-def rewritten(text, expected, plan=None):
+def rewritten(text, expected, config=None):
     """The changes, after checking the printed result on several inputs under the default passes."""
-    result = rewrite(design_of(text), plan or Plan())
+    result = rewrite(design_of(text), config or RewriteConfig())
     assert outputs(design_of(format_program(result.design.program)), Passes()) == [
         expected(a) % 256 for a in INPUTS
     ]
@@ -38,9 +48,9 @@ def rewritten(text, expected, plan=None):
 def test_no_rewrite_changes_the_result_of_a_random_program(seed):
     generated, rng = random_program(seed + 10), random.Random(seed)
     design = design_of(generated.source)
-    some = Plan(frozenset(rule for rule in RULES if rng.random() < 0.7), rng.choice((0, 3, 64)))
-    for plan in (Plan(), some):
-        with bench_of().build(rewrite(design, plan).design, Passes()) as built:
+    some = RewriteConfig(frozenset(rule for rule in RULES if rng.random() < 0.7), rng.choice((0, 3, 64)))
+    for config in (RewriteConfig(), some):
+        with harness_of().build(rewrite(design, config).design, Passes()) as built:
             for image in (random_image(2 * seed), random_image(2 * seed + 1)):
                 assert built.run(image, 5000).words == generated.expected(image)
 
@@ -48,7 +58,7 @@ def test_no_rewrite_changes_the_result_of_a_random_program(seed):
 @pytest.mark.parametrize("seed", [11, 12, 14, 15])
 def test_probes_change_no_cycle_of_a_random_program(seed, tmp_path):
     generated, image = random_program(seed), random_image(seed)
-    found = inspect(check_build(design_of(generated.source), Passes(), bench_of(image)), tmp_path)
+    found = profile_build(check_build(design_of(generated.source), Passes(), harness_of(image)), tmp_path)
     assert found.build.reference.words == generated.expected(image)
     assert found.probes_are_neutral
     assert found.profile.cycles == found.build.plain.cycles
@@ -62,8 +72,8 @@ def test_a_loop_over_a_constant_range_is_counted_and_one_over_the_data_is_not():
 
 
 def test_improving_twice_is_safe():
-    once = format_program(rewrite(design_of(TRIPLE), Plan().without("trips")).design.program)
-    assert pinned_components(design_of(once)) == {}
+    once = format_program(rewrite(design_of(TRIPLE), RewriteConfig().without("trips")).design.program)
+    assert sensitive_components(design_of(once)) == {}
     assert "trips" in rewritten(once, lambda a: 3 * a)
 
 
@@ -79,7 +89,9 @@ def test_exclusive_ifs_are_chained_even_when_one_changes_the_others_condition():
 
 
 def test_ifs_that_can_both_run_are_not_chained():
-    assert "exclusive" not in {change.rule for change in rewrite(design_of(cases("std_le")), Plan()).changes}
+    assert "exclusive" not in {
+        change.rule for change in rewrite(design_of(cases("std_le")), RewriteConfig()).changes
+    }
 
 
 def test_exclusion_by_boundary_values_agrees_with_trying_every_value():
@@ -114,7 +126,7 @@ def test_a_loop_that_ends_in_an_if_keeps_going_without_its_with():
     text = text.replace("more = ", "big = std_gt(8); more = ").replace(
         "comb group test", odd + "comb group test"
     )
-    rewritten(text, lambda a: a * max(3 - a, 0), Plan(frozenset({"conditions"})))
+    rewritten(text, lambda a: a * max(3 - a, 0), RewriteConfig(frozenset({"conditions"})))
 
 
 def test_state_kept_between_calls_survives_the_compilers_sharing():
@@ -128,8 +140,8 @@ def test_a_design_that_counts_its_own_cycles_is_left_alone():
     design = design_of(
         program("now = std_reg(8); tick = std_add(8);", clock + put("stamp", "b", "now.out"), "stamp;")
     )
-    assert "changes in every cycle" in pinned_components(design)["main"]
-    assert rewrite(design, Plan()).design is design
+    assert "changes in every cycle" in sensitive_components(design)["main"]
+    assert rewrite(design, RewriteConfig()).design is design
 
 
 def test_a_component_whose_argument_is_also_its_reference_is_left_alone():
@@ -139,8 +151,8 @@ def test_a_component_whose_argument_is_also_its_reference_is_left_alone():
       control {{ seq {{ clear; copy; back; }} }}
     }}"""
     text = program("c = twice();", "", "invoke b(in = a.out)(); invoke c[r = b](x = b.out)();", callee)
-    assert list(pinned_components(design_of(text))) == ["twice"]
-    result = rewrite(design_of(text), Plan()).design
+    assert list(sensitive_components(design_of(text))) == ["twice"]
+    result = rewrite(design_of(text), RewriteConfig()).design
     assert outputs(result, calyx.unoptimised(compiler(), Passes())) == [3] * len(INPUTS)
 
 
@@ -154,7 +166,7 @@ def test_a_callee_that_drives_its_outputs_from_groups_is_inlined_with_those_wire
     assert "inline" in rewritten(text, lambda a: 4)
     beside = text.replace("invoke c", "par { seq { load; load; invoke a(in = b.out)(); } invoke c")
     racing = design_of(beside.replace("b.write_en);", "b.write_en); }"))
-    assert "inline" not in {change.rule for change in rewrite(racing, Plan()).changes}
+    assert "inline" not in {change.rule for change in rewrite(racing, RewriteConfig()).changes}
 
 
 def test_wires_to_a_component_without_a_handshake_are_kept():
@@ -165,12 +177,16 @@ def test_wires_to_a_component_without_a_handshake_are_kept():
     }"""
     wires = put("feed", "b", "8'd0", "l.en = 1'd1; l.x = a.out;") + put("take", "b", "l.out")
     text = program("l = latch();", wires, "feed; take;", latch)
-    assert "without a handshake" in pinned_components(design_of(text))["main"]
-    rewritten(text, lambda a: a, Plan(trust_data=True))
+    assert "without a handshake" in sensitive_components(design_of(text))["main"]
+    rewritten(text, lambda a: a, RewriteConfig(trust_data=True))
 
 
-def cycles_after(text, plan=None):
-    return bench_of({"m": (5, 0)}).run(rewrite(design_of(text), plan or Plan()).design, Passes()).cycles
+def cycles_after(text, config=None):
+    return (
+        harness_of({"m": (5, 0)})
+        .run(rewrite(design_of(text), config or RewriteConfig()).design, Passes())
+        .cycles
+    )
 
 
 def test_a_generators_always_true_guards_hide_nothing():
@@ -195,7 +211,7 @@ def test_a_call_that_is_written_as_a_group_is_inlined(ending, control):
     start = operate("more", "a.out", "8'd1") + "c.x = more.out; c.go = !c.done ? 1'd1;"
     text = program("c = adder(); more = std_add(8);", f"group call {{ {start} {ending} }}", control, ADDER)
     assert "inline" in rewritten(text, lambda a: 2 * (a + 1))
-    assert [c.name for c in rewrite(design_of(text), Plan()).design.program.components] == ["main"]
+    assert [c.name for c in rewrite(design_of(text), RewriteConfig()).design.program.components] == ["main"]
 
 
 def test_a_result_that_lasts_one_cycle_is_stored_in_that_cycle():
@@ -210,15 +226,15 @@ def test_a_result_that_lasts_one_cycle_is_stored_in_that_cycle():
     delayed = "invoke mult(left = a.out, right = b.out)();" * 2 + "run;"  # `b` is in use until late
     text = program("u = late(); mult = std_mult_pipe(8);", f"group run {{ {wires} }}", delayed, unit)
     rewritten(text, lambda a: a + 1)
-    assert "static<3> group run {" in format_program(rewrite(design_of(text), Plan()).design.program)
+    assert "static<3> group run {" in format_program(rewrite(design_of(text), RewriteConfig()).design.program)
 
 
 def test_logic_that_several_rewrites_copy_is_built_once():
     again = "if more.out with test { gather; } if more.out with same { gather; }"
     text = TRIPLE.replace("load; ", f"load; {again}")
     text = text.replace("comb group", f"comb group same {{ {operate('more', 'i.out', THREE)} }} comb group")
-    rewritten(text, lambda a: 5 * a, plan := Plan(frozenset({"conditions"})))
-    assert [c.prototype for c in rewrite(design_of(text), plan).design.entry.cells].count("std_lt") == 1
+    rewritten(text, lambda a: 5 * a, config := RewriteConfig(frozenset({"conditions"})))
+    assert [c.prototype for c in rewrite(design_of(text), config).design.entry.cells].count("std_lt") == 1
 
 
 def test_nested_calls_do_not_multiply_the_program():
@@ -228,5 +244,7 @@ def test_nested_calls_do_not_multiply_the_program():
           cells {{ c = {callee}(); }} wires {{}} control {{ seq {{ {"invoke c(x = x)();" * 8} }} }}
         }}"""
         callee = f"level{level}"
-    result = rewrite(design_of(program("c = level3();", "", "invoke c(x = a.out)();", text)), Plan()).design
+    result = rewrite(
+        design_of(program("c = level3();", "", "invoke c(x = a.out)();", text)), RewriteConfig()
+    ).design
     assert sum(1 for component in result.bottom_up() for _ in s.walk(component.control)) < 400

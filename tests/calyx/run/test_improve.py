@@ -9,9 +9,9 @@ from support.calyx import (
     COUNTER,
     COUNTER_CALLS,
     TRIPLE,
-    bench_of,
     compiler,
     design_of,
+    harness_of,
     open_program,
     operate,
     program,
@@ -20,14 +20,14 @@ from support.calyx import (
 from support.cli import wavescope_json
 from support.runs import run_here
 from wavescope.calyx.errors import SimulationError
-from wavescope.calyx.file_names import DATA_ONLY, IMPROVED, moved
+from wavescope.calyx.file_names import DATA_ONLY, IMPROVED, with_imports_from
 from wavescope.calyx.profiling.builds import check_build
-from wavescope.calyx.rewrites.driver import Plan, rewrite
+from wavescope.calyx.rewrites.driver import RewriteConfig, rewrite
 from wavescope.calyx.run import face as queries
 from wavescope.calyx.run.requests import improve_request, profile_request, sample_programs
 from wavescope.calyx.search import search
 from wavescope.calyx.toolchain.passes import Passes
-from wavescope.calyx.verification import Case, Judge, Trial, Verdict
+from wavescope.calyx.verification import Stimulus, Trial, Verdict, Verifier
 
 
 def request_for(folder, text, **options):
@@ -40,9 +40,9 @@ def request_for(folder, text, **options):
 def test_the_rewrites_save_a_quarter_of_the_cycles_and_never_add_any(shared):
     ratios = []
     for path in [*(shared / "petal-runs/programs").glob("*.futil"), *sample_programs().values()]:
-        design, _, bench = open_program(path)
-        build = check_build(design, Passes(), bench)
-        after = bench.run(rewrite(design, Plan()).design, Passes())
+        design, _, harness = open_program(path)
+        build = check_build(design, Passes(), harness)
+        after = harness.run(rewrite(design, RewriteConfig()).design, Passes())
         assert after.agrees_with(build.reference), path.name
         ratios.append(after.cycles / build.plain.cycles)
     assert len(ratios) == 11
@@ -52,11 +52,11 @@ def test_the_rewrites_save_a_quarter_of_the_cycles_and_never_add_any(shared):
 
 def test_the_command_turns_a_miscompiled_program_into_one_that_is_right_by_default(shared, tmp_path):
     source = shared / "petal-runs/programs/pipeline.futil"
-    _, _, bench = open_program(source)
+    _, _, harness = open_program(source)
     summary = wavescope_json(
         "improve", source, "--data", source.with_suffix(".data"), "-o", tmp_path / "out.futil"
     )
-    result = bench.run(design_of((tmp_path / "out.futil").read_text()), Passes())
+    result = harness.run(design_of((tmp_path / "out.futil").read_text()), Passes())
     assert (summary["cycles_before"], summary["cycles_after"]) == (15, result.cycles)
     assert result.cycles < 10
     assert list(result.words["result"]) == summary["memories"]["result"] == [29]
@@ -85,10 +85,14 @@ def test_a_design_that_never_finishes_cannot_be_improved(store, tmp_path):
 
 
 def test_a_candidate_that_is_right_only_for_the_given_data_is_refused():
-    build = check_build(design_of(TRIPLE), Passes(), bench_of({"m": (5, 0)}))
-    other = bench_of({"m": (6, 0)})
-    judge = Judge(
-        "icarus", [Case(build.bench.image, build.plain), Case(other.image, other.run(build.design, Passes()))]
+    build = check_build(design_of(TRIPLE), Passes(), harness_of({"m": (5, 0)}))
+    other = harness_of({"m": (6, 0)})
+    judge = Verifier(
+        "icarus",
+        [
+            Stimulus(build.harness.image, build.plain),
+            Stimulus(other.image, other.run(build.design, Passes())),
+        ],
     )
     cheat = design_of(program("", put("answer", "b", "8'd15"), "answer;"))
     assert judge(Trial(cheat, Passes())) == Verdict(None, "changed m on shuffled data")
@@ -96,7 +100,7 @@ def test_a_candidate_that_is_right_only_for_the_given_data_is_refused():
 
 
 def test_if_every_rewrite_is_refused_the_original_comes_back():
-    build = check_build(design_of(TRIPLE), Passes(), bench_of({"m": (5, 0)}))
+    build = check_build(design_of(TRIPLE), Passes(), harness_of({"m": (5, 0)}))
 
     def simulate(trials):
         return [
@@ -117,10 +121,12 @@ def test_a_choice_of_passes_travels_in_the_programs_first_line(tmp_path):
 def test_a_result_written_elsewhere_still_finds_its_verilog(tmp_path):
     (tmp_path / "own.sv").touch()
     text = 'import "primitives/core.futil";\nextern "own.sv" {}'
-    assert moved(text, tmp_path, tmp_path / "out") == text.replace("own.sv", "../own.sv")
+    assert with_imports_from(text, tmp_path, tmp_path / "out") == text.replace("own.sv", "../own.sv")
     (tmp_path / "primitives").mkdir()
     (tmp_path / "primitives/own.sv").touch()
-    assert '"../primitives/own.sv"' in moved('extern "primitives/own.sv" {}', tmp_path, tmp_path / "out")
+    assert '"../primitives/own.sv"' in with_imports_from(
+        'extern "primitives/own.sv" {}', tmp_path, tmp_path / "out"
+    )
 
 
 def test_a_program_that_hangs_only_when_optimised_is_mended(store, tmp_path):
@@ -134,7 +140,7 @@ def test_a_program_that_hangs_only_when_optimised_is_mended(store, tmp_path):
 
 def test_words_that_nothing_wrote_are_counted_as_unknown_and_may_hold_anything():
     wires = put("peek", "b", "blank.read_data", "blank.addr0 = 1'd0;")
-    result = bench_of({"m": (5, 0)}).run(
+    result = harness_of({"m": (5, 0)}).run(
         design_of(program("blank = comb_mem_d1(8, 2, 1);", wires, "peek;")), Passes()
     )
     assert (result.words["m"], result.unknown_words) == ((5, None), 1)

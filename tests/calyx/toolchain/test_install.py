@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from support.calyx import TRIPLE, bench_of, compiler, design_of
+from support.calyx import TRIPLE, compiler, design_of, harness_of
 from support.cli import wavescope, wavescope_json
 from wavescope.calyx.errors import ToolchainError
-from wavescope.calyx.profiling.builds import check_build, inspect
+from wavescope.calyx.profiling.builds import check_build, profile_build
 from wavescope.calyx.toolchain import install as toolchain
 from wavescope.calyx.toolchain.passes import Passes
 
@@ -52,7 +52,7 @@ exec {real.executable} "$@" """
     found = toolchain.find_compiler()
     assert found.newer
     assert found.library == tmp_path / "checkout"
-    build = check_build(design_of(TRIPLE), Passes(), bench_of({"m": (5, 0)}))
+    build = check_build(design_of(TRIPLE), Passes(), harness_of({"m": (5, 0)}))
     (tmp_path / "log").write_text("")
-    assert inspect(build, tmp_path / "petal").probes_are_neutral
+    assert profile_build(build, tmp_path / "petal").probes_are_neutral
     assert " -d " not in (tmp_path / "log").read_text()

@@ -122,7 +122,7 @@ def test_a_static_arm_counts_its_padding(shared):
 def test_source_lines_have_their_cycles(shared):
     runs = shared / "petal-runs"
     profile = profile_trace(runs / "dispatch", extras=[runs / "programs/dispatch.futil"])
-    lines = calyx_lines(profile.enables, profile.controls, profile.cars)
+    lines = calyx_lines(profile.enables, profile.controls, profile.sidecars)
     cycles = {line.text.strip().split(" {")[0].split("(")[0]: line.cycles for line in lines}
     assert len(lines) == len((runs / "programs/dispatch.futil").read_text().splitlines())
     assert (cycles["fetch;"], cycles["group take"], cycles["invoke queue[answer = answer]"]) == (64, 32, 392)

@@ -126,7 +126,7 @@ def test_a_register_dumped_bit_by_bit_is_one_register(tmp_path):
 )
 def test_channels_are_paired_by_name(names, pairs):
     variables = [Variable(("top",), name, net, 1) for net, name in enumerate(names.split())]
-    assert {(channel.offer.name, channel.answer.name) for channel in find_channels(variables)} == pairs
+    assert {(channel.request.name, channel.response.name) for channel in find_channels(variables)} == pairs
 
 
 def test_the_clock_can_be_chosen(tmp_path):

@@ -18,7 +18,7 @@ class Change:
     description: str
 
 
-class Draft:
+class Editor:
     def __init__(self, design: Design, component: s.Component) -> None:
         self.design = design
         self.component = component
@@ -27,7 +27,7 @@ class Draft:
         self.groups = {group.name: group for group in component.groups}
         self.continuous: dict[str, list[s.Assignment]] = defaultdict(list)  # by the cell that they drive
         self.changes: list[Change] = []
-        self._heirs: dict[str, str] = {}
+        self._original_names: dict[str, str] = {}
         self._taken = {*self.cells, *self.groups, *(p.name for p in (*component.inputs, *component.outputs))}
         self.connect(component.continuous)
 
@@ -108,8 +108,8 @@ class Draft:
         """`roots`, and all that their cone reads."""
         return [*roots, *s.reads(self.cone(roots, active))]
 
-    def fresh(self, wish: str) -> str:
-        names = chain([wish], (f"{wish}_{number}" for number in count(2)))
+    def fresh(self, wanted: str) -> str:
+        names = chain([wanted], (f"{wanted}_{number}" for number in count(2)))
         name = next(name for name in names if name not in self._taken)
         self._taken.add(name)
         return name
@@ -118,14 +118,14 @@ class Draft:
         """Add under a fresh name. If the name's holder falls out of use, the newcomer takes the name."""
         name = self.fresh(cell.name)
         self.cells[name] = replace(cell, name=name)
-        self._heirs[name] = self._heirs.get(cell.name, cell.name)
+        self._original_names[name] = self._original_names.get(cell.name, cell.name)
         return name
 
     def add_group(self, group: s.Group) -> str:
         """As `add_cell`."""
         name = self.fresh(group.name)
         self.groups[name] = rename_group(group, {group.name: name})
-        self._heirs[name] = self._heirs.get(group.name, group.name)
+        self._original_names[name] = self._original_names.get(group.name, group.name)
         return name
 
     def connect(self, assignments: Iterable[s.Assignment]) -> None:
@@ -150,7 +150,7 @@ class Draft:
         self.changes.append(Change(rule, line, description))
 
     def where(self, node: s.Node) -> str:
-        return self.design.sources.spell(node.line)
+        return self.design.sources.line_text(node.line)
 
     def all_continuous(self) -> list[s.Assignment]:
         return [assignment for assignments in self.continuous.values() for assignment in assignments]
@@ -168,10 +168,10 @@ class Draft:
         cells = tuple(cell for cell in self.cells.values() if cell.name in used)
         present = used | {group.name for group in groups}
         names: dict[str, str] = {}
-        for name, wish in self._heirs.items():
-            if name in present and wish not in present and (wish in self.cells or wish in self.groups):
-                names[name] = wish
-                present.add(wish)
+        for name, wanted in self._original_names.items():
+            if name in present and wanted not in present and (wanted in self.cells or wanted in self.groups):
+                names[name] = wanted
+                present.add(wanted)
         wires = tuple(a for a in self.all_continuous() if cell_of(a.target) in used)
         kept = replace(self.component, cells=cells, groups=tuple(groups), continuous=wires)
         return rename_parts(replace(kept, control=self.control), names)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from wavescope.calyx.analysis.editor import Draft, cell_of
+from wavescope.calyx.analysis.editor import Editor, cell_of
 from wavescope.calyx.language import syntax as s
 
 Uses = Mapping[str, tuple[int, int]]  # cell to the first and the last cycle of use
@@ -53,20 +53,20 @@ def union(footprints: Iterable[Footprint]) -> Footprint:
     return Footprint(*merged)
 
 
-def footprint(draft: Draft, node: s.Control, cycles: int = 1) -> Footprint:
+def footprint(editor: Editor, node: s.Control, cycles: int = 1) -> Footprint:
     """Everything that the statement may touch, as if it did so in each of its `cycles`."""
     reads: set[str] = set()
     writes: set[str] = set()
     for inner in s.walk(node):
-        read, written = touched(draft, inner)
+        read, written = touched(editor, inner)
         reads |= read
         writes |= written
     return Footprint(dict.fromkeys(reads, (0, cycles - 1)), dict.fromkeys(writes, (0, cycles - 1)))
 
 
-def touched(draft: Draft, node: s.Control) -> tuple[set[str], set[str]]:
+def touched(editor: Editor, node: s.Control) -> tuple[set[str], set[str]]:
     """The cells that a statement itself, without its children, reads and writes."""
-    active = draft.assignments(s.group_of(node))
+    active = editor.assignments(s.group_of(node))
     atoms = s.reads(active)
     writes = {cell_of(assignment.target) for assignment in active}
     if isinstance(node, s.If | s.While):
@@ -75,40 +75,40 @@ def touched(draft: Draft, node: s.Control) -> tuple[set[str], set[str]]:
         atoms += [atom for _, atom in node.inputs]
         writes |= {node.cell, *(cell for _, cell in node.references), *(cell_of(a) for _, a in node.outputs)}
     writes.discard("")
-    atoms += [atom for cell in writes for a in draft.continuous.get(cell, ()) for atom in a.reads()]
-    return read_cells(draft, atoms), writes
+    atoms += [atom for cell in writes for a in editor.continuous.get(cell, ()) for atom in a.reads()]
+    return read_cells(editor, atoms), writes
 
 
-def read_cells(draft: Draft, atoms: list[s.Atom]) -> set[str]:
+def read_cells(editor: Editor, atoms: list[s.Atom]) -> set[str]:
     """The cells of `atoms`, and those behind them through continuous assignments."""
-    return set(map(cell_of, draft.fan_in(atoms))) - {""}
+    return set(map(cell_of, editor.fan_in(atoms))) - {""}
 
 
-def races(draft: Draft, node: s.Control) -> bool:
+def races(editor: Editor, node: s.Control) -> bool:
     """Whether this is a `par` whose arms share state, so that what it computes depends on their timing."""
     if not (isinstance(node, s.Block) and node.kind == "par"):
         return False
-    return any(a.conflicts(b) for a, b in combinations([footprint(draft, arm) for arm in node.body], 2))
+    return any(a.conflicts(b) for a, b in combinations([footprint(editor, arm) for arm in node.body], 2))
 
 
-def transform(draft: Draft, node: s.Control, change: Callable[[s.Control], s.Control]) -> s.Control:
+def transform(editor: Editor, node: s.Control, change: Callable[[s.Control], s.Control]) -> s.Control:
     """Apply `change` from the leaves up, outside static control and racing `par`s."""
-    if s.is_static(node) or races(draft, node):
+    if s.is_static(node) or races(editor, node):
         return change(node)
-    return change(s.map_children(node, lambda child: transform(draft, child, change)))
+    return change(s.map_children(node, lambda child: transform(editor, child, change)))
 
 
-def latency(draft: Draft, node: s.Control) -> int | None:
+def latency(editor: Editor, node: s.Control) -> int | None:
     """The cycles that a statement written as static takes."""
     if isinstance(node, s.Empty):
         return 0
     if isinstance(node, s.Enable):
-        return draft.groups[node.group].latency
+        return editor.groups[node.group].latency
     if not s.is_static(node):
         return None
     if isinstance(node, s.Invoke):
-        return node.latency or draft.definition(node.cell).latency or draft.latency(node.cell)
-    parts = [latency(draft, child) for child in s.children(node)]
+        return node.latency or editor.definition(node.cell).latency or editor.latency(node.cell)
+    parts = [latency(editor, child) for child in s.children(node)]
     known = [part for part in parts if part is not None]
     if len(known) < len(parts):
         return None

@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import product
 from math import prod
 
-from wavescope.calyx.analysis.editor import Draft
+from wavescope.calyx.analysis.editor import Editor
 from wavescope.calyx.language import syntax as s
 
 MAX_CASES = 20_000  # a proof tries each, in Python
@@ -43,28 +43,28 @@ class Term:
 Expression = Term | s.Constant | s.Port  # a port here holds state, or is an input of the component
 
 
-def expression(draft: Draft, atom: s.Atom, active: Sequence[s.Assignment] = ()) -> Expression | None:
+def expression(editor: Editor, atom: s.Atom, active: Sequence[s.Assignment] = ()) -> Expression | None:
     """The value of `atom` while `active` are; None if it passes through logic that is not modelled."""
     budget = iter(range(MAX_TERMS))
 
     def build(atom: s.Atom) -> Expression | None:
-        if constant := draft.constant(atom):
+        if constant := editor.constant(atom):
             return constant
         if not isinstance(atom, s.Port) or next(budget, None) is None:
             return None
-        if draft.is_stable(atom):
+        if editor.is_stable(atom):
             return atom
-        primitive = draft.library_type(atom.cell)
+        primitive = editor.library_type(atom.cell)
         if primitive not in {*_UNSIGNED, *_SIGNED, *_ARITHMETIC}:
             return None
         operands = []
-        for port in draft.definition(atom.cell).inputs:
-            wired = (*active, *draft.continuous.get(atom.cell, ()))
+        for port in editor.definition(atom.cell).inputs:
+            wired = (*active, *editor.continuous.get(atom.cell, ()))
             drivers = [a for a in wired if a.target == s.Port(atom.cell, port.name)]
             if len(drivers) != 1 or drivers[0].guard or (operand := build(drivers[0].value)) is None:
                 return None
             operands.append(operand)
-        widths = [int(argument) for argument in draft.cells[atom.cell].arguments]
+        widths = [int(argument) for argument in editor.cells[atom.cell].arguments]
         return Term(primitive, tuple(operands), widths[0], widths[-1])
 
     return build(atom)

@@ -35,7 +35,7 @@ class Sources:
             return f"{name}: {message}"
         return f"{name}, line {number}: {message}\n{quote_line(self.texts[name], number)}"
 
-    def spell(self, line: int) -> str:
+    def line_text(self, line: int) -> str:
         """As a sentence names it; the main file goes without saying."""
         name, number = self.locate(line)
         return f"line {number}" + f" of {name}" * (name != self.main)

@@ -12,9 +12,9 @@ from wavescope.calyx.language.design import Design
 from wavescope.calyx.profiling.probes import Site, add_probes, private_groups
 from wavescope.calyx.profiling.sidecars import write_sidecars
 from wavescope.calyx.toolchain import compiler as calyx
-from wavescope.calyx.toolchain.harness import Bench, cycle_limit
+from wavescope.calyx.toolchain.harness import Harness, cycle_limit
 from wavescope.calyx.toolchain.install import Compiler
-from wavescope.calyx.toolchain.passes import WORTH_TRYING, Passes
+from wavescope.calyx.toolchain.passes import PASS_CHOICES, Passes
 from wavescope.calyx.toolchain.simulation import TRACE_NAME, Result
 from wavescope.cycles.profile import Profile
 from wavescope.cycles.profiler import profile_trace
@@ -29,7 +29,7 @@ class Build:
 
     design: Design
     passes: Passes
-    bench: Bench
+    harness: Harness
     plain: Result
     reference: Result | None  # None if that build fails or never finishes
     remedy: Passes | None = None  # if the plain build is wrong, what to switch off
@@ -48,7 +48,7 @@ class Build:
 
 
 @dataclass(frozen=True)
-class Inspection:
+class ProfiledBuild:
     build: Build
     probed: Result
     profile: Profile
@@ -60,50 +60,50 @@ class Inspection:
         return _same(self.probed, self.build.plain)
 
 
-def check_build(design: Design, passes: Passes, bench: Bench, report: Report = lambda _: None) -> Build:
-    calyx.check_passes(bench.compiler, passes)
+def check_build(design: Design, passes: Passes, harness: Harness, report: Report = lambda _: None) -> Build:
+    calyx.check_passes(harness.compiler, passes)
     report("Simulating the plain build")
-    bench, plain = bench.first_run(design, passes)
+    harness, plain = harness.first_run(design, passes)
     report("Simulating with optimisations off")
     reference = None
     with suppress(SourceError, SimulationError):
-        reference = bench.reference(design, passes, plain)
+        reference = harness.reference(design, passes, plain)
     if reference is None or not reference.finished:
-        return Build(design, passes, bench, plain, None)
+        return Build(design, passes, harness, plain, None)
     # A build that is cut short is wrong only if the slower reference finished within the same limit.
     if plain.agrees_with(reference) or not (plain.finished or reference.cycles < plain.cycles):
-        return Build(design, passes, bench, plain, reference)
+        return Build(design, passes, harness, plain, reference)
     report("Looking for the pass that changes the result")
-    return Build(design, passes, bench, plain, reference, _remedy(design, passes, bench, reference))
+    return Build(design, passes, harness, plain, reference, _remedy(design, passes, harness, reference))
 
 
-def _remedy(design: Design, passes: Passes, bench: Bench, reference: Result) -> Passes:
-    for name in calyx.optimisations(bench.compiler):
+def _remedy(design: Design, passes: Passes, harness: Harness, reference: Result) -> Passes:
+    for name in calyx.optimisations(harness.compiler):
         remedy = Passes(disable=(name,))
         with suppress(SourceError, SimulationError):
-            if bench.limited(cycle_limit(reference)).run(design, passes | remedy).agrees_with(reference):
+            if harness.limited(cycle_limit(reference)).run(design, passes | remedy).agrees_with(reference):
                 return remedy
-    return calyx.unoptimised(bench.compiler, passes)
+    return calyx.unoptimised(harness.compiler, passes)
 
 
-def inspect(build: Build, folder: Path, report: Report = lambda _: None) -> Inspection:
+def profile_build(build: Build, folder: Path, report: Report = lambda _: None) -> ProfiledBuild:
     """Leaves in `folder` what Petal's flow would: the trace and its side-cars."""
     report("Simulating with probes")
     folder.mkdir(parents=True, exist_ok=True)
     private, sites = private_groups(build.design, inlining="inline" not in build.passes.disable)
     plain = build.plain
-    bench = build.bench.limited(cycle_limit(plain)) if plain.finished else build.bench
+    harness = build.harness.limited(cycle_limit(plain)) if plain.finished else build.harness
     for design, compiler, passes in _probed_builds(build, private, sites):
-        probed = replace(bench, compiler=compiler).run(design, passes, folder / TRACE_NAME)
+        probed = replace(harness, compiler=compiler).run(design, passes, folder / TRACE_NAME)
         if _same(probed, plain):
             break
     dynamic_groups = write_sidecars(folder, design, sites, compiler, passes)
     report("Reading the trace")
-    profile = profile_trace(folder, extras=_listings(build.design, folder / "sources"))
-    return Inspection(build, probed, profile, sites, dynamic_groups)
+    profile = profile_trace(folder, extras=_source_files(build.design, folder / "sources"))
+    return ProfiledBuild(build, probed, profile, sites, dynamic_groups)
 
 
-def _listings(design: Design, folder: Path) -> list[Path]:
+def _source_files(design: Design, folder: Path) -> list[Path]:
     """Write out the files that define components, the main one last. The profile knows a file by its name."""
     sources = design.sources
     imported = {sources.locate(component.line)[0] for component in design.bottom_up()} - {sources.main}
@@ -119,7 +119,7 @@ def _probed_builds(
     build: Build, private: Design, sites: list[Site]
 ) -> Iterator[tuple[Design, Compiler, Passes]]:
     """Ways to probe, the most faithful first."""
-    compiler = build.bench.compiler
+    compiler = build.harness.compiler
     passes = build.passes
     if compiler.newer and not any(site.home for site in sites):  # it spares `@protected`, unless inlined
         yield add_probes(private, sites), compiler, passes
@@ -144,14 +144,14 @@ def helpful_passes(build: Build) -> dict[Passes, int]:
     """Pass choices under which the program is right and faster, with the cycles that it then takes."""
     if not build.plain.finished:
         return {}
-    bench = build.bench.limited(build.plain.cycles)
-    seen = {calyx.to_verilog(bench.compiler, build.design, build.passes)}
+    harness = build.harness.limited(build.plain.cycles)
+    seen = {calyx.to_verilog(harness.compiler, build.design, build.passes)}
     found = {}
-    for choice in WORTH_TRYING:
+    for choice in PASS_CHOICES:
         with suppress(SourceError, SimulationError):
-            verilog = calyx.to_verilog(bench.compiler, build.design, build.passes | choice)
+            verilog = calyx.to_verilog(harness.compiler, build.design, build.passes | choice)
             if verilog not in seen:
                 seen.add(verilog)
-                if (result := bench.run(build.design, build.passes | choice)).agrees_with(build.expected):
+                if (result := harness.run(build.design, build.passes | choice)).agrees_with(build.expected):
                     found[choice] = result.cycles
     return found

@@ -16,7 +16,7 @@ def is_inlined(cell: s.Cell) -> bool:
     return bool(s.attribute(cell.attributes, "inline"))
 
 
-def separated(design: Design) -> tuple[Design, dict[str, Host]]:
+def with_private_copies(design: Design) -> tuple[Design, dict[str, Host]]:
     """The design with a copy for each such instance, and by the copies' names, where each will end up."""
     own = {component.name: component for component in design.program.components}
     hosts: dict[str, Host] = {}

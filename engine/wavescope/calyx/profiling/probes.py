@@ -15,7 +15,7 @@ from wavescope.calyx.errors import SourceError
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
 from wavescope.calyx.language.parser import parse
-from wavescope.calyx.profiling.inlined import is_inlined, separated
+from wavescope.calyx.profiling.inlined import is_inlined, with_private_copies
 
 PROBE = "wavescope_probe"
 _PRIMITIVE = f"""comb primitive {PROBE}<"share"=1>[ID](in: 1) -> (@stable one: 1, out: 1) {{
@@ -37,14 +37,14 @@ class Site:
 
 def private_groups(design: Design, *, inlining: bool = True) -> tuple[Design, list[Site]]:
     """Give each enable, `with` and `invoke` a group of its own. With `inlining`, `@inline` will be obeyed."""
-    design, hosts = separated(design) if inlining else (design, {})
+    design, hosts = with_private_copies(design) if inlining else (design, {})
     sites: list[Site] = []
     copies = []
     for component in design.bottom_up():
         host = component.name
         copier = _Copier(design, component, {c.name for c in component.cells if inlining and is_inlined(c)})
         copies.append(copier.finish())
-        slots = {name: copier.dissolved.get(c, f"{host}.0") for name, (h, c) in hosts.items() if h == host}
+        slots = {name: copier.first_calls.get(c, f"{host}.0") for name, (h, c) in hosts.items() if h == host}
         sites = [_moved(x, host, slots[x.component]) if x.component in slots else x for x in sites]
         sites += copier.sites
     return design.with_components(*copies), sites
@@ -90,7 +90,7 @@ class _Copier:
         self._design = design
         self._component = component
         self._inlined = inlined
-        self.dissolved: dict[str, str] = {}  # the first slot that invokes each inlined cell
+        self.first_calls: dict[str, str] = {}  # the first slot that invokes each inlined cell
         self._sources = {group.name: group for group in component.groups}
         self._joint = _tested_in_several_arms(component.control)
         self._uses: Counter[str] = Counter()
@@ -147,7 +147,7 @@ class _Copier:
 
     def _invoke(self, node: s.Invoke, slot: str) -> s.Control:
         if node.cell in self._inlined:
-            self.dissolved.setdefault(node.cell, slot)
+            self.first_calls.setdefault(node.cell, slot)
             return node
         stem = f"invoke_{node.cell}" + (f"_{node.comb_group}" if node.comb_group else "")
         taken = {site.enable for site in self.sites}

@@ -8,7 +8,7 @@ simulation cannot rule it out. The pass leaves alone whatever a continuous assig
 from collections import Counter
 from dataclasses import replace
 
-from wavescope.calyx.analysis.editor import Draft, cell_of
+from wavescope.calyx.analysis.editor import Editor, cell_of
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
 
@@ -19,14 +19,14 @@ _COMMENT = "// Never written, so synthesis drops it. The cells that it reads are
 
 
 def forbid_sharing(design: Design, component: s.Component) -> Design:
-    draft = Draft(design, component)
-    wired = {cell_of(atom) for a in draft.all_continuous() for atom in (a.target, *a.reads())}
-    free = [cell for cell in component.cells if cell.name not in wired and _is_shareable(draft, cell)]
+    editor = Editor(design, component)
+    wired = {cell_of(atom) for a in editor.all_continuous() for atom in (a.target, *a.reads())}
+    free = [cell for cell in component.cells if cell.name not in wired and _is_shareable(editor, cell)]
     alike = Counter((cell.prototype, cell.arguments) for cell in free)
-    outputs = [_first_output(draft, cell.name) for cell in free if alike[cell.prototype, cell.arguments] > 1]
+    outputs = [_first_output(editor, cell.name) for cell in free if alike[cell.prototype, cell.arguments] > 1]
     if not outputs:
         return design
-    name = draft.fresh("unshared")
+    name = editor.fresh("unshared")
     sink = s.Cell(name, "std_reg", (1,), attributes=(_MARK,), line=_NO_LINE)
     never = tuple(s.Operation("!=", (port, port)) for port in outputs)
     chunks = [never[start : start + _CELLS_PER_LINE] for start in range(0, len(never), _CELLS_PER_LINE)]
@@ -47,9 +47,9 @@ def allow_sharing(design: Design) -> Design:
     return design
 
 
-def _is_shareable(draft: Draft, cell: s.Cell) -> bool:
-    definition = draft.definition(cell.name)
-    if cell.reference or draft.library_type(cell.name) == "std_const":  # equal constants are interchangeable
+def _is_shareable(editor: Editor, cell: s.Cell) -> bool:
+    definition = editor.definition(cell.name)
+    if cell.reference or editor.library_type(cell.name) == "std_const":  # equal constants are interchangeable
         return False
     if isinstance(definition, s.Component):  # the compiler may infer that it is
         return bool(definition.outputs) or not (definition.comb or definition.latency)
@@ -57,5 +57,5 @@ def _is_shareable(draft: Draft, cell: s.Cell) -> bool:
     return marked and bool(definition.outputs)
 
 
-def _first_output(draft: Draft, cell: str) -> s.Port:
-    return s.Port(cell, next((port.name for port in draft.definition(cell).outputs), "done"))
+def _first_output(editor: Editor, cell: str) -> s.Port:
+    return s.Port(cell, next((port.name for port in editor.definition(cell).outputs), "done"))

@@ -3,38 +3,38 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from wavescope.calyx.analysis.editor import Draft, cell_of, control_atoms, rename_assignment, renamer
+from wavescope.calyx.analysis.editor import Editor, cell_of, control_atoms, rename_assignment, renamer
 from wavescope.calyx.analysis.effects import transform
 from wavescope.calyx.language import syntax as s
 
 
 def wire_up(
-    draft: Draft, atom: s.Atom, logic: Sequence[s.Assignment], change: s.Substitution = lambda a: a
+    editor: Editor, atom: s.Atom, logic: Sequence[s.Assignment], change: s.Substitution = lambda a: a
 ) -> s.Atom:
     """Compute `atom` at all times, on private copies of the combinational cells that `logic` drives."""
     cells = dict.fromkeys(cell_of(assignment.target) for assignment in logic)
-    copies = renamer({cell: draft.add_cell(draft.cells[cell]) for cell in cells if draft.is_comb(cell)})
-    draft.connect(rename_assignment(assignment.substitute(change), copies) for assignment in logic)
+    copies = renamer({cell: editor.add_cell(editor.cells[cell]) for cell in cells if editor.is_comb(cell)})
+    editor.connect(rename_assignment(assignment.substitute(change), copies) for assignment in logic)
     return copies(change(atom))
 
 
-def hoistable(draft: Draft, atom: s.Atom, comb_group: str) -> list[s.Assignment] | None:
+def hoistable(editor: Editor, atom: s.Atom, comb_group: str) -> list[s.Assignment] | None:
     """The logic behind `atom` under `with comb_group`, if it can be left on for good."""
-    active = draft.assignments(comb_group)
-    logic = draft.cone([atom], active)
-    own = [a for a in logic if a in active or draft.is_comb(cell_of(a.target))]
+    active = editor.assignments(comb_group)
+    logic = editor.cone([atom], active)
+    own = [a for a in logic if a in active or editor.is_comb(cell_of(a.target))]
     for a in own:
         cell = cell_of(a.target)
         # A memory cannot be copied, but one that nothing else addresses can be left pointing at one word.
-        free = draft.is_comb(cell) or (draft.constant(a.value) and _only_user(draft, cell, comb_group))
-        if draft.cells[cell].reference or not free:
+        free = editor.is_comb(cell) or (editor.constant(a.value) and _only_user(editor, cell, comb_group))
+        if editor.cells[cell].reference or not free:
             return None
     return own
 
 
-def _only_user(draft: Draft, cell: str, comb_group: str) -> bool:
-    others = (a for g in draft.groups.values() if g.name != comb_group for a in g.assignments)
-    nodes = list(s.walk(draft.component.control))
+def _only_user(editor: Editor, cell: str, comb_group: str) -> bool:
+    others = (a for g in editor.groups.values() if g.name != comb_group for a in g.assignments)
+    nodes = list(s.walk(editor.component.control))
     return (
         sum(s.group_of(node) == comb_group for node in nodes) == 1
         and not any(cell_of(a.target) == cell for a in others)
@@ -42,28 +42,28 @@ def _only_user(draft: Draft, cell: str, comb_group: str) -> bool:
     )
 
 
-def lower_conditions(draft: Draft) -> None:
+def lower_conditions(editor: Editor) -> None:
     wired: dict[tuple[s.Port, str], s.Atom] = {}
 
     def lower(node: s.Control) -> s.Control:
         if not isinstance(node, s.If | s.While) or not (group := node.comb_group):
             return node
         key = (node.port, group)
-        if key not in wired and (logic := hoistable(draft, *key)) is not None:
-            wired[key] = wire_up(draft, node.port, logic)
+        if key not in wired and (logic := hoistable(editor, *key)) is not None:
+            wired[key] = wire_up(editor, node.port, logic)
         if isinstance(port := wired.get(key), s.Port):
-            draft.note("conditions", node.line, f"Made `{group}` continuous, so the test is free.")
+            editor.note("conditions", node.line, f"Made `{group}` continuous, so the test is free.")
             return replace(node, port=port, comb_group=None)
-        draft.note("conditions", node.line, f"Made `{group}` a step that can run beside other work.")
-        return _latched(draft, node, draft.groups[group])
+        editor.note("conditions", node.line, f"Made `{group}` a step that can run beside other work.")
+        return _latched(editor, node, editor.groups[group])
 
-    draft.control = transform(draft, draft.control, lower)
+    editor.control = transform(editor, editor.control, lower)
 
 
-def _latched(draft: Draft, node: s.If | s.While, group: s.Group) -> s.Control:
-    flag = draft.add_cell(s.Cell(f"{group.name}_holds", "std_reg", (1,)))
+def _latched(editor: Editor, node: s.If | s.While, group: s.Group) -> s.Control:
+    flag = editor.add_cell(s.Cell(f"{group.name}_holds", "std_reg", (1,)))
     save = (s.Assignment(s.Port(flag, "in"), node.port), s.Assignment(s.Port(flag, "write_en"), s.ONE))
-    name = draft.add_group(replace(group, assignments=(*group.assignments, *save), comb=False, latency=1))
+    name = editor.add_group(replace(group, assignments=(*group.assignments, *save), comb=False, latency=1))
     test = s.Enable(name, line=node.line)
     node = replace(node, port=s.Port(flag, "out"), comb_group=None)
     if isinstance(node, s.While):

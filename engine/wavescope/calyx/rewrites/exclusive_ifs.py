@@ -6,7 +6,7 @@ Both forms test every condition before any body has run, so a body may even chan
 from dataclasses import replace
 
 from wavescope.calyx.analysis import logic
-from wavescope.calyx.analysis.editor import Draft
+from wavescope.calyx.analysis.editor import Editor
 from wavescope.calyx.analysis.effects import races
 from wavescope.calyx.language import syntax as s
 
@@ -21,18 +21,18 @@ def cases(node: s.Control) -> list[s.If]:
     return [arm for arm in arms if isinstance(arm, s.If) and not arm.static and not s.steps(arm.otherwise)]
 
 
-def proven_cases(draft: Draft, node: s.Control) -> list[s.If]:
+def proven_cases(editor: Editor, node: s.Control) -> list[s.If]:
     chosen: list[tuple[s.If, logic.Expression]] = []
     for case in cases(node):
-        condition = logic.expression(draft, case.port, draft.assignments(case.comb_group))
+        condition = logic.expression(editor, case.port, editor.assignments(case.comb_group))
         if condition is not None and all(logic.exclusive(condition, other) for _, other in chosen):
             chosen.append((case, condition))
     return [case for case, _ in chosen]
 
 
-def nested(draft: Draft, node: s.Control, *, trust_data: bool = False) -> s.Control:
+def nested(editor: Editor, node: s.Control, *, trust_data: bool = False) -> s.Control:
     """`node` with its exclusive arms chained; `node` itself if it has none."""
-    chain = cases(node) if trust_data and races(draft, node) else proven_cases(draft, node)
+    chain = cases(node) if trust_data and races(editor, node) else proven_cases(editor, node)
     if not 2 <= len(chain) <= MAX_CASES:
         return node
     merged: s.Control = s.Empty()
@@ -40,16 +40,16 @@ def nested(draft: Draft, node: s.Control, *, trust_data: bool = False) -> s.Cont
         merged = replace(case, otherwise=merged)
     others = [a for a in s.children(node) if not any(step is case for step in s.steps(a) for case in chain)]
     result = s.block("par", [merged, *others], line=node.line)
-    return node if races(draft, result) else result
+    return node if races(editor, result) else result
 
 
-def nest_exclusive_ifs(draft: Draft, *, trust_data: bool = False) -> None:
+def nest_exclusive_ifs(editor: Editor, *, trust_data: bool = False) -> None:
     def visit(node: s.Control) -> s.Control:
-        if (result := nested(draft, node, trust_data=trust_data)) is not node:
+        if (result := nested(editor, node, trust_data=trust_data)) is not node:
             reason = "their conditions exclude each other"
-            if nested(draft, node) is node:
+            if nested(editor, node) is node:
                 reason = "on this data no two ever ran together"
-            draft.note("exclusive", node.line, f"Chained the `if`s of this `par` with `else`: {reason}.")
-        return result if s.is_static(result) or races(draft, result) else s.map_children(result, visit)
+            editor.note("exclusive", node.line, f"Chained the `if`s of this `par` with `else`: {reason}.")
+        return result if s.is_static(result) or races(editor, result) else s.map_children(result, visit)
 
-    draft.control = visit(draft.control)
+    editor.control = visit(editor.control)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from wavescope.calyx.analysis.editor import (
     Change,
-    Draft,
+    Editor,
     cell_of,
     control_atoms,
     rename_assignment,
@@ -17,18 +17,18 @@ from wavescope.calyx.analysis.effects import transform
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
 from wavescope.calyx.rewrites.conditions import hoistable, wire_up
-from wavescope.calyx.rewrites.group_to_invoke import spell_out_calls
-from wavescope.calyx.rewrites.timing_sensitive import has_fixed_interface, pinned_components
+from wavescope.calyx.rewrites.group_to_invoke import groups_to_invokes
+from wavescope.calyx.rewrites.timing_sensitive import has_fixed_interface, sensitive_components
 
 MAX_GROUPS = 3000  # in a component after inlining
 MAX_COPIES = 256  # of statements, for one instance's further calls; nested calls would multiply without it
 
 
-def inline_calls(draft: Draft, pinned: Collection[str]) -> None:
-    callees = [cell for cell in _instances(draft) if draft.cells[cell].prototype not in pinned]
-    spell_out_calls(draft, callees)
+def inline_calls(editor: Editor, sensitive: Collection[str]) -> None:
+    callees = [cell for cell in _instances(editor) if editor.cells[cell].prototype not in sensitive]
+    groups_to_invokes(editor, callees)
     for cell in callees:
-        instance = _Instance(draft, cell)
+        instance = _Instance(editor, cell)
         if instance.can_inline():
             instance.inline()
 
@@ -42,33 +42,33 @@ def inline_port_passing(design: Design, *, nesting: bool) -> tuple[Design, dict[
     made: dict[str, list[Change]] = {}
     for name in [component.name for component in reversed(design.bottom_up())]:
         tried: set[str] = set()
-        while draft := next((Draft(design, c) for c in design.bottom_up() if c.name == name), None):
-            if (cell := next((c for c in _instances(draft) if c not in tried), None)) is None:
+        while editor := next((Editor(design, c) for c in design.bottom_up() if c.name == name), None):
+            if (cell := next((c for c in _instances(editor) if c not in tried), None)) is None:
                 break
             tried.add(cell)
-            instance = _Instance(draft, cell)
+            instance = _Instance(editor, cell)
             if instance.passes_ports() and instance.can_inline():
                 instance.inline()
-                result = design.with_components(draft.finish())
-                if name not in pinned_components(result, nesting=nesting):
+                result = design.with_components(editor.finish())
+                if name not in sensitive_components(result, nesting=nesting):
                     design = result
-                    made[name] = [*made.get(name, ()), *draft.changes]
+                    made[name] = [*made.get(name, ()), *editor.changes]
     return design, made
 
 
-def _instances(draft: Draft) -> list[str]:
-    own = {c.name for c in draft.design.program.components if not has_fixed_interface(c)}
-    return [cell.name for cell in draft.cells.values() if cell.prototype in own and not cell.reference]
+def _instances(editor: Editor) -> list[str]:
+    own = {c.name for c in editor.design.program.components if not has_fixed_interface(c)}
+    return [cell.name for cell in editor.cells.values() if cell.prototype in own and not cell.reference]
 
 
 class _Instance:
-    def __init__(self, draft: Draft, name: str) -> None:
-        definition = draft.definition(name)
+    def __init__(self, editor: Editor, name: str) -> None:
+        definition = editor.definition(name)
         assert isinstance(definition, s.Component)
-        self._draft = draft
+        self._editor = editor
         self._name = name
-        self._callee = Draft(draft.design, definition)
-        self._calls = [n for n in s.walk(draft.control) if isinstance(n, s.Invoke) and n.cell == name]
+        self._callee = Editor(editor.design, definition)
+        self._calls = [n for n in s.walk(editor.control) if isinstance(n, s.Invoke) and n.cell == name]
         self._outputs = {a.target.name: a for a in self._callee.continuous.get("", ())}
         targets = (a.target for group in self._callee.groups.values() for a in group.assignments)
         self._driven = {port.name for port in targets if isinstance(port, s.Port) and not port.cell}
@@ -91,18 +91,18 @@ class _Instance:
             free.extend([node] if node in self._calls and not s.is_static(node) else [])
             return node
 
-        transform(self._draft, self._draft.control, collect)
+        transform(self._editor, self._editor.control, collect)
         return bool(self._driven) and len(free) == len(self._calls)
 
     def can_inline(self) -> bool:
-        draft, callee = self._draft, self._callee
-        wires = [*draft.all_continuous(), *(a for group in draft.used_groups() for a in group.assignments)]
-        named = [atom for node in s.walk(draft.control) for atom in control_atoms(node)]
+        editor, callee = self._editor, self._callee
+        wires = [*editor.all_continuous(), *(a for group in editor.used_groups() for a in group.assignments)]
+        named = [atom for node in s.walk(editor.control) for atom in control_atoms(node)]
         read = {x.name for x in (*named, *s.reads(wires)) if isinstance(x, s.Port) and x.cell == self._name}
         tested = [node.port for node in s.walk(callee.control) if isinstance(node, s.If | s.While)]
         return (
             0 < len(self._calls) == named.count(s.Port(self._name, ""))
-            and len(draft.groups) + len(self._calls) * len(callee.groups) <= MAX_GROUPS
+            and len(editor.groups) + len(self._calls) * len(callee.groups) <= MAX_GROUPS
             and (len(self._calls) - 1) * sum(1 for _ in s.walk(callee.control)) <= MAX_COPIES
             and not any(cell_of(a.target) == self._name for a in wires)
             and all(map(self._is_kept_output, read - {""}))
@@ -131,37 +131,37 @@ class _Instance:
         return not self._is_callers(value) and value.cell not in self._per_call
 
     def _is_plain_call(self, call: s.Invoke, tested: list[s.Port]) -> bool:
-        draft = self._draft
+        editor = self._editor
         bound = dict(call.inputs)
         passed = sorted(name for name, atom in call.outputs if cell_of(atom) and name not in self._outputs)
         # Without a write enable, an output bound to a register's input changes nothing.
         idle = all(
-            cell_of(a) and draft.library_type(cell_of(a)) == "std_reg" and not draft.is_go(a)
+            cell_of(a) and editor.library_type(cell_of(a)) == "std_reg" and not editor.is_go(a)
             for _, a in call.outputs
         )
         group = call.comb_group
         return (
             all(isinstance(bound.get(port.name), s.Port) for port in tested if not port.cell)
             and (len(passed) == len(call.outputs) and self._driven <= set(passed) if self._driven else idle)
-            and all(hoistable(draft, atom, group) is not None for atom in bound.values() if group)
+            and all(hoistable(editor, atom, group) is not None for atom in bound.values() if group)
         )
 
     def inline(self) -> None:
-        draft, callee = self._draft, self._callee
+        editor, callee = self._editor, self._callee
         for cell in callee.cells.values():
             if not cell.reference and cell.name not in self._per_call:
-                self._shared[cell.name] = draft.add_cell(replace(cell, name=f"{self._name}_{cell.name}"))
+                self._shared[cell.name] = editor.add_cell(replace(cell, name=f"{self._name}_{cell.name}"))
         change = renamer(self._shared)
         wires = (a for cell in self._shared for a in callee.continuous.get(cell, ()))
-        draft.connect(rename_assignment(a, change) for a in wires)
-        draft.control = self._expand(draft.control)
+        editor.connect(rename_assignment(a, change) for a in wires)
+        editor.control = self._expand(editor.control)
 
         def view(atom: s.Atom) -> s.Atom:
             if isinstance(atom, s.Port) and atom.cell == self._name:
                 return change(self._outputs[atom.name].value)
             return atom
 
-        draft.substitute(view)
+        editor.substitute(view)
 
     def _expand(self, node: s.Control) -> s.Control:
         if not (isinstance(node, s.Invoke) and node.cell == self._name):
@@ -169,20 +169,20 @@ class _Instance:
         key = (node.references, node.inputs, node.outputs, node.comb_group)
         if key not in self._bodies:
             self._bodies[key] = self._body(node)
-        self._draft.note("inline", node.line, f"Inlined `{self._name}` ({self._callee.component.name}).")
+        self._editor.note("inline", node.line, f"Inlined `{self._name}` ({self._callee.component.name}).")
         return self._bodies[key]
 
     def _body(self, call: s.Invoke) -> s.Control:
-        draft, callee = self._draft, self._callee
+        editor, callee = self._editor, self._callee
         names = self._shared | dict(call.references)
         for cell in (cell for cell in callee.cells.values() if cell.name in self._per_call):
-            names[cell.name] = draft.add_cell(replace(cell, name=f"{self._name}_{cell.name}"))
-        names |= {group: draft.fresh(f"{self._name}_{group}") for group in callee.groups}
+            names[cell.name] = editor.add_cell(replace(cell, name=f"{self._name}_{cell.name}"))
+        names |= {group: editor.fresh(f"{self._name}_{group}") for group in callee.groups}
         change = self._binder(call, renamer(names))
         for group in callee.groups.values():
-            draft.groups[names[group.name]] = rename_group(group, names, change)
+            editor.groups[names[group.name]] = rename_group(group, names, change)
         wires = (a for a in callee.all_continuous() if cell_of(a.target) in self._per_call)
-        draft.connect(rename_assignment(a, change) for a in wires)
+        editor.connect(rename_assignment(a, change) for a in wires)
         return rename_control(callee.control, names, change)
 
     def _binder(self, call: s.Invoke, rename: s.Substitution) -> s.Substitution:
@@ -190,6 +190,6 @@ class _Instance:
         bound: dict[str, s.Atom] = {port.name: s.Constant(int(port.width), 0) for port in inputs}
         bound.update(call.outputs)
         for name, atom in call.inputs:
-            logic = hoistable(self._draft, atom, call.comb_group) if call.comb_group else None
-            bound[name] = wire_up(self._draft, atom, logic) if logic else atom
+            logic = hoistable(self._editor, atom, call.comb_group) if call.comb_group else None
+            bound[name] = wire_up(self._editor, atom, logic) if logic else atom
         return lambda atom: bound[atom.name] if isinstance(atom, s.Port) and not atom.cell else rename(atom)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from wavescope.calyx.analysis import logic
-from wavescope.calyx.analysis.editor import Draft, cell_of
+from wavescope.calyx.analysis.editor import Editor, cell_of
 from wavescope.calyx.analysis.effects import footprint, races
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.rewrites.static_groups import as_group, stages
@@ -15,48 +15,48 @@ State = dict[s.Port, int]
 Update = dict[s.Port, logic.Expression | None]  # registers' next values; None is unknown
 
 
-def bound_loops(draft: Draft) -> None:
+def bound_loops(editor: Editor) -> None:
     """Mark each such loop with `@bound`."""
     # The entry component runs once after reset, as the compiler also assumes, so its registers start at 0.
-    entry = draft.component.name == draft.design.entry.name
-    registers = [cell for cell in draft.cells if entry and draft.library_type(cell) == "std_reg"]
-    draft.control = _visit(draft, draft.control, {s.Port(cell, "out"): 0 for cell in registers})
+    entry = editor.component.name == editor.design.entry.name
+    registers = [cell for cell in editor.cells if entry and editor.library_type(cell) == "std_reg"]
+    editor.control = _visit(editor, editor.control, {s.Port(cell, "out"): 0 for cell in registers})
 
 
-def _visit(draft: Draft, node: s.Control, state: State) -> s.Control:
+def _visit(editor: Editor, node: s.Control, state: State) -> s.Control:
     """Leaves in `state` the registers whose values are certain after `node`."""
     if isinstance(node, s.Block) and node.kind == "seq" and not node.static:
-        return s.map_children(node, lambda child: _visit(draft, child, state))
+        return s.map_children(node, lambda child: _visit(editor, child, state))
     before = dict(state)
-    _apply(_update(draft, node), state)
-    if s.is_static(node) or races(draft, node):
+    _apply(_update(editor, node), state)
+    if s.is_static(node) or races(editor, node):
         return node
     unmarked = s.attribute(node.attributes, "bound") is None
-    if isinstance(node, s.While) and unmarked and (trips := _trips(draft, node, before)):
-        draft.note("trips", node.line, f"This loop always runs {trips:,} times.")
-        node = replace(node, attributes=(*node.attributes, ("bound", trips)))
+    if isinstance(node, s.While) and unmarked and (trip_count := _trip_count(editor, node, before)):
+        editor.note("trips", node.line, f"This loop always runs {trip_count:,} times.")
+        node = replace(node, attributes=(*node.attributes, ("bound", trip_count)))
     if isinstance(node, s.While | s.Repeat):
         before = state
-    return s.map_children(node, lambda child: _visit(draft, child, dict(before)))
+    return s.map_children(node, lambda child: _visit(editor, child, dict(before)))
 
 
-def _update(draft: Draft, node: s.Control) -> Update:
-    update: Update = {s.Port(cell, "out"): None for cell in footprint(draft, node).writes}
-    if isinstance(node, s.Block) and node.kind == "par" and not races(draft, node):
-        return update | {port: value for arm in node.body for port, value in _update(draft, arm).items()}
-    if dynamic := as_group(draft, node):
-        parts = stages(draft, dynamic)
+def _update(editor: Editor, node: s.Control) -> Update:
+    update: Update = {s.Port(cell, "out"): None for cell in footprint(editor, node).writes}
+    if isinstance(node, s.Block) and node.kind == "par" and not races(editor, node):
+        return update | {port: value for arm in node.body for port, value in _update(editor, arm).items()}
+    if dynamic := as_group(editor, node):
+        parts = stages(editor, dynamic)
     else:
-        parts = [draft.groups[node.group]] if isinstance(node, s.Enable) else []
+        parts = [editor.groups[node.group]] if isinstance(node, s.Enable) else []
     if len(parts) != 1 or parts[0].latency != 1:
         return update
     wires = parts[0].assignments
     for cell in {cell_of(a.target) for a in wires} - {""}:
         own = [a for a in wires if cell_of(a.target) == cell]
         values = {a.target.name: a.value for a in own if a.guard is None}
-        register = draft.library_type(cell) == "std_reg" and len(own) == len(values) == 2
-        if register and draft.constant(values["write_en"]) == s.ONE:
-            update[s.Port(cell, "out")] = logic.expression(draft, values["in"], wires)
+        register = editor.library_type(cell) == "std_reg" and len(own) == len(values) == 2
+        if register and editor.constant(values["write_en"]) == s.ONE:
+            update[s.Port(cell, "out")] = logic.expression(editor, values["in"], wires)
     return update
 
 
@@ -71,11 +71,11 @@ def _apply(update: Update, state: State) -> None:
     state.update(known)
 
 
-def _trips(draft: Draft, loop: s.While, state: State) -> int | None:
-    condition = logic.expression(draft, loop.port, draft.assignments(loop.comb_group))
+def _trip_count(editor: Editor, loop: s.While, state: State) -> int | None:
+    condition = logic.expression(editor, loop.port, editor.assignments(loop.comb_group))
     if condition is None:
         return None
-    updates = [_update(draft, step) for step in s.steps(loop.body)]
+    updates = [_update(editor, step) for step in s.steps(loop.body)]
     needed: set[s.Port] = set()
     found = logic.variables(condition)
     while not found <= needed:
@@ -96,11 +96,11 @@ def _count(
     state = dict(start)
     updates = list(map(dict, counters))
     tested = logic.variables(condition)
-    for trips in range(MAX_TRIP_COUNT + 1):
+    for trip_count in range(MAX_TRIP_COUNT + 1):
         if not tested <= state.keys():
             break
         if not logic.evaluate(condition, state):
-            return trips
+            return trip_count
         for update in updates:
             _apply(update, state)
     return None

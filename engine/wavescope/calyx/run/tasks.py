@@ -20,23 +20,23 @@ from wavescope.calyx.language.printer import format_program
 from wavescope.calyx.limits import MAX_CYCLES
 from wavescope.calyx.profiling.builds import (
     Build,
-    Inspection,
+    ProfiledBuild,
     Report,
     check_build,
     helpful_passes,
-    inspect,
+    profile_build,
 )
 from wavescope.calyx.rewrites.driver import RULES
-from wavescope.calyx.rewrites.timing_sensitive import first_race, has_fixed_interface, pinned_components
+from wavescope.calyx.rewrites.timing_sensitive import first_race, has_fixed_interface, sensitive_components
 from wavescope.calyx.run.report import NOT_MEASURED
 from wavescope.calyx.run.traces import keep_trace
 from wavescope.calyx.search import Candidate, Improvement, search
 from wavescope.calyx.toolchain import compiler as calyx
-from wavescope.calyx.toolchain.harness import Bench, cycle_limit
+from wavescope.calyx.toolchain.harness import Harness, cycle_limit
 from wavescope.calyx.toolchain.install import find_compiler
 from wavescope.calyx.toolchain.passes import Passes, strip_directive
 from wavescope.calyx.toolchain.simulation import BUILD_SECONDS, SLOWEST_CYCLES_PER_S
-from wavescope.calyx.verification import Judge, Trial, Verdict, cases_for
+from wavescope.calyx.verification import Trial, Verdict, Verifier, stimuli_for
 from wavescope.cycles.run.tasks import store_profile
 from wavescope.executor import Lost
 from wavescope.jobs.executors.choose import open_executor
@@ -49,13 +49,13 @@ _STEPS_AHEAD = 4  # so that the bar of a longer one never shows full
 def profile_source(job: Job) -> Outcome:
     report = _reporter(job)
     build, memories = _check(job, report)
-    inspection = inspect(build, job.scratch / "petal", report)
+    profiled = profile_build(build, job.scratch / "petal", report)
     keep_trace(job, job.scratch / "petal", build.design.sources)
     report("Trying other compiler passes")
-    advice = [_located(build.design, entry) for entry in advise(inspection, helpful_passes(build))]
-    outcome = store_profile(job, inspection.profile)
+    advice = [_located(build.design, entry) for entry in advise(profiled, helpful_passes(build))]
+    outcome = store_profile(job, profiled.profile)
     job.replace(calyx_advice=pa.Table.from_pylist(advice))
-    summary = {**outcome.summary, **_results(inspection, memories), "advice": advice}
+    summary = {**outcome.summary, **_results(profiled, memories), "advice": advice}
     caveat = "" if build.plain.finished else "; stopped at the limit"
     return Outcome(outcome.headline + ("; miscompiled" if build.miscompiled else caveat), summary)
 
@@ -69,9 +69,9 @@ def improve(job: Job) -> Outcome:
             "preserve. Raise --max-cycles, or see where it stays with `wavescope profile`."
         )
     if build.remedy and not build.plain.finished:  # a build that hangs has no cycle count to beat
-        plain = build.bench.limited(cycle_limit(build.expected)).run(build.design, build.safe_passes)
+        plain = build.harness.limited(cycle_limit(build.expected)).run(build.design, build.safe_passes)
         build = replace(build, passes=build.safe_passes, plain=plain)
-    before = inspect(build, job.scratch / "before", report)
+    before = profile_build(build, job.scratch / "before", report)
     found = _search(job, before, report)
     after = _rebuilt(job, build, found, report)
     outcome = store_profile(job, after.profile)
@@ -116,20 +116,20 @@ def _check(job: Job, report: Report) -> tuple[Build, dict[str, Memory]]:
     text = read_text(job.input(params["data"]), MAX_DATA_BYTES) if params["data"] else None
     memories = read_memories(text, design, params["data"] or "")
     image = {name: memory.words for name, memory in memories.items()}
-    bench = Bench(compiler, image, params["simulator"], min(int(params["max_cycles"]), MAX_CYCLES))
-    build = check_build(design, Passes.from_params(params), bench, report)
-    job.describe(calyx=compiler.version, simulator=build.bench.simulator)
+    harness = Harness(compiler, image, params["simulator"], min(int(params["max_cycles"]), MAX_CYCLES))
+    build = check_build(design, Passes.from_params(params), harness, report)
+    job.describe(calyx=compiler.version, simulator=build.harness.simulator)
     return build, memories
 
 
-def _checks(inspection: Inspection) -> dict[str, Any]:
-    build = inspection.build
+def _checks(profiled: ProfiledBuild) -> dict[str, Any]:
+    build = profiled.build
     return {
         "finished": build.plain.finished,
         "plain_cycles": build.plain.cycles,
-        "probed_cycles": inspection.probed.cycles,
-        "probed_memories_equal": not inspection.probed.differing(build.plain),
-        "probes_neutral": inspection.probes_are_neutral,
+        "probed_cycles": profiled.probed.cycles,
+        "probed_memories_equal": not profiled.probed.differing(build.plain),
+        "probes_neutral": profiled.probes_are_neutral,
         "reference_cycles": build.reference and build.reference.cycles,
         "miscompiled": build.miscompiled,
         "wrong_memories": build.plain.differing(build.expected) if build.miscompiled else [],
@@ -141,13 +141,13 @@ def _checks(inspection: Inspection) -> dict[str, Any]:
     }
 
 
-def _results(inspection: Inspection, memories: dict[str, Memory]) -> dict[str, Any]:
+def _results(profiled: ProfiledBuild, memories: dict[str, Memory]) -> dict[str, Any]:
     """`memories` are the right ones: those of the unoptimised build, where the two builds differ."""
-    build = inspection.build
+    build = profiled.build
     found = {"memories": results(memories, (build.expected if build.miscompiled else build.plain).words)}
     if build.miscompiled:
         found["miscompiled_memories"] = results(memories, build.plain.words)
-    return {**found, "checks": _checks(inspection)}
+    return {**found, "checks": _checks(profiled)}
 
 
 def _located(design: Design, entry: Advice | Change) -> dict[str, Any]:
@@ -155,12 +155,12 @@ def _located(design: Design, entry: Advice | Change) -> dict[str, Any]:
     return asdict(entry) | {"file": file, "line": line}
 
 
-def _search(job: Job, before: Inspection, report: Report) -> Improvement:
+def _search(job: Job, before: ProfiledBuild, report: Report) -> Improvement:
     build = before.build
-    cases = cases_for(build, job.seed)
-    judge = partial(Judge, build.bench.simulator, cases)
-    timeout_s = BUILD_SECONDS + sum(cycle_limit(case.expected) for case in cases) / SLOWEST_CYCLES_PER_S
-    with open_executor(judge, timeout_s=timeout_s, ray=job.params.get("ray")) as executor:
+    stimuli = stimuli_for(build, job.seed)
+    verifier = partial(Verifier, build.harness.simulator, stimuli)
+    timeout_s = BUILD_SECONDS + sum(cycle_limit(each.expected) for each in stimuli) / SLOWEST_CYCLES_PER_S
+    with open_executor(verifier, timeout_s=timeout_s, ray=job.params.get("ray")) as executor:
         tried = count(1)
 
         def simulate(trials: Sequence[Trial]) -> Iterator[Verdict]:
@@ -171,7 +171,7 @@ def _search(job: Job, before: Inspection, report: Report) -> Improvement:
         return search(build, simulate, observed_latencies(before))
 
 
-def _rebuilt(job: Job, build: Build, found: Improvement, report: Report) -> Inspection:
+def _rebuilt(job: Job, build: Build, found: Improvement, report: Report) -> ProfiledBuild:
     """Write the result out, then read that very text back and check it once more."""
     sources = build.design.sources
     changed = found.best.rewritten.changes
@@ -183,14 +183,16 @@ def _rebuilt(job: Job, build: Build, found: Improvement, report: Report) -> Insp
     if found.data_only:
         warning = "// Checked on one data file only: it may be wrong for other data.\n"
         _attach(job, DATA_ONLY, _headed(found.data_only.text, found.data_only.passes, warning))
-    design = load(Sources(sources.main, {**sources.texts, sources.main: text}), build.bench.compiler.library)
-    result = build.bench.limited(cycle_limit(build.expected)).run(design, found.best.passes)
+    design = load(
+        Sources(sources.main, {**sources.texts, sources.main: text}), build.harness.compiler.library
+    )
+    result = build.harness.limited(cycle_limit(build.expected)).run(design, found.best.passes)
     if not result.agrees_with(build.expected):
         raise SimulationError(
             "No build of this program gives the results of the unoptimised one, not even its own."
         )
-    rebuilt = Build(design, found.best.passes, build.bench, result, build.reference)
-    return inspect(rebuilt, job.scratch / "after", report)
+    rebuilt = Build(design, found.best.passes, build.harness, result, build.reference)
+    return profile_build(rebuilt, job.scratch / "after", report)
 
 
 def _headed(source: str, passes: Passes, warning: str = "") -> str:
@@ -223,18 +225,18 @@ def _store_search(job: Job, design: Design, found: Improvement) -> dict[str, Any
         "rules": rules,
         "changes": applied,
         "data_only": found.data_only and {"cycles": found.data_only.verdict.cycles, "changes": offered},
-        "left_alone": {name: reason for name, reason in pinned_components(design).items() if name in own},
+        "left_alone": {name: reason for name, reason in sensitive_components(design).items() if name in own},
     }
 
 
 def _trial_row(number: int, candidate: Candidate, best: Candidate) -> dict[str, Any]:
-    plan = candidate.plan
+    config = candidate.config
     return {
         "trial": number,
-        "rules": " ".join(rule for rule in RULES if rule in plan.rules),
-        "slack_cycles": plan.slack,
+        "rules": " ".join(rule for rule in RULES if rule in config.rules),
+        "slack_cycles": config.slack,
         "flags": str(candidate.passes),
-        "proven": not plan.trust_data,
+        "proven": not config.trust_data,
         "cycles": candidate.verdict.cycles,
         "fault": candidate.verdict.fault,
         "kept": (candidate.text, candidate.passes) == (best.text, best.passes),

@@ -18,7 +18,7 @@ MAX_KEPT_BYTES = 256 << 20  # before compression; a longer trace would burden th
 
 
 def keep_trace(job: Job, folder: Path, sources: Sources) -> None:
-    """Attach what `inspect` left in `folder`."""
+    """Attach what `profile_build` left in `folder`."""
     if (folder / TRACE_NAME).stat().st_size > MAX_KEPT_BYTES:
         return
     with zipfile.ZipFile(job.scratch / TRACE_ZIP, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -35,5 +35,5 @@ def export_petal(store: Store, run: Run, path: Path, options: Mapping[str, str])
             f"Run {run.id} keeps no simulated trace. A run from Calyx source does, if the trace is under "
             f"{MAX_KEPT_BYTES >> 20} MiB. `--format vcd` writes the activity of any run."
         )
-    with replacing(path) as draft:
-        shutil.copyfile(store.file(run.id, TRACE_ZIP), draft)
+    with replacing(path) as temporary:
+        shutil.copyfile(store.file(run.id, TRACE_ZIP), temporary)

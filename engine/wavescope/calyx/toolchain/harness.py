@@ -24,7 +24,7 @@ _SPARE_CYCLES = 100  # likewise, beyond twice the time
 
 
 @dataclass(frozen=True)
-class Bench:
+class Harness:
     compiler: Compiler
     image: Image
     simulator: str
@@ -44,10 +44,10 @@ class Bench:
         verilog = calyx.to_verilog(self.compiler, design, passes)
         return simulation.build(verilog, self.simulator, design.entry.name, trace=trace)
 
-    def limited(self, max_cycles: int) -> Bench:
+    def limited(self, max_cycles: int) -> Harness:
         return replace(self, max_cycles=max_cycles)
 
-    def first_run(self, design: Design, passes: Passes) -> tuple[Bench, Result]:
+    def first_run(self, design: Design, passes: Passes) -> tuple[Harness, Result]:
         """Run once, and settle on a simulator if the choice is `auto`."""
         allowed = simulation.require(self.simulator)
         if len(allowed) > 1:

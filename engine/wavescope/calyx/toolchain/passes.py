@@ -72,7 +72,7 @@ class Passes:
 
 
 # Departures from the default that have been seen to save cycles.
-WORTH_TRYING = (
+PASS_CHOICES = (
     Passes(disable=("cell-share",)),
     Passes(disable=("group2seq",)),
     Passes(disable=("static-promotion",)),

@@ -109,7 +109,7 @@ def build(verilog: str, simulator: str, entry: str, *, trace: bool = False) -> I
     with tempfile.TemporaryDirectory(prefix="wavescope-") as name:
         folder = Path(name)
         verilog = _DATA_ARGUMENT.sub('DATA = ".";', verilog)
-        (folder / "design.sv").write_text(_grounded(_bounds_checked(verilog)), encoding="utf-8")
+        (folder / "design.sv").write_text(_tied_off(_bounds_checked(verilog)), encoding="utf-8")
         shutil.copy(_TESTBENCH, folder)
         sources = [f"-DENTRY={entry}", *(["-DTRACE"] if trace else []), _TESTBENCH.name, "design.sv"]
         if simulator == "icarus":
@@ -124,28 +124,28 @@ def build(verilog: str, simulator: str, entry: str, *, trace: bool = False) -> I
 
 def _bounds_checked(verilog: str) -> str:
     """Have each memory say, once and in either simulator, that it was addressed beyond its end."""
-    once = f'begin if (!strayed) $display("{OUT_OF_BOUNDS}"); strayed <= 1; end'
+    once = f'begin if (!reported) $display("{OUT_OF_BOUNDS}"); reported <= 1; end'
 
     def clocked(check: re.Match[str]) -> str:
         body = re.sub(r"\$error\([^;]*;", once, check[1].replace(" && !write_en", ""))
-        return f"logic strayed = 0;\nalways @(posedge clk) if (!reset) {body}"
+        return f"logic reported = 0;\nalways @(posedge clk) if (!reset) {body}"
 
     return _BOUNDS_CHECK.sub(clocked, verilog)
 
 
-def _grounded(verilog: str) -> str:
+def _tied_off(verilog: str) -> str:
     """Tie to 0 the component outputs that nothing drives, as Verilator and synthesis do.
 
     The compiler leaves them floating, the write enable of a `ref` memory that is only read among them.
     Icarus then quietly skips the reads.
     """
 
-    def ground(module: re.Match[str]) -> str:
+    def tie_off(module: re.Match[str]) -> str:
         driven = set(re.findall(r"^assign (\S+) =", module["body"], re.MULTILINE))
         outputs = re.findall(r"output logic (?:\[\d+:0\] )?([^\s,]+)", module["ports"])
         return module[0] + "".join(f"assign {name} = '0;\n" for name in outputs if name not in driven)
 
-    return _COMPONENT.sub(ground, verilog)
+    return _COMPONENT.sub(tie_off, verilog)
 
 
 def _verilate(arguments: list[str], folder: Path, trace: bool) -> None:

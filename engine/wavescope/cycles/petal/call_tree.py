@@ -40,7 +40,7 @@ class Tree:
         node.frame.own = Spans.from_bits(node.bits & ~node.covered) if node.covered else node.frame.active
         node.bits = node.covered = 0
 
-    def weighed(self, cycles: int) -> list[Frame]:
+    def weighted(self, cycles: int) -> list[Frame]:
         leaves: dict[Spans, list[Frame]] = defaultdict(list)
         for frame in self.frames:
             leaves[frame.own].append(frame)
@@ -64,7 +64,7 @@ def stacks_of(view: str, frames: Iterable[Frame], label: Callable[[Frame], str] 
     weights: dict[str, tuple[int, float]] = {}
     for frame in frames:
         if frame.flat:
-            labels = (label(above) if label else above.label for above in frame.lineage())
+            labels = (label(above) if label else above.label for above in frame.stack())
             stack = ";".join(_foldable(text) for text in labels)
             flat, scaled = weights.get(stack, (0, 0.0))
             weights[stack] = flat + frame.flat, scaled + frame.scaled

@@ -33,7 +33,7 @@ class InstanceControl:
     instance: Instance
     running: int
     activity: Activity
-    cars: Sidecars
+    sidecars: Sidecars
     probed: bool
 
     def enables(self) -> Iterator[Enable]:
@@ -41,15 +41,15 @@ class InstanceControl:
             key = self.instance.component, name
             group = group_name(name if self.probed else name.removeprefix("early_reset_"))
             active = self.activity.spans(self._group_bits(name))
-            descriptor = self.cars.descriptors.get(key)
-            line = self.cars.enable_lines.get(key)
+            descriptor = self.sidecars.descriptors.get(key)
+            line = self.sidecars.enable_lines.get(key)
             yield Enable(self.instance.path, self.instance.component, name, group, descriptor, line, active)
 
     def controls(self) -> Iterator[Control]:
-        """Every statement that the side-cars place, and every control group that they do not."""
-        placed = self.instance.placed_groups(self.cars)
+        """Every statement that the side-sidecars place, and every control group that they do not."""
+        placed = self.instance.placed_groups(self.sidecars)
         where = self.instance.path, self.instance.component
-        for node in self.cars.nodes(self.instance.component) if self.probed else ():
+        for node in self.sidecars.nodes(self.instance.component) if self.probed else ():
             below = any_of(self._group_bits(name) for name, _ in self._below(node.descriptor))
             groups = [group for group, at in placed.items() if at.descriptor.startswith(node.descriptor)]
             bits = below | any_of(map(self._hole_bits, groups))
@@ -66,8 +66,8 @@ class InstanceControl:
                 yield Control(*where, keyword, "", line, self.activity.spans(bits), own, group)
 
     def arms(self) -> Iterator[ParArm]:
-        placed = self.instance.placed_groups(self.cars) if self.probed else {}
-        for node in self.cars.nodes(self.instance.component) if self.probed else ():
+        placed = self.instance.placed_groups(self.sidecars) if self.probed else {}
+        for node in self.sidecars.nodes(self.instance.component) if self.probed else ():
             if node.keyword == "par":
                 yield from self._source_par(node, placed)
         for group in self.instance.go_holes:
@@ -97,7 +97,7 @@ class InstanceControl:
         return self._waits(node.descriptor, node.line, runs, arms)
 
     def _generated_par(self, group: str) -> Iterator[ParArm]:
-        node = self.cars.node_of(self.instance.component, group)
+        node = self.sidecars.node_of(self.instance.component, group)
         runs = self.activity.spans(self._hole_bits(group))
         return self._waits(group, node.line if node else None, runs, self._arms_by_done_bit(group))
 
@@ -116,7 +116,7 @@ class InstanceControl:
 
     def _done_bits(self, group: str, active: int) -> list[tuple[Register, str]]:
         registers = self.instance.registers
-        if listed := self.cars.control_groups.get((self.instance.component, group)):
+        if listed := self.sidecars.control_groups.get((self.instance.component, group)):
             return [(registers[name], group_name(arm)) for name, arm in listed.registers if name in registers]
         # A par clears all its own bits, and no others, in the cycle after it ends.
         ends = active << 1 & ~active & self.activity.always
@@ -154,7 +154,7 @@ class InstanceControl:
 
     def _below(self, descriptor: str) -> list[tuple[str, str]]:
         """The enables under a statement, each with the rest of its descriptor."""
-        known = self.cars.descriptors
+        known = self.sidecars.descriptors
         places = ((name, known.get((self.instance.component, name), "")) for name in self._groups())
         return [(name, place[len(descriptor) :]) for name, place in places if place.startswith(descriptor)]
 

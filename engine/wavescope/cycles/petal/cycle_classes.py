@@ -12,10 +12,10 @@ from wavescope.cycles.records import Frame
 from wavescope.cycles.spans import Spans, any_of, mask_of
 
 
-def control_registers(instance: Instance, activity: Activity, cars: Sidecars) -> list[Register]:
+def control_registers(instance: Instance, activity: Activity, sidecars: Sidecars) -> list[Register]:
     """Without the counters of static regions, which share the name `fsm` but cost no cycle."""
-    if "fsm.json" in cars.present and instance.component:
-        groups = (cars.control_groups.get((instance.component, name)) for name in instance.go_holes)
+    if "fsm.json" in sidecars.present and instance.component:
+        groups = (sidecars.control_groups.get((instance.component, name)) for name in instance.go_holes)
         names = [name for group in groups if group for name, _ in group.registers]
         return [instance.registers[name] for name in dict.fromkeys(names) if name in instance.registers]
     if not any(name.startswith(("tdcc", "par")) for name in instance.go_holes):
@@ -43,12 +43,14 @@ def instance_bits(entry: Instance, frames: Sequence[Frame], activity: Activity) 
     return {instance: called[instance.path] | activity.busy(instance) for instance in entry.walk()}
 
 
-def classify(entry: Instance, frames: Sequence[Frame], activity: Activity, cars: Sidecars) -> dict[str, int]:
+def classify(
+    entry: Instance, frames: Sequence[Frame], activity: Activity, sidecars: Sidecars
+) -> dict[str, int]:
     """Where several running instances write control registers, the deepest decides."""
     work = any_of(own.bits() for own in {f.own for f in frames if f.kind in ("group", "primitive")})
     levels: dict[int, list[int]] = defaultdict(lambda: [0, 0])
     for instance, running in instance_bits(entry, frames, activity).items():
-        for register in control_registers(instance, activity, cars):
+        for register in control_registers(instance, activity, sidecars):
             levels[instance.path.count(".")][register.is_state] |= running & writes(register, activity)
     rest = activity.always ^ work
     fsm = par = 0
@@ -59,11 +61,11 @@ def classify(entry: Instance, frames: Sequence[Frame], activity: Activity, cars:
     return {"work": work, "fsm": fsm & ~par, "par": par & ~fsm, "fsm+par": fsm & par, "padding": rest}
 
 
-def register_frames(entry: Instance, activity: Activity, cars: Sidecars) -> list[Frame]:
+def register_frames(entry: Instance, activity: Activity, sidecars: Sidecars) -> list[Frame]:
     """A mark for each value that is written to each control register."""
     frames = []
     for instance in entry.walk():
-        for register in control_registers(instance, activity, cars):
+        for register in control_registers(instance, activity, sidecars):
             cycles = np.flatnonzero(mask_of(writes(register, activity), activity.cycles))
             if register.data is None or not len(cycles):
                 continue

@@ -6,7 +6,7 @@ from functools import partial
 
 from wavescope.cycles.petal.call_tree import Node, Tree, stacks_of
 from wavescope.cycles.petal.hierarchy import group_name
-from wavescope.cycles.petal.sidecars import Origin, Sidecars
+from wavescope.cycles.petal.sidecars import Location, Sidecars
 from wavescope.cycles.records import Frame, Stack
 from wavescope.cycles.spans import any_of
 
@@ -14,26 +14,28 @@ _GENERATED = "{compiler-generated}"
 _Path = tuple[tuple[str, int | None], ...]  # labels with their lines, outermost first
 
 
-def dahlia_frames(calls: Sequence[Frame], cars: Sidecars, cycles: int) -> list[Frame]:
+def dahlia_frames(calls: Sequence[Frame], sidecars: Sidecars, cycles: int) -> list[Frame]:
     """Each stack's deepest group becomes its statement, inside the blocks that enclose it."""
-    if cars.language != "Dahlia":
+    if sidecars.language != "Dahlia":
         return []
-    texts = {at.line: at.text for at in (*cars.cell_origins.values(), *cars.group_origins.values())}
-    headers = {line for blocks in cars.enclosing.values() for line in blocks}
+    texts = {
+        at.line: at.text for at in (*sidecars.cell_locations.values(), *sidecars.group_locations.values())
+    }
+    headers = {line for blocks in sidecars.enclosing.values() for line in blocks}
     statements: dict[_Path, int] = defaultdict(int)
     for leaf in calls:
-        group = next((frame for frame in reversed(leaf.lineage()) if frame.kind == "group"), None)
+        group = next((frame for frame in reversed(leaf.stack()) if frame.kind == "group"), None)
         if group is None or not leaf.flat:
             continue
         path: _Path = ((f"CALYX: '{group.label}'", None),)
-        if origin := cars.group_origins.get((group.component, group.label)):
-            blocks = [*reversed(cars.enclosing.get(origin.line, ())), *({origin.line} & headers)]
+        if location := sidecars.group_locations.get((group.component, group.label)):
+            blocks = [*reversed(sidecars.enclosing.get(location.line, ())), *({location.line} & headers)]
             path = tuple((f"B{_statement(line, texts)}", line) for line in dict.fromkeys(blocks))
-            path += ((_statement(origin.line, texts), origin.line),)
+            path += ((_statement(location.line, texts), location.line),)
         statements[path] |= leaf.own.bits()
     tree = Tree()
     _grow(tree, None, statements)
-    return tree.weighed(cycles)
+    return tree.weighted(cycles)
 
 
 def _statement(line: int, texts: dict[int, str]) -> str:
@@ -51,40 +53,42 @@ def _grow(tree: Tree, parent: Node | None, statements: dict[_Path, int]) -> None
         tree.close(node)
 
 
-def python_stacks(calls: Sequence[Frame], cars: Sidecars) -> list[Stack]:
+def python_stacks(calls: Sequence[Frame], sidecars: Sidecars) -> list[Stack]:
     """The same stacks under Python's names (`py`), and under Calyx's with Python's lines (`mixed`)."""
-    if cars.language != "Py":
+    if sidecars.language != "Py":
         return []
     return [
-        *stacks_of("py", calls, partial(_python_label, cars, False)),
-        *stacks_of("mixed", calls, partial(_python_label, cars, True)),
+        *stacks_of("py", calls, partial(_python_label, sidecars, False)),
+        *stacks_of("mixed", calls, partial(_python_label, sidecars, True)),
     ]
 
 
-def origin_of(frame: Frame, cars: Sidecars) -> Origin | None:
+def location_of(frame: Frame, sidecars: Sidecars) -> Location | None:
     if frame.parent is None:
-        return cars.component_origins.get(frame.component)
+        return sidecars.component_locations.get(frame.component)
     if frame.kind == "group":
-        return cars.group_origins.get((frame.component, group_name(frame.name)))
-    return None if frame.kind == "control" else cars.cell_origins.get((frame.parent.component, frame.name))
+        return sidecars.group_locations.get((frame.component, group_name(frame.name)))
+    return (
+        None if frame.kind == "control" else sidecars.cell_locations.get((frame.parent.component, frame.name))
+    )
 
 
-def _python_label(cars: Sidecars, mixed: bool, frame: Frame) -> str:
-    def located(name: str, origin: Origin | None, tag: str = "") -> str:
-        place = f"{{{origin.file}: {origin.line}}}" if origin else _GENERATED
+def _python_label(sidecars: Sidecars, mixed: bool, frame: Frame) -> str:
+    def located(name: str, location: Location | None, tag: str = "") -> str:
+        place = f"{{{location.file}: {location.line}}}" if location else _GENERATED
         if mixed:
             return f"{name}{tag} {place}"
-        return f"{place} {origin.text}{tag}" if origin else f"'{name}'{tag} {place}"
+        return f"{place} {location.text}{tag}" if location else f"'{name}'{tag} {place}"
 
     if frame.kind == "control":
         return f"{frame.name} (ctrl) {_GENERATED}" if mixed else "compiler-generated (ctrl)"
-    origin = origin_of(frame, cars)
+    location = location_of(frame, sidecars)
     if frame.parent is None or frame.kind == "group":
-        return located(frame.label, origin)
+        return located(frame.label, location)
     if frame.kind == "primitive":
-        return located(frame.name, origin, " (primitive)")
-    label = located(frame.name, origin)
+        return located(frame.name, location, " (primitive)")
+    label = located(frame.name, location)
     hardware = frame.cell.rpartition(".")[2]
     if hardware != frame.name:
-        label += f" ({located(hardware, cars.cell_origins.get((frame.parent.component, hardware)))})"
-    return f"{label} [{located(frame.component, cars.component_origins.get(frame.component))}]"
+        label += f" ({located(hardware, sidecars.cell_locations.get((frame.parent.component, hardware)))})"
+    return f"{label} [{located(frame.component, sidecars.component_locations.get(frame.component))}]"

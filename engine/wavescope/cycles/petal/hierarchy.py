@@ -50,9 +50,9 @@ class Instance:
     def frame(self, kind: str, label: str, name: str, line: int | None = None, cell: str = "") -> Frame:
         return Frame("calls", kind, label, None, name, self.path, self.component, cell, line)
 
-    def placed_groups(self, cars: Sidecars) -> dict[str, ControlNode]:
+    def placed_groups(self, sidecars: Sidecars) -> dict[str, ControlNode]:
         """The generated control groups whose statement in the source is known."""
-        return {group: node for group in self.go_holes if (node := cars.node_of(self.component, group))}
+        return {group: node for group in self.go_holes if (node := sidecars.node_of(self.component, group))}
 
     def walk(self) -> Iterator["Instance"]:
         yield self
@@ -69,18 +69,19 @@ def is_control_group(name: str) -> bool:
     return _CONTROL_GROUP.fullmatch(name) is not None
 
 
-def find_design(variables: Sequence[Variable], cars: Sidecars) -> Instance | None:
+def find_design(variables: Sequence[Variable], sidecars: Sidecars) -> Instance | None:
     """The entry instance, or None if this is not a Calyx trace."""
     scopes = _Scopes(variables)
     entries = [
         scope
         for scope, names in scopes.names.items()
-        if {"clk", "go"} <= names.keys() and (scopes.is_component(scope) or scopes.wraps(scope, cars.entry))
+        if {"clk", "go"} <= names.keys()
+        and (scopes.is_component(scope) or scopes.wraps(scope, sidecars.entry))
     ]
     if not entries:
         return None
     scope = min(entries, key=len)
-    return scopes.instance(scope, scope[-1] if scope else "main", cars.entry or "", cars)
+    return scopes.instance(scope, scope[-1] if scope else "main", sidecars.entry or "", sidecars)
 
 
 def watched_nets(entry: Instance) -> set[int]:
@@ -142,7 +143,7 @@ class _Scopes:
         names = self.names[scope]
         return any(f"{cell}_clk" in names and f"{cell}_reset" in names for cell in self.children[scope])
 
-    def instance(self, scope: Scope, path: str, component: str, cars: Sidecars) -> Instance:
+    def instance(self, scope: Scope, path: str, component: str, sidecars: Sidecars) -> Instance:
         ports = {p: net for p, net in self.names[scope].items() if p in ("clk", "reset", "go", "done")}
         instance = Instance(path, component, ports)
         wires = self.ports(scope, "out")
@@ -151,9 +152,11 @@ class _Scopes:
             if wire.endswith("_go") and (done := wires.get(f"{wire[:-3]}_done")) is not None:
                 instance.go_holes[wire[:-3]], instance.done_holes[wire[:-3]] = net, done
         for cell in self.children[scope]:
-            listed = cars.components.get((instance.component, cell))
+            listed = sidecars.components.get((instance.component, cell))
             if listed or self.is_component((*scope, cell)) or self.has_cells((*scope, cell)):
-                instance.children[cell] = self.instance((*scope, cell), f"{path}.{cell}", listed or "", cars)
+                instance.children[cell] = self.instance(
+                    (*scope, cell), f"{path}.{cell}", listed or "", sidecars
+                )
         self._add_cells(instance, scope)
         return instance
 

@@ -26,10 +26,10 @@ def primitive_frame(owner: Instance, cell: str, shared: str | None = None) -> Fr
     return owner.frame("primitive", label, cell, cell=f"{owner.path}.{shared or cell}")
 
 
-def probed_frames(entry: Instance, activity: Activity, cars: Sidecars) -> list[Frame]:
-    builder = _Builder(Tree(), activity, cars)
+def probed_frames(entry: Instance, activity: Activity, sidecars: Sidecars) -> list[Frame]:
+    builder = _Builder(Tree(), activity, sidecars)
     builder.instance(None, instance_frame(None, entry.name, entry), entry, activity.always)
-    return builder.tree.weighed(activity.cycles)
+    return builder.tree.weighted(activity.cycles)
 
 
 class _Controls:
@@ -39,7 +39,7 @@ class _Controls:
         self._root = root
         self._placed: list[tuple[str, str, int]] = []
         self.nodes: dict[tuple[Node, str], Node] = {}
-        placed = instance.placed_groups(builder.cars)
+        placed = instance.placed_groups(builder.sidecars)
         # A state machine that wraps a par has the par's place in the tree, and goes above it.
         for group in sorted(placed, key=lambda name: (len(placed[name].descriptor), name.startswith("par"))):
             node = placed[group]
@@ -63,7 +63,7 @@ class _Controls:
 class _Builder:
     tree: Tree
     activity: Activity
-    cars: Sidecars
+    sidecars: Sidecars
 
     def instance(self, parent: Node | None, frame: Frame, instance: Instance, bits: int) -> None:
         node = self.tree.open(parent, frame, bits)
@@ -71,7 +71,7 @@ class _Builder:
         starters = _probes_by_callee(instance, "se")
         for name, nets in instance.groups.items():
             active = bits & self.activity.any_high(nets) & ~self.activity.any_high(starters.get(name, ()))
-            descriptor = self.cars.descriptors.get((instance.component, name), "")
+            descriptor = self.sidecars.descriptors.get((instance.component, name), "")
             for above, part in controls.parents(descriptor, active):
                 self._group(above, instance, (name,), part)
         for finished in (*controls.nodes.values(), node):
@@ -80,13 +80,13 @@ class _Builder:
     def _group(self, parent: Node, instance: Instance, chain: tuple[str, ...], bits: int) -> None:
         """`chain` is the group, after the groups that started it."""
         name = chain[-1]
-        line = self.cars.enable_lines.get((instance.component, name))
+        line = self.sidecars.enable_lines.get((instance.component, name))
         node = self.tree.open(parent, instance.frame("group", group_name(name), name, line), bits)
         for (kind, callee), nets in instance.calls.get(name, {}).items():
             if not (called := bits & self.activity.any_high(nets)):
                 continue
             if kind == "primitive":
-                shared = self.cars.shared.get((instance.component, callee))
+                shared = self.sidecars.shared.get((instance.component, callee))
                 self.tree.close(self.tree.open(node, primitive_frame(instance, callee, shared), called))
             elif kind == "cell":
                 self._call(node, instance, callee, called)
@@ -95,9 +95,9 @@ class _Builder:
         self.tree.close(node)
 
     def _call(self, group: Node, owner: Instance, cell: str, bits: int) -> None:
-        callee = owner.children.get(self.cars.shared.get((owner.component, cell), cell))
-        if callee is None and "shared-cells.json" not in self.cars.present:
-            callee = self._stand_in(owner, cell)
+        callee = owner.children.get(self.sidecars.shared.get((owner.component, cell), cell))
+        if callee is None and "shared-cells.json" not in self.sidecars.present:
+            callee = self._shared_instance(owner, cell)
         if callee is None or "go" not in callee.ports:
             return
         # An invoke's probe is exact. Its callee's ports are not: a static invoke may raise go for only
@@ -107,9 +107,9 @@ class _Builder:
         if bits:
             self.instance(group, instance_frame(owner, cell, callee), callee, bits)
 
-    def _stand_in(self, owner: Instance, cell: str) -> Instance | None:
+    def _shared_instance(self, owner: Instance, cell: str) -> Instance | None:
         """The one instance that starts whenever `cell` is called, and is not called by its own name then."""
-        if cell in owner.primitives or (owner.component, cell) in self.cars.primitives:
+        if cell in owner.primitives or (owner.component, cell) in self.sidecars.primitives:
             return None
         probes = _probes_by_callee(owner, "cell")
         called = self.activity.any_high(probes[cell])

@@ -30,7 +30,7 @@ class ControlNode:
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class Location:
     """Where in a Dahlia or Python file something was written."""
 
     file: str
@@ -52,9 +52,9 @@ class Sidecars:
     threads: dict[Key, int] = field(default_factory=dict)
     enable_lines: dict[Key, int] = field(default_factory=dict)
     language: str | None = None
-    component_origins: dict[str, Origin] = field(default_factory=dict)
-    cell_origins: dict[Key, Origin] = field(default_factory=dict)
-    group_origins: dict[Key, Origin] = field(default_factory=dict)
+    component_locations: dict[str, Location] = field(default_factory=dict)
+    cell_locations: dict[Key, Location] = field(default_factory=dict)
+    group_locations: dict[Key, Location] = field(default_factory=dict)
     enclosing: dict[int, tuple[int, ...]] = field(default_factory=dict)
     area: dict[str, dict[str, float]] = field(default_factory=dict)
     program: str | None = None
@@ -76,35 +76,35 @@ class Sidecars:
 
 
 def read_sidecars(paths: Sequence[Path]) -> Sidecars:
-    cars = Sidecars()
+    sidecars = Sidecars()
     for path in paths:
         name = path.name.lower()
         if path.stat().st_size > errors.MAX_SIDECAR_BYTES:
             raise LimitError(f"{path.name} is past the limit of {errors.MAX_SIDECAR_BYTES >> 20} MiB.")
         try:
-            _read(cars, path)
+            _read(sidecars, path)
         except (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError) as error:
             what = "Petal's side-car" if name in SIDECAR_READERS else "a utilisation report"
             fault = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise TraceError(
-                f"{path.name} cannot be read as {what}: {fault}. Side-cars are known by their names "
+                f"{path.name} cannot be read as {what}: {fault}. Side-sidecars are known by their names "
                 f"({', '.join(SIDECAR_READERS)}). Leave it out to profile without it."
             ) from error
         except OSError as error:
             raise TraceError(f"Cannot read {path}: {error.strerror}.") from error
-        cars.present.add(name)
-    return cars
+        sidecars.present.add(name)
+    return sidecars
 
 
-def _read(cars: Sidecars, path: Path) -> None:
+def _read(sidecars: Sidecars, path: Path) -> None:
     suffix = path.suffix.lower()
     if suffix in SOURCE_SUFFIXES:
-        cars.sources[path.name] = path.read_text(encoding="utf-8-sig", errors="replace")
-        cars.program = path.name if suffix == ".futil" else cars.program
+        sidecars.sources[path.name] = path.read_text(encoding="utf-8-sig", errors="replace")
+        sidecars.program = path.name if suffix == ".futil" else sidecars.program
     elif suffix == ".rpt":
-        _area(cars, _vivado_rows(path.read_text(encoding="utf-8-sig", errors="replace")))
+        _area(sidecars, _vivado_rows(path.read_text(encoding="utf-8-sig", errors="replace")))
     else:
-        SIDECAR_READERS.get(path.name.lower(), _area)(cars, json.loads(path.read_bytes()))
+        SIDECAR_READERS.get(path.name.lower(), _area)(sidecars, json.loads(path.read_bytes()))
 
 
 def _text(value: object) -> str:
@@ -119,17 +119,17 @@ def _count(value: Any) -> int:
     return int(value)
 
 
-def _cells(cars: Sidecars, data: Any) -> None:
+def _cells(sidecars: Sidecars, data: Any) -> None:
     for entry in data:
         owner = _text(entry["component"])
-        cars.entry = owner if entry.get("is_main_component") else cars.entry
+        sidecars.entry = owner if entry.get("is_main_component") else sidecars.entry
         for cell in entry["cell_info"]:
-            cars.components[owner, _text(cell["cell_name"])] = _text(cell["component_name"])
+            sidecars.components[owner, _text(cell["cell_name"])] = _text(cell["component_name"])
         for cell in entry.get("primitive_info", []):
-            cars.primitives[owner, _text(cell["cell_name"])] = _text(cell["primitive_type"])
+            sidecars.primitives[owner, _text(cell["cell_name"])] = _text(cell["primitive_type"])
 
 
-def _fsm(cars: Sidecars, data: Any) -> None:
+def _fsm(sidecars: Sidecars, data: Any) -> None:
     for entry in data:
         if group := entry.get("Fsm"):
             name = group["group"]
@@ -141,54 +141,57 @@ def _fsm(cars: Sidecars, data: Any) -> None:
             continue
         positions = tuple(map(_count, group.get("pos") or ()))
         key = _text(group["component"]), _text(name)
-        cars.control_groups[key] = ControlGroup(positions, tuple(registers))
+        sidecars.control_groups[key] = ControlGroup(positions, tuple(registers))
 
 
-def _descriptors(cars: Sidecars, data: Any) -> None:
+def _descriptors(sidecars: Sidecars, data: Any) -> None:
     for owner, paths in data.items():
-        cars.descriptors |= {(owner, name): _text(path) for name, path in paths["enables"].items()}
+        sidecars.descriptors |= {(owner, name): _text(path) for name, path in paths["enables"].items()}
         for path, positions in paths["control_pos"].items():
-            cars.places |= {(owner, _count(position)): _text(path) for position in positions}
+            sidecars.places |= {(owner, _count(position)): _text(path) for position in positions}
 
 
-def _positions(cars: Sidecars, data: Any) -> None:
+def _positions(sidecars: Sidecars, data: Any) -> None:
     for owner, nodes in data.items():
         found = ((_count(n["pos_num"]), _text(n["ctrl_node"]), _count(n["linenum"])) for n in nodes)
-        cars.positions[owner] = list(found)
+        sidecars.positions[owner] = list(found)
 
 
-def _shared(cars: Sidecars, data: Any) -> None:
+def _shared(sidecars: Sidecars, data: Any) -> None:
     for owner, merges in data.items():
-        cars.shared |= {(owner, _text(merge["original"])): _text(merge["new"]) for merge in merges}
+        sidecars.shared |= {(owner, _text(merge["original"])): _text(merge["new"]) for merge in merges}
 
 
 def _numbered(data: Any) -> dict[Key, int]:
     return {(owner, name): _count(number) for owner, names in data.items() for name, number in names.items()}
 
 
-def _adl(cars: Sidecars, data: Any) -> None:
-    cars.language = _text(data["adl"])
+def _adl(sidecars: Sidecars, data: Any) -> None:
+    sidecars.language = _text(data["adl"])
     for entry in data["components"]:
         owner = _text(entry["component"])
-        if origin := _origin(entry):
-            cars.component_origins[owner] = origin
-        for origins, items in ((cars.cell_origins, entry["cells"]), (cars.group_origins, entry["groups"])):
-            origins |= {(owner, _text(item["name"])): found for item in items if (found := _origin(item))}
+        if location := _location(entry):
+            sidecars.component_locations[owner] = location
+        for locations, items in (
+            (sidecars.cell_locations, entry["cells"]),
+            (sidecars.group_locations, entry["groups"]),
+        ):
+            locations |= {(owner, _text(item["name"])): found for item in items if (found := _location(item))}
 
 
-def _origin(entry: Any) -> Origin | None:
+def _location(entry: Any) -> Location | None:
     if entry.get("filename") is None or entry.get("linenum") is None:
         return None
     file = PureWindowsPath(_text(entry["filename"])).name  # splits at either kind of slash
-    return Origin(file, _count(entry["linenum"]), _text(entry.get("varname") or ""))
+    return Location(file, _count(entry["linenum"]), _text(entry.get("varname") or ""))
 
 
-def _parents(cars: Sidecars, data: Any) -> None:
-    cars.enclosing = {_count(line): tuple(map(_count, blocks)) for line, blocks in data.items()}
+def _parents(sidecars: Sidecars, data: Any) -> None:
+    sidecars.enclosing = {_count(line): tuple(map(_count, blocks)) for line, blocks in data.items()}
 
 
-def _area(cars: Sidecars, data: Any) -> None:
-    cars.area = {}
+def _area(sidecars: Sidecars, data: Any) -> None:
+    sidecars.area = {}
     for cell, row in data.items():
         # Vivado can add a share of the device, as in "33(0.02%)".
         amounts = {
@@ -196,8 +199,10 @@ def _area(cars: Sidecars, data: Any) -> None:
             for resource, amount in row.items()
             if resource not in ("Instance", "Module") and str(amount).strip()[:1].isdigit()
         }
-        cars.area[_text(cell)] = {name: amount for name, amount in amounts.items() if math.isfinite(amount)}
-    if not any(cars.area.values()):
+        sidecars.area[_text(cell)] = {
+            name: amount for name, amount in amounts.items() if math.isfinite(amount)
+        }
+    if not any(sidecars.area.values()):
         raise ValueError("it gives no cell a number")
 
 
@@ -224,8 +229,8 @@ SIDECAR_READERS: dict[str, Callable[[Sidecars, Any], None]] = {
     "path-descriptors.json": _descriptors,
     "ctrl-pos.json": _positions,
     "shared-cells.json": _shared,
-    "enable-par-track.json": lambda cars, data: cars.threads.update(_numbered(data)),
-    "enable-pos.json": lambda cars, data: cars.enable_lines.update(_numbered(data)),
+    "enable-par-track.json": lambda sidecars, data: sidecars.threads.update(_numbered(data)),
+    "enable-pos.json": lambda sidecars, data: sidecars.enable_lines.update(_numbered(data)),
     "adl-metadata.json": _adl,
     "parent-map.json": _parents,
 }

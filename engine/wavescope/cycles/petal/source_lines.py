@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from wavescope.cycles.petal.control import source_order
-from wavescope.cycles.petal.frontends import origin_of
+from wavescope.cycles.petal.frontends import location_of
 from wavescope.cycles.petal.hierarchy import group_name
 from wavescope.cycles.petal.sidecars import Key, Sidecars
 from wavescope.cycles.records import Control, Enable, Frame
@@ -67,14 +67,16 @@ def enable_lines(program: str, descriptors: dict[Key, str]) -> dict[Key, int]:
     }
 
 
-def calyx_lines(enables: Sequence[Enable], controls: Sequence[Control], cars: Sidecars) -> list[SourceLine]:
+def calyx_lines(
+    enables: Sequence[Enable], controls: Sequence[Control], sidecars: Sidecars
+) -> list[SourceLine]:
     """The program, then each other Calyx file, with the components that it alone defines."""
-    program = cars.program or _UNNAMED
-    others = [name for name in cars.sources if name.lower().endswith(".futil") and name != program]
+    program = sidecars.program or _UNNAMED
+    others = [name for name in sidecars.sources if name.lower().endswith(".futil") and name != program]
     homes = {
         component: file
         for file in (*others, program)
-        for component, *_ in _words(cars.sources.get(file, ""))
+        for component, *_ in _words(sidecars.sources.get(file, ""))
         if component
     }
     rows = []
@@ -82,7 +84,7 @@ def calyx_lines(enables: Sequence[Enable], controls: Sequence[Control], cars: Si
     for file in dict.fromkeys((program, *homes.values(), elsewhere)):
         own = [enable for enable in enables if homes.get(enable.component, elsewhere) == file]
         statements = [control for control in controls if homes.get(control.component, elsewhere) == file]
-        rows += _file_lines(file, cars.sources.get(file, ""), own, statements)
+        rows += _file_lines(file, sidecars.sources.get(file, ""), own, statements)
     return rows
 
 
@@ -103,27 +105,29 @@ def _file_lines(
             active[control.line].append(control.active)
             labels[control.line] = f"{control.keyword} in {control.component}"
             own[control.line] += control.own_cycles
-    return _listing(file, program, labels, active, own)
+    return _annotated(file, program, labels, active, own)
 
 
-def origin_lines(calls: Sequence[Frame], dahlia: Sequence[Frame], cars: Sidecars) -> list[SourceLine]:
+def frontend_lines(calls: Sequence[Frame], dahlia: Sequence[Frame], sidecars: Sidecars) -> list[SourceLine]:
     """Lines of the Dahlia or Python files. A Dahlia block's header counts its body too."""
     active: dict[str, dict[int, list[Spans]]] = defaultdict(lambda: defaultdict(list))
     labels: dict[str, dict[int, str]] = defaultdict(dict)
     for frame in calls:
-        if (not dahlia or frame.kind == "group") and (origin := origin_of(frame, cars)):
-            active[origin.file][origin.line].append(frame.active)
-            labels[origin.file][origin.line] = origin.text
+        if (not dahlia or frame.kind == "group") and (location := location_of(frame, sidecars)):
+            active[location.file][location.line].append(frame.active)
+            labels[location.file][location.line] = location.text
     for frame in dahlia if len(active) == 1 else ():
         [file] = active
         if frame.kind == "block" and frame.line:
             active[file][frame.line].append(frame.active)
             labels[file].setdefault(frame.line, frame.label.partition(": ")[2])
-    files = (_listing(file, cars.sources.get(file, ""), labels[file], active[file], {}) for file in active)
+    files = (
+        _annotated(file, sidecars.sources.get(file, ""), labels[file], active[file], {}) for file in active
+    )
     return [row for rows in files for row in rows]
 
 
-def _listing(
+def _annotated(
     file: str, text: str, labels: dict[int, str], active: dict[int, list[Spans]], own: dict[int, int]
 ) -> list[SourceLine]:
     """The whole file if it is at hand, and otherwise only the lines that are known."""

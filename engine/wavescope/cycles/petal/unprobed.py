@@ -26,10 +26,10 @@ def group_bits(instance: Instance, group: str, activity: Activity) -> int:
     return bits if is_control_group(group) else bits & ~activity.high(instance.done_holes[group])
 
 
-def unprobed_frames(entry: Instance, activity: Activity, cars: Sidecars) -> list[Frame]:
-    builder = _Builder(Tree(), activity, cars)
+def unprobed_frames(entry: Instance, activity: Activity, sidecars: Sidecars) -> list[Frame]:
+    builder = _Builder(Tree(), activity, sidecars)
     builder.instance(None, instance_frame(None, entry.name, entry), entry, activity.always)
-    return builder.tree.weighed(activity.cycles)
+    return builder.tree.weighted(activity.cycles)
 
 
 def _starts(bits: int) -> int:
@@ -40,14 +40,14 @@ def _starts(bits: int) -> int:
 class _Builder:
     tree: Tree
     activity: Activity
-    cars: Sidecars
+    sidecars: Sidecars
 
     def instance(self, parent: Node | None, frame: Frame, instance: Instance, bits: int) -> None:
         nodes = [self.tree.open(parent, frame, bits)]
         active = {name: bits & group_bits(instance, name, self.activity) for name in instance.go_holes}
         groups = {name: on for name, on in active.items() if on}
         for name in sorted(groups, key=lambda name: (-groups[name].bit_count(), _rank(name))):
-            above = self._holder(nodes, name, groups[name])
+            above = self._enclosing(nodes, name, groups[name])
             nodes.append(self.tree.open(above, self._frame(instance, name), groups[name]))
         for cell, callee in instance.children.items():
             for above, part in self._callers(nodes, bits & self.activity.busy(callee)):
@@ -60,20 +60,20 @@ class _Builder:
 
     def _frame(self, instance: Instance, name: str) -> Frame:
         if is_bookkeeping(name):
-            return control_frame(instance, name, self.cars.node_of(instance.component, name))
+            return control_frame(instance, name, self.sidecars.node_of(instance.component, name))
         return instance.frame("group", group_name(name.removeprefix("early_reset_")), name)
 
     @staticmethod
-    def _holder(nodes: list[Node], name: str, bits: int) -> Node:
-        holders = []
+    def _enclosing(nodes: list[Node], name: str, bits: int) -> Node:
+        candidates = []
         for node in reversed(nodes[1:]):
             wrapped = _WRAPPER.fullmatch(node.frame.name)
             holds = name.startswith(wrapped[1]) if wrapped else node.frame.kind == "control"
             if holds and not bits & ~node.bits:
-                holders.append(node)
+                candidates.append(node)
         # Only a par runs two things at once.
-        free = [node for node in holders if node.frame.name.startswith("par") or not node.covered & bits]
-        return next(iter(free or holders), nodes[0])
+        free = [node for node in candidates if node.frame.name.startswith("par") or not node.covered & bits]
+        return next(iter(free or candidates), nodes[0])
 
     @staticmethod
     def _callers(nodes: list[Node], bits: int) -> list[tuple[Node, int]]:

@@ -42,8 +42,8 @@ class StateRegister:
 
 @dataclass(frozen=True, slots=True)
 class Channel:
-    offer: Variable
-    answer: Variable
+    request: Variable
+    response: Variable
     protocol: str
 
 
@@ -70,7 +70,7 @@ def find_state_registers(variables: Sequence[Variable]) -> list[StateRegister]:
 def find_channels(variables: Sequence[Variable]) -> list[Channel]:
     bits = {(variable.scope, variable.name.lower()): variable for variable in variables if variable.is_bit}
     channels: dict[tuple[int, int], Channel] = {}
-    for (scope, name), offer in sorted(bits.items(), key=lambda item: len(item[0][0])):
+    for (scope, name), request in sorted(bits.items(), key=lambda item: len(item[0][0])):
         for asks, answers in _PROTOCOLS:
             if asks not in name:
                 continue
@@ -78,8 +78,10 @@ def find_channels(variables: Sequence[Variable]) -> list[Channel]:
             flipped = _DIRECTION.sub(lambda word: _OPPOSITE[word[0]], same)
             # `valid_i` is answered by `ready_o`, but `in_valid` by `in_ready`.
             partners = (flipped, same) if name.endswith(("_i", "_o")) else (same, flipped)
-            if answer := next((bits[scope, other] for other in partners if (scope, other) in bits), None):
-                channels.setdefault((offer.net, answer.net), Channel(offer, answer, f"{asks}/{answers}"))
+            if response := next((bits[scope, other] for other in partners if (scope, other) in bits), None):
+                channels.setdefault(
+                    (request.net, response.net), Channel(request, response, f"{asks}/{answers}")
+                )
     return list(channels.values())
 
 
@@ -113,17 +115,17 @@ def state_frames(
 def read_channel(
     channel: Channel, series: Mapping[int, Series], cycles: int
 ) -> tuple[Handshake, list[Frame]]:
-    offer, answer = series[channel.offer.net].high(cycles), series[channel.answer.net].high(cycles)
+    request, response = series[channel.request.net].high(cycles), series[channel.response.net].high(cycles)
     if channel.protocol.endswith("/done"):
         # Go may be a pulse, and done may stay high until the next go.
-        stalled = _latest(offer) > _latest(answer)
-        moved = answer & (_delayed(stalled) | offer & ~_delayed(answer))
+        stalled = _latest(request) > _latest(response)
+        moved = response & (_delayed(stalled) | request & ~_delayed(response))
         starved = None
     else:
-        moved, stalled = offer & answer, offer & ~answer
-        starved = int((answer & ~offer).sum())
-    name = f"{channel.offer.path} / {channel.answer.name}"
-    module = ".".join(channel.offer.scope)
+        moved, stalled = request & response, request & ~response
+        starved = int((response & ~request).sum())
+    name = f"{channel.request.path} / {channel.response.name}"
+    module = ".".join(channel.request.scope)
     labels = ("done", "busy") if starved is None else ("transfer", "stall")
     frames = [
         Frame("handshakes", kind, label, None, name, module, active=Spans.from_bits(bits_of(mask)))

@@ -14,7 +14,7 @@ from wavescope.store.store import Store
 def trace_request(
     path: Path, *, extras: Sequence[Path] = (), clock: str | None = None, name: str | None = None
 ) -> RunRequest:
-    """The trace is the first input; its side-cars, sources and utilisation report follow."""
+    """The trace is the first input; its side-sidecars, sources and utilisation report follow."""
     inputs = find_inputs(path, extras)
     clock = (clock or "").strip() or None
     command = ["profile", str(path), *(part for extra in extras for part in ("--with", str(extra)))]

@@ -22,7 +22,7 @@ def lanes_of(profile: Profile) -> list[Lane]:
     if profile.design is None:
         return list(_generic_lanes(profile))
     by_instance: dict[str, dict[str, list[Frame]]] = defaultdict(lambda: defaultdict(list))
-    writes = register_frames(profile.design.entry, profile.design.activity, profile.cars)
+    writes = register_frames(profile.design.entry, profile.design.activity, profile.sidecars)
     for frame in (*profile.calls, *writes):
         by_instance[frame.instance][frame.kind].append(frame)
     lanes = [*_class_lanes(profile), *_dahlia_lanes(profile.dahlia)]
@@ -50,13 +50,15 @@ def _instance_lanes(profile: Profile, instance: str, frames: dict[str, list[Fram
     yield from (Lane(instance, "instance", row) for row in _packed(frames["instance"], {}))
     for same in _by_name(frames["control"]).values():
         yield Lane(instance, same[0].label.removesuffix(" (ctrl)"), same)
-    threads = {frame: profile.cars.threads.get((frame.component, frame.name), 0) for frame in frames["group"]}
+    threads = {
+        frame: profile.sidecars.threads.get((frame.component, frame.name), 0) for frame in frames["group"]
+    }
     groups = sorted(frames["group"], key=lambda frame: (threads[frame], int(frame.active.starts[0])))
     yield from (Lane(instance, f"thread {place}", row) for place, row in enumerate(_packed(groups, threads)))
     for name, same in _by_name(frames["register"]).items():
         yield Lane(instance, f"{name} writes", same, detail=True)
     for name, same in _by_name(frames["primitive"]).items():
-        kind = profile.cars.primitives.get((same[0].component, name), "primitive")
+        kind = profile.sidecars.primitives.get((same[0].component, name), "primitive")
         yield from (Lane(instance, f"{name} [{kind}]", row, detail=True) for row in _packed(same, {}))
 
 

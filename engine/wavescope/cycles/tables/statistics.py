@@ -39,7 +39,7 @@ def instance_rows(profile: Profile) -> Iterator[Row]:
     classes = {f"{name.replace('+', '_')}_cycles": spans.bits() for name, spans in profile.classes.items()}
     for each in profile.instances:
         active = each.activity.spans(each.running)
-        registers = control_registers(each.instance, each.activity, each.cars)
+        registers = control_registers(each.instance, each.activity, each.sidecars)
         yield {
             "instance": each.instance.path,
             "component": each.instance.component,
@@ -73,10 +73,10 @@ def cell_rows(profile: Profile, track_of: Callable[[Spans], int]) -> Iterator[Ro
     for frame in profile.calls:
         if frame.kind == "primitive":
             uses[frame.cell].add(frame.active)
-            types[frame.cell] = profile.cars.primitives.get((frame.component, frame.name))
-    for each in profile.instances if profile.cars.area else ():
+            types[frame.cell] = profile.sidecars.primitives.get((frame.component, frame.name))
+    for each in profile.instances if profile.sidecars.area else ():
         for name, net in each.instance.go_holes.items():
-            group = profile.cars.control_groups.get((each.instance.component, name))
+            group = profile.sidecars.control_groups.get((each.instance.component, name))
             for register, _ in group.registers if group else ():
                 cell = f"{each.instance.path}.{register}"
                 uses[cell].add(Spans.from_bits(each.running & each.activity.high(net)))
@@ -92,7 +92,7 @@ def area_rows(profile: Profile) -> Iterator[Row]:
     if profile.design is None:
         return
     entry = profile.design.entry.path
-    for path, amounts in profile.cars.area.items():
+    for path, amounts in profile.sidecars.area.items():
         steps = path.split(".")
         cell = ".".join([entry, *steps[steps.index(entry) + 1 if entry in steps else 1 :]])
         yield from ({"cell": cell, "resource": name, "amount": amount} for name, amount in amounts.items())

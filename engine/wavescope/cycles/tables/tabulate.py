@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from wavescope.cycles.petal.source_lines import calyx_lines, origin_lines
+from wavescope.cycles.petal.source_lines import calyx_lines, frontend_lines
 from wavescope.cycles.profile import Profile
 from wavescope.cycles.spans import Spans
 from wavescope.cycles.tables import statistics
@@ -55,7 +55,7 @@ def tabulate(profile: Profile) -> tuple[dict[str, pa.Table], Tracks]:
     """Every table but `cycle_spans`, which can be too long to hold at once."""
     tracks = Tracks()
     lanes = lanes_of(profile)
-    lines = calyx_lines(profile.enables, profile.controls, profile.cars)
+    lines = calyx_lines(profile.enables, profile.controls, profile.sidecars)
     rows: dict[str, Iterable[Row]] = {
         "frames": _frame_rows(profile, lanes, tracks),
         "lanes": (
@@ -70,7 +70,7 @@ def tabulate(profile: Profile) -> tuple[dict[str, pa.Table], Tracks]:
         "arms": _records(profile.arms),
         "cells": statistics.cell_rows(profile, tracks.number),
         "area": statistics.area_rows(profile),
-        "lines": _records([*origin_lines(profile.calls, profile.dahlia, profile.cars), *lines]),
+        "lines": _records([*frontend_lines(profile.calls, profile.dahlia, profile.sidecars), *lines]),
         "modules": statistics.module_rows(profile),
         "signals": _records(profile.signals),
         "states": statistics.state_rows(profile),

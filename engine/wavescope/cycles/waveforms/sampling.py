@@ -83,9 +83,9 @@ class Sampler:
             changes = self._last_in_each_sample(unsettled, self._sampled(block))
             still_open = changes.at == self._edge_count
             unsettled = changes.where(still_open)
-            yield self._news(changes, ~still_open)
+            yield self._real_changes(changes, ~still_open)
         if tail:
-            yield self._news(unsettled, np.ones(len(unsettled.net), np.bool_))
+            yield self._real_changes(unsettled, np.ones(len(unsettled.net), np.bool_))
 
     def _sampled(self, block: Block) -> Changes:
         self.last_time = int(block.times[-1])
@@ -117,7 +117,7 @@ class Sampler:
         replaced = (net[1:] == net[:-1]) & (at[1:] == at[:-1])
         return changes.where(np.append(~replaced, True)) if replaced.any() else changes
 
-    def _news(self, changes: Changes, settled: Mask) -> Changes:
+    def _real_changes(self, changes: Changes, settled: Mask) -> Changes:
         """Of the settled changes, those that give their net another value."""
         if not len(changes.net):
             return changes

@@ -48,7 +48,7 @@ class VcdFile:
         self.timescale = self._header.timescale
         self.codes = Codes()
         self.notes: list[str] = []
-        self._stray_noted = False
+        self._undeclared_noted = False
 
     def blocks(self, nets: Sequence[int], progress: Progress | None = None) -> Generator[Block, None, None]:
         chosen = set(nets)
@@ -61,8 +61,8 @@ class VcdFile:
                 block = self._parse(offset, body, wanted, now)
             else:
                 block = scan.block.joined(self._parse(offset, body, wide, now)) if wide else scan.block
-                if scan.stray_line is not None:
-                    self._note_stray(offset, scan.stray_line)
+                if scan.undeclared_line is not None:
+                    self._note_undeclared(offset, scan.undeclared_line)
             now = int(block.times[-1])
             if progress:
                 progress(offset + len(body), self._path.stat().st_size)
@@ -202,7 +202,7 @@ class VcdFile:
                         value = now if net.kind == "event" else self.codes.encode(token.data.value, net.kind)
                         rows.append((now, net.net, value))
                     elif code not in self._header.nets:
-                        self._note_stray(offset, token.span.start.line - 1)
+                        self._note_undeclared(offset, token.span.start.line - 1)
         except (pyvcd.VCDParseError, ValueError) as error:
             reason = str(error)
             if isinstance(error, pyvcd.VCDParseError):
@@ -216,9 +216,9 @@ class VcdFile:
         time, nets, values = np.array(rows, np.int64).reshape(-1, 3).T
         return Block.timed(time, nets, values, now)
 
-    def _note_stray(self, offset: int, lines_on: int) -> None:
-        if not self._stray_noted:
-            self._stray_noted = True
+    def _note_undeclared(self, offset: int, lines_on: int) -> None:
+        if not self._undeclared_noted:
+            self._undeclared_noted = True
             self.notes.append(
                 f"{self._place(offset, lines_on)}: no $var declares this id code. Changes to such codes are "
                 "skipped. Unless you removed their declarations, the file is damaged."

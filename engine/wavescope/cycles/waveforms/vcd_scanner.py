@@ -21,7 +21,7 @@ _MAX_TIME_DIGITS = 18  # so that a time fits in 63 bits
 _PADDING = b"\0" * (_MAX_WIDTH_BITS - 1) + b"\n"  # lets any line be read backwards from its end
 _COMMANDS = {b"$dumpvars", b"$dumpall", b"$dumpon", b"$dumpoff", b"$end"}
 _SCALAR, _VECTOR, _OTHER_VALUE, _TIME, _BLANK, _COMMAND, _ODD = range(7)
-_OURS, _DECLARED, _STRAY = range(3)
+_OURS, _DECLARED, _UNDECLARED = range(3)
 
 
 def _table(default: int, meanings: Mapping[bytes, int]) -> bytes:
@@ -43,10 +43,10 @@ def is_scannable(code: bytes, variable: Variable) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Scan:
-    """`stray_line` counts from 0 to the first change whose id code is plainly not a declared one."""
+    """`undeclared_line` counts from 0 to the first change whose id code is plainly not a declared one."""
 
     block: Block
-    stray_line: int | None
+    undeclared_line: int | None
 
 
 class LineScanner:
@@ -56,7 +56,7 @@ class LineScanner:
         self._nets = np.array([net for _, net in keyed], np.int32)
         self._longest_code = max(map(len, declared))
         # By a line's last two bytes, whose change it could be.
-        owners = np.full((256, 256), _STRAY, np.uint8)
+        owners = np.full((256, 256), _UNDECLARED, np.uint8)
         for owner, codes in ((_DECLARED, declared), (_OURS, nets)):
             for end in {code[-2:] for code in codes}:
                 owners[end[-1], end[0] if len(end) > 1 else list(b" 01xXzZuUwWhHlL-")] = owner
@@ -85,10 +85,10 @@ class LineScanner:
         ours, net, value = found
         ahead = np.searchsorted(lines[ours], stamps)
         step = np.arange(len(stamps) + 1, dtype=np.int32).repeat(np.diff(ahead, prepend=0, append=len(net)))
-        strays = ((owner == _STRAY) | (code_bytes > self._longest_code)) & (kind <= _OTHER_VALUE)
+        others = ((owner == _UNDECLARED) | (code_bytes > self._longest_code)) & (kind <= _OTHER_VALUE)
         # Only the first slice of a body has changes before its first time stamp.
         times, step = (times, step - 1) if len(stamps) and not ahead[0] else (np.append(0, times), step)
-        return Scan(Block(times, step, net, value), int(strays.argmax()) if strays.any() else None)
+        return Scan(Block(times, step, net, value), int(others.argmax()) if others.any() else None)
 
     def _changes(
         self, data: bytes, starts: Ints, ends: Ints, code_bytes: Ints

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from wavescope.calyx.analysis.editor import Draft
+from wavescope.calyx.analysis.editor import Editor
 from wavescope.calyx.analysis.effects import Footprint, union
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.rewrites.scheduling.asap import Step, earliest
@@ -46,7 +46,7 @@ def only_steps(items: list[Item]) -> list[Step] | None:
     return steps if len(steps) == len(items) else None
 
 
-def stretches(items: list[Item]) -> list[list[Step] | Dynamic]:
+def islands(items: list[Item]) -> list[list[Step] | Dynamic]:
     found: list[list[Step] | Dynamic] = []
     for static, run in groupby(items, key=lambda item: isinstance(item, Step)):
         members = list(run)
@@ -54,13 +54,13 @@ def stretches(items: list[Item]) -> list[list[Step] | Dynamic]:
     return found
 
 
-def arrange(draft: Draft, items: list[Item], rules: Collection[str]) -> list[Item]:
+def arrange(editor: Editor, items: list[Item], rules: Collection[str]) -> list[Item]:
     """Rearrange one level; the parts of its dynamic statements are left for later."""
     if "parallel" in rules:
-        items = _fork(draft, items)
+        items = _fork(editor, items)
     if "balance" in rules:
-        items = _balance(draft, items)
-    return _sink(draft, items) if "sink" in rules else items
+        items = _balance(editor, items)
+    return _sink(editor, items) if "sink" in rules else items
 
 
 def _independent(first: list[Item], second: list[Item]) -> bool:
@@ -75,7 +75,7 @@ def _is_long(item: Item) -> bool:
     return looped or any(_is_long(inner) for part in item.parts for inner in part)
 
 
-def _fork(draft: Draft, items: list[Item]) -> list[Item]:
+def _fork(editor: Editor, items: list[Item]) -> list[Item]:
     """Run a loop or a call beside the one before it, each with the steps that belong to it."""
     done: list[Item] = []
     for item in items:
@@ -87,8 +87,8 @@ def _fork(draft: Draft, items: list[Item]) -> list[Item]:
                 (second if _independent(first, [step]) else first).append(step)
             if _independent(first, [*second, item]):
                 line = item.node.line
-                draft.note(
-                    "parallel", line, f"Runs beside {draft.where(done[at].node)}: they share no state."
+                editor.note(
+                    "parallel", line, f"Runs beside {editor.where(done[at].node)}: they share no state."
                 )
                 done[at:] = [Dynamic(s.Block("par", (), line=line), Footprint(), (first, [*second, item]))]
                 continue
@@ -96,7 +96,7 @@ def _fork(draft: Draft, items: list[Item]) -> list[Item]:
     return done
 
 
-def _balance(draft: Draft, items: list[Item]) -> list[Item]:
+def _balance(editor: Editor, items: list[Item]) -> list[Item]:
     """Move a step that waits for one arm of a `par` only into that arm, where a short arm has time for it."""
     done: list[Item] = []
     fork: int | None = None
@@ -107,7 +107,9 @@ def _balance(draft: Draft, items: list[Item]) -> list[Item]:
             tied = [arm for arm in par.parts if not _independent(arm, [item])]
             if len(tied) == 1 and _independent(done[fork + 1 :], [item]):
                 done[fork] = par.with_parts([*arm, item] if arm is tied[0] else arm for arm in par.parts)
-                draft.note("balance", par.node.line, "Moved a later step into the one arm that it waits for.")
+                editor.note(
+                    "balance", par.node.line, "Moved a later step into the one arm that it waits for."
+                )
                 continue
         done.append(item)
     return done
@@ -119,9 +121,9 @@ def _leaves(item: Item) -> int:
     return sum(max(map(_leaves, part), default=1) for part in item.parts)
 
 
-def _sink(draft: Draft, items: list[Item]) -> list[Item]:
+def _sink(editor: Editor, items: list[Item]) -> list[Item]:
     """Copy into a dynamic `if` the steps after it, and those before it that its test does not need."""
-    runs = stretches(items)
+    runs = islands(items)
     for at, item in enumerate(runs):
         if isinstance(item, list) or item.kind != "if" or s.group_of(item.node):
             continue
@@ -137,7 +139,7 @@ def _sink(draft: Draft, items: list[Item]) -> list[Item]:
                 runs[at - 1] = kept
                 head = movable
         if head or tail:
-            draft.note("sink", item.node.line, "Moved the steps around this `if` into its branches.")
+            editor.note("sink", item.node.line, "Moved the steps around this `if` into its branches.")
             runs[at] = item.with_parts([*head, *part, *tail] for part in item.parts)
     return [item for run in runs for item in (run if isinstance(run, list) else [run])]
 

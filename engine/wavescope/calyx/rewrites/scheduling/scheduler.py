@@ -3,35 +3,35 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from wavescope.calyx.analysis.editor import Draft
+from wavescope.calyx.analysis.editor import Editor
 from wavescope.calyx.analysis.effects import Footprint, footprint, latency, races, touched, union
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.rewrites.scheduling import asap
 from wavescope.calyx.rewrites.scheduling.asap import Step
-from wavescope.calyx.rewrites.scheduling.code_motion import Dynamic, Item, arrange, only_steps, stretches
+from wavescope.calyx.rewrites.scheduling.code_motion import Dynamic, Item, arrange, islands, only_steps
 
 MAX_STATIC_CYCLES = 1 << 20  # the compiler's sharing analysis walks every cycle of a static loop
 _PAR_OVERHEAD_CYCLES = 3  # static arms that are no longer do not repay a dynamic `par`
 
 
-def schedule(draft: Draft, rules: Collection[str], slack: int) -> None:
+def schedule(editor: Editor, rules: Collection[str], slack: int) -> None:
     """An `if` becomes static when its branches differ by at most `slack` cycles."""
-    scheduler = _Scheduler(draft, rules, slack)
-    draft.control = scheduler.write(scheduler.read(draft.control))
+    scheduler = _Scheduler(editor, rules, slack)
+    editor.control = scheduler.write(scheduler.read(editor.control))
 
 
 class _Scheduler:
-    def __init__(self, draft: Draft, rules: Collection[str], slack: int) -> None:
-        self._draft = draft
+    def __init__(self, editor: Editor, rules: Collection[str], slack: int) -> None:
+        self._editor = editor
         self._rules = rules
         self._slack = slack
 
     def read(self, node: s.Control) -> list[Item]:
-        draft = self._draft
-        cycles = latency(draft, node)
-        racing = races(draft, node)
+        editor = self._editor
+        cycles = latency(editor, node)
+        racing = races(editor, node)
         if cycles is not None and (isinstance(node, s.Enable) or racing or not self._can_open(node)):
-            return [Step(node, cycles, footprint(draft, node, cycles))] if cycles else []
+            return [Step(node, cycles, footprint(editor, node, cycles))] if cycles else []
         if racing or s.group_of(node) or isinstance(node, s.Invoke) or (s.is_static(node) and cycles is None):
             return self._kept(node)
         parts = [self.read(child) for child in s.children(node)]
@@ -47,26 +47,28 @@ class _Scheduler:
     def _kept(self, node: s.Control) -> list[Item]:
         if isinstance(node, s.If | s.While):  # it has a `with`, but what lies inside can still be scheduled
             return [Dynamic(node, self._own(node), tuple(map(self.read, s.children(node))))]
-        return [Dynamic(node, footprint(self._draft, node))]
+        return [Dynamic(node, footprint(self._editor, node))]
 
     def _can_open(self, node: s.Control) -> bool:
         """Whether static control may be taken apart: no step in it leaves a cell running for a later one."""
-        draft = self._draft
-        return all(draft.is_comb(cell) or draft.latency(cell) == 1 for cell in footprint(draft, node).writes)
+        editor = self._editor
+        return all(
+            editor.is_comb(cell) or editor.latency(cell) == 1 for cell in footprint(editor, node).writes
+        )
 
     def _note(self, node: s.Control, description: str) -> None:
-        self._draft.note("schedule", node.line, description)
+        self._editor.note("schedule", node.line, description)
 
     def _own(self, node: s.Control) -> Footprint:
-        return Footprint(*(dict.fromkeys(cells, (0, 0)) for cells in touched(self._draft, node)))
+        return Footprint(*(dict.fromkeys(cells, (0, 0)) for cells in touched(self._editor, node)))
 
     def _branch(self, node: s.If, parts: list[list[Item]]) -> list[Item]:
         then, otherwise = only_steps(parts[0]), only_steps(parts[1])
         if not any(parts):
             return []
         if then is not None and otherwise is not None:
-            taken = asap.pack(self._draft, then or [Step(self._draft.wait(1), 1, Footprint())])
-            other = asap.pack(self._draft, otherwise)
+            taken = asap.pack(self._editor, then or [Step(self._editor.wait(1), 1, Footprint())])
+            other = asap.pack(self._editor, otherwise)
             if node.static or abs(taken.cycles - other.cycles) <= self._slack:
                 if not node.static:
                     self._note(node, "Made this `if` static.")
@@ -84,7 +86,7 @@ class _Scheduler:
         if count and steps and (s.is_static(node) or count * cycles <= MAX_STATIC_CYCLES):
             if not s.is_static(node):
                 self._note(node, "Made this loop a `static repeat`.")
-            return [asap.repeat(self._draft, steps, count, node.line, overlap="pipeline" in self._rules)]
+            return [asap.repeat(self._editor, steps, count, node.line, overlap="pipeline" in self._rules)]
         if isinstance(node, s.Repeat):
             return self._counted(node, body)
         unbounded = replace(node, attributes=s.without(node.attributes, "bound"))
@@ -92,19 +94,19 @@ class _Scheduler:
 
     def _counted(self, node: s.Repeat, body: list[Item]) -> list[Item]:
         """The compiler's counter for a dynamic `repeat` costs two cycles a round; ours hides in the body."""
-        draft = self._draft
+        editor = self._editor
         width = node.count.bit_length()
-        if "std_lt" not in draft.design.library:
+        if "std_lt" not in editor.design.library:
             return [Dynamic(node, Footprint(), (body,))]
         kinds = {"round": "std_reg", "next_round": "std_add", "rounds_left": "std_lt"}
-        index, adder, test = (draft.add_cell(s.Cell(name, kind, (width,))) for name, kind in kinds.items())
+        index, adder, test = (editor.add_cell(s.Cell(name, kind, (width,))) for name, kind in kinds.items())
         for cell, limit in ((adder, 1), (test, node.count)):
             operands: dict[str, s.Atom] = {"left": s.Port(index, "out"), "right": s.Constant(width, limit)}
-            draft.connect(s.Assignment(s.Port(cell, port), value) for port, value in operands.items())
+            editor.connect(s.Assignment(s.Port(cell, port), value) for port, value in operands.items())
 
         def store(name: str, value: s.Atom) -> list[Item]:
             wires = (s.Assignment(s.Port(index, "in"), value), s.Assignment(s.Port(index, "write_en"), s.ONE))
-            return self.read(s.Enable(draft.add_group(s.Group(name, wires, latency=1))))
+            return self.read(s.Enable(editor.add_group(s.Group(name, wires, latency=1))))
 
         self._note(node, "Counted this `repeat` alongside its body.")
         loop = s.While(s.Port(test, "out"), None, s.Empty(), line=node.line)
@@ -121,11 +123,11 @@ class _Scheduler:
 
     def write(self, items: list[Item]) -> s.Control:
         statements = []
-        for run in stretches(arrange(self._draft, items, self._rules)):
+        for run in islands(arrange(self._editor, items, self._rules)):
             if isinstance(run, Dynamic):
                 statements.append(self._statement(run))
                 continue
-            packed = asap.pack(self._draft, run)
+            packed = asap.pack(self._editor, run)
             if packed.cycles < (serial := sum(step.cycles for step in run)):
                 gain = f"{packed.cycles:,} cycles, not {serial:,}"
                 self._note(run[0].node, f"Overlapped {len(run)} steps from here on: {gain}.")
