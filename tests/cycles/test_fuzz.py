@@ -53,11 +53,24 @@ def damaged_text(data, rng):
     return b"".join(words)
 
 
-def use(profile):
+def is_profiled(path, **options):
+    try:
+        profile = profile_trace(path, **options)
+    except WavescopeError:
+        return False
     tables, tracks = tabulate(profile)
     assert len(tables["cycle_frames"])
     assert sum(map(len, tracks.batches())) == tracks.rows
     assert outcome_of(profile).summary["cycles"] > 0
+    if profile.mode != "generic":
+        assert sum(spans.total for spans in profile.classes.values()) == profile.cycles
+        assert sum(frame.scaled for frame in profile.calls) == pytest.approx(profile.cycles)
+    return True
+
+
+def assert_mixed(profiled, at_least):
+    print(sum(profiled), "of", len(profiled), "were profiled")
+    assert at_least * len(profiled) <= sum(profiled) < len(profiled)
 
 
 @pytest.mark.parametrize("probes", [True, False])
@@ -66,49 +79,58 @@ def test_damaged_traces(tmp_path, probes):
     signals |= {name: text for name, text in WORKERS.items() if "probe" not in name}
     trace = workers_folder(tmp_path, signals) / "instrumented.vcd"
     clean = trace.read_bytes()
+    assert profile_trace(tmp_path).mode == ("probes" if probes else "calyx")
+    profiled = []
     for rng in rounds(60):
-        trace.write_bytes(
-            damaged_text(clean if rng.random() < 0.6 else clean.replace(b" go ", b" start "), rng)
-        )
-        with suppress(WavescopeError):
-            use(profile_trace(tmp_path, clock=rng.choice([None, None, "none"])))
+        text = clean if rng.random() < 0.6 else clean.replace(b" go ", b" start ")
+        trace.write_bytes(damaged_text(text, rng))
+        profiled.append(is_profiled(tmp_path, clock=rng.choice([None, None, "none"])))
+    assert_mixed(profiled, 0.15)
+
+
+def read(trace, *, scan):
+    with suppress(WavescopeError):
+        profile = profile_waveform(VcdFile(trace, scan=scan), Sidecars())
+        return profile.folded(), profile.notes
 
 
 def test_the_line_scanner_agrees_with_the_libraries_on_damaged_traces(tmp_path):
     trace = workers_folder(tmp_path) / "instrumented.vcd"
     head, mark, body = trace.read_bytes().partition(b"#0\n")
-    agreed = 0
+    profiled = []
     # These once put `$comment` or a stray byte inside an id code, or two changes on a line.
     for rng in chain(map(random.Random, (319, 427, 580, 736, 796, 797)), rounds(60)):
         trace.write_bytes(head + mark + damaged_text(body, rng))
-        with suppress(WavescopeError):
-            slow, fast = (profile_waveform(VcdFile(trace, scan=scan), Sidecars()) for scan in (False, True))
-            assert (fast.folded(), fast.notes) == (slow.folded(), slow.notes)
-            agreed += 1
-    assert agreed
+        if slow := read(trace, scan=False):
+            assert read(trace, scan=True) == slow
+        profiled.append(slow is not None)
+    assert_mixed(profiled, 0.15)
 
 
 def test_damaged_fsts(tmp_path):
-    for rng in rounds(10):
+    profiled = []
+    for rng in rounds(20):
         (tmp_path / "t.fst").write_bytes(damaged_bytes((DATA / "collatz-icarus.fst").read_bytes(), rng))
-        with suppress(WavescopeError):
-            assert profile_trace(tmp_path / "t.fst").cycles > 0
+        profiled.append(is_profiled(tmp_path / "t.fst"))
+    assert_mixed(profiled, 0.1)
 
 
 def test_damaged_area_reports_and_programs(tmp_path):
     workers_folder(tmp_path)
+    profiled = []
     for rng in rounds(20):
         (tmp_path / "util.rpt").write_bytes(damaged_text(REPORT, rng))
         (tmp_path / "p.futil").write_bytes(damaged_text(PROGRAM, rng))
-        with suppress(WavescopeError):
-            use(profile_trace(tmp_path))
+        profiled.append(is_profiled(tmp_path))
+    assert_mixed(profiled, 0.4)
 
 
 def test_damaged_sidecars(tmp_path):
     workers_folder(tmp_path)
+    profiled = []
     for rng in rounds(60):
         for name, content in SIDECARS.items():
             text = json.dumps(damaged_json(content, rng, VALUES) if rng.random() < 0.2 else content)
             (tmp_path / name).write_text(text.replace("Dahlia", rng.choice(["Dahlia", "Py"])))
-        with suppress(WavescopeError):
-            use(profile_trace(tmp_path))
+        profiled.append(is_profiled(tmp_path))
+    assert_mixed(profiled, 0.15)

@@ -1,7 +1,7 @@
 """Look for the fastest right build of a program among rewrites and pass choices.
 
 The rewrites help each other, so the search starts from all of them and takes away: first what harms,
-then what makes no difference. Taking each away also measures what it is worth.
+then what makes no difference. Taking each away also measures what it saves.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -66,9 +66,8 @@ def _prune(trials: "_Trials", current: Candidate) -> Candidate:
     while ablated := trials.ablate(current):
         best = min(ablated.values(), key=_RANK)
         if best.verdict.cycles is None and current.verdict.cycles is None:
-            return trials.best(
-                [(replace(current.config, rules=frozenset([r])), current.passes) for r in ablated]
-            )
+            alone = [replace(current.config, rules=frozenset([rule])) for rule in ablated]
+            return trials.best([(config, current.passes) for config in alone])
         if best.rank[0] > current.rank[0]:
             break
         if best.rank[0] == current.rank[0]:
@@ -94,9 +93,8 @@ class _Trials:
     def ablate(self, whole: Candidate) -> dict[str, Candidate]:
         """For each of the candidate's rules, the candidate without it."""
         rules = [rule for rule in RULES if rule in whole.config.rules]
-        return dict(
-            zip(rules, self._run([(whole.config.without(r), whole.passes) for r in rules]), strict=True)
-        )
+        ablated = self._run([(whole.config.without(rule), whole.passes) for rule in rules])
+        return dict(zip(rules, ablated, strict=True))
 
     def _run(self, choices: Sequence[tuple[RewriteConfig, Passes]]) -> list[Candidate]:
         fresh: dict[tuple[str, Passes], RewriteConfig] = {}

@@ -17,7 +17,8 @@ from wavescope.cycles.petal.source_lines import enable_lines
 from wavescope.cycles.petal.unprobed import unprobed_frames
 from wavescope.cycles.profile import CalyxTrace, Profile
 from wavescope.cycles.records import Frame, Mode
-from wavescope.cycles.rtl.protocols import find_channels, find_state_registers, read_channel, state_frames
+from wavescope.cycles.rtl.handshakes import find_channels, read_channel
+from wavescope.cycles.rtl.state_machines import find_state_registers, state_frames
 from wavescope.cycles.rtl.toggles import Toggles
 from wavescope.cycles.spans import Ints
 from wavescope.cycles.waveforms.clocks import NO_CLOCK, Clock, Timing, choose_clock, named_clock

@@ -10,7 +10,7 @@ from support.traces import levels, slow_samples, write_vcd
 from wavescope.cycles.errors import TraceError
 from wavescope.cycles.profiler import profile_trace
 from wavescope.cycles.rtl import toggles
-from wavescope.cycles.rtl.protocols import find_channels
+from wavescope.cycles.rtl.handshakes import find_channels
 from wavescope.cycles.tables import statistics
 from wavescope.cycles.waveforms import vcd
 from wavescope.cycles.waveforms.signals import Variable

@@ -1,4 +1,4 @@
-"""A Calyx program before and after `improve`, and what each rewrite is worth."""
+"""A Calyx program before and after `improve`, and the cycles that each rewrite saves."""
 
 from collections.abc import Mapping
 

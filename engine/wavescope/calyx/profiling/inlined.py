@@ -5,9 +5,9 @@ Each gets a component of its own whose names begin with the instance's, so that 
 
 from dataclasses import replace
 
-from wavescope.calyx.analysis.editor import rename_parts
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
+from wavescope.calyx.language.renaming import rename_parts
 
 Host = tuple[str, str]  # a component, and its cell
 

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count
 
-from wavescope.calyx.analysis.editor import rename_assignment, rename_group, renamer
 from wavescope.calyx.errors import SourceError
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
 from wavescope.calyx.language.parser import parse
+from wavescope.calyx.language.renaming import rename_assignment, rename_group, renamer
 from wavescope.calyx.profiling.inlined import is_inlined, with_private_copies
 
 PROBE = "wavescope_probe"

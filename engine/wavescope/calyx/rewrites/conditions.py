@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from wavescope.calyx.analysis.editor import Editor, cell_of, control_atoms, rename_assignment, renamer
+from wavescope.calyx.analysis.editor import Editor, cell_of, control_atoms
 from wavescope.calyx.analysis.effects import transform
 from wavescope.calyx.language import syntax as s
+from wavescope.calyx.language.renaming import rename_assignment, renamer
 
 
 def wire_up(

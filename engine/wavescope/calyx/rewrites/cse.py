@@ -1,7 +1,8 @@
 """Merge combinational cells that are wired alike for good. Each rewrite copies the logic that it needs."""
 
-from wavescope.calyx.analysis.editor import Editor, cell_of, renamer
+from wavescope.calyx.analysis.editor import Editor, cell_of
 from wavescope.calyx.language import syntax as s
+from wavescope.calyx.language.renaming import renamer
 
 
 def merge_duplicates(editor: Editor) -> None:

@@ -3,19 +3,11 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from wavescope.calyx.analysis.editor import (
-    Change,
-    Editor,
-    cell_of,
-    control_atoms,
-    rename_assignment,
-    rename_control,
-    rename_group,
-    renamer,
-)
+from wavescope.calyx.analysis.editor import Change, Editor, cell_of, control_atoms
 from wavescope.calyx.analysis.effects import transform
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
+from wavescope.calyx.language.renaming import rename_assignment, rename_control, rename_group, renamer
 from wavescope.calyx.rewrites.conditions import hoistable, wire_up
 from wavescope.calyx.rewrites.group_to_invoke import groups_to_invokes
 from wavescope.calyx.rewrites.timing_sensitive import has_fixed_interface, sensitive_components

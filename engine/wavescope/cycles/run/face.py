@@ -43,7 +43,8 @@ class StoredProfile:
 
 
 def stored_profile(store: Store, run_id: str) -> StoredProfile:
-    summary = store.run(run_id).summary | {"cycles": total_cycles(store, run_id)}
+    summary = dict(store.run(run_id).summary)
+    summary["cycles"] = total_cycles(store, run_id)
     return StoredProfile(
         tables=filled_tables(store, run_id),
         stacks=table(store, run_id, "stacks"),
