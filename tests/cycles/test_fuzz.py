@@ -1,4 +1,7 @@
-"""Damaged traces and side-sidecars give a profile or a message, never a traceback."""
+"""Damaged traces and side-cars give a sound profile or a message, never a traceback.
+
+Much of the damage is harmless, so each test also fails if too few inputs are profiled, or none is refused.
+"""
 
 import json
 import random

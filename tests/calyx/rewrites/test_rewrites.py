@@ -26,6 +26,7 @@ from wavescope.calyx.toolchain.passes import Passes
 
 INPUTS = (0, 1, 2, 7, 200)
 THREE = "8'd3"
+WAIT = "invoke idle(left = a.out, right = a.out)();"
 
 
 def outputs(design, passes):
@@ -38,6 +39,7 @@ def outputs(design, passes):
 def rewritten(text, expected, config=None):
     """The changes, after checking the printed result on several inputs under the default passes."""
     result = rewrite(design_of(text), config or RewriteConfig())
+    assert result.changes, "the original's results would prove nothing"
     assert outputs(design_of(format_program(result.design.program)), Passes()) == [
         expected(a) % 256 for a in INPUTS
     ]
@@ -50,7 +52,10 @@ def test_no_rewrite_changes_the_result_of_a_random_program(seed):
     design = design_of(generated.source)
     some = RewriteConfig(frozenset(rule for rule in RULES if rng.random() < 0.7), rng.choice((0, 3, 64)))
     for config in (RewriteConfig(), some):
-        with harness_of().build(rewrite(design, config).design, Passes()) as built:
+        result = rewrite(design, config)
+        assert result.changes
+        assert {change.rule for change in result.changes} <= config.rules
+        with harness_of().build(result.design, Passes()) as built:
             for image in (random_image(2 * seed), random_image(2 * seed + 1)):
                 assert built.run(image, 5000).words == generated.expected(image)
 
@@ -235,6 +240,63 @@ def test_logic_that_several_rewrites_copy_is_built_once():
     text = text.replace("comb group", f"comb group same {{ {operate('more', 'i.out', THREE)} }} comb group")
     rewritten(text, lambda a: 5 * a, config := RewriteConfig(frozenset({"conditions"})))
     assert [c.prototype for c in rewrite(design_of(text), config).design.entry.cells].count("std_lt") == 1
+
+
+def loop(name, body, limit="a.out"):
+    """The cells, wires and control of a loop with a counter of its own."""
+    cells = f"{name} = std_reg(8); {name}_add = std_add(8); {name}_lt = std_lt(8);"
+    wires = put(f"{name}_step", name, f"{name}_add.out", operate(f"{name}_add", f"{name}.out", "8'd1"))
+    wires += operate(f"{name}_lt", f"{name}.out", limit)
+    return cells, wires, f"while {name}_lt.out {{ seq {{ {body} {name}_step; }} }}"
+
+
+def with_loops(control, *loops):
+    """Each `{}` of `control` is a loop. The groups are named for the registers that they read and write."""
+    cells = "x = std_reg(8); y = std_reg(8); add = std_add(8); sum = std_add(8); odd = std_slice(8, 1);"
+    cells += "idle = std_mult_pipe(8); even = std_not(1);"
+    wires = (
+        put("a_x", "x", "add.out", operate("add", "a.out", "x.out")) + "odd.in = a.out; even.in = odd.out;"
+    )
+    wires += put("x_y", "y", "x.out") + put("yb_b", "b", "sum.out", operate("sum", "y.out", "b.out"))
+    parts = [[each[part] for each in loops] for part in range(3)]
+    return program(cells + "".join(parts[0]), wires + "".join(parts[1]), control.format(*parts[2]))
+
+
+# For each rule, a program on which it saves cycles beyond all the others, and what that computes.
+SHOWCASES = {
+    "exclusive": (
+        with_loops(
+            "par {{ if odd.out {{ {} }} if even.out {{ {} }} }} x_y; yb_b;", loop("i", "a_x;"), loop("j", "")
+        ),
+        lambda a: a * a * (a % 2),
+    ),
+    "inline": (
+        program("c = adder();", "", "invoke c(x = a.out)(); invoke b(in = c.out)();", ADDER),
+        lambda a: 2 * a,
+    ),
+    "static": (TRIPLE, lambda a: 3 * a),
+    "conditions": (TRIPLE, lambda a: 3 * a),
+    "trips": (TRIPLE, lambda a: 3 * a),
+    "forward": (with_loops("a_x; x_y; yb_b;"), lambda a: a),
+    "schedule": (TRIPLE, lambda a: 3 * a),
+    "pipeline": (with_loops("{}", loop("i", "a_x; x_y; yb_b;", THREE)), lambda a: 6 * a),
+    "sink": (
+        with_loops("if odd.out {{ seq {{ {} a_x; }} }} x_y; yb_b;", loop("i", "")),
+        lambda a: a * (a % 2),
+    ),
+    "parallel": (with_loops("{} {} x_y; yb_b;", loop("i", ""), loop("j", "a_x;")), lambda a: a * a),
+    "balance": (
+        with_loops("par {{ {} {} }} x_y; yb_b;", loop("i", WAIT), loop("j", "a_x;")),
+        lambda a: a * a,
+    ),
+}
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_each_rule_fires_and_saves_cycles(rule):
+    text, expected = SHOWCASES[rule]
+    assert rule in rewritten(text, expected)
+    assert cycles_after(text) < cycles_after(text, RewriteConfig().without(rule))
 
 
 def test_nested_calls_do_not_multiply_the_program():

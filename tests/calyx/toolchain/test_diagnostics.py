@@ -40,7 +40,7 @@ def test_a_crash_of_the_compiler_is_called_one():
 
 
 def test_a_simulators_syntax_error_quotes_the_verilog():
-    design = design_of(program("always = std_reg(8);", put("use", "always", "a.out"), "use;"))
+    design = design_of(program("strong = std_reg(8);", put("fill", "strong", "a.out"), "fill;"))
     with pytest.raises(SimulationError, match=r"failed at `.*`.*SystemVerilog keyword"):
         harness_of({"m": (0, 0)}).run(design, Passes(disable=("cell-share", "dead-cell-removal")))
 

@@ -25,4 +25,6 @@ def test_each_instance_hangs_under_the_group_that_starts_it():
 def test_a_static_component_is_an_instance_and_a_primitives_insides_are_not():
     profile = profile_trace(DATA / "pipeline-no-probes.vcd.gz")
     assert {frame.instance for frame in profile.calls} == {"main", "main.left"}
-    assert statistics.cell_activity(profile)["main.left.mul"][1].total == 6
+    assert {row["cell"]: row["total_cycles"] for row in statistics.cell_rows(profile, id)}[
+        "main.left.mul"
+    ] == 6
