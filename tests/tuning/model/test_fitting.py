@@ -12,7 +12,7 @@ from wavescope.tuning.errors import TooThinError, TuningError
 from wavescope.tuning.importers.files import read_timings
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.model.observations import Observations
-from wavescope.tuning.model.residual_fit import choose_stretch
+from wavescope.tuning.model.residual_fit import fit_length_scales
 from wavescope.tuning.model.scoring import scores
 from wavescope.tuning.model.two_tables import two_tables
 from wavescope.tuning.model.waves import BUCKETS, TERMS, WaveModel, backbone_us, bucket, terms
@@ -70,11 +70,11 @@ def test_slow_spells_of_the_machine_are_not_blamed_on_the_configs_timed_in_them(
 
 
 @pytest.mark.parametrize("dim", [0, 2])
-def test_the_local_factor_learns_which_size_its_surprises_follow(dim):
+def test_the_local_factor_learns_which_size_its_residuals_follow(dim):
     sizes = np.random.default_rng(0).uniform(6, 12, (60, 3))
     log_error = 0.1 * np.outer(np.sin(3 * sizes[:, dim]), [1, -1])
-    stretch = choose_stretch(np.hstack([sizes, np.zeros((60, 5))]), log_error, np.exp(log_error))
-    assert stretch[dim] > 4 * np.delete(stretch, dim).max()
+    inverse = fit_length_scales(np.hstack([sizes, np.zeros((60, 5))]), log_error, np.exp(log_error))
+    assert inverse[dim] > 4 * np.delete(inverse, dim).max()
 
 
 def test_the_quick_backbone_equals_the_sum_of_its_terms():
@@ -181,10 +181,10 @@ def test_a_model_survives_storage_and_refuses_a_newer_or_damaged_one():
     assert Model.from_json(json.dumps(saved)).predict(UNSEEN) == pytest.approx(
         gemm_model().predict(UNSEEN), rel=1e-3
     )
-    unstretched = replace(gemm_model(), residuals=replace(gemm_model().residuals, stretch=np.ones(4)))
+    unscaled = replace(gemm_model(), residuals=replace(gemm_model().residuals, inverse_scales=np.ones(4)))
     first = saved | {"format": 1, "residuals": {n: saved["residuals"][n] for n in ("centres", "weights")}}
     assert Model.from_json(json.dumps(first)).predict(UNSEEN) == pytest.approx(
-        unstretched.predict(UNSEEN), rel=1e-3
+        unscaled.predict(UNSEEN), rel=1e-3
     )
     with pytest.raises(TuningError, match="newer Wavescope"):
         Model.from_json(json.dumps(saved | {"format": 3}))

@@ -12,8 +12,8 @@ from wavescope.tuning.model.residuals import MAX_INDUCING_POINTS, config_covaria
 from wavescope.tuning.shapes.geometry import Flags, Floats, Ints
 
 HELD_OUT_SHARE = 0.3
-MIN_SIZES = 6
-SINGLES_TRIED = 128
+MIN_SIZES = 6  # leaves four to fit and two to test
+SINGLES_TRIED = 128  # the most often timed, since each try visits every timing
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,21 +32,21 @@ def split_by_size(observed: Observations, seed: int) -> Flags:
 
 
 def hold_out(
-    observed: Observations, sm_count: int, seed: int, max_inducing_points: int = MAX_INDUCING_POINTS
+    observed: Observations, sm_count: int, seed: int, max_points: int = MAX_INDUCING_POINTS
 ) -> Holdout | None:
     """Fit on 70% of the sizes, and pick for the rest among the configs timed there."""
-    observed = observed.take(np.isfinite(observed.usable_us).any(axis=1))
+    observed = observed.take(observed.ran.any(axis=1))
     if len(set(observed.size_ids)) < MIN_SIZES:
         return None
     training = split_by_size(observed, seed)
     train, test = observed.take(training), observed.take(~training)
     try:
-        predicted = fit_observations(train, sm_count, max_inducing_points).predict_cells(
-            test.shapes, ~np.isnan(test.latency_us)
-        )
+        model = fit_observations(train, sm_count, max_points)
     except TooThinError:
         return None
-    timed, rows = test.usable_us, np.arange(len(test.shapes))
+    predicted = model.predict(test.shapes, wanted=~np.isnan(test.latency_us))
+    timed = test.usable_us
+    rows = np.arange(len(timed))
     picked, best = best_among_timed(predicted, timed), timed.argmin(axis=1)
     single = best_among_timed(single_config_cost(train), timed)
     names = np.array(test.config_keys, dtype=object)
@@ -73,7 +73,7 @@ def single_config_cost(observed: Observations) -> Floats:
 
     Where that one did not run, the config most like it stands in, as when an autotuner clamps its tile.
     """
-    timed = observed.usable_us[np.isfinite(observed.usable_us).any(axis=1)]
+    timed = observed.usable_us[observed.ran.any(axis=1)]
     often = np.argsort(-np.isfinite(timed).sum(axis=0), kind="stable")[:SINGLES_TRIED]
     distances = -config_covariance([observed.configs[index] for index in often], observed.configs)
     rows = np.arange(len(timed))

@@ -142,14 +142,18 @@ def by_importance(model: Model) -> list[int]:
 def default_shape(model: Model, specialization: int, free: Sequence[str]) -> dict[str, Any]:
     """Typical sizes, as powers of two where those lie in the timed range, less dims tied to another."""
     shape, coverage, dims = model.typical_shape(specialization), model.coverage, model.mapping.dims
-    centres = model.residuals.inducing_points
+    inducing = model.residuals.inducing_points
     for index, dim in enumerate(dims):
         # A long inner loop makes each wave's step stand out from the fixed costs.
         deepen = 4 if dim in formulas.names(model.mapping.loops) - formulas.names(model.mapping.grid) else 1
         rounded = int(2 ** np.ceil(np.log2(shape[dim]))) * deepen
         shape[dim] = rounded if rounded <= coverage.largest[specialization, index] else shape[dim]
         leader = model.mapping.shape_defaults.get(dim, "")
-        if dim not in free and leader in dims and (centres[:, index] == centres[:, dims.index(leader)]).all():
+        if (
+            dim not in free
+            and leader in dims
+            and (inducing[:, index] == inducing[:, dims.index(leader)]).all()
+        ):
             del shape[dim]
     return shape
 

@@ -1,7 +1,7 @@
 """The best config for one shape, and why."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from wavescope.tuning.shapes.geometry import Launch
 from wavescope.tuning.shapes.labels import config_label, describe, duration
 from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Shape
 
-FAR_OCTAVES = 3
+FAR_OCTAVES = 3  # past this distance the local factor knows little of a shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,21 +70,15 @@ def pick(model: Model, shape: Shape, vendor: bool = True) -> Pick:
     predicted, cost = (row[0] for row in model.rank(batch, vendor))
     order = [int(i) for i in np.argsort(cost, kind="stable") if np.isfinite(cost[i])]
     library = next((i for i in order[2:] if VENDOR in model.configs[i]), None)
-    second = order[1] if len(order) > 1 else None
-    best = _choice(model, full, order[0], predicted[order[0]])
+    best, *others = (_choice(model, full, index, predicted[index]) for index in order[:2])
     return Pick(
-        best.config,
-        best.predicted_us,
-        best.grid,
-        best.loops,
-        best.waves,
-        best.last_wave_fill,
-        full,
-        None if second is None else _choice(model, full, second, predicted[second]),
-        None if library is None else _choice(model, full, library, predicted[library]),
-        model.error,
-        model.error_is_held_out,
-        tuple(_outside(model, full, order[0], best.waves)),
+        **asdict(best),
+        shape=full,
+        runner_up=others[0] if others else None,
+        vendor=None if library is None else _choice(model, full, library, predicted[library]),
+        expected_error=model.error,
+        error_is_held_out=model.error_is_held_out,
+        outside=tuple(_outside(model, full, order[0], best.waves)),
     )
 
 
@@ -100,10 +94,7 @@ def pick_by_tables(model: Model, shape: Shape) -> tuple[Choice, str]:
 
 def check_keys(model: Model, shape: Shape) -> None:
     mapping = model.mapping
-    known = [
-        *mapping.dims,
-        *dict.fromkeys([*(k for v in model.specializations for k in v), *mapping.shape_defaults]),
-    ]
+    known = [*mapping.dims, *model.specialization_keys, *mapping.shape_defaults]
     known += [COUNTS] if COUNTS in mapping.grid else []
     if unknown := [name for name in shape if name not in known]:
         raise TuningError(
@@ -120,7 +111,8 @@ def _choice(model: Model, shape: Shape, index: int, predicted_us: float) -> Choi
 
 
 def _outside(model: Model, shape: Shape, config: int, waves: int | None) -> Iterator[str]:
-    asked, coverage = model.mapping.specialization(shape), model.coverage
+    coverage = model.coverage
+    asked = model.mapping.specialization(shape)
     row = model.nearest_specialization(asked)
     if asked != model.specializations[row]:
         used = describe(model.specializations[row]) or "the only table"
@@ -133,8 +125,7 @@ def _outside(model: Model, shape: Shape, config: int, waves: int | None) -> Iter
             yield f"{dim}={shape[dim]:,}, and the timings cover {timed}."
     if waves and waves > (last := coverage.last_wave[row, config]):
         yield f"{waves:,} waves are extrapolated from at most {last:,.0f}."
-    nearest = np.sqrt(
-        squared_octaves(model.places(model.batch([shape])), model.residuals.inducing_points).min()
-    )
+    point = model.gp_inputs(model.batch([shape]))
+    nearest = np.sqrt(squared_octaves(point, model.residuals.inducing_points).min())
     if not beyond and nearest > FAR_OCTAVES:
         yield f"each size is within range, but the timed shapes are about {2**nearest:.0f}x away."

@@ -1,7 +1,7 @@
 """A model's latency for each row of a timing file."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,21 +13,21 @@ from wavescope.tuning.importers import plain
 from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.importers.timings import Timings, config_name
 from wavescope.tuning.model.model import Model
-from wavescope.tuning.shapes.geometry import Floats, Ints
+from wavescope.tuning.shapes.geometry import Floats, Ints, Shapes
+from wavescope.tuning.shapes.mapping import Config
 
+# A file's shapes times its configs may be far more than its rows, so they are predicted in parts.
 CHUNK_CELLS = 2_000_000
+CHUNK_CONFIGS = 500
 
 
 def options_for(model: Model, options: ImportOptions) -> ImportOptions:
     """Options under which a plain table's columns get the roles that they have in the model."""
     knobs = {config_name(name) for config in model.configs for name in config} - set(plain.LIBRARY)
-    specialization = {
-        config_name(name) for specialization in model.specializations for name in specialization
-    }
+    specialization = set(map(config_name, model.specialization_keys))
     roles = {name: f"config_{name}" for name in knobs if not plain.is_knob(name)}
     roles |= {name: f"variant_{name}" for name in specialization if not plain.is_specialization(name)}
-    needed = [dim for dim in model.mapping.dims if dim not in model.mapping.shape_defaults]
-    own_keys = None if model.mapping.is_built_in else ",".join(needed)
+    own_keys = None if model.mapping.is_built_in else ",".join(model.mapping.required_dims)
     return replace(options, keys=options.keys or own_keys, column={**roles, **options.column})
 
 
@@ -40,27 +40,25 @@ def as_the_model_spells(model: Model, texts: Iterable[str]) -> list[dict[str, An
 
 def predict_rows(model: Model, timings: Timings) -> pd.DataFrame:
     """The file's rows in order: shape, config, `latency_us` as timed, `status` and `predicted_us`."""
-    rows, ours, theirs = timings.rows, model.mapping, timings.mapping
+    rows = timings.rows
+    ours, theirs = model.mapping, timings.mapping
     if rows.empty:
         raise TuningError("The file holds no timings. `wavescope workload --current` scores a vLLM file.")
-    needed = {dim.lower() for dim in ours.dims if dim not in ours.shape_defaults}
+    needed = {dim.lower() for dim in ours.required_dims}
     if not needed <= set(theirs.dims) or (ours.is_built_in and ours.dims != theirs.dims):
         raise TuningError(f"The run models {ours.name}, and the file times {theirs.name}.")
     (shape, shape_keys), (config, config_keys) = pd.factorize(rows["shape"]), pd.factorize(rows["config"])
     shapes, configs = as_the_model_spells(model, shape_keys), as_the_model_spells(model, config_keys)
-    predicted_us = _pairs(model, shapes, configs, shape, config)
+    predicted_us = _pairs(model, model.batch(shapes), configs, shape, config)
     return plain.as_plain_table(rows, theirs.dims, ["latency_us", "status"]).assign(predicted_us=predicted_us)
 
 
-def _pairs(
-    model: Model, shapes: list[dict[str, object]], configs: list[dict[str, object]], shape: Ints, config: Ints
-) -> Floats:
-    batch, result = model.batch(shapes), np.empty(len(shape))
-    step = min(max(CHUNK_CELLS // len(shapes), 1), 500)
+def _pairs(model: Model, batch: Shapes, configs: Sequence[Config], shape: Ints, config: Ints) -> Floats:
+    result = np.empty(len(shape))
+    step = min(max(CHUNK_CELLS // len(batch), 1), CHUNK_CONFIGS)
     for start in range(0, len(configs), step):
         rows = np.flatnonzero((config >= start) & (config < start + step))
         used, position = np.unique(shape[rows], return_inverse=True)
-        result[rows] = model.predict(batch.take(used), configs[start : start + step])[
-            position, config[rows] - start
-        ]
+        predicted = model.predict(batch.take(used), configs[start : start + step])
+        result[rows] = predicted[position, config[rows] - start]
     return result

@@ -11,7 +11,7 @@ from wavescope.tuning.errors import TuningError
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.shapes.mapping import ATTENTION, GEMM, GROUPED_GEMM, KernelMapping, checked_size
 
-DEFAULT_TOKENS = (16, 256, 2048)
+DEFAULT_TOKENS = (16, 256, 2048)  # a decode step, a large batch of them, and a prefill
 _DECODER = {"layout": "nt", "causal": 1}
 
 
@@ -26,11 +26,8 @@ def preset_names(mapping: KernelMapping) -> list[str]:
 
 def preset(name: str, model: Model, tokens: Sequence[int] = DEFAULT_TOKENS) -> list[Call]:
     """One forward pass at each token count; a shape's weight is how many layers run it."""
-    mapping, fitted = (
-        model.mapping,
-        {key for specialization in model.specializations for key in specialization},
-    )
-    specialization = {key: value for key, value in _DECODER.items() if key in fitted}
+    mapping = model.mapping
+    specialization = {key: value for key, value in _DECODER.items() if key in model.specialization_keys}
     if name.lower() not in (names := preset_names(mapping)):
         raise TuningError(
             f"No preset {name!r} runs {mapping.name}. Presets that do: {', '.join(names) or 'none'}."

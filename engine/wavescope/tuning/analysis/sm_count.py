@@ -5,13 +5,19 @@ from scipy.optimize import nnls
 
 from wavescope.tuning.model.fitting import MIN_SIZES
 from wavescope.tuning.model.observations import Observations
-from wavescope.tuning.model.waves import terms
+from wavescope.tuning.model.waves import ALIGNMENT_CLASSES, terms
 from wavescope.tuning.shapes.geometry import Floats
 from wavescope.tuning.shapes.gpus import known_gpus
 
+# Every count is tried on this many configs, at this many shapes each.
 CURVES = 12
 SHAPES = 300
-LARGEST = 320
+LARGEST = 320  # past the MI300X's 304
+COMMONEST = 108  # an A100's, which wins a tie
+DIVISOR_SLACK = 1.2
+"""Half the true count fits as well as the true one, by claiming two blocks an SM."""
+UNKNOWN_GAIN = 0.8
+"""Among 160 counts one fits a little better by chance, so a known GPU's is preferred."""
 
 
 def infer_sm_count(observed: Observations) -> int:
@@ -19,7 +25,7 @@ def infer_sm_count(observed: Observations) -> int:
     if len(set(observed.size_ids)) < MIN_SIZES:
         return 0
     shapes = observed.shapes
-    group = shapes.specialization * 3 + shapes.alignment_class
+    group = shapes.specialization * ALIGNMENT_CLASSES + shapes.alignment_class
     observed = observed.take(group == np.bincount(group).argmax())
     timed = ~np.isnan(observed.latency_us) & ~observed.vendor
     grid, loops = observed.shapes.launches(observed.configs)
@@ -29,23 +35,16 @@ def infer_sm_count(observed: Observations) -> int:
     for config in sorted(often, key=lambda c: np.median(grid[:, c]))[:CURVES]:
         rows = np.flatnonzero(timed[:, config])
         rows = rows[np.argsort(grid[rows, config], kind="stable")][:SHAPES]
-        curves.append(
-            (
-                grid[rows, config],
-                loops[rows, config],
-                observed.shapes.elements[rows],
-                observed.latency_us[rows, config],
-            )
-        )
-    real = sorted({gpu.sm_count for gpu in known_gpus()}, key=lambda count: abs(count - 108))
-    errors = {
-        count: sum(_error(*curve, count) for curve in curves) for count in {*real, *range(2, LARGEST, 2)}
-    }
+        cell = rows, config
+        curves.append((grid[cell], loops[cell], observed.shapes.elements[rows], observed.latency_us[cell]))
+    real = sorted({gpu.sm_count for gpu in known_gpus()}, key=lambda count: abs(count - COMMONEST))
+    counts = {*real, *range(2, LARGEST, 2)}
+    errors = {count: sum(_error(*curve, count) for curve in curves) for count in counts}
     best, known = min(errors, key=errors.__getitem__), min(real, key=errors.__getitem__)
-    # Half the true count fits as well as the true one, by claiming two blocks an SM.
-    best = max(count for count in errors if count % best == 0 and errors[count] <= 1.2 * errors[best])
-    # Among 160 counts one fits a little better by chance, so a known GPU's is preferred.
-    return best if errors[best] < 0.8 * errors[known] else known
+    best = max(
+        count for count in errors if count % best == 0 and errors[count] <= DIVISOR_SLACK * errors[best]
+    )
+    return best if errors[best] < UNKNOWN_GAIN * errors[known] else known
 
 
 def _error(grid: Floats, loops: Floats, elements: Floats, latency_us: Floats, sm_count: int) -> float:

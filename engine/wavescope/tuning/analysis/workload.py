@@ -58,7 +58,7 @@ def read_calls(text: str, source: str, model: Model) -> list[Call]:
     """A table of shapes, with optional columns `weight`, `name`, and the config that each runs today."""
     mapping = model.mapping
     spelling = {dim.lower() for dim in mapping.dims}
-    needed = [dim.lower() for dim in mapping.dims if dim not in mapping.shape_defaults]
+    needed = [dim.lower() for dim in mapping.required_dims]
     options = options_for(model, ImportOptions())
     # Columns pasted from a terminal are set apart by spaces alone.
     text = text if re.search(r"[,;\t|]", text) else re.sub(r"(?<=\S) +(?=\S)", ",", text)
@@ -72,11 +72,7 @@ def read_calls(text: str, source: str, model: Model) -> list[Call]:
     specialization = [name for name in cells.columns if plain.is_specialization(name)]
     dims = [name for name in cells.columns if name in spelling]
     shapes = plain.shape_column(table, mapping if mapping.is_built_in else None, dims, specialization)
-    knobs = [
-        name
-        for name in cells.columns
-        if (plain.is_knob(name) or name == VENDOR) and name not in (*dims, *specialization)
-    ]
+    knobs = [n for n in cells.columns.drop([*dims, *specialization]) if plain.is_knob(n) or n == VENDOR]
     current = as_the_model_spells(model, plain.config_column(table, knobs)) if knobs else [None] * len(cells)
     weights = next((table.numbers(name) for name in _WEIGHTS if name in cells), np.ones(len(cells)))
     if (bad := ~((weights >= 0) & (weights < 1e15))).any():
@@ -86,12 +82,7 @@ def read_calls(text: str, source: str, model: Model) -> list[Call]:
     if not weights.sum():
         raise TuningError(f"{source} lists no shape with a weight above 0.")
     names = next((cells[name] for name in _NAMES if name in cells), [""] * len(cells))
-    return [
-        Call(shape, float(weight), name, config)
-        for shape, weight, name, config in zip(
-            as_the_model_spells(model, shapes), weights, names, current, strict=True
-        )
-    ]
+    return list(map(Call, as_the_model_spells(model, shapes), weights.tolist(), names, current))
 
 
 def read_config(text: str, model: Model) -> Config:
@@ -135,17 +126,18 @@ def total_time(
     model: Model, calls: Sequence[Call], current: Config | None = None, vendor: bool = True
 ) -> Totals:
     """Against `current`, or each call's own config, or else the one tile config that suits the list best."""
-    batch, weight = model.batch([call.shape for call in calls]), np.array([call.weight for call in calls])
+    batch = model.batch([call.shape for call in calls])
+    weight = np.array([call.weight for call in calls])
     winner, pick_us = model.winners(batch, vendor)
     if current is None and all(call.current for call in calls):
-        title, configs = "each shape's own config", [call.current or {} for call in calls]
+        title = "each shape's own config"
+        configs = [call.current or {} for call in calls]
     else:
         title = config_label(current) if current else "the best single config for this list"
         configs = [current or _best_single(model, batch, weight)] * len(calls)
     position, distinct = pd.factorize(np.array([key(config) for config in configs], dtype=object))
-    current_us = model.predict(batch, [json.loads(text) for text in distinct])[
-        np.arange(len(calls)), position
-    ]
+    predicted = model.predict(batch, [json.loads(text) for text in distinct])
+    current_us = predicted[np.arange(len(calls)), position]
     rows = {
         "name": [call.name for call in calls],
         "shape": [describe(call.shape) for call in calls],
@@ -162,7 +154,6 @@ def total_time(
 
 
 def _best_single(model: Model, batch: Shapes, weight: np.ndarray) -> Config:
-    only_library = all(VENDOR in config for config in model.configs)
-    offered = np.flatnonzero(model.candidates(batch, vendor=only_library).any(axis=0))
+    offered = np.flatnonzero(model.candidates(batch, vendor=bool(model.is_vendor.all())).any(axis=0))
     configs = model.configs_at(offered)
     return configs[int((weight @ model.predict(batch, configs)).argmin())]

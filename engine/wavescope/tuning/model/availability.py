@@ -9,8 +9,8 @@ import numpy as np
 
 from wavescope.tuning.shapes.geometry import Flags, Floats
 
-BOXES = 4
-PURITY = 0.9
+BOXES = 4  # more would fit accidents of sampling too
+PURITY = 0.9  # the share of a box's shapes that have the config, and of those shapes that lie in a box
 
 
 def octaves_of(sizes: Floats) -> Floats:
@@ -43,7 +43,8 @@ def _cover(keeps: Floats, hits: Floats, misses: Floats) -> list[list[int]]:
     found: list[list[int]] = []
     left = hits.copy()
     while left.any() and len(found) < BOXES:
-        inside, chosen = np.ones(len(hits)), []
+        inside = np.ones(len(hits))
+        chosen = []
         while (purity := left @ inside / ((left + misses) @ inside)) < 1:
             kept, wrong = keeps @ (left * inside), keeps @ (misses * inside)
             # FOIL's gain: hits kept, times how much purer the box becomes.

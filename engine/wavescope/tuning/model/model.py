@@ -16,8 +16,8 @@ from wavescope.tuning.shapes.geometry import Flags, Floats, Ints, Shapes, macro_
 from wavescope.tuning.shapes.mapping import VENDOR, Config, KernelMapping, Shape, key
 
 FORMAT = 2
-"""Format 1 has no stretches, which is as if all were 1."""
-CHUNK_CELLS = 400_000
+"""Format 1 has no length scales, which is as if all were 1."""
+CHUNK_CELLS = 400_000  # shapes times configs predicted at once, which bounds memory
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,22 +56,32 @@ class Model:
     """Median relative error of a prediction."""
     error_is_held_out: bool = False
 
-    def predict(self, shapes: Sequence[Shape] | Shapes, configs: Sequence[Config] | None = None) -> Floats:
-        """Microseconds, [shape, config], for the fitted configs or for any others."""
+    @property
+    def is_vendor(self) -> Flags:
+        return np.array([VENDOR in config for config in self.configs])
+
+    @property
+    def specialization_keys(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self.specializations for name in each))
+
+    def predict(
+        self,
+        shapes: Sequence[Shape] | Shapes,
+        configs: Sequence[Config] | None = None,
+        wanted: Flags | None = None,
+    ) -> Floats:
+        """Microseconds, [shape, config], for the fitted configs or others; infinite where not `wanted`."""
         batch = shapes if isinstance(shapes, Shapes) else self.batch(shapes)
         if configs is None:
-            return self._latency_us(batch, self.configs, np.arange(len(self.configs)))
+            return self._latency_us(batch, self.configs, np.arange(len(self.configs)), wanted)
         index = {key(config): i for i, config in enumerate(self.configs)}
-        return self._latency_us(batch, configs, np.array([index.get(key(c), -1) for c in configs], np.intp))
-
-    def predict_cells(self, batch: Shapes, wanted: Flags) -> Floats:
-        """Like `predict` for the fitted configs, but infinite in the cells that are not `wanted`."""
-        return self._latency_us(batch, self.configs, np.arange(len(self.configs)), wanted)
+        fitted = np.array([index.get(key(config), -1) for config in configs], np.intp)
+        return self._latency_us(batch, configs, fitted, wanted)
 
     def _latency_us(
-        self, batch: Shapes, configs: Sequence[Config], fitted: Ints, wanted: Flags | None = None
+        self, batch: Shapes, configs: Sequence[Config], fitted: Ints, wanted: Flags | None
     ) -> Floats:
-        """`fitted` is each config's index in the model, or -1. Cells that are not `wanted` are infinite."""
+        """`fitted` is each config's index in the model, or -1."""
         macros = macro_values(self.mapping, configs)
         table = self.wave_model.select(fitted, macros)
         weights = self.residuals.select(fitted, configs, self.configs)
@@ -80,23 +90,26 @@ class Model:
         step = max(CHUNK_CELLS // max(len(configs), 200), 1)
         for start in range(0, len(batch), step):
             rows = slice(start, start + step)
-            part, cells = batch.take(rows), np.nonzero(wanted[rows])
-            places, (grid, loops), (shape, config) = self.places(part), part.launches_of(macros), cells
-            regime = regime_of(part, places[:, -LABELS])[shape]
+            part = batch.take(rows)
+            cells = shape, config = np.nonzero(wanted[rows])
+            points = self.gp_inputs(part)
+            grid, loops = part.launches_of(macros)
+            regime = regime_of(part, points[:, -LABELS])[shape]
             base = table.at(grid[cells], loops[cells], part.elements[shape], regime, config, self.sm_count)
-            likeness = shape_covariance(places, self.residuals.inducing_points, self.residuals.stretch)
-            result[rows][cells] = base * np.exp((likeness @ weights)[cells])
+            covariance = shape_covariance(
+                points, self.residuals.inducing_points, self.residuals.inverse_scales
+            )
+            result[rows][cells] = base * np.exp((covariance @ weights)[cells])
         return result
 
     def candidates(self, batch: Shapes, vendor: bool = True) -> Flags:
         """[shape, config]: it ran correctly in the specialization, and was on offer at such sizes."""
-        runs: Flags = self.coverage.eligible[self.specialization_rows(batch)] > 0
+        eligible: Flags = self.coverage.eligible[self.specialization_rows(batch)] > 0
         untried = sides_crossed(self.coverage.boxes, batch.sizes)
-        library = np.array([VENDOR in config for config in self.configs])
-        tiled = runs & ~library
+        tiled = eligible & ~self.is_vendor
         # Where no config was on offer, those that come closest are.
         closest = np.where(tiled, untried, np.inf).min(axis=1, keepdims=True)
-        allowed: Flags = (tiled & (untried == closest)) | (runs & library & vendor)
+        allowed: Flags = (tiled & (untried == closest)) | (eligible & self.is_vendor & vendor)
         if not allowed.any(axis=1).all():
             raise TuningError("No config ran correctly for this specialization, so there is nothing to pick.")
         return allowed
@@ -120,13 +133,10 @@ class Model:
 
     def outside(self, batch: Shapes) -> Flags:
         """Whether each shape has a size beyond those timed, or a specialization that was not timed."""
-        rows, sizes = self.specialization_rows(batch), batch.sizes.astype(np.float32)
-        low, high = (
-            ends[rows].astype(np.float32) for ends in (self.coverage.smallest, self.coverage.largest)
-        )
-        untimed = np.array(
-            [specialization not in self.specializations for specialization in batch.specializations]
-        )[batch.specialization]
+        rows = self.specialization_rows(batch)
+        sizes = batch.sizes.astype(np.float32)  # as the ends are stored
+        low, high = np.array([self.coverage.smallest, self.coverage.largest], np.float32)[:, rows]
+        untimed = batch.per_shape(lambda asked: asked not in self.specializations)
         return np.asarray(((sizes < low) | (sizes > high)).any(axis=1) | untimed)
 
     def best(self, shape: Shape, vendor: bool = True) -> dict[str, Any]:
@@ -160,21 +170,16 @@ class Model:
                 sum(specialization.get(name) != value for name, value in asked.items()),
             )
 
-        exact = [
-            index
-            for index, specialization in enumerate(self.specializations)
-            if asked and specialization == asked
-        ]
-        return exact[0] if exact else min(range(len(self.specializations)), key=distance)
+        if asked and asked in self.specializations:
+            return self.specializations.index(asked)
+        return min(range(len(self.specializations)), key=distance)
 
     def specialization_rows(self, batch: Shapes) -> Ints:
-        return np.array([self.nearest_specialization(v) for v in batch.specializations], dtype=np.intp)[
-            batch.specialization
-        ]
+        return batch.per_shape(self.nearest_specialization, np.intp)
 
-    def places(self, batch: Shapes) -> Floats:
+    def gp_inputs(self, batch: Shapes) -> Floats:
         specialization = self.specialization_rows(batch)
-        return places_of(batch, self.coverage.family[specialization], specialization)
+        return gp_inputs(batch, self.coverage.family[specialization], specialization)
 
     def to_json(self) -> str:
         return json.dumps(
@@ -207,6 +212,7 @@ class Model:
 _PLAIN = ("sm_count", "configs", "error", "error_is_held_out")
 _PARTS: dict[str, Any] = {"wave_model": WaveModel, "residuals": Residuals, "coverage": Coverage}
 _STORED_NAMES = {"wave_model": "waves", "inducing_points": "centres", "eligible": "runs", "margin": "doubt"}
+_STORED_NAMES |= {"inverse_scales": "stretch"}
 _MILD_KEYS = ("layout", "score")
 
 
@@ -215,7 +221,7 @@ def family_of(specialization: Shape) -> dict[str, Any]:
     return {k: "float16" if v == "bfloat16" else v for k, v in specialization.items() if k not in _MILD_KEYS}
 
 
-def places_of(batch: Shapes, family: Floats | Ints, specialization: Ints) -> Floats:
+def gp_inputs(batch: Shapes, family: Floats | Ints, specialization: Ints) -> Floats:
     return np.column_stack([np.log2(batch.sizes), family, specialization, batch.alignment])
 
 

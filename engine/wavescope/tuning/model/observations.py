@@ -12,7 +12,7 @@ from wavescope.tuning.shapes.geometry import Flags, Floats, Ints, Shapes
 from wavescope.tuning.shapes.mapping import VENDOR, Config, KernelMapping
 
 MAX_SHAPES = 100_000
-MAX_CELLS = 20_000_000
+MAX_CELLS = 20_000_000  # a fit holds a dozen dense matrices of this size
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +71,11 @@ class Observations:
     @property
     def usable_us(self) -> Floats:
         """Latency where the config ran and was right; infinite elsewhere."""
-        return np.where(self.failed | np.isnan(self.latency_us), np.inf, self.latency_us)
+        return np.where(self.ran, self.latency_us, np.inf)
+
+    @property
+    def ran(self) -> Flags:
+        return ~self.failed & ~np.isnan(self.latency_us)
 
     @property
     def vendor(self) -> Flags:
@@ -84,11 +88,5 @@ class Observations:
 
     def take(self, rows: Flags | np.bool_) -> "Observations":
         keys = [self.shape_keys[row] for row in np.flatnonzero(rows).tolist()]
-        return replace(
-            self,
-            shapes=self.shapes.take(rows),
-            shape_keys=keys,
-            latency_us=self.latency_us[rows],
-            failed=self.failed[rows],
-            unsafe=self.unsafe[rows],
-        )
+        matrices = {name: getattr(self, name)[rows] for name in ("latency_us", "failed", "unsafe")}
+        return replace(self, shapes=self.shapes.take(rows), shape_keys=keys, **matrices)

@@ -21,14 +21,16 @@ from wavescope.tuning.model.waves import (
 )
 from wavescope.tuning.shapes.geometry import Flags, Floats, Ints
 
-# How many timings each level's parent is worth.
+# The weight of each level's prior, in timings.
 POOL_WEIGHT = 1.0
 CONFIG_WEIGHT = 1.0
 REGIME_WEIGHT = 30.0
 BUCKET_WEIGHT = 16.0
 DRIFT_WEIGHT = 1.0
-PRIOR_SHAPES = 64
-POOLED_ROWS = 4000
+PRIOR_SHAPES = 64  # at which a prior's pseudo-timings lie
+POOLED_ROWS = 4000  # a sample bounds the pooled fit's time
+POOLED_PRIOR_ROWS = 400
+SWEEPS = 4  # of alternating means, which settle quickly
 POOLED_TERMS = [0, 1, 2, 3, 4, 5, 6, WAVE_TERM, WAVE_TERM + 1]
 """The pooled fit allows one or two blocks an SM."""
 OUTLIER = 0.2
@@ -46,11 +48,11 @@ class Samples:
     best_us: Floats
     regime: Ints
     macros: Floats
-    library: Flags
+    vendor: Flags
     """[config]: a vendor library, which the tiles' pooled fit neither describes nor learns from."""
     sm_count: int
-    caution: float
-    """Multiplies what a config's parents are worth."""
+    prior_scale: float
+    """Multiplies the weight of a config's priors."""
 
     def terms(self, rows: Ints, config: Ints | int) -> Floats:
         return terms(self.grid[rows, config], self.loops[rows, config], self.elements[rows], self.sm_count)
@@ -79,9 +81,10 @@ def find_drift(samples: Samples, regimes: int) -> Floats:
     drift = np.zeros(len(samples.latency_us))
     for _ in range(2):
         errors = samples.log_error(_pooled_model(samples.without(drift), regimes)[1])
-        timed, level = ~np.isnan(errors) & ~samples.library, np.zeros(errors.shape[1])
+        timed = ~np.isnan(errors) & ~samples.vendor
+        level = np.zeros(errors.shape[1])
         errors = np.where(timed, errors, 0)
-        for _ in range(4):
+        for _ in range(SWEEPS):
             drift = (errors - timed * level).sum(axis=1) / (timed.sum(axis=1) + DRIFT_WEIGHT)
             level = (errors - timed * drift[:, None]).sum(axis=0) / (timed.sum(axis=0) + POOL_WEIGHT)
     return drift
@@ -98,8 +101,8 @@ def _pooled_model(samples: Samples, regimes: int) -> tuple[Floats, WaveModel]:
 def fit_waves(samples: Samples, regimes: int) -> WaveModel:
     priors, model = _pooled_model(samples, regimes)
     # A parent's pseudo-timings lie on a spread of all shapes, so it governs wherever a config has none.
-    spread = np.argsort(samples.grid[:, 0] * samples.loops[:, 0], kind="stable")
-    anchors = spread[np.unique(np.linspace(0, len(spread) - 1, PRIOR_SHAPES).astype(np.intp))]
+    by_work = np.argsort(samples.grid[:, 0] * samples.loops[:, 0], kind="stable")
+    anchors = by_work[np.unique(np.linspace(0, len(by_work) - 1, PRIOR_SHAPES).astype(np.intp))]
     for config, prior in enumerate(priors):
         _fit_config(model, samples, config, prior, anchors)
     return model
@@ -110,21 +113,25 @@ def fit_macros(samples: Samples, regimes: int, macro: Ints, micro: Ints) -> Wave
 
     A sparse plan gives a macro dozens of timings and most of its configs three, too few where they are noisy.
     """
-    timed, member = ~np.isnan(samples.latency_us), np.eye(macro.max() + 1)[macro]
-    logs, counts = np.log(np.where(timed, samples.latency_us, 1)), timed @ member
-    rivalled, level = timed & (counts[:, macro] > 1), np.zeros(len(macro))
-    for _ in range(4):
+    timed = ~np.isnan(samples.latency_us)
+    logs = np.log(np.where(timed, samples.latency_us, 1))
+    member = np.eye(macro.max() + 1)[macro]
+    counts = timed @ member
+    compared = timed & (counts[:, macro] > 1)
+    level = np.zeros(len(macro))
+    for _ in range(SWEEPS):
         mean = ((logs - level) * timed) @ member / np.maximum(counts, 1)
-        gaps = ((logs - mean[:, macro]) * rivalled).sum(axis=0)
-        level = (np.bincount(micro, gaps) / (np.bincount(micro, rivalled.sum(axis=0)) + POOL_WEIGHT))[micro]
+        gaps = ((logs - mean[:, macro]) * compared).sum(axis=0)
+        level = (np.bincount(micro, gaps) / (np.bincount(micro, compared.sum(axis=0)) + POOL_WEIGHT))[micro]
     one = np.unique(macro, return_index=True)[1]
     merged = replace(
         samples,
         latency_us=np.where(counts > 0, np.exp(mean), np.nan),
         **{name: getattr(samples, name)[:, one] for name in ("grid", "loops")},
-        **{name: getattr(samples, name)[one] for name in ("macros", "library")},
+        **{name: getattr(samples, name)[one] for name in ("macros", "vendor")},
     )
-    fitted, factor = fit_waves(merged, regimes), np.exp(level)[:, None]
+    fitted = fit_waves(merged, regimes)
+    factor = np.exp(level)[:, None]
     return WaveModel(
         fitted.backbone[:, macro] * factor, fitted.corrections[:, macro] * factor[:, None], fitted.pooled
     )
@@ -133,7 +140,7 @@ def fit_macros(samples: Samples, regimes: int, macro: Ints, micro: Ints) -> Wave
 def _fit_pooled(samples: Samples, regimes: int) -> tuple[Floats, Floats]:
     """The backbone as a function of the tile: over all timings, and in each regime."""
     ran = ~np.isnan(samples.latency_us)
-    rows, config = np.nonzero(tiled if (tiled := ran & ~samples.library).any() else ran)
+    rows, config = np.nonzero(tiled if (tiled := ran & ~samples.vendor).any() else ran)
     order = np.random.default_rng(0).permutation(len(rows))
     rows, config = rows[order], config[order]
     products = tile_products(samples.macros)
@@ -145,7 +152,8 @@ def _fit_pooled(samples: Samples, regimes: int) -> tuple[Floats, Floats]:
     timed, regime = samples.latency_us[rows, config], samples.regime[rows]
     members = [np.flatnonzero(regime == index)[:POOLED_ROWS] for index in range(regimes)]
     mixed = np.unique(np.concatenate([np.arange(min(POOLED_ROWS, len(rows))), *(m[:4] for m in members)]))
-    everything, scale = design(mixed), np.ones(regimes)
+    everything = design(mixed)
+    scale = np.ones(regimes)
     for _ in range(3):
         overall = _nnls(everything * (scale[regime[mixed]] / timed[mixed])[:, None], np.ones(len(mixed)))
         log_ratio = np.bincount(regime[mixed], np.log(timed[mixed] / (everything @ overall)), regimes)
@@ -154,7 +162,8 @@ def _fit_pooled(samples: Samples, regimes: int) -> tuple[Floats, Floats]:
     pooled[-1][:, POOLED_TERMS] = overall.reshape(products.shape[1], -1)
     for index, own in enumerate(members):
         if len(own):
-            anchors, parent = everything[:400], everything[:400] @ overall * scale[index]
+            anchors = everything[:POOLED_PRIOR_ROWS]
+            parent = anchors @ overall * scale[index]
             fitted = _shrunk(design(own), timed[own], np.ones(len(own)), anchors, parent, REGIME_WEIGHT)
             pooled[index][:, POOLED_TERMS] = fitted.reshape(products.shape[1], -1)
         else:
@@ -168,30 +177,31 @@ def _fit_config(model: WaveModel, samples: Samples, config: int, overall: Floats
         return
     timed, regime = samples.latency_us[rows, config], samples.regime[rows]
     # A config's curve matters most where it is close to winning.
-    focus = np.sqrt(samples.best_us[rows] / timed)
-    focus /= focus.mean()
-    design, spread = samples.terms(rows, config), samples.terms(anchors, config)
+    weight = np.sqrt(samples.best_us[rows] / timed)
+    weight /= weight.mean()
+    design, at_anchors = samples.terms(rows, config), samples.terms(anchors, config)
     priors = model.backbone[:, config].copy()
     # Each timing as it would be in the overall regime, so that all of them shape the config's curve.
     plain = timed * (design @ overall) / np.einsum("st,st->s", design, priors[regime])
     level = np.exp(np.log(plain / (design @ overall)).sum() / (len(rows) + POOL_WEIGHT))
-    caution = 1 if samples.library[config] else samples.caution
-    shared = _shrunk(design, plain, focus, spread, spread @ overall * level, POOL_WEIGHT * caution)
-    against_overall = priors @ spread.T / (spread @ overall)
+    scale = 1 if samples.vendor[config] else samples.prior_scale
+    shared = _shrunk(design, plain, weight, at_anchors, at_anchors @ overall * level, POOL_WEIGHT * scale)
+    against_overall = priors @ at_anchors.T / (at_anchors @ overall)
     model.backbone[:, config] = np.exp(np.log(against_overall).mean(axis=1))[:, None] * shared
     for index in np.unique(regime):
-        own, parent = regime == index, (spread @ shared) * against_overall[index]
-        backbone = _shrunk(design[own], timed[own], focus[own], spread, parent, CONFIG_WEIGHT * caution)
+        own = regime == index
+        parent = (at_anchors @ shared) * against_overall[index]
+        backbone = _shrunk(design[own], timed[own], weight[own], at_anchors, parent, CONFIG_WEIGHT * scale)
         model.backbone[index, config] = backbone
         if own.sum() >= BUCKET_WEIGHT / 2:  # fewer would be shrunk to next to nothing
             model.corrections[index, config] = _fit_buckets(design[own], backbone, timed[own])
 
 
 def _shrunk(
-    design: Floats, timed: Floats, weight: Floats, anchors: Floats, parent: Floats, worth: float
+    design: Floats, timed: Floats, weight: Floats, anchors: Floats, parent: Floats, prior_weight: float
 ) -> Floats:
-    """A fit to the timings and to the parent's latencies at the anchors, together worth `worth` timings."""
-    weight = np.concatenate([weight, np.full(len(anchors), worth / len(anchors))])
+    """A fit to the timings, and to the parent's latencies at the anchors, of `prior_weight` in all."""
+    weight = np.concatenate([weight, np.full(len(anchors), prior_weight / len(anchors))])
     relative = np.concatenate([design / timed[:, None], anchors / parent[:, None]])
     coefficients = _nnls(relative, weight)
     ratio = np.maximum(relative @ coefficients, 1e-9)
@@ -202,7 +212,7 @@ def _shrunk(
 
 
 def _nnls(relative: Floats, weight: Floats) -> Floats:
-    """Through the Gram matrix and straight to LAPACK, since a fit solves thousands of these."""
+    """SciPy's, on the Gram matrix's small factor, since a fit solves thousands of these."""
     gram = relative.T @ (relative * weight[:, None])
     norm = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
     gram /= norm[:, None] * norm

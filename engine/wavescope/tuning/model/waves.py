@@ -14,15 +14,15 @@ from wavescope.tuning.shapes.geometry import Floats, Ints, Shapes, wave_counts
 BLOCKS_PER_SM = np.array([1, 2, 3, 4, 5, 6, 8, 12])
 TERMS = 5 + 2 * len(BLOCKS_PER_SM)
 WAVE_TERM = 5 + len(BLOCKS_PER_SM)
-BUCKETS = 16
-ALIGNMENT_CLASSES = 3
+BUCKETS = 16  # the last starts at wave 8,193
+ALIGNMENT_CLASSES = 3  # the values of `Shapes.alignment_class`
 MAX_CORRECTION = 2.0
 """A bucket's term may at most halve or double the backbone."""
 
 
 @dataclass(frozen=True, slots=True)
 class WaveModel:
-    """Arrays are [regime, config, ...]. A regime is a family of specializations, at one raggedness."""
+    """Arrays are [regime, config, ...]. A regime is a family of specializations, in one alignment class."""
 
     backbone: Floats
     """Coefficients of `terms`, none negative."""
@@ -86,9 +86,8 @@ def regime_of(shapes: Shapes, family: Floats | Ints) -> Ints:
 
 def bucket(waves: Floats) -> Ints:
     """Waves 1, 2, 3 and 4 have a bucket each; then 5-8, 9-16 and so on."""
-    return np.minimum(np.where(waves <= 4, waves - 1, np.ceil(np.log2(waves)) + 1), BUCKETS - 1).astype(
-        np.intp
-    )
+    index = np.where(waves <= 4, waves - 1, np.ceil(np.log2(waves)) + 1)
+    return np.minimum(index, BUCKETS - 1).astype(np.intp)
 
 
 def first_wave(index: int) -> int:

@@ -11,8 +11,8 @@ from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.shapes.routing import expert_tiles
 
-MAX_FORMULA_CHARS = 400
-MAX_CONSTANT = 2**40
+MAX_FORMULA_CHARS = 400  # also bounds the depth of its tree
+MAX_CONSTANT = 2**40  # far inside the whole numbers that a float holds exactly
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: np.add,

@@ -19,6 +19,7 @@ Flags = NDArray[np.bool_]
 
 HALVINGS = (3, 0, 1, 0, 2, 0, 1, 0)  # of a stride, by its remainder modulo 8
 CLASS_BY_HALVINGS = (2, 1, 1, 0)
+_VENDOR_TILE = 64  # a library has no tile; any constant lets its latency follow the shape
 
 
 def wave_count(grid: Any, blocks_at_once: Any, ceil: Callable[[Any], Any] = math.ceil) -> Any:
@@ -66,9 +67,7 @@ class Shapes:
     def of(cls, mapping: KernelMapping, shapes: Sequence[Shape]) -> "Shapes":
         full = [mapping.complete(shape) for shape in shapes]
         seen: dict[tuple[Any, ...], int] = {}
-        specialization = [
-            seen.setdefault(tuple(sorted(mapping.specialization(s).items())), len(seen)) for s in full
-        ]
+        index = [seen.setdefault(tuple(sorted(mapping.specialization(s).items())), len(seen)) for s in full]
         values = [mapping.variables(shape) for shape in full]
         columns = {
             name: np.array([v[name] for v in values], dtype=float if name in mapping.dims else None)
@@ -76,7 +75,7 @@ class Shapes:
         }
         # An object array, so that NumPy passes each routing to a formula whole.
         columns[COUNTS] = np.fromiter((v[COUNTS] or None for v in values), object, len(values))
-        return cls(mapping, columns, [dict(items) for items in seen], np.array(specialization, dtype=np.intp))
+        return cls(mapping, columns, [dict(items) for items in seen], np.array(index, dtype=np.intp))
 
     @classmethod
     def sweep(cls, mapping: KernelMapping, base: Shape, sizes: Mapping[str, Floats]) -> "Shapes":
@@ -96,6 +95,10 @@ class Shapes:
     def take(self, rows: Ints | Flags | np.bool_ | slice) -> "Shapes":
         columns = {name: column[rows] for name, column in self.columns.items()}
         return Shapes(self.mapping, columns, self.specializations, self.specialization[rows])
+
+    def per_shape(self, function: Callable[[Shape], Any], dtype: type = bool) -> NDArray[Any]:
+        """A function of each shape's specialization, called once for each distinct one."""
+        return np.array(list(map(function, self.specializations)), dtype)[self.specialization]
 
     @property
     def sizes(self) -> Floats:
@@ -148,9 +151,9 @@ def macro_values(mapping: KernelMapping, configs: Sequence[Config]) -> Floats:
     table = np.empty((len(configs), len(names)))
     for row, config in enumerate(configs):
         for column, name in enumerate(names):
-            # A vendor library has no tile; any constant lets its latency follow the shape.
-            value = config.get(name, mapping.config_defaults.get(name, 64 if VENDOR in config else None))
-            if not isinstance(value, int | float | np.number) or not 0 <= value < 2**40:
+            default = mapping.config_defaults.get(name, _VENDOR_TILE if VENDOR in config else None)
+            value = config.get(name, default)
+            if not isinstance(value, int | float | np.number) or not 0 <= value < formulas.MAX_CONSTANT:
                 raise TuningError(f"Config {key(config)} needs a size for {name}, which G or L reads.")
             table[row, column] = value
     return table

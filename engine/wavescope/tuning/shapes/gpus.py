@@ -72,11 +72,8 @@ def same_gpu(one: str, other: str) -> bool:
 def driver_name(name: str) -> str:
     """What the driver calls the GPU that a user typed as `name`. Any other name is left as it is."""
     gpu = match_gpu(name)
-    return (
-        _DRIVER_NAMES.get(gpu.name, f"NVIDIA {gpu.name}")
-        if gpu and _words(gpu.name) == _words(name)
-        else name
-    )
+    short = gpu and _words(gpu.name) == _words(name)
+    return _DRIVER_NAMES.get(gpu.name, f"NVIDIA {gpu.name}") if gpu and short else name
 
 
 def installed_gpus(root: Path = Path("/")) -> list[str]:

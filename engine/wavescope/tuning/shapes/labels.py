@@ -34,10 +34,8 @@ def config_label(config: Config) -> str:
     config = _without(config, "block_sizes")  # Helion's list, which is also there entry by entry
     tile = "×".join(str(config[name]) for name in _TILE if name in config)
     short = [f"{letter}{config[name]}" for name, letter in _SHORT.items() if name in config]
-    rest = describe(
-        dict(sorted(_without(config, *_TILE, *_SHORT).items(), key=lambda item: item[0] == "kernel"))
-    )
-    return " ".join(filter(None, [tile, *short, rest])) or "default"
+    rest = sorted(_without(config, *_TILE, *_SHORT).items(), key=lambda item: item[0] == "kernel")
+    return " ".join(filter(None, [tile, *short, describe(dict(rest))])) or "default"
 
 
 @lru_cache(maxsize=4096)

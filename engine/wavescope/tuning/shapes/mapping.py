@@ -21,7 +21,7 @@ Config = Mapping[str, Any]
 VENDOR = "vendor"
 """The key that marks a library call with no tile of its own, as in `{"vendor": "torch.mm"}`."""
 COUNTS = "counts"
-MAX_SIZE = 2**31
+MAX_SIZE = 2**31  # kernels index with 32 bits
 MAX_EXPERTS = 4096
 
 
@@ -57,6 +57,10 @@ class KernelMapping:
         return read - {*self.dims, *self.shape_defaults, COUNTS}
 
     @property
+    def required_dims(self) -> list[str]:
+        return [dim for dim in self.dims if dim not in self.shape_defaults]
+
+    @property
     def is_built_in(self) -> bool:
         """A user's kernel is named after its file, which may well be gemm.py."""
         return self.name in BUILT_IN and self.dims == BUILT_IN[self.name].dims
@@ -81,7 +85,7 @@ class KernelMapping:
             if dim not in full and dim in self.shape_defaults:
                 full[dim] = int(formulas.evaluate(self.shape_defaults[dim], full))
             if dim not in full:
-                needed = ", ".join(d for d in self.dims if d not in self.shape_defaults)
+                needed = ", ".join(self.required_dims)
                 raise TuningError(f"The shape lacks {dim}. This kernel's shapes need {needed}.")
             full[dim] = checked_size(dim, full[dim])
         return full

@@ -21,6 +21,7 @@ from wavescope.tuning.shapes.mapping import (
 from wavescope.tuning.shapes.space import Size, Space, bounds
 
 _ALIGNMENT = 16
+_ROUND_SHARE = 0.4  # real sizes favour round numbers (768, 4096), where caches alias and tiles fit exactly
 
 
 def draw_shapes(
@@ -28,10 +29,8 @@ def draw_shapes(
 ) -> list[dict[str, Any]]:
     """Up to `count` distinct valid shapes, log-uniform in each range."""
     columns = {name: _draw_sizes(size, count, rng) for name, size in space.sizes.items()}
-    shapes = [
-        dict(zip(columns, row, strict=True)) | dict(specialization)
-        for row in zip(*columns.values(), strict=True)
-    ]
+    rows = zip(*columns.values(), strict=True)
+    shapes = [dict(zip(columns, row, strict=True)) | dict(specialization) for row in rows]
     if _is(mapping, ATTENTION):
         for shape in shapes[::2]:
             if _holds(space.sizes["seq_kv"], shape["seq_q"]):
@@ -49,8 +48,8 @@ def typical_shape(mapping: KernelMapping, space: Space) -> dict[str, Any]:
         shape["seq_kv"] = max(shape["seq_q"], shape["seq_kv"])
     if _is(mapping, ATTENTION) and not _is_fixed(space.sizes["kv_heads"]):
         shape["kv_heads"] = math.gcd(shape["heads"], shape["kv_heads"])
-    if fault := why_invalid(mapping, shape):
-        raise TuningError(f"No shape has these sizes: {fault}.")
+    if reason := why_invalid(mapping, shape):
+        raise TuningError(f"No shape has these sizes: {reason}.")
     if _is(mapping, GROUPED_GEMM):
         share, extra = divmod(shape["m"] * shape["topk"], _checked_experts(shape))
         shape[COUNTS] = tuple(share + (expert < extra) for expert in range(shape["experts"]))
@@ -102,11 +101,11 @@ def _is(mapping: KernelMapping, built_in: KernelMapping) -> bool:
 def _draw_sizes(size: Size, count: int, rng: np.random.Generator) -> Sequence[int]:
     if not isinstance(size, tuple):
         return [int(value) for value in rng.choice(np.atleast_1d(size), count)]
-    (lowest, highest), step = size, step_of(size)
+    lowest, highest = size
+    step = step_of(size)
     drawn = np.exp(rng.uniform(np.log(lowest), np.log(highest + step), count))
-    # Real sizes favour round numbers (768, 4096), where caches alias and tiles have no ragged edge.
     unit = 2 ** (np.floor(np.log2(drawn)) - 1)
-    drawn = np.where(rng.random(count) < 0.4, np.round(drawn / unit) * unit, drawn)
+    drawn = np.where(rng.random(count) < _ROUND_SHARE, np.round(drawn / unit) * unit, drawn)
     return [int(value) for value in np.clip(drawn, lowest, highest) // step * step]
 
 

@@ -11,7 +11,7 @@ from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.shapes.mapping import MAX_SIZE
 
-MAX_SPECIALIZATIONS = 16
+MAX_SPECIALIZATIONS = 16  # each takes a whole calibration
 
 Size = int | tuple[int, int] | list[int]
 """One size, a range `(lowest, highest)`, or a list to choose from."""
@@ -52,21 +52,18 @@ class Space:
             if name in sizes:
                 sizes[name] = _parse_size(name, text)
             else:
-                specializations[name] = list(
-                    dict.fromkeys(self._parse_value(name, part) for part in text.split(","))
-                )
+                values = (self._parse_value(name, part) for part in text.split(","))
+                specializations[name] = list(dict.fromkeys(values))
         return Space(sizes, specializations, self.allowed)
 
     def _parse_value(self, name: str, text: str) -> Any:
         word = text.strip().lower() if name in self.allowed else text.strip()
         value: Any = _WORDS.get(word.lower(), word)
-        kind = type(self.specializations[name][0])
+        example = self.specializations[name][0]
         try:
-            value = bool(int(value)) if kind is bool else kind(value)
+            value = bool(int(value)) if isinstance(example, bool) else type(example)(value)
         except (ValueError, TypeError):
-            raise TuningError(
-                f"{name} takes values such as {self.specializations[name][0]}, not {text!r}."
-            ) from None
+            raise TuningError(f"{name} takes values such as {example}, not {text!r}.") from None
         if name in self.allowed and value not in self.allowed[name]:
             raise TuningError(f"Here {name} can be {', '.join(map(str, self.allowed[name]))}; not {text!r}.")
         return value
