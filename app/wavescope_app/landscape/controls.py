@@ -5,10 +5,7 @@ from typing import Any
 
 import streamlit as st
 
-from wavescope.tuning.analysis import landscape
-from wavescope.tuning.analysis.landscape import Axis
-from wavescope.tuning.shapes.labels import config_label, describe
-from wavescope.tuning.shapes.mapping import MAX_SIZE, VENDOR
+from wavescope.tuning.run.face import MAX_SIZE, Axis
 from wavescope_app.common import url
 from wavescope_app.common.text import plain
 from wavescope_app.landscape.data import Fitted
@@ -23,22 +20,15 @@ class Window:
 
 
 def choose_specialization(fit: Fitted) -> int:
-    specializations = fit.model.specializations
-    if len(specializations) == 1:
+    labels = fit.landscape.specialization_labels
+    if len(labels) == 1:
         return 0
-    differ = {
-        name
-        for specialization in specializations
-        for name in specialization
-        if any(v.get(name) != specialization[name] for v in specializations)
-    }
-    labels = [describe({name: value for name, value in v.items() if name in differ}) for v in specializations]
     width = 260 if max(map(len, labels)) < 50 else 600
-    return url.choice("Variant", range(len(specializations)), "variant", show=labels.__getitem__, width=width)
+    return url.choice("Specialization", range(len(labels)), "variant", show=labels.__getitem__, width=width)
 
 
 def allow_vendor(fit: Fitted) -> bool:
-    libraries = [VENDOR in config for config in fit.model.configs]
+    libraries = fit.landscape.model.is_vendor
     return all(libraries) or (any(libraries) and url.toggle("Vendor library", "vendor", default=True))
 
 
@@ -48,9 +38,11 @@ def size_input(label: str, key: str, default: int) -> int:
 
 def choose_window(fit: Fitted, count: int) -> Window:
     """Draws one row of controls for a plane (`count` is 2) or a line (1)."""
+    landscape = fit.landscape
     with st.container(horizontal=True, vertical_alignment="bottom"):
         specialization = choose_specialization(fit)
-        dims, free = landscape.free_dims(fit.model, specialization), list[str]()
+        dims = landscape.free_dims(specialization)
+        free: list[str] = []
         for key in "xy"[: min(count, len(dims))]:
             free.append(url.choice(f"{key} axis", [dim for dim in dims if dim not in free], key, width=105))
         base = _fixed_sizes(fit, specialization, free)
@@ -59,46 +51,29 @@ def choose_window(fit: Fitted, count: int) -> Window:
             whole = url.toggle("All timed sizes", "whole")
             vendor = allow_vendor(fit)
         if whole:
-            return Window(
-                base, [landscape.measured_axis(fit.model, specialization, dim) for dim in free], vendor
-            )
+            return Window(base, [landscape.timed_axis(specialization, dim) for dim in free], vendor)
         if len(free) == 1:
-            axes = [
-                landscape.slice_axis(fit.model, base, free[0], landscape.timings_on(fit.observed, base, free))
-            ]
+            axes = [landscape.slice_axis(base, free[0], fit.timed.points(base, free))]
         else:
             axes = fit.compute(landscape.first_waves, base, free)
         with limits:
-            highs = [size_input(f"{axis.dim} up to", f"to_{axis.dim}", axis.high) for axis in axes]
-    return Window(base, [Axis(dim, 1, high) for dim, high in zip(free, highs, strict=True)], vendor)
+            axes = [Axis(a.dim, 1, size_input(f"{a.dim} up to", f"to_{a.dim}", a.high)) for a in axes]
+    return Window(base, axes, vendor)
 
 
 def _fixed_sizes(fit: Fitted, specialization: int, free: list[str]) -> dict[str, Any]:
-    model = fit.model
-    base = landscape.default_shape(model, specialization, free)
-    if len(free) == 1 and fit.observed:
-        # A slice opens where most shapes were timed, so that it has points to show.
-        base |= next(
-            iter(landscape.timed_lines(fit.observed, model.specializations[specialization], free)), ({}, 0)
-        )[0]
-    for index, dim in enumerate(model.mapping.dims):
-        never_set = dim in model.mapping.shape_defaults and model.coverage.largest[:, index].max() == 1
-        if dim in base and dim not in free and not never_set:
-            base[dim] = size_input(dim, f"at_{dim}", base[dim])
-    return {name: value for name, value in base.items() if name not in free}
+    base = fit.landscape.default_shape(specialization, free)
+    if len(free) == 1 and (lines := fit.timed.lines(base, free[0])):
+        base |= lines[0][0]  # a slice opens where most shapes were timed, so that it has points to show
+    base = {name: value for name, value in base.items() if name not in free}
+    settable = [dim for dim in fit.landscape.settable_dims if dim in base]
+    return base | {dim: size_input(dim, f"at_{dim}", base[dim]) for dim in settable}
 
 
-def choose_configs(fit: Fitted, window: Window, default: int) -> list[int]:
+def choose_configs(fit: Fitted, window: Window) -> list[int]:
     """Up to four configs; those that lead along the x axis come first."""
-    model, axis = fit.model, window.axes[0]
+    labels = fit.landscape.labels
     base = window.base | {other.dim: other.high for other in window.axes[1:]}
-    leaders = fit.compute(landscape.leaders, base, axis, window.vendor)
-    options = list(dict.fromkeys([*leaders, *range(len(model.configs))]))
-    return url.choices(
-        "Configs",
-        options,
-        "configs",
-        default=leaders[:default],
-        show=lambda i: config_label(model.configs[i]),
-        most=4,
-    )
+    leaders = fit.compute(fit.landscape.leaders, base, window.axes[0], window.vendor)
+    options = list(dict.fromkeys([*leaders, *range(len(labels))]))
+    return url.choices("Configs", options, "configs", default=leaders[:2], show=labels.__getitem__, most=4)

@@ -5,17 +5,13 @@ from dataclasses import replace
 
 import streamlit as st
 
+from wavescope.errors import WavescopeError
 from wavescope.store.bundles import import_bundle, is_bundle
-from wavescope.tuning.errors import TuningError
-from wavescope.tuning.importers.options import ImportOptions
-from wavescope.tuning.live.effort import EFFORTS
-from wavescope.tuning.run.live_requests import occupancy_request, tune_request
-from wavescope.tuning.run.requests import import_request
-from wavescope.tuning.shapes.gpus import known_gpus
-from wavescope.tuning.tunables.catalog import KERNELS
+from wavescope.tuning.run import face
 from wavescope_app.common import jobs
 from wavescope_app.common.data import store
 
+_GPUS = [gpu.name for gpu in face.known_gpus()]
 _FORMATS = (
     "A table with shape, config and latency_us columns; AutoHeuristic, CUTLASS, aiter, Kernel Tuner, T4, "
     "Triton cache, Helion or vLLM files; zipped or not."
@@ -33,18 +29,17 @@ def _pairs(text: str) -> dict[str, str]:
     try:
         words = [word.partition("=") for word in shlex.split(text)]
     except ValueError as error:
-        raise TuningError(f"{text!r} has a quote that is not closed.") from error
+        raise WavescopeError(f"{text!r} has a quote that is not closed.") from error
     if bad := [name + equals for name, equals, _ in words if not (name and equals)]:
-        raise TuningError(f"Write settings as NAME=VALUE, set apart by spaces; not {bad[0]!r}.")
+        raise WavescopeError(f"Write settings as NAME=VALUE, set apart by spaces; not {bad[0]!r}.")
     return {name: value for name, _, value in words}
 
 
 def _import_form() -> None:
     uploads = st.file_uploader("Timing files", accept_multiple_files=True, help=_FORMATS, key="timing_files")
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        names = [gpu.name for gpu in known_gpus()]
         gpu = st.selectbox(
-            "GPU", names, None, placeholder="As the files say", accept_new_options=True, width=220
+            "GPU", _GPUS, None, placeholder="As the files say", accept_new_options=True, width=220
         )
         sms = st.number_input("SM count", 1, 100_000, None, placeholder="The GPU's", width=140)
         with st.popover("More"):
@@ -56,26 +51,26 @@ def _import_form() -> None:
             shape = st.text_input("Add to every shape", placeholder="dtype=float16")
         pressed = st.button("Import", type="primary", disabled=not uploads)
     if pressed:
-        options = ImportOptions(
+        options = face.ImportOptions(
             gpu, sms, kernel or None, keys or None, grid or None, loops or None, _pairs(column), _pairs(shape)
         )
         with jobs.saved_uploads(uploads) as paths:
             if len(paths) == 1 and is_bundle(paths[0]):
                 jobs.open_run(import_bundle(store(), paths[0]))
             command = ["import", *(path.name for path in paths), *options.arguments()]
-            jobs.start(replace(import_request(paths, options), command=command))
+            jobs.start(replace(face.import_request(paths, options), command=command))
 
 
 def _tune_form() -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        kernel = st.selectbox("Kernel", KERNELS, width=170)
+        kernel = st.selectbox("Kernel", face.KERNELS, width=170)
         device = st.selectbox("Device", ("auto", "cpu", "cuda"), width=110)
-        effort = st.selectbox("Effort", list(EFFORTS), width=110)
+        effort = st.selectbox("Effort", list(face.EFFORTS), width=110)
         settings = st.text_input(
             "Shapes", placeholder="The kernel's usual range. Or: m=1:4096 n=4096 k=1024,4096"
         )
         pressed = st.button("Tune", type="primary")
-    request = tune_request(kernel, device, effort, _pairs(settings))
+    request = face.tune_request(kernel, device, effort, _pairs(settings))
     jobs.show_command(request)
     st.caption("Your own Triton kernel is named on the command line: `wavescope tune my_file.py:spec`.")
     if pressed:
@@ -84,12 +79,11 @@ def _tune_form() -> None:
 
 def _occupancy_form() -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        kernel = st.selectbox("Triton kernel", KERNELS, width=170)
-        names = [gpu.name for gpu in known_gpus()]
-        gpu = st.selectbox("For GPU", names, names.index("H100"), width=170)
+        kernel = st.selectbox("Triton kernel", face.KERNELS, width=170)
+        gpu = st.selectbox("For GPU", _GPUS, _GPUS.index("H100"), width=170)
         settings = st.text_input("Shape", placeholder="A usual one. Or: m=512 n=4096 k=4096")
         pressed = st.button("Compile", type="primary")
-    request = occupancy_request(kernel, gpu, settings=_pairs(settings))
+    request = face.occupancy_request(kernel, gpu, settings=_pairs(settings))
     jobs.show_command(request)
     st.caption("Needs no GPU. It lists which configs fit, with their registers, spills and waves.")
     if pressed:

@@ -4,16 +4,14 @@ from collections.abc import Callable
 from functools import partial
 
 from wavescope.store.runs import Run
-from wavescope.tuning.analysis.baselines import is_triton_moe
-from wavescope.tuning.run.stamps import mismatches
-from wavescope.tuning.trials import Setup
+from wavescope.tuning.run.face import Results, Setup, Summary, mismatches, results
 from wavescope_app.common import display
-from wavescope_app.common.data import trusted
+from wavescope_app.common.data import cached, trusted
 from wavescope_app.common.runs import pick_run
 from wavescope_app.common.text import notice
 from wavescope_app.common.views import switch
 from wavescope_app.landscape import explore, tables
-from wavescope_app.landscape.data import Fitted, fitted, stored, trials
+from wavescope_app.landscape.data import Fitted, fitted
 from wavescope_app.landscape.forms import new_run
 from wavescope_app.landscape.workload import workload
 
@@ -24,56 +22,52 @@ def render() -> None:
     run = pick_run("tuning", new_run=new_run, exports=exports, empty=EMPTY)
     if run is None:
         return
-    setup = stored(run).setup
-    views = views_of(run, setup, fitted(run)) if setup else {}
-    if not (setup and views):
+    stored = cached(results, run)
+    if not (stored and (views := views_of(run, stored, fitted(run)))):
         notice(
             "info", f"This run has stored no timings{' yet' if run.active else '. New run starts another'}."
         )
         return
-    headline(run, setup)
+    headline(run, stored.setup)
     switch(views)
 
 
-def views_of(run: Run, setup: Setup, fit: Fitted | None) -> dict[str, Callable[[], None]]:
+def views_of(run: Run, stored: Results, fit: Fitted | None) -> dict[str, Callable[[], None]]:
     views: dict[str, Callable[[], None]] = {}
     if fit:
-        if len(setup.mapping.dims) > 1:
-            views |= {
-                "Maps": partial(explore.landscape_view, fit),
-                "Surface": partial(explore.surface_view, fit),
-            }
+        if len(stored.setup.mapping.dims) > 1:
+            views |= {"Maps": partial(explore.maps_view, fit), "Surface": partial(explore.surface_view, fit)}
         views |= {"Slice": partial(explore.slice_view, fit), "Configs": partial(explore.configs_view, fit)}
         views |= {"Workload": partial(workload, [run]), "Accuracy": partial(tables.accuracy_view, fit)}
         views["Tables"] = partial(tables.tables_view, fit)
-    if run.summary.get("trials", run.active or run.status != "done") and (fit or len(trials(run))):
-        views["Timings"] = partial(tables.timings_view, run, setup, fit)
-    if "measure_next" in run.summary:
-        views["Measure next"] = partial(tables.next_view, run)
-    if len(stored(run).resources):
-        views["Resources"] = partial(tables.resources_view, run)
-    if len(stored(run).baselines):
-        views["Baselines"] = partial(tables.baselines_view, run, fit)
+    if stored.has_trials:
+        views["Timings"] = partial(tables.timings_view, run, stored.setup, fit)
+    if measure_next := Summary.of(run).measure_next:
+        views["Measure next"] = partial(tables.next_view, measure_next)
+    if len(stored.resources):
+        views["Resources"] = partial(tables.resources_view, Summary.of(run), stored)
+    if len(stored.baselines):
+        views["Baselines"] = partial(tables.baselines_view, stored)
     return views
 
 
 def headline(run: Run, setup: Setup) -> None:
-    facts = run.summary
+    facts = Summary.of(run)
     figures = {f"{setup.mapping.name} on": setup.device[:34]}
-    if "shapes" in facts:
-        figures["Shapes × configs"] = f"{facts['shapes']:,} × {facts['configs']:,}"
-    if held := facts.get("held_out"):
+    if facts.shapes:
+        figures["Shapes × configs"] = f"{facts.shapes:,} × {facts.configs:,}"
+    if held := facts.held_out:
         figures["Pick against the best, held out"] = f"{held['score']:.3f}"
         figures["Best single config"] = f"{held['best_single_config']:.3f}"
-        figures["Median prediction error"] = f"{facts['error']:.1%}"
+        figures["Median prediction error"] = f"{facts.error:.1%}"
     display.metrics(figures)
     wave = f"A wave is {setup.sm_count} tiles." if setup.sm_count and run.task != "occupancy" else ""
     # The check reads the kernel's file where the run says it is, and a visitor's bundle can name any.
     stale = mismatches(setup, run) if trusted() or run.origin != "bundle" else []
-    notes = " ".join([wave, setup.credit, *facts.get("notes", ()), *stale])
+    notes = " ".join([wave, setup.credit, *facts.notes, *stale])
     display.caption(notes, [setup.source])
-    if why := facts.get("why_not_fitted"):
-        notice("info", f"{why} The timings are here to browse.")
+    if facts.why_not_fitted:
+        notice("info", f"{facts.why_not_fitted} The timings are here to browse.")
 
 
 def exports(run: Run) -> None:
@@ -81,7 +75,7 @@ def exports(run: Run) -> None:
         display.export_button(run, "Python picker and Triton hook", "python", ".py")
         display.export_button(run, "Configs to precompile", "precompile", "-precompile.json")
         display.export_button(run, "The two tables", "tables", "-tables.json")
-        if is_triton_moe(fit.model):
+        if fit.results.serves_moe:
             display.export_button(run, "vLLM or SGLang file", "vllm", "-vllm.json")
 
 

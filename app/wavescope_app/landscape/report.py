@@ -1,17 +1,10 @@
 """A tuning run, or two, as figures and tables."""
 
-from collections.abc import Mapping
-
-import pandas as pd
+from collections.abc import Mapping, Sequence
 
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope.tuning.analysis import landscape
-from wavescope.tuning.model.model import Model
-from wavescope.tuning.model.observations import Observations
-from wavescope.tuning.run import runs
-from wavescope.tuning.shapes.labels import config_label, describe
-from wavescope.tuning.shapes.mapping import Shape
+from wavescope.tuning.run import face
 from wavescope_app.common import theme
 from wavescope_app.common.sections import Section, Source
 from wavescope_app.landscape.figures import curves, maps
@@ -27,82 +20,68 @@ SCATTER = "Each dot is a held-out shape. On the dotted line, the prediction is e
 RATIO = "Blue is faster and orange is slower. Grey is inside the expected error."
 
 
-def heatmap_caption(plane: landscape.Plane) -> str:
-    return f"Darker is faster. Past each white line, {plane.ruler} needs one more wave."
-
-
-def surface_caption(plane: landscape.Plane) -> str:
-    return f"Height is latency. Past each white line, {plane.ruler} needs one more wave."
-
-
-def config_colours(model: Model) -> dict[str, str]:
-    """One colour a config across a run's charts, the most distinct going to those that win most."""
-    return theme.colours(config_label(model.configs[index]) for index in landscape.by_importance(model))
+def wave_lines(plane: face.Plane) -> str:
+    return f"Past each white line, {plane.reference} needs one more wave."
 
 
 def run_sections(store: Store, run: Run) -> list[Section]:
-    setup = runs.find_setup(store, run.id)
-    if not setup:
+    if not (stored := face.results(store, run.id)):
         return [Section("Results", "This run has stored nothing.")]
-    model, trials = runs.find_model(store, run.id), runs.stored_trials(store, run.id)
-    facts = [
-        f"{setup.mapping.name} on {setup.device} ({setup.source})",
-        setup.credit,
-        *run.summary.get("notes", ()),
-    ]
-    sections = [Section("Timings", "\n".join(filter(None, [*facts, run.summary.get("why_not_fitted")])))]
-    if model:
-        colours = config_colours(model)
-        sections += [*_maps(model, colours), _slice(model, trials, setup.source, colours)]
-    elif len(trials):
-        rows = landscape.trials_view(trials).sort_values("times_best").head(TRIALS_SHOWN)
+    setup, summary = stored.setup, face.Summary.of(run)
+    facts = [f"{setup.mapping.name} on {setup.device} ({setup.source})", setup.credit, *summary.notes]
+    sections = [Section("Timings", "\n".join(filter(None, [*facts, summary.why_not_fitted])))]
+    if landscape := stored.landscape:
+        colours = theme.colours(landscape.labels_by_importance())
+        sections += [
+            *_maps(landscape, colours),
+            _slice(landscape, face.timed(store, run.id), setup.source, colours),
+        ]
+    elif stored.has_trials:
+        rows = face.trials(store, run.id).sort_values("times_best").head(TRIALS_SHOWN)
         sections.append(Section("The fastest timings", rows))
-    if len(holdout := runs.stored_holdout(store, run.id)):
+    if len(holdout := face.held_out_picks(store, run.id)):
+        quality, scatter = curves.pick_quality(holdout), curves.prediction_scatter(holdout)
+        sections.append(Section("Picks on held-out shapes", quality, QUALITY, [setup.source]))
         sections.append(
-            Section("Picks on held-out shapes", curves.pick_quality(holdout), QUALITY, [setup.source])
+            Section("Predictions on held-out shapes", scatter, SCATTER, [setup.source, "predicted"])
         )
-        sections.append(
-            Section(
-                "Predictions on held-out shapes",
-                curves.prediction_scatter(holdout),
-                SCATTER,
-                [setup.source, "predicted"],
-            )
-        )
-    if len(resources := runs.stored_resources(store, run.id)):
-        sections.append(Section("Resources", landscape.labelled(resources), "From real compilation."))
-    if len(baselines := runs.stored_baselines(store, run.id)):
-        sections.append(Section("Baseline configs", landscape.labelled(baselines)))
+    if len(stored.resources):
+        sections.append(Section("Resources", face.labelled(stored.resources), "From real compilation."))
+    if len(stored.baselines):
+        sections.append(Section("Baseline configs", face.labelled(stored.baselines)))
     return sections
 
 
-def _maps(model: Model, colours: Mapping[str, str]) -> list[Section]:
-    dims = landscape.free_dims(model, 0)[:2]
+def _maps(landscape: face.Landscape, colours: Mapping[str, str]) -> list[Section]:
+    dims = landscape.free_dims(0)[:2]
     if len(dims) < 2:
         return []
-    base = landscape.default_shape(model, 0, dims)
-    x, y = landscape.first_waves(model, base, dims)
-    plane, at = landscape.plane(model, base, x, y), where_fixed(base, dims)
+    base = landscape.default_shape(0, dims)
+    x, y = landscape.first_waves(base, dims)
+    plane = landscape.plane(base, x, y)
+    at, lines = where_fixed(base, dims), wave_lines(plane)
     return [
-        Section(f"Latency of the pick {at}", surface(plane), surface_caption(plane), ["predicted"]),
-        Section(f"Wave boundaries {at}", maps.heatmap(plane), heatmap_caption(plane), ["predicted"]),
+        Section(f"Latency of the pick {at}", surface(plane), f"Height is latency. {lines}", ["predicted"]),
+        Section(f"Wave boundaries {at}", maps.heatmap(plane), f"Darker is faster. {lines}", ["predicted"]),
         Section(f"Winning configs {at}", maps.winners(plane, colours), WINNERS, ["predicted"]),
     ]
 
 
-def _slice(model: Model, trials: pd.DataFrame, source: Source, colours: Mapping[str, str]) -> Section:
-    observed = Observations.of(trials, model.mapping) if len(trials) else None
-    dims = landscape.free_dims(model, 0)[:1]
-    lines = landscape.timed_lines(observed, model.specializations[0], dims) if observed else []
-    base = {**model.specializations[0], **lines[0][0]} if lines else landscape.default_shape(model, 0, dims)
-    timed = landscape.timings_on(observed, base, dims)
-    axis = landscape.slice_axis(model, base, dims[0], timed)
-    drawn = landscape.line(model, base, axis, landscape.leaders(model, base, axis)[:3])
-    sources: list[Source] = ["predicted", source] if len(timed) else ["predicted"]
-    figure = curves.staircase(drawn, timed, axis, colours)
-    return Section(f"A slice {where_fixed(base, dims)}", figure, STAIRCASE, sources)
+def _slice(
+    landscape: face.Landscape, timed: face.Timed, source: Source, colours: Mapping[str, str]
+) -> Section:
+    dim = landscape.free_dims(0)[0]
+    base = landscape.default_shape(0, [dim])
+    if lines := timed.lines(base, dim):
+        base |= lines[0][0]
+    points = timed.points(base, [dim])
+    axis = landscape.slice_axis(base, dim, points)
+    drawn = landscape.line(base, axis, landscape.leaders(base, axis)[:3])
+    sources: list[Source] = ["predicted", source] if len(points) else ["predicted"]
+    figure = curves.staircase(drawn, points, axis, colours)
+    return Section(f"A slice {where_fixed(base, [dim])}", figure, STAIRCASE, sources)
 
 
-def where_fixed(base: Shape, free: list[str]) -> str:
-    fixed = describe({name: value for name, value in base.items() if name not in free})
+def where_fixed(base: Mapping[str, object], free: Sequence[str] = ()) -> str:
+    fixed = face.describe({name: value for name, value in base.items() if name not in free})
     return f"at {fixed}" if fixed else ""

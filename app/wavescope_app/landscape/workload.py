@@ -6,13 +6,8 @@ import streamlit as st
 from wavescope.errors import WavescopeError
 from wavescope.files.tables import read_text
 from wavescope.store.runs import Run
-from wavescope.tuning.analysis import presets
-from wavescope.tuning.analysis import workload as totals
-from wavescope.tuning.analysis.baselines import is_triton_moe
-from wavescope.tuning.analysis.workload import Call, Totals
-from wavescope.tuning.model.model import Model
-from wavescope.tuning.shapes.labels import duration, read_value
-from wavescope.tuning.shapes.mapping import checked_size
+from wavescope.tuning.run.face import duration, presets
+from wavescope.tuning.run.face import workload as totals
 from wavescope_app.common import display, url
 from wavescope_app.common.jobs import saved_uploads
 from wavescope_app.common.text import notice
@@ -27,43 +22,38 @@ _URL_CHARS = 2000
 def workload(runs: list[Run]) -> None:
     """One run, or a baseline and a candidate. Runs with no model for the last one's kernel are left out."""
     fits = [fit for run in runs if (fit := fitted(run))]
-    fits = [fit for fit in fits if fit.model.mapping.dims == fits[-1].model.mapping.dims]
+    fits = [fit for fit in fits if fit.results.setup.mapping.dims == fits[-1].results.setup.mapping.dims]
     if not fits:
         return
     try:
         calls, current, vendor = _inputs(fits[-1])
         if calls:
-            config = totals.read_config(current, fits[-1].model) if current.strip() else None
-            _results(fits, [totals.total_time(fit.model, calls, config, vendor) for fit in fits])
+            config = totals.read_config(current, fits[-1].landscape.model) if current.strip() else None
+            _results(fits, [totals.total_time(fit.landscape.model, calls, config, vendor) for fit in fits])
     except WavescopeError as error:
         notice("error", str(error))
 
 
-def _inputs(fit: Fitted) -> tuple[list[Call], str, bool]:
-    model = fit.model
+def _inputs(fit: Fitted) -> tuple[list[totals.Call], str, bool]:
+    model = fit.landscape.model
     with st.container(horizontal=True, vertical_alignment="bottom"):
         source = url.choice("Shapes", [*presets.preset_names(model.mapping), _OWN], "preset", width=200)
         usual = " ".join(map(str, presets.DEFAULT_TOKENS))
         if source != _OWN:
-            tokens = url.text("Tokens a pass", "tokens", placeholder=usual, width=200) or usual
+            tokens = url.text("Tokens a pass", "tokens", placeholder=usual, width=200)
         hint = "The best single config. Or: 128x128x64 w4 s3, block_m=128 ..., vendor"
         current = url.text("Your current config", "current", placeholder=hint)
         vendor = allow_vendor(fit)
-    if source == _OWN:
-        calls = _own_list(model)
-    else:
-        counts = [
-            checked_size("A token count", read_value("m", word)) for word in tokens.replace(",", " ").split()
-        ]
-        calls = presets.preset(source, model, counts[:64])
-    if is_triton_moe(model) and (upload := st.file_uploader("Or your current vLLM or SGLang file", "json")):
+    calls = _own_list(fit) if source == _OWN else presets.preset(source, model, presets.read_tokens(tokens))
+    if fit.results.serves_moe and (upload := st.file_uploader("Or your current vLLM or SGLang file", "json")):
         with saved_uploads([upload]) as [path]:
             calls, current = totals.with_vllm(calls, read_text(path), path.name, model), ""
     return calls, current, vendor
 
 
-def _own_list(model: Model) -> list[Call]:
-    dims = [dim for dim in model.mapping.dims if dim not in model.mapping.shape_defaults]
+def _own_list(fit: Fitted) -> list[totals.Call]:
+    model = fit.landscape.model
+    dims = model.mapping.required_dims
     example = f"{','.join(dims)},weight\n{','.join(str(model.typical_shape()[dim]) for dim in dims)},32"
     left, right = st.columns(2)
     st.session_state.setdefault("workload_list", st.query_params.get("list", ""))
@@ -77,36 +67,27 @@ def _own_list(model: Model) -> list[Call]:
     return totals.read_calls(text, "The pasted list", model) if text.strip() else []
 
 
-def _results(fits: list[Fitted], results: list[Totals]) -> None:
+def _results(fits: list[Fitted], results: list[totals.Totals]) -> None:
     last = results[-1]
     if len(results) == 1:
         speed_up = f"{last.speed_up:.2f}×{' (within noise)' if last.within_noise else ''}"
-        display.metrics(
-            {
-                "With our picks": duration(last.pick_us),
-                "With the current config": duration(last.current_us),
-                "Predicted speed-up": speed_up,
-            }
-        )
+        times = {
+            "With our picks": duration(last.pick_us),
+            "With the current config": duration(last.current_us),
+        }
+        display.metrics(times | {"Predicted speed-up": speed_up})
     else:
-        rows = [
-            (
-                fit.run.name,
-                fit.setup.device,
-                own.pick_us / 1e3,
-                own.current_us / 1e3,
-                own.speed_up,
-                own.within_noise,
-            )
-            for fit, own in zip(fits, results, strict=True)
-        ]
-        columns = ["run", "device", "picks_ms", "current_ms", "speed_up", "within_noise"]
-        display.table(pd.DataFrame(rows, columns=columns), "workload-totals")
+        columns = {
+            "run": [fit.run.name for fit in fits],
+            "device": [fit.results.setup.device for fit in fits],
+            "picks_ms": [own.pick_us / 1e3 for own in results],
+            "current_ms": [own.current_us / 1e3 for own in results],
+            "speed_up": [own.speed_up for own in results],
+            "within_noise": [own.within_noise for own in results],
+        }
+        display.table(pd.DataFrame(columns), "workload-totals")
     if outside := int(last.rows["outside_timings"].sum()):
-        notice(
-            "warning",
-            f"{outside} of {len(last.rows)} shapes lie outside the timed sizes or variants.",
-        )
-    caption = f"Each shape's part of the total on {fits[-1].setup.device}. Current is {last.current}."
+        notice("warning", f"{outside} of {len(last.rows)} shapes lie outside what was timed.")
+    caption = f"Each shape's part of the total on {fits[-1].results.setup.device}. Current is {last.current}."
     display.chart(workload_bars(last.rows), caption, key="workload", sources=["predicted"])
     display.table(last.rows, "workload")

@@ -48,7 +48,7 @@ def command(
         return
     print_table(list(totals.rows), totals.rows.to_numpy().tolist())
     if outside := int(totals.rows["outside_timings"].sum()):
-        say(f"Warning: {outside} of {len(calls)} shapes lie outside the timed sizes or variants.", err=True)
+        say(f"Warning: {outside} of {len(calls)} shapes lie outside what was timed.", err=True)
     noise = ", within the expected error" if totals.within_noise else ""
     say(
         f"Predicted total: {duration(totals.pick_us)} with our picks, {duration(totals.current_us)} with "

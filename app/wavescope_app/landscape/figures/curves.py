@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from wavescope.tuning.analysis.landscape import Axis
-from wavescope.tuning.model.scoring import with_a_choice
-from wavescope.tuning.shapes.labels import describe, stored_label
+from wavescope.tuning.run.face import Axis, with_a_choice
 from wavescope_app.common import theme
 from wavescope_app.landscape.figures.maps import WAVE_EDGES, axis_title, legend_name
 
 BARS = 25
-POINTS = 3000
+POINTS = 3000  # each is an SVG element
+_DOTTED: dict[str, object] = {"color": theme.GREY, "dash": "dot"}
 
 
 def _along(axis: Axis, y: str, traces: list[go.Scatter]) -> go.Figure:
@@ -26,7 +25,8 @@ def _along(axis: Axis, y: str, traces: list[go.Scatter]) -> go.Figure:
 
 
 def _curve(curve: pd.DataFrame, dots: pd.DataFrame, colour: str, stepped: bool) -> list[go.Scatter]:
-    name, hover = legend_name(curve["label"].iloc[0]), "%{x:,}: %{y:,.1f} µs "
+    name = legend_name(curve["label"].iloc[0])
+    hover = "%{x:,}: %{y:,.1f} µs "
     line = go.Scatter(
         x=curve["size"], y=curve["predicted_us"], mode="lines", hovertemplate=hover + "predicted"
     )
@@ -50,13 +50,7 @@ def staircase(curves: pd.DataFrame, timed: pd.DataFrame, axis: Axis, colours: Ma
     tiled = curves.dropna(subset="waves")
     first = tiled[tiled["config"] == tiled["config"].iloc[0]] if len(tiled) else tiled
     ends = first[(first["waves"].diff(-1) < 0) & (first["waves"] <= WAVE_EDGES)]["size"]
-    rule = {
-        "type": "line",
-        "yref": "paper",
-        "y0": 0,
-        "y1": 1,
-        "line": {"color": theme.GREY, "width": 1, "dash": "dot"},
-    }
+    rule = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": _DOTTED | {"width": 1}}
     return figure.update_layout(shapes=[rule | {"x0": size, "x1": size} for size in ends])
 
 
@@ -92,11 +86,9 @@ def pick_quality(holdout: pd.DataFrame) -> go.Figure:
 
 def prediction_scatter(holdout: pd.DataFrame) -> go.Figure:
     rows = holdout.iloc[:: max(len(holdout) // POINTS, 1)]
-    text = [theme.label(stored_label(shape, describe)) for shape in rows["shape"]]
+    text = [theme.label(shape) for shape in rows["shape"]]
     ends = [rows["picked_us"].min(), rows["picked_us"].max()]
-    exact = go.Scatter(
-        x=ends, y=ends, mode="lines", line={"color": theme.GREY, "dash": "dot"}, hoverinfo="skip"
-    )
+    exact = go.Scatter(x=ends, y=ends, mode="lines", line=_DOTTED, hoverinfo="skip")
     dots = go.Scatter(x=rows["picked_us"], y=rows["predicted_us"], text=text, mode="markers")
     dots.update(marker={"color": theme.CANDIDATE, "size": 5, "opacity": 0.7})
     dots.update(hovertemplate="%{text}<br>%{x:,.1f} µs timed, %{y:,.1f} µs predicted<extra></extra>")
@@ -122,10 +114,7 @@ def fastest_configs(trials: pd.DataFrame, colours: Mapping[str, str]) -> go.Figu
         hovertemplate="%{hovertext}<br>%{x:,.2f} µs<extra></extra>",
     )
     figure = theme.styled(go.Figure(bars), x="timed latency (µs)", height=120 + 20 * len(rows))
-    figure.layout.xaxis.range = [
-        0,
-        1.25 * rows["latency_us"].max(),
-    ]  # one wild whisker must not squash the bars
+    figure.layout.xaxis.range = [0, 1.25 * rows["latency_us"].max()]  # one wild whisker would squash them
     # What all the bars share says nothing about their order.
     shared = set.intersection(*(set(label.split()) for label in rows["config"])) if len(rows) > 1 else set()
     names = [

@@ -10,24 +10,18 @@ import pandas as pd
 import plotly.graph_objects as go
 from numpy.typing import NDArray
 
-from wavescope.tuning.analysis.landscape import Plane
-from wavescope.tuning.shapes.geometry import Floats
-from wavescope.tuning.shapes.labels import duration
+from wavescope.tuning.run.face import Plane, duration
 from wavescope_app.common import theme
 
-WAVE_EDGES = 12
+WAVE_EDGES = 12  # later ones would hide the cells
 LOG_WAVE_EDGES = 4  # later ones crowd together on log axes
 LEGEND_CHARS = 46
+LEGEND_ROWS = 12
+_KEY = {"symbol": "square", "size": 11}
 _BAR_PX = 105
-_UNITS = {
-    "m": "rows",
-    "n": "columns",
-    "k": "elements",
-    "seq_q": "tokens",
-    "seq_kv": "tokens",
-    "batch": "problems",
-}
+_UNITS = {"m": "rows", "n": "columns", "batch": "problems", "seq_q": "tokens", "seq_kv": "tokens"}
 _UNITS |= {"heads": "heads", "kv_heads": "heads", "experts": "experts", "topk": "experts a token"}
+_SAME = "rgba(140,140,140,0.25)"
 _BELOW = {"orientation": "h", "yanchor": "top", "y": -0.2, "x": 0, "font": {"size": 11}}
 
 
@@ -41,7 +35,7 @@ def legend_name(label: str) -> str:
     return theme.label(label if len(label) <= LEGEND_CHARS else f"{label[:half]}…{label[-half:]}")
 
 
-def _edges(sizes: Floats, log: bool) -> Floats:
+def _edges(sizes: NDArray[np.float64], log: bool) -> NDArray[np.float64]:
     """A cell ends at its own size on a linear axis, since that is where a tile fills."""
     if len(sizes) == 1:
         return np.array([sizes[0] / 2, sizes[0] * 1.5])
@@ -79,8 +73,9 @@ def _cells(plane: Plane, z: Any, notes: Any, **options: Any) -> go.Heatmap:
 
 
 def wave_steps(plane: Plane) -> list[tuple[int, int, int, int]]:
-    """Row and column of both cells wherever the ruler's wave count changes between neighbours."""
-    found, waves = [], plane.ruler_waves
+    """Row and column of both cells wherever the reference's wave count changes between neighbours."""
+    found = []
+    waves = plane.reference_waves
     last = LOG_WAVE_EDGES if plane.x.log else WAVE_EDGES
     for down, right in ((0, 1), (1, 0)):
         here, there = waves[: len(plane.ys) - down, : len(plane.xs) - right], waves[down:, right:]
@@ -130,12 +125,12 @@ def _marks(timed: pd.DataFrame | None, chosen: tuple[int, int] | None) -> list[g
 
 def log_bar(low: float, high: float) -> dict[str, Any]:
     ticks = np.geomspace(low, high, 6)
-    return {
-        "title": "latency",
-        **theme.COLOUR_BAR,
-        "tickvals": np.log10(ticks),
-        "ticktext": [re.sub(r"\.?0* ", " ", duration(float(f"{tick:.2g}"))) for tick in ticks],
-    }
+    texts = [re.sub(r"\.?0* ", " ", duration(float(f"{tick:.2g}"))) for tick in ticks]
+    return _colour_bar(np.log10(ticks), texts, title="latency")
+
+
+def _colour_bar(ticks: Any, texts: list[str], **options: str) -> dict[str, Any]:
+    return {**theme.COLOUR_BAR, "tickvals": ticks, "ticktext": texts, **options}
 
 
 def _latency_cells(plane: Plane, low_us: float, high_us: float) -> go.Heatmap:
@@ -153,14 +148,11 @@ def heatmap(
 
 def side_by_side(baseline: Plane, candidate: Plane, devices: Sequence[str]) -> go.Figure:
     both = np.stack([baseline.latency_us, candidate.latency_us])
-    traces, layout = [], dict[str, Any](annotations=[], shapes=[])
-    for role, plane, device, suffix, domain in zip(
-        ("Baseline", "Candidate"),
-        (baseline, candidate),
-        devices,
-        ("", "2"),
-        ((0, 0.45), (0.55, 1)),
-        strict=True,
+    traces = []
+    layout: dict[str, Any] = {"annotations": [], "shapes": []}
+    for role, plane, device, suffix, domain in (
+        ("Baseline", baseline, devices[0], "", (0, 0.45)),
+        ("Candidate", candidate, devices[1], "2", (0.55, 1)),
     ):
         cells = _latency_cells(plane, both.min(), both.max()).update(showscale=bool(suffix))
         x, y = f"x{suffix}", f"y{suffix}"
@@ -181,14 +173,8 @@ def winners(plane: Plane, colours: Mapping[str, str], chosen: tuple[int, int] | 
         plane, z, notes(plane), colorscale=scale, zmin=-0.5, zmax=len(order) - 0.5, showscale=False
     )
     keys = [
-        go.Scatter(
-            x=[None],
-            y=[None],
-            mode="markers",
-            name=legend_name(label),
-            marker={"symbol": "square", "size": 11, "color": shade},
-        )
-        for label, shade in list(zip(plane.labels.values(), shades, strict=True))[:12]
+        go.Scatter(x=[None], y=[None], mode="markers", name=legend_name(name), marker=_KEY | {"color": shade})
+        for name, shade in list(zip(plane.labels.values(), shades, strict=True))[:LEGEND_ROWS]
     ]
     legend = {"orientation": "v", "x": 1.01, "y": 1, "yanchor": "top", "font": {"size": 11}}
     longest = max(map(len, plane.labels.values()))
@@ -205,12 +191,7 @@ def ratio_map(baseline: Plane, candidate: Plane, noise: float) -> go.Figure:
     quiet = np.abs(ratio - 1) <= noise
     reach = max(float(np.abs(np.log10(ratio)).max()), np.log10(1.1))
     ticks = np.linspace(-reach, reach, 5)
-    bar = {
-        "title": "ratio",
-        **theme.COLOUR_BAR,
-        "tickvals": ticks,
-        "ticktext": [f"{10**t:.3g}×" for t in ticks],
-    }
+    bar = _colour_bar(ticks, [f"{10**tick:.3g}×" for tick in ticks], title="ratio")
     columns = (a.ravel().tolist() for a in (ratio, quiet, baseline.latency_us, candidate.latency_us))
     text = theme.texts(
         f"{r:.2f}×{' (within noise)' if q else ''}: {a:,.1f} to {b:,.1f} µs"
@@ -225,13 +206,8 @@ def changed_winners(baseline: Plane, candidate: Plane) -> go.Figure:
         np.vectorize({i: theme.label(name) for i, name in p.labels.items()}.get, otypes=[object])(p.config)
         for p in (baseline, candidate)
     )
-    scale = [
-        [0, "rgba(140,140,140,0.25)"],
-        [0.5, "rgba(140,140,140,0.25)"],
-        [0.5, theme.ORANGE],
-        [1, theme.ORANGE],
-    ]
-    bar = {"tickvals": [0.25, 0.75], "ticktext": ["same", "changed"], **theme.COLOUR_BAR}
+    scale = [[0, _SAME], [0.5, _SAME], [0.5, theme.ORANGE], [1, theme.ORANGE]]
+    bar = _colour_bar([0.25, 0.75], ["same", "changed"])
     text = "was " + was + "<br>now " + now
     cells = _cells(candidate, (was != now).astype(int), text, colorscale=scale, zmin=0, zmax=1, colorbar=bar)
     return _frame(candidate, go.Figure(cells), 100)

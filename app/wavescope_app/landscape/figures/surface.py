@@ -6,8 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 from numpy.typing import NDArray
 
-from wavescope.tuning.analysis.landscape import Axis, Plane
-from wavescope.tuning.shapes.geometry import Floats
+from wavescope.tuning.run.face import Axis, Plane
 from wavescope_app.common import theme
 from wavescope_app.landscape.figures.maps import axis_title, log_bar, notes, wave_steps
 
@@ -18,7 +17,8 @@ def surface(plane: Plane) -> go.Figure:
     """A mesh over cell numbers: Plotly's own surface cuts each cell into 4 to 16 before it draws."""
     names = theme.label(plane.x.dim), theme.label(plane.y.dim)
     where = theme.texts(f"{names[0]}={x:,.0f} {names[1]}={y:,.0f}<br>" for y in plane.ys for x in plane.xs)
-    hovers, (rows, columns) = where + notes(plane), np.indices(plane.latency_us.shape)
+    hovers = where + notes(plane)
+    rows, columns = np.indices(plane.latency_us.shape)
     sheet = go.Mesh3d(
         _triangles(*plane.latency_us.shape),
         x=columns.ravel(),
@@ -62,7 +62,7 @@ def _wave_lines(plane: Plane, hovers: NDArray[np.object_]) -> go.Scatter3d:
     return go.Scatter3d(style, x=xs, y=ys, z=zs, text=theme.texts(texts), hoverinfo="text")
 
 
-def _cell_axis(axis: Axis, sizes: Floats) -> dict[str, Any]:
+def _cell_axis(axis: Axis, sizes: NDArray[np.float64]) -> dict[str, Any]:
     cells = np.unique(np.linspace(-1, len(sizes) - 1, 5).round().astype(int).clip(0))
     ticks = {"tickvals": cells, "ticktext": [f"{sizes[cell]:,.0f}" for cell in cells]}
     return _WALL | ticks | {"title": axis_title(axis.dim)}

@@ -9,9 +9,11 @@ from wavescope.resources import DATA
 from wavescope.tuning.analysis.workload import Call
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.model.model import Model
+from wavescope.tuning.shapes.labels import read_value
 from wavescope.tuning.shapes.mapping import ATTENTION, GEMM, GROUPED_GEMM, KernelMapping, checked_size
 
 DEFAULT_TOKENS = (16, 256, 2048)  # a decode step, a large batch of them, and a prefill
+MAX_TOKEN_COUNTS = 64
 _DECODER = {"layout": "nt", "causal": 1}
 
 
@@ -22,6 +24,12 @@ def _models() -> dict[str, dict[str, int]]:
 
 def preset_names(mapping: KernelMapping) -> list[str]:
     return [name for name, sizes in _models().items() if any(_layers(mapping, sizes, 1))]
+
+
+def read_tokens(text: str) -> list[int]:
+    """Token counts as someone typed them, or the usual ones."""
+    words = text.replace(",", " ").split()[:MAX_TOKEN_COUNTS]
+    return [checked_size("A token count", read_value("m", word)) for word in words] or list(DEFAULT_TOKENS)
 
 
 def preset(name: str, model: Model, tokens: Sequence[int] = DEFAULT_TOKENS) -> list[Call]:

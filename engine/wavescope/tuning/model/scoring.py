@@ -1,9 +1,19 @@
 """How close picks come to the best timed config."""
 
+from typing import TypedDict
+
 import numpy as np
 import pandas as pd
 
 from wavescope.tuning.shapes.geometry import Floats
+
+
+class Scores(TypedDict):
+    shapes: int
+    score: float
+    fifth_percentile: float
+    worst: float
+    best_single_config: float
 
 
 def with_a_choice(picks: pd.DataFrame) -> pd.DataFrame:
@@ -11,11 +21,11 @@ def with_a_choice(picks: pd.DataFrame) -> pd.DataFrame:
     return picks[picks["candidates"] >= (3 if (picks["candidates"] >= 3).any() else 2)]
 
 
-def scores(picks: pd.DataFrame) -> dict[str, float]:
-    """Best over picked latency, on the held-out shapes that offered a choice; empty if none did."""
+def scores(picks: pd.DataFrame) -> Scores | None:
+    """Best over picked latency, on the held-out shapes that offered a choice, if any did."""
     picks = with_a_choice(picks)
     if picks.empty:
-        return {}
+        return None
     ratio = (picks["best_us"] / picks["picked_us"]).to_numpy()
     return {
         "shapes": len(picks),

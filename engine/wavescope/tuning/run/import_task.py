@@ -26,30 +26,26 @@ def import_timings(job: Job) -> Outcome:
     if timings.baselines.empty:
         return replace(outcome, summary=summary)
     if (model := runs.find_model(job.store, job.run.id)) and is_triton_moe(model):
-        return Outcome(
-            outcome.headline, summary | {"baselines": summarise(score_baselines(model, timings.baselines))}
-        )
+        summary["baselines"] = summarise(score_baselines(model, timings.baselines))
+        return replace(outcome, summary=summary)
     notes.append(
         "To score these configs, import them with a Triton grouped GEMM's timings, or compare the runs."
     )
-    return Outcome(
-        outcome.headline if len(timings.rows) else f"{len(timings.baselines)} configs to score against",
-        summary,
-    )
+    headline = outcome.headline if len(timings.rows) else f"{len(timings.baselines)} configs to score against"
+    return Outcome(headline, summary)
 
 
 def _setup(timings: Timings, options: ImportOptions) -> tuple[Setup, list[str]]:
-    device, notes = options.gpu or timings.device, list(timings.notes)
+    device = options.gpu or timings.device
+    notes = list(timings.notes)
     gpu = match_gpu(device)
     sm_count = options.sms or timings.sm_count or (gpu.sm_count if gpu else 0)
     if not sm_count and len(timings.rows):
         sm_count = infer_sm_count(Observations.of(timings.trials, timings.mapping))
         unknown = f"There are no facts on {device!r}" if device else "The files do not name their GPU"
-        found = (
-            f"so {sm_count} SMs, which fit the timings best, are assumed"
-            if sm_count
-            else "so waves are not known"
+        assumed = f"{sm_count} SMs, which fit the timings best, are assumed"
+        notes.append(
+            f"{unknown}, so {assumed if sm_count else 'waves are not known'}. --gpu or --sms sets the count."
         )
-        notes.append(f"{unknown}, {found}. --gpu or --sms sets the count.")
     name = gpu.name if gpu and gpu.name.lower() == device.lower() else device or UNNAMED_GPU
     return Setup(timings.mapping, name, sm_count, "imported"), notes

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
@@ -53,14 +52,14 @@ def finish(job: Job) -> Outcome:
             scoring = pool.submit(hold_out, observed, setup.sm_count, job.seed)
             model, holdout = fit_observations(observed, setup.sm_count), scoring.result()
     except TooThinError as error:
-        ran = np.isfinite(observed.usable_us).any()
+        ran = observed.ran.any()
         headline = f"{len(trials):,} timings to browse, with no fit" if ran else "No config ran correctly"
         return Outcome(headline, summary | {"why_not_fitted": str(error)})
     model = replace(model, error=holdout.error, error_is_held_out=True) if holdout else model
     picks = holdout.picks if holdout else pd.DataFrame()
     job.replace(tuning_models=pd.DataFrame({"model": [model.to_json()]}), tuning_holdout=picks)
-    held_out = scores(picks) if holdout else {}
-    summary |= {"fitted": True, "error": model.error, "held_out": held_out}
+    held_out = scores(picks) if holdout else None
+    summary |= {"fitted": True, "error": model.error, "held_out": held_out or {}}
     summary["variants"] = len(model.specializations)
     if not held_out:
         return Outcome(f"{len(model.configs)} configs fitted on {len(observed.shapes):,} shapes", summary)
@@ -75,13 +74,11 @@ def find_setup(store: Store, run_id: str) -> Setup | None:
         return None
     row: dict[Any, Any] = rows.to_dict("records")[0]
     try:
-        parsed: dict[str, Any] = {
-            "mapping": KernelMapping.from_json(row["mapping"]),
-            "versions": dict(json.loads(row["versions"])),
-        }
+        row["mapping"] = KernelMapping.from_json(row["mapping"])
+        row["versions"] = dict(json.loads(row["versions"]))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise TuningError(f"Run {run_id} has a damaged kernel mapping.") from error
-    return Setup(**row | parsed)
+    return Setup(**row)
 
 
 def load_setup(store: Store, run_id: str) -> Setup:
@@ -104,31 +101,19 @@ def load_model(store: Store, run_id: str) -> Model:
 def _no_model(run: Run) -> str:
     if run.kind != "tuning":
         return f"Run {run.id} is a {run.kind} run. Name a run of `wavescope tune` or `wavescope import`."
-    why = (
-        run.summary.get("why_not_fitted", "It holds no timings.")
-        if run.status == "done"
-        else f"It is {run.status}."
-    )
-    return f"Run {run.id} has no fitted model. {why}"
+    usual = "It holds no timings." if run.status == "done" else f"It is {run.status}."
+    return f"Run {run.id} has no fitted model. {run.summary.get('why_not_fitted', usual)}"
 
 
-def _rows(store: Store, run_id: str, table: str) -> pd.DataFrame:
+def stored_rows(store: Store, run_id: str, table: str) -> pd.DataFrame:
     with store.read() as db:
         rows: pd.DataFrame = db.rows(run_id, table).to_pandas()
     return rows
 
 
 def stored_trials(store: Store, run_id: str) -> pd.DataFrame:
-    return _rows(store, run_id, "tuning_trials")
+    return stored_rows(store, run_id, "tuning_trials")
 
 
 def stored_resources(store: Store, run_id: str) -> pd.DataFrame:
-    return _rows(store, run_id, "tuning_resources")
-
-
-def stored_holdout(store: Store, run_id: str) -> pd.DataFrame:
-    return _rows(store, run_id, "tuning_holdout")
-
-
-def stored_baselines(store: Store, run_id: str) -> pd.DataFrame:
-    return _rows(store, run_id, "tuning_baselines")
+    return stored_rows(store, run_id, "tuning_resources")

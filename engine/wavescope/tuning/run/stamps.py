@@ -50,10 +50,8 @@ def _device_warnings(setup: Setup, run: Run) -> list[str]:
         return ["The timings are of Triton's interpreter, and say nothing of a GPU."]
     if backend == "cpu":
         same = re.sub(r" \([^()]*\)$", "", setup.device) == cpu_name() and setup.sm_count <= core_count()
-        there, here = (
-            f"{setup.device} with {setup.sm_count} threads",
-            f"{cpu_name()} with {core_count()} cores",
-        )
+        there = f"{setup.device} with {setup.sm_count} threads"
+        here = f"{cpu_name()} with {core_count()} cores"
     else:
         gpus = installed_gpus() if setup.device != UNNAMED_GPU else []
         same = not gpus or any(same_gpu(setup.device, name) for name in gpus)
@@ -85,6 +83,5 @@ def _edited(path: Path, digests: dict[str, str]) -> list[str]:
 
 def _code(run: Run) -> dict[str, dict[str, str]]:
     code = run.environment.get("kernel_code")
-    return (
-        {file: own for file, own in code.items() if isinstance(own, dict)} if isinstance(code, dict) else {}
-    )
+    files = code.items() if isinstance(code, dict) else ()
+    return {file: digests for file, digests in files if isinstance(digests, dict)}
