@@ -48,7 +48,8 @@ def open_zip(path: Path, max_bytes: int = MAX_UNPACKED_BYTES) -> Iterator[zipfil
     """Open a zip after checking its limits. `zipfile` never yields more than a member's stated size."""
     try:
         with _ZipSource(io.FileIO(path)) as source, zipfile.ZipFile(source) as archive:
-            source.listed, members = True, archive.infolist()
+            source.listed = True
+            members = archive.infolist()
             if len(members) > MAX_MEMBERS:
                 raise LimitError(f"{path.name} has {len(members):,} members; the limit is {MAX_MEMBERS:,}.")
             if sum(member.file_size for member in members) > max_bytes:
@@ -87,10 +88,8 @@ def gunzip(path: Path, target: Path, max_bytes: int = MAX_UNPACKED_BYTES, *, ski
             while chunk := source.read1(_CHUNK_BYTES):
                 done_bytes = copy.tell() + len(chunk)
                 # A gzip file does not state its size, but a good sample of it shows a hopeless case.
-                hopeless = (
-                    done_bytes > _SAMPLE_BYTES and done_bytes * packed_bytes > 2 * max_bytes * packed.tell()
-                )
-                if hopeless or done_bytes > max_bytes:
+                hopeless = done_bytes * packed_bytes > 2 * max_bytes * packed.tell()
+                if (hopeless and done_bytes > _SAMPLE_BYTES) or done_bytes > max_bytes:
                     raise _too_large(path, max_bytes)
                 copy.write(chunk)
     except EOFError:

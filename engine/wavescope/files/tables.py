@@ -21,7 +21,8 @@ MAX_TABLE_BYTES = 1 << 30
 MAX_TABLE_CELLS = 200_000_000
 MAX_TABLE_COLUMNS = 16_384  # as in a spreadsheet
 MAX_PARQUET_BYTES = 4 << 30
-_HEADER_WITHIN_LINES = 100
+PARQUET_SUFFIXES = (".parquet", ".pq")
+_HEADER_WITHIN_LINES = 100  # titles and notes may stand above a header
 _MAX_HEADER_CHARS = 1 << 20
 _SEPARATORS = ",;\t|"
 _LIKE_A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -29,7 +30,7 @@ _PLAIN_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _TOTALS = ("total", "totals", "grand_total")
 _NO_VALUE = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
 
-IsHeader = Callable[[Sequence[str]], bool]
+IsHeader = Callable[[Sequence[str]], object]
 
 
 class TableError(WavescopeError):
@@ -90,7 +91,7 @@ def read_text(path: Path, source: str | None = None) -> str:
 
 def read_table(path: Path, is_header: IsHeader, expected: str) -> Table:
     """Read Parquet or delimited text. `expected` names the columns that `is_header` looks for."""
-    if path.suffix.lower() not in (".parquet", ".pq"):
+    if path.suffix.lower() not in PARQUET_SUFFIXES:
         return parse_table(read_text(path), path.name, is_header, expected)
     try:
         facts = pq.read_metadata(path)
@@ -126,14 +127,14 @@ def parse_table(text: str, source: str, is_header: IsHeader, expected: str) -> T
 
 def to_csv(frame: pd.DataFrame) -> str:
     """CSV in which text that a spreadsheet would take for a formula starts with an apostrophe."""
-    safe = frame.rename(columns=_defused)
+    safe = frame.rename(columns=_guarded)
     for position, dtype in enumerate(safe.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
-            safe.isetitem(position, safe.iloc[:, position].astype(object).map(_defused).array)
+            safe.isetitem(position, safe.iloc[:, position].astype(object).map(_guarded).array)
     return safe.to_csv(index=False, lineterminator="\r\n")
 
 
-def _defused(cell: object) -> object:
+def _guarded(cell: object) -> object:
     if isinstance(cell, np.ndarray):
         return str(cell.tolist())  # NumPy's own text leaves out the middle of a long list
     risky = isinstance(cell, str) and _LIKE_A_FORMULA.match(cell) and not re.fullmatch(_PLAIN_NUMBER, cell)
@@ -201,11 +202,9 @@ def _read_numbers(texts: "pd.Series[str]", decimal: str, whole: bool) -> npt.NDA
     other = "," if decimal == "." else "."
     group = f"[{other} '’\u00a0\u202f]"
     grouped = texts.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(?:{group}\d{{3}})+(?:[{decimal}]\d*)?")
-    bare = texts.where(~grouped, texts.str.replace(group, "", regex=True))
-    dotted = bare.str.replace(decimal, ".")
-    valid = dotted.str.fullmatch(rf"{_PLAIN_NUMBER}|[+-]?inf(?:inity)?") & ~bare.str.contains(
-        other, regex=False
-    )
+    digits = texts.where(~grouped, texts.str.replace(group, "", regex=True))
+    dotted = digits.str.replace(decimal, ".")
+    valid = dotted.str.fullmatch(rf"{_PLAIN_NUMBER}|[+-]?inf(?:inity)?") & ~digits.str.contains(f"[{other}]")
     values = np.array(pd.to_numeric(dotted.where(valid), errors="coerce"), dtype=np.float64)
     if whole:
         values[~np.isfinite(values) | (values != np.round(values))] = np.nan

@@ -14,9 +14,9 @@ from wavescope.tuning.analysis.baselines import as_timed, require_triton_moe
 from wavescope.tuning.analysis.predicting import as_the_model_spells, options_for
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers import plain
+from wavescope.tuning.importers.files import read_json
 from wavescope.tuning.importers.options import ImportOptions
-from wavescope.tuning.importers.timings import config_name
-from wavescope.tuning.importers.tuners import read_json
+from wavescope.tuning.importers.timings import Source, config_name
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.shapes.geometry import Shapes
 from wavescope.tuning.shapes.labels import config_label, describe, read_value
@@ -110,7 +110,7 @@ def read_config(text: str, model: Model) -> Config:
 def with_vllm(calls: Sequence[Call], text: str, source: str, model: Model) -> list[Call]:
     """Each call with the config that vLLM would load for it: the one at the nearest token count."""
     require_triton_moe(model)
-    rows = read_json(text, source, ImportOptions()).baselines
+    rows = read_json(text, Source(source, ImportOptions())).baselines
     if rows.empty:
         raise TuningError(f"{source} is not a vLLM or SGLang MoE config file.")
     table = {

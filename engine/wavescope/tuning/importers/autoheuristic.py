@@ -12,7 +12,15 @@ import pyarrow.csv as arrow_csv
 
 from wavescope.files.tables import Table
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.importers.timings import Timings, config_name, keyed, timing_rows
+from wavescope.tuning.importers.timings import (
+    Importer,
+    Source,
+    Timings,
+    config_name,
+    has_fields,
+    keyed,
+    timing_rows,
+)
 from wavescope.tuning.shapes.labels import dtype_name, read_value
 from wavescope.tuning.shapes.mapping import ATTENTION, GEMM, VENDOR, checked_size
 
@@ -20,16 +28,10 @@ from wavescope.tuning.shapes.mapping import ATTENTION, GEMM, VENDOR, checked_siz
 _LIKELY_GPU = {(8, 0): "A100", (9, 0): "H100", (10, 0): "B200"}
 _ATTENTION = {"b": "batch", "h": "heads", "m": "seq_q", "kv_seq_length": "seq_kv", "n": "head_dim"}
 _UNUSED = re.compile("iscontig|stride_0|q_stride")
-_HEAD_BYTES = 1 << 16
 _BLOCK_BYTES = 1 << 22
 
 
-def is_autoheuristic(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b'"numerical_features"' in file.read(_HEAD_BYTES).strip().partition(b"\n")[0]
-
-
-def read_autoheuristic(path: Path) -> Timings:
+def _read_log(path: Path, source: Source) -> Timings:
     facts, cells, notes = _read(path)
     attention = "h" in cells
     needed = {"choice", "feedback", *(("b", "h", "m", "n") if attention else ("m", "n", "k"))}
@@ -39,7 +41,7 @@ def read_autoheuristic(path: Path) -> Timings:
             "can be read, as PyTorch wrote them."
         )
     shape = cells.drop(columns=["choice", "feedback"])
-    # A shape's rows stand together, so only the first of each stretch needs reading.
+    # A shape's rows stand together, so only the first of each group needs reading.
     starts = np.any([np.diff(column.cat.codes, prepend=-2) != 0 for _, column in shape.items()], axis=0)
     rows = timing_rows(
         keyed(shape[starts], _attention_shape if attention else _gemm_shape, path.name)[starts.cumsum() - 1],
@@ -49,11 +51,8 @@ def read_autoheuristic(path: Path) -> Timings:
     )
     capability = facts.get("device_capa")
     gpu = next((name for known, name in _LIKELY_GPU.items() if capability == list(known)), "")
-    if gpu:
-        notes.append(
-            f"The log gives compute capability {capability} alone, so an {gpu} is assumed. --gpu sets it."
-        )
-    return Timings(ATTENTION if attention else GEMM, rows, gpu, notes=notes)
+    note = f"The log gives compute capability {capability} alone, so an {gpu} is assumed. --gpu sets it."
+    return Timings(ATTENTION if attention else GEMM, rows, gpu, notes=notes, device_note=note if gpu else "")
 
 
 def _read(path: Path) -> tuple[dict[str, Any], pd.DataFrame, list[str]]:
@@ -82,9 +81,8 @@ def _read(path: Path) -> tuple[dict[str, Any], pd.DataFrame, list[str]]:
     except (ValueError, StopIteration, pa.ArrowException) as error:
         raise TuningError(f"{path.name} is not a line of JSON followed by CSV rows: {error}") from error
     if len(cut) > 1 or len(set(names)) < len(names) or not isinstance(facts, dict):
-        raise TuningError(
-            f"{path.name} does not match its header{f', as in {cut[0][:80]!r}' if cut else ''}."
-        )
+        example = f", as in {cut[0][:80]!r}" if cut else ""
+        raise TuningError(f"{path.name} does not match its header{example}.")
     cells = table.to_pandas()
     cells.index += header_line + 1
     notes = [f"{path.name} has a cut row, which is left out: {text[:80]!r}" for text in cut]
@@ -115,9 +113,7 @@ def _gemm_shape(row: dict[str, str]) -> dict[str, Any]:
 
 
 def _attention_shape(row: dict[str, str]) -> dict[str, Any]:
-    shape: dict[str, Any] = {
-        name: _size(row, column) for column, name in _ATTENTION.items() if row.get(column)
-    }
+    shape: dict[str, Any] = {name: _size(row, old) for old, name in _ATTENTION.items() if row.get(old)}
     shape["dtype"] = dtype_name(row.get("dtype", ""))
     if "subgraph_num_nodes" in row:
         shape["score"] = f"{row['subgraph_num_nodes']}n{row.get('subgraph_num_args_used', '')}a"
@@ -131,3 +127,6 @@ def _config(row: dict[str, str]) -> dict[str, Any]:
     pairs = re.findall(r"_([A-Za-z][A-Za-z-]*)=(-?\d{1,9})", choice)
     # Attention has no BLOCK-K, and logs it as -1.
     return {config_name(name): int(value) for name, value in pairs if int(value) >= 0}
+
+
+AUTOHEURISTIC = Importer("log", has_fields("numerical_features"), _read_log)

@@ -1,9 +1,11 @@
 """Find each file's format, read it, and join the results."""
 
 import json
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +14,37 @@ from pandas.api.types import union_categoricals
 
 from wavescope.errors import LimitError
 from wavescope.files.archives import gunzip, unzip
-from wavescope.files.tables import MAX_TABLE_BYTES, Table, column_name, parse_table, read_table, read_text
+from wavescope.files.tables import (
+    MAX_TABLE_BYTES,
+    PARQUET_SUFFIXES,
+    column_name,
+    parse_table,
+    read_table,
+    read_text,
+)
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.importers import plain, profilers
-from wavescope.tuning.importers.autoheuristic import is_autoheuristic, read_autoheuristic
+from wavescope.tuning.importers import autoheuristic, helion, plain, profilers, tuners
 from wavescope.tuning.importers.guessing import guess_mapping, with_formulas
-from wavescope.tuning.importers.helion import HELION_COLUMNS, read_helion
 from wavescope.tuning.importers.options import ImportOptions
-from wavescope.tuning.importers.sources import timing_files, worth_reading
-from wavescope.tuning.importers.timings import Timings, choose_kernel
-from wavescope.tuning.importers.tuners import TRITON_SUFFIX, read_json
+from wavescope.tuning.importers.sources import TRITON_SUFFIX, timing_files, worth_reading
+from wavescope.tuning.importers.timings import Importer, Source, Timings, choose_kernel
 from wavescope.tuning.shapes.gpus import match_gpu
 from wavescope.tuning.shapes.labels import read_shape
 from wavescope.tuning.shapes.mapping import KernelMapping, key
 
+IMPORTERS = (
+    autoheuristic.AUTOHEURISTIC,
+    tuners.KERNEL_TUNER,
+    tuners.T4,
+    tuners.TRITON,
+    tuners.VLLM,
+    profilers.CUTLASS,
+    profilers.AITER,
+    helion.HELION,
+    plain.PLAIN,
+)
+"""The first that recognises a file reads it."""
+_HEAD_BYTES = 1 << 16
 MAX_UNPACKED_BYTES = 4 * MAX_TABLE_BYTES
 _EXPECTED = "shape columns (m, n, k; or seq_q, heads; or those that --keys names)"
 
@@ -39,13 +58,10 @@ def read_timings(
     with tempfile.TemporaryDirectory() as scratch:
         given = [file for path in paths for file in timing_files(Path(path))]
         files = [file for i, path in enumerate(given) for file in _unpacked(path, Path(scratch, str(i)))]
-        caches = [
-            file.name.removesuffix(TRITON_SUFFIX) for file in files if file.name.endswith(TRITON_SUFFIX)
-        ]
-        if caches:
+        if caches := [f.name.removesuffix(TRITON_SUFFIX) for f in files if f.name.endswith(TRITON_SUFFIX)]:
             wanted = choose_kernel(caches, options.kernel) + TRITON_SUFFIX
             files = [file for file in files if file.name == wanted or not file.name.endswith(TRITON_SUFFIX)]
-        parts = [(file.name, _read_file(file, options, need_latency)) for file in files]
+        parts = [(file.name, _read_file(file, Source(file.name, options, need_latency))) for file in files]
     if not parts:
         raise TuningError("There is no timing file to read.")
     return _settled(_joined(parts, options), options)
@@ -72,35 +88,37 @@ def _gunzipped(path: Path, folder: Path) -> Path:
     return folder / path.stem
 
 
-def _read_file(path: Path, options: ImportOptions, need_latency: bool) -> Timings:
+def _read_file(path: Path, source: Source) -> Timings:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise LimitError(f"{path.name} is larger than the limit of {MAX_TABLE_BYTES >> 30} GiB for one file.")
-    if is_autoheuristic(path):
-        return read_autoheuristic(path)
+    with path.open("rb") as file:
+        first_line = file.read(_HEAD_BYTES).strip().partition(b"\n")[0].decode(errors="replace")
+    if log := _importer("log", re.findall(r'"(\w+)"', first_line), source):
+        return log.read(path, source)
+    for_header = partial(_importer, "table", source=source)
+    if path.suffix.lower() in PARQUET_SUFFIXES:
+        table = read_table(path, for_header, _EXPECTED)
+    elif (text := read_text(path)).lstrip().startswith("{"):
+        return read_json(text, source)
+    else:
+        table = parse_table(text, path.name, for_header, _EXPECTED)
+    return (for_header(list(table.cells.columns)) or plain.PLAIN).read(table, source)
 
-    def is_header(names: Sequence[str]) -> bool:
-        tools = (profilers.CUTLASS_COLUMNS, profilers.AITER_COLUMNS, HELION_COLUMNS)
-        return any(columns <= set(names) for columns in tools) or plain.is_plain(names, options)
 
-    if path.suffix.lower() in (".parquet", ".pq"):
-        return _read_table(read_table(path, is_header, _EXPECTED), options, need_latency)
-    text = read_text(path)
-    if text.lstrip().startswith("{"):
-        return read_json(text, path.name, options)
-    return _read_table(parse_table(text, path.name, is_header, _EXPECTED), options, need_latency)
-
-
-def _read_table(table: Table, options: ImportOptions, need_latency: bool) -> Timings:
-    names = set(table.cells)
-    if names >= profilers.CUTLASS_COLUMNS:
-        return profilers.read_cutlass(table)
-    if names >= profilers.AITER_COLUMNS:
-        return profilers.read_aiter(table)
-    return (
-        read_helion(table, options)
-        if names >= HELION_COLUMNS
-        else plain.read_plain(table, options, need_latency)
+def read_json(text: str, source: Source) -> Timings:
+    document = tuners.parse_json(text, source.name)
+    try:
+        if importer := _importer("json", list(document), source):
+            return importer.read(document, source)
+    except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
+        raise TuningError(f"{source.name} is not laid out as its tool writes it ({error!r}).") from error
+    raise TuningError(
+        f"{source.name} is JSON, but not from Kernel Tuner, Triton's autotune cache, vLLM or SGLang."
     )
+
+
+def _importer(layout: str, names: Sequence[str], source: Source) -> Importer | None:
+    return next((i for i in IMPORTERS if i.layout == layout and i.recognises(names, source.options)), None)
 
 
 def _joined(parts: list[tuple[str, Timings]], options: ImportOptions) -> Timings:
@@ -121,12 +139,11 @@ def _joined(parts: list[tuple[str, Timings]], options: ImportOptions) -> Timings
     baselines = pd.concat([part.baselines for _, part in parts], ignore_index=True)
     if rows.empty and baselines.empty:
         raise TuningError(f"{name} has a header and no rows.")
-    notes, mapping = [note for _, part in parts for note in part.notes], first.mapping
+    mapping, grid_note = first.mapping, first.grid_note
     if len({part.mapping.grid for _, part in parts}) > 1:
-        mapping, guessed = guess_mapping(mapping.name, mapping.dims, rows["config"])
-        notes = [note for note in notes if "--grid" not in note] + guessed
-    given = ["--gpu"] * bool(options.gpu) + ["--grid"] * bool(options.grid)
-    notes = [note for note in dict.fromkeys(notes) if not any(flag in note for flag in given)]
+        mapping, grid_note = guess_mapping(mapping.name, mapping.dims, rows["config"])
+    notes = [note for _, part in parts for note in (*part.notes, "" if options.gpu else part.device_note)]
+    notes = [note for note in dict.fromkeys([*notes, "" if options.grid else grid_note]) if note]
     sm_count = max(part.sm_count for part in timed)
     return Timings(mapping, rows, next(iter(devices.values()), ""), sm_count, notes, baselines)
 
@@ -157,5 +174,6 @@ def _settled(timings: Timings, options: ImportOptions) -> Timings:
         full = pd.Categorical([key(complete(fixed | json.loads(text))) for text in texts])
         return frame.assign(shape=full[codes])
 
-    rows, baselines = respelt(timings.rows, mapping.complete), respelt(timings.baselines, dict).astype("str")
+    baselines = respelt(timings.baselines, dict).astype("str")
+    rows = respelt(timings.rows, mapping.complete)
     return replace(timings, mapping=mapping, rows=rows, baselines=baselines)

@@ -12,7 +12,9 @@ from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.importers.timings import config_name
 from wavescope.tuning.shapes.mapping import ATTENTION, GEMM, GROUPED_GEMM, VENDOR, KernelMapping
 
+# More would not fit in a formula.
 MAX_DIMS = 12
+MAX_TILE_KEYS = 6
 
 
 def built_in_mapping(shape_keys: Collection[str]) -> KernelMapping | None:
@@ -24,35 +26,33 @@ def built_in_mapping(shape_keys: Collection[str]) -> KernelMapping | None:
     return ATTENTION if {"seq_q", "heads"} <= names else None
 
 
-def guess_mapping(
-    name: str, dims: Sequence[str], configs: "pd.Series[str]"
-) -> tuple[KernelMapping, list[str]]:
-    """A built-in mapping where the sizes are its own; else G is the problem's volume over the tile's."""
+def guess_mapping(name: str, dims: Sequence[str], configs: "pd.Series[str]") -> tuple[KernelMapping, str]:
+    """A built-in mapping where the sizes are its own; else G is volume over tile, and a note says so."""
     parsed = [json.loads(text) for text in configs.unique()]
     tiles = sorted(
         key
         for key in (parsed[0] if parsed else ())
         if re.fullmatch(r"\w*(block|tile)\w*", key, re.ASCII) and key.isidentifier()
         if all(isinstance(config.get(key), int) and config[key] > 0 for config in parsed)
-    )[:6]
+    )[:MAX_TILE_KEYS]
     known = built_in_mapping(dims)
     if known and set(dims) <= set(known.dims) and any(tile in known.macro_keys for tile in tiles):
-        return known, []
+        return known, ""
     if not 0 < len(dims) <= MAX_DIMS:
         raise TuningError(f"A shape needs 1 to {MAX_DIMS} sizes, and {name!r} has {len(dims)}.")
     volume = " * ".join(dims)
-    mapping = KernelMapping(name, tuple(dims), "1", "1")
+    mapping = KernelMapping(name, tuple(dims), "1", "1")  # refuses a bad name before a formula holds it
     grid = f"cdiv({volume}, {' * '.join(tiles)})" if tiles else volume
-    return replace(mapping, grid=grid, elements=volume), [guess_note(grid)]
+    return replace(mapping, grid=grid, elements=volume), guess_note(grid)
 
 
-def checked_for_tiles(mapping: KernelMapping, configs: "pd.Series[str]") -> tuple[KernelMapping, list[str]]:
+def checked_for_tiles(mapping: KernelMapping, configs: "pd.Series[str]") -> tuple[KernelMapping, str]:
     """A built-in mapping, without its waves if no config gives a tile: they would be made up."""
     own = [config for config in map(json.loads, configs.unique()) if VENDOR not in config]
     if not own or any(mapping.macro_keys & config.keys() for config in own):
-        return mapping, []
+        return mapping, ""
     note = "No column gives the tile, so waves are not modelled. Rename one with --column, or give --grid."
-    return replace(mapping, grid="1", loops=" * ".join(mapping.dims)), [note]
+    return replace(mapping, grid="1", loops=" * ".join(mapping.dims)), note
 
 
 def guess_note(grid: str) -> str:

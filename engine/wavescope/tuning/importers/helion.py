@@ -8,20 +8,26 @@ from typing import Any
 from wavescope.files.tables import Table
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.guessing import guess_mapping
-from wavescope.tuning.importers.options import ImportOptions
-from wavescope.tuning.importers.timings import Timings, choose_kernel, keyed, timing_rows
+from wavescope.tuning.importers.timings import (
+    Importer,
+    Source,
+    Timings,
+    choose_kernel,
+    has_fields,
+    keyed,
+    timing_rows,
+)
 from wavescope.tuning.shapes.labels import dtype_name
 from wavescope.tuning.shapes.mapping import checked_size, key
 
-HELION_COLUMNS = {"kernel_name", "config", "shape_features", "timing_ms"}
 _SIZE = re.compile(r"arg\d+_dim\d+|key_\d+", re.ASCII)
-_MATMUL = {"arg0_dim0", "arg0_dim1", "arg1_dim0", "arg1_dim1"}
+_MATMUL_DIMS = {"m": "arg0_dim0", "n": "arg1_dim1", "k": "arg0_dim1"}
 
 
-def read_helion(table: Table, options: ImportOptions) -> Timings:
+def _read(table: Table, source: Source) -> Timings:
     if table.cells.empty:
         raise TuningError(f"{table.source} has a header and no rows.")
-    kernel = choose_kernel(list(table.cells["kernel_name"].unique()), options.kernel)
+    kernel = choose_kernel(list(table.cells["kernel_name"].unique()), source.options.kernel)
     table = replace(table, cells=table.cells[table.cells["kernel_name"] == kernel])
 
     def parsed(column: str) -> list[dict[str, Any]]:
@@ -36,8 +42,8 @@ def read_helion(table: Table, options: ImportOptions) -> Timings:
     shapes = keyed(table.cells[["shape_features"]], lambda row: _shape(row, sizes, matmul), table.source)
     configs = keyed(table.cells[["config"]], lambda row: _config(row, matmul), table.source)
     rows = timing_rows(shapes, configs, table.numbers("timing_ms") * 1e3)
-    mapping, notes = guess_mapping(kernel, ["m", "n", "k"] if matmul else sizes, rows["config"])
-    return Timings(mapping, rows, notes=notes)
+    mapping, note = guess_mapping(kernel, ["m", "n", "k"] if matmul else sizes, rows["config"])
+    return Timings(mapping, rows, grid_note=note)
 
 
 def _object(text: str, column: str) -> dict[str, Any]:
@@ -53,7 +59,7 @@ def _object(text: str, column: str) -> dict[str, Any]:
 
 def _is_matmul(features: dict[str, Any]) -> bool:
     sizes = {name for name in features if re.fullmatch(r"arg[01]_dim\d+", name)}
-    return sizes == _MATMUL and features["arg0_dim1"] == features["arg1_dim0"]
+    return sizes == {*_MATMUL_DIMS.values(), "arg1_dim0"} and features["arg0_dim1"] == features["arg1_dim0"]
 
 
 def _blocks(config: dict[str, Any]) -> list[Any]:
@@ -63,9 +69,7 @@ def _blocks(config: dict[str, Any]) -> list[Any]:
 
 def _shape(row: dict[str, str], sizes: list[str], matmul: bool) -> dict[str, Any]:
     features = json.loads(row["shape_features"])
-    names = (
-        {"m": "arg0_dim0", "n": "arg1_dim1", "k": "arg0_dim1"} if matmul else {name: name for name in sizes}
-    )
+    names = _MATMUL_DIMS if matmul else {name: name for name in sizes}
     shape: dict[str, Any] = {name: checked_size(old, features[old]) for name, old in names.items()}
     shape |= {
         name: value for name, value in features.items() if name.startswith("key_") and isinstance(value, str)
@@ -78,3 +82,6 @@ def _config(row: dict[str, str], matmul: bool) -> dict[str, Any]:
     config = _object(row["config"], "config")
     blocks = [checked_size("a block size", size) for size in _blocks(config)]
     return config | {f"block_{'mnk'[i] if matmul else i}": size for i, size in enumerate(blocks)}
+
+
+HELION = Importer("table", has_fields("kernel_name", "config", "shape_features", "timing_ms"), _read)

@@ -13,8 +13,16 @@ from wavescope.files.tables import Table, TableError, column_name
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.guessing import built_in_mapping, checked_for_tiles, guess_mapping
 from wavescope.tuning.importers.options import ImportOptions
-from wavescope.tuning.importers.profilers import whole_columns
-from wavescope.tuning.importers.timings import Timings, config_name, keyed, mark_wrong, timing_rows
+from wavescope.tuning.importers.timings import (
+    Importer,
+    Source,
+    Timings,
+    config_name,
+    keyed,
+    mark_wrong,
+    timing_rows,
+    whole_columns,
+)
 from wavescope.tuning.shapes.labels import columns_of, read_value
 from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, KernelMapping, checked_size
 
@@ -32,17 +40,8 @@ _SPELLINGS = {
     "device": ("gpu", "device_name", "gpu_name"),
 }
 _SHAPE_NAMES = {other: name for name, others in _SPELLINGS.items() for other in others}
-_SPECIALIZATION = (
-    "dtype",
-    "dtype_b",
-    "layout",
-    "head_dim",
-    "causal",
-    "stage",
-    "activation",
-    "weight_type",
-    "score",
-)
+_TYPES = ("dtype", "dtype_b", "weight_type")
+_SPECIALIZATION = (*_TYPES, "layout", "head_dim", "causal", "stage", "activation", "score")
 _KNOB = re.compile(
     r"(block|tile|num|group|cluster|warps)_\w+|split_k|waves_per_eu|kpack|matrix_instr\w+|maxnreg"
 )
@@ -52,23 +51,18 @@ _ABOUT_THE_TIMING = re.compile(
     r"|samples?|date|time\w*|notes?|comments?|unnamed_\d+|.?flops\w*|gb_?p?s|bandwidth|bw|std\w*|us|ms|ns|s)"
 )
 _LATENCY = re.compile(r"(?:(latency|median|time|timing|runtime|duration|mean|avg)\w*?_)?(us|ms|ns|s)")
-_UNIT_WORDS = {
-    "usec": "us",
-    "microseconds": "us",
-    "msec": "ms",
-    "milliseconds": "ms",
-    "sec": "s",
-    "seconds": "s",
-}
+_UNITS = {"us": ("usec", "microseconds"), "ms": ("msec", "milliseconds"), "s": ("sec", "seconds")}
+_UNIT_WORDS = {word: unit for unit, words in _UNITS.items() for word in words}
 _MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
-_MAX_KNOB_VALUES = 32
+_MAX_KNOB_VALUES = 32  # a column with more is a measurement, not a setting
 
 
 def plain_names(names: Sequence[str], options: ImportOptions) -> list[str]:
     """Column names in our spelling, after the user's own renames."""
     renames = {column_name(old): column_name(new) for old, new in options.column.items()}
     own = shape_keys(options)
-    spelt, taken = [], set(names)
+    spelt = []
+    taken = set(names)
     for name in (renames.get(name, name) for name in names):
         stem, _, unit = name.rpartition("_")
         known = f"{stem}_{_UNIT_WORDS[unit]}" if stem and unit in _UNIT_WORDS else config_name(name)
@@ -82,8 +76,9 @@ def shape_keys(options: ImportOptions) -> list[str]:
     return [column_name(name) for name in (options.keys or "").split(",") if name.strip()]
 
 
-def is_plain(names: Sequence[str], options: ImportOptions) -> bool:
-    spelt, own = {*plain_names(names, options), *options.shape}, shape_keys(options)
+def _is_plain(names: Sequence[str], options: ImportOptions) -> bool:
+    spelt = {*plain_names(names, options), *options.shape}
+    own = shape_keys(options)
     return len(names) > 1 and (set(own) <= spelt if own else built_in_mapping(spelt) is not None)
 
 
@@ -96,22 +91,18 @@ def respelt(table: Table, options: ImportOptions) -> Table:
     return replace(table, cells=cells.assign(**{k: v for k, v in options.shape.items() if k not in cells}))
 
 
-def read_plain(table: Table, options: ImportOptions, need_latency: bool = True) -> Timings:
-    table = respelt(table, options)
-    cells, own = table.cells, shape_keys(options)
+def _read(table: Table, source: Source) -> Timings:
+    table = respelt(table, source.options)
+    cells = table.cells
+    own = shape_keys(source.options)
     known = None if own else built_in_mapping(list(cells.columns))
     dims = [name for name in known.dims if name in cells] if known else own
-    specialization = [
-        name
-        for name in cells.columns
-        if name not in dims and (is_specialization(name) or name in options.shape)
-    ]
-    knobs = [name for name in cells.columns if is_knob(name) and name not in (*dims, *specialization)]
-    latency_us, latency = _latency(table, need_latency)
+    rest = [name for name in cells.columns if name not in dims]
+    specialization = [name for name in rest if is_specialization(name) or name in source.options.shape]
+    knobs = [name for name in rest if is_knob(name) and name not in specialization]
+    latency_us, latency = _latency(table, source.need_latency)
     library = [name for name in LIBRARY if name in cells]
-    others = [
-        name for name in cells.columns if name not in (*dims, *specialization, *knobs, *library, latency)
-    ]
+    others = [name for name in rest if name not in (*specialization, *knobs, *library, latency)]
     extra, notes = _other_knobs(table, [*dims, *specialization, *knobs, *library], others)
     if not (knobs or extra or library):
         raise TuningError(
@@ -122,22 +113,19 @@ def read_plain(table: Table, options: ImportOptions, need_latency: bool = True) 
         config_column(table, [*knobs, *extra, *library]),
         latency_us,
         table.numbers("spread") if "spread" in cells else np.nan,
-        reason=next(
-            (cells[n].replace("", "failed").to_numpy() for n in ("reason", "error") if n in cells), None
-        ),
+        next((cells[n].replace("", "failed").to_numpy() for n in ("reason", "error") if n in cells), None),
     )
     if "status" in cells:
         rows = _with_status(rows, cells["status"].str.lower().to_numpy())
     if "crashed" in cells:
         rows["crashed"] = cells["crashed"].str.lower().isin(("true", "yes", "1")).to_numpy()
-    mapping, guessed = (
-        checked_for_tiles(known, rows["config"]) if known else guess_mapping("kernel", dims, rows["config"])
-    )
-    return Timings(mapping, rows, _device(table), notes=[*notes, *guessed])
+    configs = rows["config"]
+    mapping, note = checked_for_tiles(known, configs) if known else guess_mapping("kernel", dims, configs)
+    return Timings(mapping, rows, _device(table), notes=notes, grid_note=note)
 
 
 def as_plain_table(rows: pd.DataFrame, dims: Sequence[str], results: list[str]) -> pd.DataFrame:
-    """Rows whose shape and config are JSON, as a table that `read_plain` reads back."""
+    """Rows whose shape and config are JSON, as a table that this importer reads back."""
 
     def spread_out(column: str) -> pd.DataFrame:
         codes, texts = pd.factorize(rows[column])
@@ -146,9 +134,7 @@ def as_plain_table(rows: pd.DataFrame, dims: Sequence[str], results: list[str]) 
     shapes, configs = spread_out("shape"), spread_out("config")
     specialization = [name for name in shapes.columns if name not in dims]
     shapes = shapes[[*(dim for dim in dims if dim in shapes), *specialization]]
-    shapes = shapes.rename(
-        columns={name: f"variant_{name}" for name in specialization if not is_specialization(name)}
-    )
+    shapes = shapes.rename(columns={n: f"variant_{n}" for n in specialization if not is_specialization(n)})
     unusual = [name for name in configs.columns if not (is_knob(config_name(name)) or name in LIBRARY)]
     configs = configs.rename(columns={name: f"config_{name}" for name in unusual})
     return pd.concat([shapes, configs, rows[results].reset_index(drop=True)], axis=1)
@@ -205,9 +191,7 @@ def _latency(table: Table, needed: bool) -> tuple[Any, str]:
         return table.numbers(found[0][0]) * _MICROSECONDS[found[0][2]], found[0][0]
     if not needed:
         return np.full(len(table.cells), np.nan), ""
-    likely = [m[0] for m in found] or [
-        n for n in table.cells.columns if re.search("latency|time|duration", n)
-    ]
+    likely = [m[0] for m in found] or list(table.cells.filter(regex="latency|time|duration").columns)
     problem = "has several latency columns" if found else "has no latency column with a unit"
     raise TuningError(
         f"{table.source} {problem}. Name one latency_us or latency_ms, or pass "
@@ -217,20 +201,18 @@ def _latency(table: Table, needed: bool) -> tuple[Any, str]:
 
 def _other_knobs(table: Table, known: list[str], others: list[str]) -> tuple[list[str], list[str]]:
     """Unknown columns that tell apart rows which would otherwise be averaged as repeats."""
-    cells, knobs, notes = table.cells, list[str](), []
+    cells = table.cells
+    knobs, notes = list[str](), list[str]()
     for name in others:
         if _ABOUT_THE_TIMING.fullmatch(name) or (values := cells[name].nunique()) < 2:
             continue
         before, after = (cells.duplicated([*known, *knobs, *more]).sum() for more in ([], [name]))
         if after < before and values <= _MAX_KNOB_VALUES:
             knobs.append(name)
-            notes.append(
-                f"Column {name} is read as part of the config. --column {name}=variant_{name} changes that."
-            )
+            note = f"is read as part of the config. --column {name}=variant_{name} changes that."
         else:
-            notes.append(
-                f"Column {name} is not used. --column {name}=config_{name} makes it part of the config."
-            )
+            note = f"is not used. --column {name}=config_{name} makes it part of the config."
+        notes.append(f"Column {name} {note}")
     return knobs, notes
 
 
@@ -252,3 +234,6 @@ def _device(table: Table) -> str:
             f"{table.source} mixes devices ({', '.join(devices[:4])}). Import each one's rows apart."
         )
     return devices[0] if devices else ""
+
+
+PLAIN = Importer("table", _is_plain, _read)

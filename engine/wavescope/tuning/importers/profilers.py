@@ -1,7 +1,7 @@
 """CSV from the CUTLASS profiler, and from aiter's fused-MoE tuner."""
 
 import re
-from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,42 +9,33 @@ import pandas as pd
 
 from wavescope.files.tables import Table
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.importers.timings import Timings, keyed, mark_wrong, timing_rows
+from wavescope.tuning.importers.timings import (
+    Importer,
+    Source,
+    Timings,
+    has_fields,
+    keyed,
+    mark_wrong,
+    timing_rows,
+    whole_columns,
+)
 from wavescope.tuning.shapes.labels import dtype_name, read_value
 from wavescope.tuning.shapes.mapping import GEMM, GROUPED_GEMM, VENDOR, checked_size
 
-CUTLASS_COLUMNS = {"operation", "m", "n", "k", "cta_m", "cta_n", "cta_k", "runtime"}
-AITER_COLUMNS = {"token", "model_dim", "inter_dim", "expert", "topk", "block_m", "us", "kernelname"}
+_CUTLASS_COLUMNS = ("operation", "m", "n", "k", "cta_m", "cta_n", "cta_k", "runtime")
+_AITER_SIZES = ("token", "model_dim", "inter_dim", "expert", "topk")
 MAX_WRONG_SHARE = 0.5
 """Quantised kernels miss the reference's tolerance on many outputs; past half, the kernel is wrong."""
 
 _CUTLASS_SIZES = {"cta_m": "block_m", "cta_n": "block_n", "cta_k": "block_k", "split_k_slices": "split_k"}
 _CUTLASS_SIZES |= {"stages": "num_stages"}
-_CUTLASS_KNOBS = (
-    "warps_m",
-    "warps_n",
-    "cluster_m",
-    "cluster_n",
-    "split_k_mode",
-    "raster_order",
-    "swizzle_size",
-)
-_AITER_SPECIALIZATION = {
-    "stage": "stage",
-    "act_type": "activation",
-    "q_type": "quant",
-    "q_dtype_w": "dtype_b",
-}
-_AITER_SPECIALIZATION |= {"dtype": "dtype", "doweight_stage1": "weighted", "use_g1u1": "gated"}
+_CUTLASS_LAYOUT = ("warps_m", "warps_n", "cluster_m", "cluster_n")
+_CUTLASS_KNOBS = (*_CUTLASS_LAYOUT, "split_k_mode", "raster_order", "swizzle_size")
+_AITER_KEYS = {"stage": "stage", "act_type": "activation", "q_type": "quant", "q_dtype_w": "dtype_b"}
+_AITER_KEYS |= {"dtype": "dtype", "doweight_stage1": "weighted", "use_g1u1": "gated"}
 
 
-def whole_columns(table: Table, names: Collection[str], others: Sequence[str] = ()) -> pd.DataFrame:
-    """The named columns that the table has: `names` as whole numbers (NaN where empty), `others` as text."""
-    frame = table.cells[[name for name in others if name in table.cells]]
-    return frame.assign(**{name: table.numbers(name, whole=True) for name in names if name in table.cells})
-
-
-def read_cutlass(table: Table) -> Timings:
+def _read_cutlass(table: Table, source: Source) -> Timings:
     cells = table.cells
     shapes = whole_columns(table, ("m", "n", "k", "batch_count"), ("a", "b", "c", "d", "accum", "beta"))
     configs = whole_columns(table, _CUTLASS_SIZES, ("provider", "operation", *_CUTLASS_KNOBS))
@@ -86,11 +77,9 @@ def _cutlass_config(row: dict[str, Any]) -> dict[str, Any]:
     return {**config, **knobs, "kernel": row["operation"]}
 
 
-def read_aiter(table: Table) -> Timings:
+def _read_aiter(table: Table, source: Source) -> Timings:
     cells = table.cells
-    shapes = whole_columns(
-        table, ("token", "model_dim", "inter_dim", "expert", "topk"), list(_AITER_SPECIALIZATION)
-    )
+    shapes = whole_columns(table, _AITER_SIZES, list(_AITER_KEYS))
     configs = whole_columns(table, ("block_m", "ksplit"), ("kernelname",))
     rows = timing_rows(
         keyed(shapes, _aiter_shape, table.source),
@@ -100,8 +89,8 @@ def read_aiter(table: Table) -> Timings:
     )
     if "err" in cells:
         percent = cells["err"].str.endswith("%").to_numpy()
-        bare = Table(table.source, cells[["err"]].assign(err=cells["err"].str.rstrip("% ")), table.separator)
-        wrong = bare.numbers("err") / np.where(percent, 100, 1) > MAX_WRONG_SHARE
+        errors = replace(table, cells=cells.assign(err=cells["err"].str.rstrip("% "))).numbers("err")
+        wrong = errors / np.where(percent, 100, 1) > MAX_WRONG_SHARE
         rows = mark_wrong(rows, wrong, f"over {MAX_WRONG_SHARE:.0%} of its outputs were wrong")
     units = np.unique(table.numbers("cu_num", whole=True)) if "cu_num" in cells else np.zeros(1)
     if len(units) > 1:
@@ -116,13 +105,12 @@ def read_aiter(table: Table) -> Timings:
 def _aiter_shape(row: dict[str, Any]) -> dict[str, Any]:
     specialization = {
         name: read_value(name, row[column].rpartition(".")[2].lower())
-        for column, name in _AITER_SPECIALIZATION.items()
+        for column, name in _AITER_KEYS.items()
         if row.get(column)
     }
     # The second stage projects back down; the first, and the kernel that fuses both, tile inter_dim.
-    n, k = (
-        ("model_dim", "inter_dim") if specialization.get("stage") == "stage2" else ("inter_dim", "model_dim")
-    )
+    down = specialization.get("stage") == "stage2"
+    n, k = ("model_dim", "inter_dim") if down else ("inter_dim", "model_dim")
     sizes = {"m": row["token"], "n": row[n], "k": row[k], "experts": row["expert"], "topk": row["topk"]}
     return GROUPED_GEMM.complete(sizes | specialization)
 
@@ -135,3 +123,7 @@ def _aiter_config(row: dict[str, Any]) -> dict[str, Any]:
     elif tile := re.search(r"_\d{1,4}x([1-9]\d{0,3})(?!\d)", row["kernelname"]):
         config["block_n"] = int(tile[1])
     return config | ({"split_k": int(row["ksplit"])} if row.get("ksplit", 0) > 1 else {})
+
+
+CUTLASS = Importer("table", has_fields(*_CUTLASS_COLUMNS), _read_cutlass)
+AITER = Importer("table", has_fields(*_AITER_SIZES, "block_m", "us", "kernelname"), _read_aiter)

@@ -7,6 +7,7 @@ from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
 
 MAX_FILES = 20_000
+TRITON_SUFFIX = ".autotune.json"
 _SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".json", ".parquet", ".pq", ".gz")
 _NOT_DATA = ("readme", "licen", "notice", "copying", "sources", ".")
 
@@ -23,7 +24,7 @@ def timing_files(path: Path) -> list[Path]:
 
 def worth_reading(files: Sequence[Path], source: str, suffixes: tuple[str, ...] = _SUFFIXES) -> list[Path]:
     # Triton's cache folder also holds each compiled kernel's own JSON.
-    chosen = [file for file in files if file.name.endswith(".autotune.json")] or [
+    chosen = [file for file in files if file.name.endswith(TRITON_SUFFIX)] or [
         file
         for file in files
         if file.suffix.lower() in suffixes and not file.name.lower().startswith(_NOT_DATA)

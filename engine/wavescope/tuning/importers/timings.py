@@ -1,26 +1,23 @@
 """What every importer gives back, and the steps that they share."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from wavescope.errors import LimitError, WavescopeError
-from wavescope.files.tables import column_name
+from wavescope.files.tables import Table, column_name
 from wavescope.tuning.errors import TuningError
+from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.shapes.geometry import Floats
 from wavescope.tuning.shapes.mapping import KernelMapping, key
 
-MAX_DISTINCT = 200_000
-_CONFIG_NAMES = {
-    "numwarps": "num_warps",
-    "numstages": "num_stages",
-    "warps": "num_warps",
-    "stages": "num_stages",
-}
+MAX_DISTINCT = 200_000  # each is built in Python
+_PLAUSIBLE_US = (1e-6, 1e12)
+_CONFIG_NAMES = {f"{start}{name}": f"num_{name}" for start in ("", "num") for name in ("warps", "stages")}
 _CONFIG_NAMES |= {"group_size_m": "group_m", "splitk": "split_k"}
 _TILE_NAME = re.compile(r"(?:b|(?:block|tile|cta)_?(?:size_?)?)([mnk])")
 
@@ -40,6 +37,9 @@ class Timings:
     """What was assumed or left out."""
     baselines: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Rows of `tuning_baselines`."""
+    device_note: str = ""
+    grid_note: str = ""
+    """Notes that no longer hold once the user gives `--gpu` or `--grid`. Otherwise they join `notes`."""
 
     @property
     def trials(self) -> pd.DataFrame:
@@ -60,12 +60,33 @@ class Timings:
         return first.astype(text).assign(latency_us=median, spread=spread, repeats=repeats)
 
 
+@dataclass(frozen=True, slots=True)
+class Source:
+    """The file that is being read, and what the user said of it."""
+
+    name: str
+    options: ImportOptions
+    need_latency: bool = True
+
+
+class Importer(NamedTuple):
+    layout: Literal["log", "json", "table"]
+    """What `read` takes: the file's path, its parsed JSON, or a `Table`."""
+    recognises: Callable[[Sequence[str], ImportOptions], bool]
+    """From the keys in a log's first line, a JSON object's keys, or a table's column names."""
+    read: Callable[[Any, Source], Timings]
+
+
+def has_fields(*needed: str) -> Callable[[Sequence[str], ImportOptions], bool]:
+    return lambda names, _: set(needed) <= set(names)
+
+
 def timing_rows(
     shapes: Any, configs: Any, latency_us: Floats, spread: Floats | float = np.nan, reason: Any = None
 ) -> pd.DataFrame:
     """Rows for `Timings`. A latency that is missing, infinite or not positive marks a failure."""
     ran = np.isfinite(latency_us) & (latency_us > 0)
-    if ran.any() and not 1e-6 <= latency_us[ran].min() <= latency_us[ran].max() <= 1e12:
+    if (latency_us[ran] != latency_us[ran].clip(*_PLAUSIBLE_US)).any():
         span = f"{latency_us[ran].min():.3g} to {latency_us[ran].max():.3g} µs"
         raise TuningError(f"Latencies run from {span}, which no kernel takes. Check the unit.")
     rows = pd.DataFrame({"shape": shapes, "config": configs, "latency_us": np.where(ran, latency_us, np.nan)})
@@ -120,9 +141,12 @@ def choose_kernel(names: Sequence[str], wanted: str | None) -> str:
     distinct = list(dict.fromkeys(names))
     if wanted in distinct or (len(distinct) == 1 and not wanted):
         return wanted or distinct[0]
-    problem = (
-        f"No kernel is named {wanted!r}"
-        if wanted
-        else "A run holds one kernel, and these timings hold several"
-    )
+    several = "A run holds one kernel, and these timings hold several"
+    problem = f"No kernel is named {wanted!r}" if wanted else several
     raise TuningError(f"{problem}. Choose with --kernel from: {', '.join(distinct[:30])}.")
+
+
+def whole_columns(table: Table, names: Collection[str], others: Sequence[str] = ()) -> pd.DataFrame:
+    """The named columns that the table has: `names` as whole numbers (NaN where empty), `others` as text."""
+    frame = table.cells[[name for name in others if name in table.cells]]
+    return frame.assign(**{name: table.numbers(name, whole=True) for name in names if name in table.cells})

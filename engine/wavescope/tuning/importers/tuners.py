@@ -11,33 +11,25 @@ import pandas as pd
 from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.guessing import guess_mapping, guess_note
-from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.importers.plain import shape_keys
-from wavescope.tuning.importers.timings import Timings, config_name, mark_wrong, relative_spread, timing_rows
+from wavescope.tuning.importers.sources import TRITON_SUFFIX
+from wavescope.tuning.importers.timings import (
+    Importer,
+    Source,
+    Timings,
+    config_name,
+    has_fields,
+    mark_wrong,
+    relative_spread,
+    timing_rows,
+)
 from wavescope.tuning.shapes.labels import dtype_name
 from wavescope.tuning.shapes.mapping import GROUPED_GEMM, KernelMapping, checked_size, key
 
-TRITON_SUFFIX = ".autotune.json"
 _T4_UNITS = {"ns": 1e-3, "nano": 1e-3, "us": 1.0, "micro": 1.0, "ms": 1e3, "mil": 1e3, "s": 1e6}
 
 
-def read_json(text: str, name: str, options: ImportOptions) -> Timings:
-    document = _parse(text, name)
-    try:
-        if "cache" in document and "tune_params_keys" in document:
-            return _kernel_tuner(document)
-        if "results" in document:
-            return _t4(document, options)
-        if "configs_timings" in document:
-            return _triton(document, name, options)
-        if any(tokens.isdigit() for tokens in document):
-            return _vllm(document, name)
-    except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
-        raise TuningError(f"{name} is not laid out as its tool writes it ({error!r}).") from error
-    raise TuningError(f"{name} is JSON, but not from Kernel Tuner, Triton's autotune cache, vLLM or SGLang.")
-
-
-def _parse(text: str, name: str) -> Any:
+def parse_json(text: str, name: str) -> Any:
     # Kernel Tuner closes its cache only when it ends, so an interrupted one lacks two braces.
     repairs = [text, text.rstrip().rstrip(",") + "}}", text[: text.rstrip().rfind("\n")].rstrip(",\r") + "}}"]
     errors = []
@@ -68,7 +60,7 @@ def _thread_block_mapping(name: str, dims: Sequence[str], knobs: Sequence[str]) 
     return KernelMapping(name, tuple(dims), " * ".join(factors), "1", " * ".join(dims))
 
 
-def _kernel_tuner(document: dict[str, Any]) -> Timings:
+def _kernel_tuner(document: dict[str, Any], source: Source) -> Timings:
     size = document.get("problem_size", 1)
     sizes = size if isinstance(size, list) else [size]
     shape = {
@@ -83,10 +75,10 @@ def _kernel_tuner(document: dict[str, Any]) -> Timings:
         np.array([str(entry.get("__error__", entry.get("time"))) for entry in entries], dtype=object),
     )
     mapping = _thread_block_mapping(_text(document.get("kernel_name", "kernel")), list(shape) or ["x"], knobs)
-    return Timings(mapping, rows, _text(document.get("device_name", "")), notes=[guess_note(mapping.grid)])
+    return Timings(mapping, rows, _text(document.get("device_name", "")), grid_note=guess_note(mapping.grid))
 
 
-def _t4(document: dict[str, Any], options: ImportOptions) -> Timings:
+def _t4(document: dict[str, Any], source: Source) -> Timings:
     unit = str(document.get("metadata", {}).get("timeunit", "ms")).lower()
     scale = next((size for start, size in _T4_UNITS.items() if unit.startswith(start)), None)
     if scale is None:
@@ -96,7 +88,7 @@ def _t4(document: dict[str, Any], options: ImportOptions) -> Timings:
     verdicts = np.array([str(result.get("invalidity", "correct")) for result in results], dtype=object)
     ran = np.isin(verdicts, ("correct", "correctness"))
     latency_us = np.where(ran, [_t4_time(*pair) * scale for pair in zip(results, runs, strict=True)], np.nan)
-    dims = [name for name in "xyz" if name in options.shape]
+    dims = [name for name in "xyz" if name in source.options.shape]
     rows = timing_rows(
         [key({} if dims else {"x": 1})] * len(results),
         [key(dict(result["configuration"])) for result in results],
@@ -104,13 +96,12 @@ def _t4(document: dict[str, Any], options: ImportOptions) -> Timings:
         np.array([relative_spread(times) for times in runs]),
         verdicts,
     )
-    mapping = _thread_block_mapping(
-        "kernel", dims or ["x"], list(results[0]["configuration"]) if results else []
-    )
-    note = (
-        guess_note(mapping.grid) if dims else "T4 does not record the problem's size. --shape x=4096 sets it."
-    )
-    return Timings(mapping, mark_wrong(rows, verdicts == "correctness", "wrong output"), notes=[note])
+    rows = mark_wrong(rows, verdicts == "correctness", "wrong output")
+    knobs = list(results[0]["configuration"]) if results else []
+    mapping = _thread_block_mapping("kernel", dims or ["x"], knobs)
+    if dims:
+        return Timings(mapping, rows, grid_note=guess_note(mapping.grid))
+    return Timings(mapping, rows, notes=["T4 does not record the problem's size. --shape x=4096 sets it."])
 
 
 def _t4_time(result: dict[str, Any], runs: Sequence[float]) -> float:
@@ -118,21 +109,21 @@ def _t4_time(result: dict[str, Any], runs: Sequence[float]) -> float:
     return _number(stated[0]) if stated else sum(runs) / len(runs) if runs else np.nan
 
 
-def _triton(document: dict[str, Any], name: str, options: ImportOptions) -> Timings:
+def _triton(document: dict[str, Any], source: Source) -> Timings:
     entries = document["configs_timings"]
     configs = [_triton_config(config) for config, _ in entries]
     times = np.array(
         [t[:3] if isinstance(t, list) and len(t) > 2 else [np.ravel(t)[0]] * 3 for _, t in entries]
     )
     median, low, high = times.astype(float).reshape(-1, 3).T
-    shape, dims, notes = _triton_shape(document["key"], configs, name, options)
+    shape, dims, notes = _triton_shape(document["key"], configs, source)
     with np.errstate(all="ignore"):
         spread = np.where(high > low, (high - low) / median, np.nan)
     rows = timing_rows(
         [key(shape)] * len(configs), list(map(key, configs)), median * 1e3, spread, "did not run"
     )
-    mapping, guessed = guess_mapping(name.removesuffix(TRITON_SUFFIX), dims, rows["config"])
-    return Timings(mapping, rows, notes=[*notes, *guessed])
+    mapping, note = guess_mapping(source.name.removesuffix(TRITON_SUFFIX), dims, rows["config"])
+    return Timings(mapping, rows, notes=notes, grid_note=note)
 
 
 def _triton_config(saved: dict[str, Any]) -> dict[str, Any]:
@@ -143,20 +134,19 @@ def _triton_config(saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def _triton_shape(
-    values: list[Any], configs: list[dict[str, Any]], source: str, options: ImportOptions
+    values: list[Any], configs: list[dict[str, Any]], source: Source
 ) -> tuple[dict[str, Any], list[str], list[str]]:
     """The key is the values of the `key=[...]` arguments, which are not named, then each tensor's dtype."""
     dtypes = [dtype_name(v) for v in values if isinstance(v, str) and v.startswith("torch.")]
     arguments = [v for v in values if not (isinstance(v, str) and v.startswith("torch."))]
-    names, notes = shape_keys(options), []
+    names = shape_keys(source.options)
+    notes = []
     if names and len(names) != len(arguments):
         raise TuningError(
-            f"--keys names {len(names)} arguments, and the key in {source} has {len(arguments)}."
+            f"--keys names {len(names)} arguments, and the key in {source.name} has {len(arguments)}."
         )
     if not names:
-        matmul = (
-            len(arguments) == 3 and bool(configs) and {"block_m", "block_n", "block_k"} <= configs[0].keys()
-        )
+        matmul = len(arguments) == 3 and configs and {"block_m", "block_n", "block_k"} <= configs[0].keys()
         names = ["m", "n", "k"] if matmul else [f"key{i}" for i in range(len(arguments))]
         notes.append(
             f"Triton's cache does not name its key, so it is read as {','.join(names)}. --keys names it."
@@ -169,7 +159,8 @@ def _triton_shape(
     return shape | ({"dtype": dtypes[0]} if dtypes else {}), dims, notes
 
 
-def _vllm(document: dict[str, Any], name: str) -> Timings:
+def _vllm(document: dict[str, Any], source: Source) -> Timings:
+    name = source.name
     stated = dict(re.findall(r"(?:^|[,_])(E|N)=(\d{1,9})", name))
     # N is one expert's intermediate size; the first GEMM makes the gate and the up projection at once.
     sizes = {"experts": int(stated["E"]), "n": 2 * int(stated["N"])} if len(stated) == 2 else {}
@@ -190,3 +181,9 @@ def _vllm(document: dict[str, Any], name: str) -> Timings:
 def _vllm_config(saved: dict[str, Any]) -> dict[str, Any]:
     config = {config_name(name): value for name, value in saved.items() if isinstance(value, int)}
     return config | {name: checked_size(name, config[name]) for name in ("block_m", "block_n", "block_k")}
+
+
+KERNEL_TUNER = Importer("json", has_fields("cache", "tune_params_keys"), _kernel_tuner)
+T4 = Importer("json", has_fields("results"), _t4)
+TRITON = Importer("json", has_fields("configs_timings"), _triton)
+VLLM = Importer("json", lambda keys, _: any(map(str.isdigit, keys)), _vllm)
