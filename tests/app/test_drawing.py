@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from wavescope.cycles.run.timeline import Timeline, Window
-from wavescope.tuning.analysis.landscape import Axis, Plane
+from wavescope.tuning.run.face import Axis, Plane
 from wavescope_app.cycles.figures.flame import difference_figure, flame_figure
 from wavescope_app.cycles.figures.timeline import timeline_figure
 from wavescope_app.landscape.figures.maps import heatmap
@@ -102,7 +102,7 @@ def test_one_cycle_in_a_million_is_still_a_pixel_wide():
 def test_wave_boundaries_lie_between_cells_and_the_surface_holds_the_planes_values():
     sizes, waves = np.array([8.0, 16]), np.array([[1.0, 1], [1, 2]])
     x, y, config = Axis("m", 1, 16), Axis("n", 1, 16), np.zeros((2, 2), dtype=int)
-    plane = Plane(x, y, sizes, sizes, config, 10 * waves, waves, "", waves, config > 0, {0: "tile"})
+    plane = Plane(x, y, sizes, sizes, {0: "tile"}, "", config, 10 * waves, waves, waves, config > 0)
     [lines] = heatmap(plane).layout.shapes
     assert lines.path == "M8.00,8.00V16.00M8.00,8.00H16.00"
     mesh, _ = surface(plane).data

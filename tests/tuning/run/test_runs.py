@@ -106,7 +106,7 @@ def test_the_shipped_h100_tables_hold_no_rows_and_rerun_measures_here(store):
     setup = runs.load_setup(store, run.id)
     assert (setup.source, setup.sm_count, "AlnisM" in setup.credit) == ("predicted", 132, True)
     assert runs.stored_trials(store, run.id).empty
-    assert runs.stored_holdout(store, run.id).empty
+    assert runs.stored_rows(store, run.id, "tuning_holdout").empty
     chosen = pick(runs.load_model(store, run.id), {"m": 4096, "n": 4096, "k": 4096})
     assert 400 < 2 * 4096**3 / chosen.predicted_us / 1e6 < 989  # TFLOPS
     request = rerun_request(store, run)

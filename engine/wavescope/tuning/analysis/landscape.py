@@ -52,16 +52,16 @@ class Plane:
     y: Axis
     xs: Floats
     ys: Floats
+    labels: Mapping[int, str]
+    """Of the configs in the plane, largest region first."""
+    reference: str
+    """The tile config whose wave boundaries are drawn: those of several would cross and break."""
     config: Ints
     latency_us: Floats
     waves: Floats
     """NaN where a vendor library runs."""
-    reference: str
     reference_waves: Floats
-    """Waves of one tile config, the `reference`, everywhere: boundaries of several would cross and break."""
     outside: Flags
-    labels: Mapping[int, str]
-    """Of the configs in the plane, largest region first."""
 
 
 @dataclass(frozen=True)
@@ -106,17 +106,10 @@ class Landscape:
         order = np.argsort(-area, kind="stable")
         reference = order[model.is_vendor[used[order]].argmin()]
         labels = {int(index): self.labels[index] for index in used[order]}
-        cells = (
-            winner,
-            latency_us,
-            waves[np.arange(len(batch)), position],
-            waves[:, reference],
-            model.outside(batch),
-        )
-        winner, latency_us, own_waves, waves, outside = (values.reshape(across.shape) for values in cells)
-        return Plane(
-            x, y, xs, ys, winner, latency_us, own_waves, labels[used[reference]], waves, outside, labels
-        )
+        own_waves = waves[np.arange(len(batch)), position]
+        per_shape: list[Any] = [winner, latency_us, own_waves, waves[:, reference], model.outside(batch)]
+        cells = (values.reshape(across.shape) for values in per_shape)
+        return Plane(x, y, xs, ys, labels, labels[used[reference]], *cells)
 
     def line(self, base: Shape, axis: Axis, configs: Sequence[int]) -> pd.DataFrame:
         """`size`, `config`, `label`, `predicted_us` and `waves` along the axis."""

@@ -102,7 +102,8 @@ def held_out_picks(store: Store, run_id: str) -> pd.DataFrame:
 
 def shape_list(store: Store, run_id: str) -> pd.DataFrame:
     """Each timed shape's `key` for `trials`, and its label as `shape`. Those with most configs come first."""
-    sql = "SELECT shape AS key, shape FROM tuning_trials WHERE run_id = ? GROUP BY ALL ORDER BY count(*) DESC, key"
+    sql = """SELECT shape AS key, shape FROM tuning_trials WHERE run_id = ?
+             GROUP BY shape ORDER BY count(*) DESC, shape"""
     return labelled(store.query(sql, run_id))
 
 
