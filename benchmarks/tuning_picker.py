@@ -40,9 +40,9 @@ def score(observed, sm_count, seed):
     model = fit_observations(train, sm_count)
     shapes, picker = [json.loads(text) for text in test.shape_keys], exported(model)
     fast = ranked_cost(test, [picker.ranked(**shape) for shape in shapes])
-    variants = model.variant_rows(test.shapes)
-    tables = {variant: two_tables(model, variant) for variant in set(variants)}
-    plain = ranked_cost(test, [tables[v].ranked(shape) for v, shape in zip(variants, shapes, strict=True)])
+    rows = model.specialization_rows(test.shapes)
+    tables = {row: two_tables(model, row) for row in set(rows)}
+    plain = ranked_cost(test, [tables[row].ranked(shape) for row, shape in zip(rows, shapes, strict=True)])
     untimed = np.isinf(test.usable_us[np.arange(len(shapes)), fast.argmin(axis=1)]).mean()
     return [
         *(geometric_mean(ratios(cost, test)) for cost in (model.predict(test.shapes), fast, plain)),

@@ -28,7 +28,7 @@ def kinds(app):
 
 def each_view(run):
     app = open_page("landscape", run=run.id)
-    for view in app.segmented_control(key="url_view").options:
+    for view in app.segmented_control[0].options:
         app.query_params["view"] = view
         app.run()
         assert not app.exception, (view, app.exception[0].value)

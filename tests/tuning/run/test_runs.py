@@ -66,7 +66,7 @@ def test_thin_timings_are_kept_and_the_run_says_what_to_measure(store, tmp_path)
 
 
 def test_exported_timings_import_to_the_same_trials(store, tmp_path):
-    run = imported(store, tmp_path, TABLE.assign(config_raster="z", specialization_bias=1, dtype="fp16"))
+    run = imported(store, tmp_path, TABLE.assign(config_raster="z", variant_bias=1, dtype="fp16"))
     export_run(store, run, "timings", tmp_path / "again.csv", {})
     again = run_here(store, import_request([tmp_path / "again.csv"], ImportOptions(sms=SMS)))
     assert runs.stored_trials(store, again.id).equals(runs.stored_trials(store, run.id))
