@@ -8,14 +8,15 @@ Cold weights rotate through 100 MB of copies, like the layers of a model; warm o
 """
 
 import itertools
+from functools import partial
 
 import numpy as np
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from wavescope.environment import describe_machine
-from wavescope.kernels.cpu.attention import flash_attention
 from wavescope.kernels.cpu.gemm import gemm, pack
+from wavescope.kernels.cpu.operators.attention import attention
 from wavescope.tuning.live.timing import time_on_cpu
 
 WEIGHTS = [(768, 768), (3072, 768), (768, 3072), (2048, 2048)]
@@ -47,12 +48,11 @@ def gemm_row(n, k, copies):
 
 def attention_row(size):
     q, k, v = torch.randn(3, *size)
+    _, heads, _, head_size = size
     for causal in (False, True):
-        flash_attention(q, k, v, causal)
-        yield speed_up(
-            lambda causal=causal: flash_attention(q, k, v, causal),
-            lambda causal=causal: scaled_dot_product_attention(q, k, v, is_causal=causal),
-        )
+        ours = partial(attention, q, k, v, None, heads, heads, head_size**-0.5, causal)
+        ours()
+        yield speed_up(ours, partial(scaled_dot_product_attention, q, k, v, is_causal=causal))
 
 
 def print_row(*cells):

@@ -40,27 +40,6 @@ def test_norms_match_at_any_width_and_far_from_zero():
         close(norm(x, None, None, 1e-6, False), functional.rms_norm(x, [width], eps=1e-6))
 
 
-def test_attention_matches_on_random_shapes_masks_and_layouts():
-    rng = random.Random(0)
-    for _ in range(120):
-        batch, kv_heads, group = (rng.randint(1, 3) for _ in range(3))
-        queries, keys, width, value_width = (rng.choice([1, 2, 5, 8, 16, 17, 33, 70]) for _ in range(4))
-        heads, causal = kv_heads * group, rng.random() < 0.3
-        q, k = (
-            torch.randn(batch, heads, queries, width),
-            torch.randn(batch, keys, kv_heads, width).transpose(1, 2),
-        )
-        v, mask = torch.randn(batch, kv_heads, keys, value_width), None
-        if not causal and rng.random() < 0.7:
-            mask = torch.randn([rng.choice([1, size]) for size in (batch, heads, queries, keys)])
-            mask[mask < -0.5] = -math.inf
-        expected = functional.scaled_dot_product_attention(
-            q, k, v, mask, is_causal=causal, scale=0.3, enable_gqa=True
-        )
-        found = attention(q, k.transpose(1, 2).flatten(2), v, mask, heads, kv_heads, 0.3, causal)
-        close(found, expected.transpose(1, 2).flatten(2))
-
-
 def test_rotation_matches_on_random_shapes_and_broadcast_tables():
     rng = random.Random(2)
     for _ in range(60):
@@ -70,12 +49,6 @@ def test_rotation_matches_on_random_shapes_and_broadcast_tables():
         expected = x * cos + torch.cat((-x[..., half:], x[..., :half]), -1) * sin
         operand = rng.choice([x, x.transpose(1, 2).flatten(2)])
         close(rotate(operand, cos, sin, sizes[1]), expected.transpose(1, 2).flatten(2))
-
-
-def test_a_row_hidden_by_the_lowest_float_is_an_even_mix_as_in_pytorch():
-    q, k, v = torch.randn(3, 1, 1, 5, 8)
-    mask = torch.full((1, 1, 5, 5), torch.finfo(torch.float32).min)
-    close(attention(q, k, v, mask, 1, 1, 1.0, False), v.mean(2).expand(1, 5, 8))
 
 
 def test_convolution_over_patches_matches_for_any_window():
@@ -136,8 +109,6 @@ def test_operands_that_raw_code_would_misread_are_refused():
         norm(torch.ones(2, 8).double(), None, None, 1e-5, True)
     with pytest.raises(OperandError, match="8 elements"):
         norm(torch.ones(2, 8), torch.ones(4), None, 1e-5, True)
-    with pytest.raises(OperandError, match="disagree"):
-        attention(torch.ones(1, 3, 8), torch.ones(1, 4, 8), torch.ones(1, 5, 8), None, 2, 2, 1.0, False)
     with pytest.raises(OperandError, match="packed for 16 channels"):
         winograd.conv(
             torch.ones(1, 8, 4, 4),

@@ -18,7 +18,7 @@ from wavescope.kernels.cpu.codegen.ir import FLOAT, Value
 from wavescope.kernels.cpu.threads import launch
 from wavescope.kernels.operands import OperandError, describe
 
-_WORTH_THREADS = 1 << 14  # floats touched
+_MIN_PARALLEL_FLOATS = 1 << 14  # below this, waking a second core costs more than it saves
 _FRESH_PAGES = 1 << 23  # floats; from here on, malloc maps new pages at every call
 _LINE_BYTES = 64
 
@@ -51,20 +51,16 @@ def recording(room_bytes: int) -> Iterator[Recording]:
         _RECORDING.reset(token)
 
 
-def start(generate: jit.Generator, arguments: tuple[int, ...], work: int) -> None:
-    start_team(generate, arguments, torch.get_num_threads() if work >= _WORTH_THREADS else 1)
+def start(generate: jit.Generator, arguments: tuple[int, ...], work: int, *constants: int) -> None:
+    """`work` counts floats touched. `constants` go to the generator, which compiles them in."""
+    worker = jit.load(generate, jit.host().vectors, *constants)
+    start_team(worker, arguments, torch.get_num_threads() if work >= _MIN_PARALLEL_FLOATS else 1)
 
 
-def start_team(generate: jit.Generator, arguments: tuple[int, ...], team: int) -> None:
-    worker = _worker(generate)
+def start_team(worker: int, arguments: tuple[int, ...], team: int) -> None:
     if made := _RECORDING.get():
         made.launches.append((worker, arguments, team))
     launch(worker, arguments, team)
-
-
-@functools.cache
-def _worker(generate: jit.Generator) -> int:
-    return jit.load(generate, jit.host().vectors)
 
 
 def allocate(like: Tensor, shape: Sequence[int]) -> Tensor:

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from wavescope.kernels.cpu.attention import AttentionTile, flash_attention
 from wavescope.kernels.cpu.gemm import Tile, gemm, grouped_gemm, pack, panel_width
+from wavescope.kernels.cpu.operators.attention import attention
 from wavescope.tuning.shapes.mapping import BUILT_IN, KernelMapping
 from wavescope.tuning.tunables import problems
 from wavescope.tuning.tunables.catalog import default_space
@@ -24,16 +24,15 @@ def cpu_kernel(name: str) -> Tunable:
 def cpu_mapping(name: str) -> KernelMapping:
     """G is as on a GPU. But a CPU tile skips its padding, so L counts the passes of its register tile.
 
-    One pass is 6 rows by a panel by 64 of k, or a panel of queries by 16 keys. Fewer than 3 rows take
-    as long as 3, because they wait for the weights.
+    One pass is 6 rows by a panel by 64 of k, or 6 queries by 64 keys. Fewer than 3 rows take as long as 3,
+    because they wait for the weights. Packing a key, which each tile does, takes as long as 1.5 passes.
     """
-    panel = panel_width()
-    across = f"cdiv(n, {panel}) / cdiv(n, block_n) * k / 64"
+    across = f"cdiv(n, {panel_width()}) / cdiv(n, block_n) * k / 64"
     keys = "seq_kv - (min(seq_q, seq_kv) / 2 if causal else 0)"
     loops = {
         "gemm": f"max(m / cdiv(m, block_m), 3) / 6 * {across}",
         "grouped_gemm": f"max(m * topk / expert_tiles(counts, m, topk, experts, block_m), 3) / 6 * {across}",
-        "attention": f"cdiv(seq_q, {panel}) / cdiv(seq_q, block_m) * ({keys}) / 16",
+        "attention": f"(cdiv(seq_q, 6) / cdiv(seq_q, block_m) * ({keys}) + 1.5 * seq_kv) / 64",
     }
     return replace(BUILT_IN[name], loops=loops[name])
 
@@ -79,13 +78,16 @@ def _grouped_gemm() -> dict[str, Any]:
 
 
 def _attention() -> dict[str, Any]:
-    block_m = [size for size in (16, 32, 64, 128, 256) if size % panel_width() == 0]
+    def run(q: Any, k: Any, v: Any, causal: bool, mask: Any, block_m: int) -> Any:
+        _, heads, seq_q, head_dim = q.shape
+        diagonal = k.shape[2] - seq_q  # the mask ends at the last key, as decoding with a cache needs
+        merged = attention(q, k, v, None, heads, k.shape[1], head_dim**-0.5, causal, diagonal, block_m)
+        return merged.unflatten(2, (heads, head_dim)).transpose(1, 2)
+
     return {
-        "configs": combinations(block_m=block_m, block_n=(24, 48, 96, 192), rows=(4, 5, 6)),
+        "configs": combinations(block_m=(12, 24, 48, 96, 192, 384, 1536)),
         "inputs": problems.attention_inputs,
-        "run": lambda q, k, v, causal, mask, **config: flash_attention(
-            q, k, v, causal, tile=AttentionTile(**config)
-        ),
+        "run": run,
         "reference": problems.attention_reference,
         "vendor": {"torch sdpa": problems.attention_by_library},
     }

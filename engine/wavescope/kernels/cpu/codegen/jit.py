@@ -3,12 +3,11 @@
 import contextlib
 import functools
 import hashlib
-import inspect
 import threading
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Concatenate, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -40,16 +39,15 @@ class Cpu(NamedTuple):
 
     @property
     def vectors(self) -> Vectors:
-        features = self.features.split(",")
-        if "+avx512f" in features:
+        if "+avx512f" in self.features:
             return Vectors(16, 32)
-        if "+avx" in features:
+        if "+avx" in self.features:
             return Vectors(8, 16)
         return Vectors(4, 16 if self.triple.startswith("x86") else 32)
 
 
-Generator = Callable[[Any, Vectors], None]
-"""Adds a function `worker(int64 *arguments)` to an LLVM module."""
+Generator = Callable[Concatenate[Any, Vectors, ...], None]
+"""Adds a function `worker(int64 *arguments)` to an LLVM module. It may also take constants."""
 
 
 _LLVM_LOCK = threading.Lock()
@@ -61,9 +59,10 @@ def host() -> Cpu:
     return Cpu(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
-def source_hash(*extra: Path) -> str:
+@functools.cache
+def _source_hash() -> str:
     """A digest of the code that generates the CPU kernels."""
-    paths = sorted({*Path(__file__).parents[1].rglob("*.py"), *extra})
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:16]
 
 
@@ -75,16 +74,16 @@ def assembly(generate: Generator, cpu: Cpu) -> str:
 
 
 @functools.cache
-def load(generate: Generator, vectors: Vectors) -> int:
+def load(generate: Generator, vectors: Vectors, *constants: int) -> int:
     """The address of the kernel's worker. Only the first use on a machine compiles it."""
-    sources = source_hash(*Path(inspect.getfile(generate)).parent.glob("*.py"))
-    key = repr((generate.__module__, generate.__qualname__, sources, vectors, host(), llvmlite.__version__))
+    name = (generate.__module__, generate.__qualname__, *constants)
+    key = repr((name, _source_hash(), vectors, host(), llvmlite.__version__))
     path = platformdirs.user_cache_path("wavescope") / "kernels" / hashlib.sha256(key.encode()).hexdigest()
     with _LLVM_LOCK:
         machine = _machine(host())
         code = _read(path)
         if code is None:
-            code = machine.emit_object(_optimised(generate, vectors, machine))
+            code = machine.emit_object(_optimised(generate, vectors, machine, *constants))
             _write(path, code)
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
@@ -100,11 +99,11 @@ def _machine(cpu: Cpu) -> Any:
     return target.create_target_machine(cpu=cpu.name, features=cpu.features, opt=3, jit=True)
 
 
-def _optimised(generate: Generator, vectors: Vectors, machine: Any) -> Any:
+def _optimised(generate: Generator, vectors: Vectors, machine: Any, *constants: int) -> Any:
     source = ir.Module()
     source.triple = machine.triple
     source.data_layout = str(machine.target_data)
-    generate(source, vectors)
+    generate(source, vectors, *constants)
     module = llvm.parse_assembly(str(source))
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)

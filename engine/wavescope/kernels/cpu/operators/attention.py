@@ -1,9 +1,7 @@
-"""Attention with an additive mask, for sequences whose keys fit in cache.
+"""fp32 attention with grouped heads, and a causal or an additive mask. Inference only; no gradients.
 
-A worker takes one head: it packs the keys and values once, then walks the queries six at a time.
-Heads are read where they lie, and written merged, so nothing is transposed before or after.
-`cpu/attention.py` is another algorithm: it holds a query in each lane, which suits long sequences, but takes
-no mask and wastes most lanes at a few tokens.
+A tile is a block of one head's queries. A worker packs that head's keys and values, then walks the queries
+six at a time. Heads are read where they lie, and written merged, so nothing is transposed.
 """
 
 import math
@@ -23,6 +21,8 @@ from wavescope.kernels.cpu.operators.heads import by_heads, read_rows
 from wavescope.kernels.operands import OperandError
 
 _LOWEST = torch.finfo(torch.float32).min
+_MIN_BLOCK_M = 4 * ROWS  # each tile packs the keys again, which fewer queries would not repay
+_TILES_PER_THREAD = 2  # so that a late core delays nobody
 
 
 def attention(
@@ -34,10 +34,13 @@ def attention(
     kv_heads: int,
     scale: float,
     causal: bool,
+    diagonal: int = 0,
+    block_m: int | None = None,
 ) -> Tensor:
     """Operands are [batch, tokens, heads * width] or [batch, heads, tokens, width]; the result is the former.
 
-    The mask is added to the scores. A query that may see no key gives zeros.
+    The mask is added to the scores. With `causal`, query i sees the keys up to i + `diagonal`, as in `tril`.
+    A query that may see no key gives zeros. `block_m` is the most queries in a tile.
     """
     q, (batch, queries, width), q_strides = by_heads(q, heads)
     k, key_sizes, k_strides = by_heads(k, kv_heads)
@@ -55,11 +58,20 @@ def attention(
     if not keys or not out.numel():
         return torch.zeros_like(out)
     operands = (address(q), *q_strides, address(k), *k_strides, address(v), *v_strides)
-    parts = min(-(-queries // (4 * ROWS)), -(-2 * torch.get_num_threads() // (batch * heads)))
-    sizes = (batch, heads, kv_heads, queries, keys, width, value_width, parts, causal, float_bits(scale))
+    parts = _tiles_per_head(queries, batch * heads, block_m)
+    seen = 1 + diagonal if causal else keys
+    sizes = (batch, heads, kv_heads, queries, keys, width, value_width, parts, seen, float_bits(scale))
     work = batch * heads * (queries + ROWS) * keys * width // 8
     start(generate, (*operands, address(mask), *mask_strides, address(out), *sizes), work)
     return out
+
+
+def _tiles_per_head(queries: int, heads: int, block_m: int | None) -> int:
+    if block_m is None:
+        return min(-(-queries // _MIN_BLOCK_M), -(-_TILES_PER_THREAD * torch.get_num_threads() // heads))
+    if block_m < 1 or block_m % ROWS:
+        raise OperandError(f"block_m must be a positive multiple of {ROWS}, not {block_m}.")
+    return -(-queries // block_m)
 
 
 class _Sizes(NamedTuple):
@@ -71,7 +83,7 @@ class _Sizes(NamedTuple):
     width: Value
     value_width: Value
     parts: Value
-    causal: Value
+    seen: Value  # keys that the first query sees; each next one sees one more
     scale: Value
 
 
@@ -84,11 +96,8 @@ class _Worker:
         self.sizes = sizes = _Sizes(*rest)
         self.key_room = sizes.keys.ceil_div(self.panel) * self.panel
         self.value_room = sizes.value_width.ceil_div(self.panel) * self.panel
-        floats = (
-            self.key_room * (sizes.width + self.value_room + ROWS)
-            + (ROWS + 1) * self.panel
-            + ROWS * code.lanes
-        )
+        floats = self.key_room * (sizes.width + self.value_room + ROWS)
+        floats += (ROWS + 1) * self.panel + ROWS * code.lanes
         self.memory = code.external("calloc", POINTER, (floats + 16).raw, INT(4))
         aligned = code.emit("ptrtoint", self.memory.raw, INT).ceil_div(64) * 64
         self.packed_keys = aligned.to_pointer()
@@ -101,10 +110,8 @@ class _Worker:
         """Keys as [panel][width][key] and values as [panel][key][column]: what the register tile streams."""
         code, sizes, panel = self.code, self.sizes, self.panel
         with code.loop(0, sizes.keys) as key:
-            source, target = (
-                self.k.row(batch, head, key),
-                self.packed_keys + (key // panel * panel * sizes.width + key % panel),
-            )
+            source = self.k.row(batch, head, key)
+            target = self.packed_keys + (key // panel * panel * sizes.width + key % panel)
             with code.loop(0, sizes.width) as column:
                 (target + column * panel).store((source + column).scalar())
             values = self.v.row(batch, head, key)
@@ -117,22 +124,14 @@ class _Worker:
 
     def attend(self, batch: Value, head: Value, first: Value, rows: Value) -> None:
         code, sizes, panel = self.code, self.sizes, self.panel
-        reach = (sizes.causal > 0).choose((first + rows).min(sizes.keys), sizes.keys)
+        reach = (sizes.seen + first + rows - 1).max(0).min(sizes.keys)
         queries = self.q.row(batch, head, first)
         with code.loop(0, reach, panel) as key:
             keys = self.packed_keys + key * sizes.width
-            code.call(
-                self.product,
-                queries,
-                keys,
-                self.scores + key,
-                self.q.stride,
-                self.key_room,
-                rows,
-                sizes.width,
-            )
+            scores = self.scores + key
+            code.call(self.product, queries, keys, scores, self.q.stride, self.key_room, rows, sizes.width)
         with code.loop(0, rows) as row:
-            seen = (sizes.causal > 0).choose((first + row + 1).min(sizes.keys), sizes.keys)
+            seen = (sizes.seen + first + row).max(0).min(sizes.keys)
             mask = self.mask.row(batch, head, first + row)  # null if there is none, since its strides are 0
             scores, factor = self.scores + row * self.key_room, self.factors + row * code.lanes
             code.call(self.softmax, scores, mask, factor, seen, reach, sizes.scale)
@@ -140,17 +139,14 @@ class _Worker:
             values = self.packed_values + column * self.key_room
             code.call(self.product, self.scores, values, self.sums, self.key_room, panel, rows, reach)
             with code.loop(0, rows) as row:
-                place = (
-                    (batch * sizes.queries + first + row) * sizes.heads + head
-                ) * sizes.value_width + column
-                sums, factor = self.sums + row * panel, (self.factors + row * code.lanes).load()
-                each_vector(
-                    code,
-                    (sizes.value_width - column).min(panel),
-                    lambda offset, count: (self.out + (place + offset)).store(
-                        (sums + offset).load() * factor, count
-                    ),
-                )
+                line = (batch * sizes.queries + first + row) * sizes.heads + head
+                target = self.out + (line * sizes.value_width + column)
+                factor = (self.factors + row * code.lanes).load()
+
+                def write(offset: Value, count: Value | None) -> None:
+                    (target + offset).store((self.sums + (row * panel + offset)).load() * factor, count)
+
+                each_vector(code, (sizes.value_width - column).min(panel), write)
 
 
 def generate(module: Any, vectors: Vectors) -> None:

@@ -1,8 +1,9 @@
 """Operands with heads, read where they lie."""
 
+from typing import NamedTuple
+
 from torch import Tensor
 
-from wavescope.kernels.cpu.attention_code import Operand
 from wavescope.kernels.cpu.codegen.ir import Value
 from wavescope.kernels.cpu.launching import read_arguments
 from wavescope.kernels.operands import OperandError
@@ -20,11 +21,18 @@ def by_heads(x: Tensor, heads: int) -> tuple[Tensor, tuple[int, int, int], tuple
     return x, (shape[0], shape[2], shape[3]), strides[:3]
 
 
-class Rows(Operand):
-    """Such an operand, as a worker sees it."""
+class Rows(NamedTuple):
+    """Such an operand, as a worker sees it. Strides are in floats."""
+
+    start: Value
+    batch_stride: Value
+    head_stride: Value
+    stride: Value
 
     def row(self, batch: Value, head: Value, token: Value) -> Value:
-        return self.at(batch, head) + token * self.stride
+        return self.start.to_pointer() + (
+            batch * self.batch_stride + head * self.head_stride + token * self.stride
+        )
 
 
 def read_rows(block: Value, operands: int, others: int) -> tuple[list[Rows], Value, list[Value]]:

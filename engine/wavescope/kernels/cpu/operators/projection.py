@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from wavescope.kernels.cpu import gemm_code
+from wavescope.kernels.cpu.codegen import jit
 from wavescope.kernels.cpu.gemm import PackedWeight, Tile, plan_launch
 from wavescope.kernels.cpu.launching import address, allocate, start_team
 from wavescope.kernels.operands import OperandError
@@ -25,5 +26,7 @@ def project(
     residual = None if residual is None else residual.expand_as(out).contiguous()
     if m:
         pointers = (address(x), address(residual), address(out), 0)
-        start_team(gemm_code.generate, *plan_launch(pointers, weight, m, tile, activation))
+        start_team(
+            jit.load(gemm_code.generate, weight.vectors), *plan_launch(pointers, weight, m, tile, activation)
+        )
     return out

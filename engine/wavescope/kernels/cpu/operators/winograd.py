@@ -81,16 +81,15 @@ def conv(
         1, squares // max(_FEWEST_AT_ONCE, _FLOATS_AT_ONCE // (weight.groups * (weight.k + weight.n)))
     )
     share = max(1, -(-squares // rounds))
-    gather, scatter = _WORKERS[side]
     for first in range(0, squares, share):
         count = min(share, squares - first)
         spread = allocate(x, (weight.groups, count, weight.k))
         pointers = (address(x), filters.zeros.data_ptr(), address(spread))
-        start(gather, (*pointers, first, count, *walk[:3], *grid, *padding), spread.numel())
+        start(_gather, (*pointers, first, count, *walk[:3], *grid, *padding), spread.numel(), side)
         products = project(spread, weight)
         operands = (address(products), filters.bias.data_ptr(), address(residual), address(out))
         sizes = (first, count, ACTIVATION_NUMBERS[activation], height, width, weight.n, *grid, 0, 0)
-        start(scatter, (*operands, *sizes), products.numel())
+        start(_scatter, (*operands, *sizes), products.numel(), side)
     return out.permute(0, 3, 1, 2)
 
 
@@ -171,23 +170,3 @@ def _epilogue(code: Function, value: Value, residual: Value, place: Value, activ
         with code.when(activation.equals(ACTIVATION_NUMBERS[name])):
             result.set(function(result.get()))
     return result.get()
-
-
-def _gather_2(module: Any, vectors: jit.Vectors) -> None:
-    _gather(module, vectors, 2)
-
-
-def _gather_4(module: Any, vectors: jit.Vectors) -> None:
-    _gather(module, vectors, 4)
-
-
-def _scatter_2(module: Any, vectors: jit.Vectors) -> None:
-    _scatter(module, vectors, 2)
-
-
-def _scatter_4(module: Any, vectors: jit.Vectors) -> None:
-    _scatter(module, vectors, 4)
-
-
-# Named functions, since the cache of machine code knows a generator by its name.
-_WORKERS = {2: (_gather_2, _scatter_2), 4: (_gather_4, _scatter_4)}
