@@ -15,8 +15,8 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from wavescope.environment import describe_machine
+from wavescope.kernels.cpu.attention import attention
 from wavescope.kernels.cpu.gemm import gemm, pack
-from wavescope.kernels.cpu.operators.attention import attention
 from wavescope.tuning.live.timing import time_on_cpu
 
 WEIGHTS = [(768, 768), (3072, 768), (768, 3072), (2048, 2048)]

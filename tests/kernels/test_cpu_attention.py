@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.nn import functional
 
+from wavescope.kernels.cpu.attention import attention
 from wavescope.kernels.cpu.codegen import jit
 from wavescope.kernels.cpu.launching import recording
-from wavescope.kernels.cpu.operators.attention import attention
 from wavescope.kernels.operands import OperandError
 from wavescope.tuning.tunables.cpu_kernels import cpu_kernel
 from wavescope.variants.runtime.lowering import FUNCTIONS

@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch.nn import functional
 
+from wavescope.kernels.cpu.attention import attention
 from wavescope.kernels.cpu.gemm import pack
 from wavescope.kernels.cpu.launching import allocate
 from wavescope.kernels.cpu.operators import im2col, winograd
-from wavescope.kernels.cpu.operators.attention import attention
 from wavescope.kernels.cpu.operators.norm import norm
 from wavescope.kernels.cpu.operators.pooling import max_pool
 from wavescope.kernels.cpu.operators.projection import project

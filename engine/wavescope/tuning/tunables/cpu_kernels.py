@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from wavescope.kernels.cpu.attention import attention
 from wavescope.kernels.cpu.gemm import Tile, gemm, grouped_gemm, pack, panel_width
-from wavescope.kernels.cpu.operators.attention import attention
 from wavescope.tuning.shapes.mapping import BUILT_IN, KernelMapping
 from wavescope.tuning.tunables import problems
 from wavescope.tuning.tunables.catalog import default_space

@@ -7,8 +7,8 @@ from torch import Tensor
 from wavescope.kernels.cpu.codegen.ir import POINTER, Function, Value
 from wavescope.kernels.cpu.codegen.jit import Vectors
 from wavescope.kernels.cpu.codegen.lanes import each_vector
+from wavescope.kernels.cpu.heads import by_heads, read_rows
 from wavescope.kernels.cpu.launching import address, allocate, start
-from wavescope.kernels.cpu.operators.heads import by_heads, read_rows
 from wavescope.kernels.operands import OperandError
 
 _TOKENS_A_CLAIM = 16

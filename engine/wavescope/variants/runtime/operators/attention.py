@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wavescope.kernels.cpu.operators import attention as own_attention
+from wavescope.kernels.cpu import attention as own_attention
 from wavescope.kernels.cpu.operators import rotation
 
 Mask = Tensor | Literal["causal"] | None

@@ -16,8 +16,8 @@ from wavescope.kernels.cpu.codegen.jit import Vectors
 from wavescope.kernels.cpu.codegen.lanes import across, each_vector, first_lanes
 from wavescope.kernels.cpu.codegen.register_tile import ROWS, multiply
 from wavescope.kernels.cpu.codegen.vector_math import LOG2_E, exp2
+from wavescope.kernels.cpu.heads import by_heads, read_rows
 from wavescope.kernels.cpu.launching import address, allocate, float_bits, read_float, start
-from wavescope.kernels.cpu.operators.heads import by_heads, read_rows
 from wavescope.kernels.operands import OperandError
 
 _LOWEST = torch.finfo(torch.float32).min
