@@ -8,12 +8,11 @@ import torch
 from torch.nn import functional
 
 from wavescope.kernels.cpu.attention import attention
-from wavescope.kernels.cpu.gemm import pack
+from wavescope.kernels.cpu.gemm import gemm, pack
 from wavescope.kernels.cpu.launching import allocate
 from wavescope.kernels.cpu.operators import im2col, winograd
 from wavescope.kernels.cpu.operators.norm import norm
 from wavescope.kernels.cpu.operators.pooling import max_pool
-from wavescope.kernels.cpu.operators.projection import project
 from wavescope.kernels.cpu.operators.rotation import rotate
 from wavescope.kernels.cpu.tape import Taped
 from wavescope.kernels.operands import OperandError
@@ -132,8 +131,8 @@ def test_a_tape_replays_a_chain_on_new_tensors_without_running_its_python():
     gain, first, second = torch.randn(48), pack(torch.randn(96, 48) / 7), pack(torch.randn(48, 32) / 5)
 
     def block(x, mask):
-        q, k, v = project(norm(x, gain, None, 1e-5, True), first).chunk(3, -1)
-        return project(attention(q, k, v, mask, 4, 4, 0.3, False), second, x, "gelu")
+        q, k, v = gemm(norm(x, gain, None, 1e-5, True), first).chunk(3, -1)
+        return gemm(attention(q, k, v, mask, 4, 4, 0.3, False), second, None, "gelu", x)
 
     taped = Taped(function := counted(block), [gain])
     for tokens in (1, 70, 1, 70, 70):
@@ -149,9 +148,9 @@ def test_a_tape_replays_a_chain_on_new_tensors_without_running_its_python():
 )
 def test_a_call_that_copies_an_input_or_shares_memory_is_never_replayed(make):
     weight = pack(torch.randn(8, 8))
-    taped = Taped(function := counted(lambda x, residual: project(x, weight, residual)))
+    taped = Taped(function := counted(lambda x, residual: gemm(x, weight, residual=residual)))
     for x, residual in (make(), make()):
-        assert torch.equal(taped(x, residual), project(x, weight, residual))
+        assert torch.equal(taped(x, residual), gemm(x, weight, residual=residual))
     assert function.calls == 2
 
 
@@ -159,7 +158,7 @@ def test_a_freed_copy_is_never_mistaken_for_a_later_buffer():
     first, second = pack(torch.randn(256, 64)), pack(torch.randn(64, 256))
 
     def block(x):
-        return project(project(x, first), second)
+        return gemm(gemm(x, first), second)
 
     for rows in range(2, 40):
         taped = Taped(function := counted(block))

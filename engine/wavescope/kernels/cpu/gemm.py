@@ -12,13 +12,22 @@ from torch import Tensor
 
 from wavescope.kernels.cpu import gemm_code
 from wavescope.kernels.cpu.codegen import jit
-from wavescope.kernels.cpu.codegen.register_tile import ROWS
+from wavescope.kernels.cpu.codegen.register_tile import ROWS, UNROLL
 from wavescope.kernels.cpu.codegen.vector_math import ACTIVATIONS
-from wavescope.kernels.cpu.threads import launch
+from wavescope.kernels.cpu.launching import address, allocate, start_team
 from wavescope.kernels.operands import OperandError, describe
 
 ACTIVATION_NUMBERS = {name: number for number, name in enumerate([None, *ACTIVATIONS])}
-_WORTH_THREADS = 1 << 18  # multiply-adds; below this, waking a second core costs more than it saves
+_MIN_PARALLEL_FMAS = 1 << 18  # below this, waking a second core costs more than it saves
+_WEIGHT_READ_ROWS = 4  # reading the weight takes about as long as multiplying this many rows by it
+_FEW_ROWS = 4 * ROWS  # these stay in cache at any depth, so k is not cut
+_MAX_BLOCK_K = 768  # so that a panel of weights stays in cache while the rows pass
+_MAX_BLOCK_N = 1024  # so that a tile's partial sums stay in cache between blocks of k
+_L2_FLOATS = 48 << 10  # of x; the rest of L2 is left to the weights and the result
+_MAX_TILES_PER_THREAD = 8  # several, so that a late or slow core delays nobody
+_MIN_TILE_FMAS = 1 << 22  # cutting finer than this only reads x more often
+_ALIASING_STRIDE = 1024  # floats; rows this far apart fall in the same cache sets
+_MIN_COPY_COLUMNS = 128  # a narrower tile reads x too few times to repay a copy
 
 
 class Tile(NamedTuple):
@@ -54,44 +63,40 @@ def panel_width() -> int:
 
 def pack(weight: Tensor, bias: Tensor | None = None, vectors: jit.Vectors | None = None) -> PackedWeight:
     """Pack a weight of shape [n, k], as `nn.Linear` holds it, or [groups, n, k]. The bias is [..., n]."""
-    if (
-        weight.dim() not in (2, 3)
-        or weight.numel() == 0
-        or weight.dtype != torch.float32
-        or not weight.is_cpu
-    ):
+    if weight.dim() not in (2, 3) or not weight.numel() or weight.dtype != torch.float32 or not weight.is_cpu:
         raise OperandError(
             f"The weight must be fp32 on the CPU, [n, k] or [groups, n, k]; got {describe(weight)}."
         )
     vectors = vectors or jit.host().vectors
     n, k = weight.shape[-2:]
     stacked = weight.detach().reshape(-1, n, k)
-    groups, padding = len(stacked), -n % vectors.panel
+    groups = len(stacked)
+    padding = -n % vectors.panel
     if padding:
         stacked = torch.nn.functional.pad(stacked, (0, 0, 0, padding))
     panels = stacked.reshape(groups, -1, vectors.panel, k).transpose(2, 3)
     padded_bias = weight.new_zeros(groups, n + padding)
     if bias is not None:
         padded_bias[:, :n] = bias.detach()
-    return PackedWeight(
-        panels.clone(memory_format=torch.contiguous_format), padded_bias, groups, n, k, vectors
-    )
+    panels = panels.clone(memory_format=torch.contiguous_format)
+    return PackedWeight(panels, padded_bias, groups, n, k, vectors)
 
 
 @functools.lru_cache(maxsize=4096)
 def default_tile(m: int, n: int, k: int, threads: int, groups: int = 1, panel: int | None = None) -> Tile:
     """A tile for an untuned shape: a block of x that stays in L2, and equal shares for the threads."""
     panel = panel or panel_width()
-    block_k = k if m <= 4 * ROWS else _even_share(k, 768, 4)
-    block_m = _even_share(m, max(ROWS, 49152 // block_k), ROWS)
+    block_k = k if m <= _FEW_ROWS else _even_share(k, _MAX_BLOCK_K, UNROLL)
+    block_m = _even_share(m, max(ROWS, _L2_FLOATS // block_k), ROWS)
     row_tiles = groups * -(-m // block_m)
-    # Several tiles a thread, where the work allows, so that a late or slow core delays nobody.
-    wanted = 1 if threads == 1 else threads * min(8, max(1, groups * m * n * k // (threads << 22)))
-    column_tiles = max(-(-wanted // row_tiles), -(-n // 1024) if block_k < k else 1)
-    while row_tiles * column_tiles % threads and row_tiles * column_tiles < 8 * threads:
+    per_thread = min(_MAX_TILES_PER_THREAD, max(1, groups * m * n * k // (threads * _MIN_TILE_FMAS)))
+    wanted = 1 if threads == 1 else threads * per_thread
+    column_tiles = max(-(-wanted // row_tiles), -(-n // _MAX_BLOCK_N) if block_k < k else 1)
+    while row_tiles * column_tiles % threads and row_tiles * column_tiles < _MAX_TILES_PER_THREAD * threads:
         column_tiles += 1
     block_n = -(-n // (column_tiles * panel)) * panel
-    return Tile(block_m, block_n, block_k, copy_x=int(k % 1024 == 0 and m > ROWS and block_n >= 128))
+    copy_x = k % _ALIASING_STRIDE == 0 and m > ROWS and block_n >= _MIN_COPY_COLUMNS
+    return Tile(block_m, block_n, block_k, int(copy_x))
 
 
 def gemm(
@@ -114,14 +119,11 @@ def gemm(
         )
     result_shape = (*shape[:-1], weight.n)
     if out is None:
-        out = x.new_empty(result_shape)
-    elif out.shape != result_shape or not out.is_contiguous() or out.dtype != torch.float32 or not out.is_cpu:
-        raise OperandError(
-            f"out must be contiguous fp32 on the CPU, {list(result_shape)}; got {describe(out)}."
-        )
-    if residual is not None:
-        residual = dense(residual if residual.shape == result_shape else residual.expand(result_shape))
-    _run(dense(x), weight, out, x.numel() // (weight.k * weight.groups), tile, activation, residual, 0)
+        out = allocate(x, result_shape)
+    elif out.shape != result_shape or not out.is_contiguous():
+        raise OperandError(f"out must be contiguous, {list(result_shape)}; got {describe(out)}.")
+    residual = None if residual is None else residual.expand(result_shape).contiguous()
+    _run(x.contiguous(), weight, out, x.numel() // (weight.k * weight.groups), tile, activation, residual, 0)
     return out
 
 
@@ -134,15 +136,8 @@ def grouped_gemm(x: Tensor, weight: PackedWeight, counts: Sequence[int], tile: T
         )
     ends = array("q", itertools.accumulate(counts))
     out = x.new_empty((len(x), weight.n))
-    _run(dense(x), weight, out, max(counts), tile, None, None, ends.buffer_info()[0])
+    _run(x.contiguous(), weight, out, max(counts), tile, None, None, ends.buffer_info()[0])
     return out
-
-
-def dense(tensor: Tensor) -> Tensor:
-    """The tensor as contiguous fp32 memory, which is all that generated code can read."""
-    if tensor.dtype != torch.float32 or not tensor.is_cpu:
-        raise OperandError(f"CPU kernels take fp32 tensors on the CPU; got {describe(tensor)}.")
-    return tensor.contiguous()
 
 
 def _run(
@@ -155,30 +150,19 @@ def _run(
     residual: Tensor | None,
     ends: int,
 ) -> None:
-    if m:
-        pointers = (x.data_ptr(), 0 if residual is None else residual.data_ptr(), out.data_ptr(), ends)
-        arguments, threads = plan_launch(pointers, weight, m, tile, activation)
-        launch(jit.load(gemm_code.generate, weight.vectors), arguments, threads)
-
-
-def plan_launch(
-    pointers: tuple[int, int, int, int],
-    weight: PackedWeight,
-    m: int,
-    tile: Tile | None,
-    activation: str | None,
-) -> tuple[tuple[int, ...], int]:
-    """The worker's arguments and its threads. `pointers` are x, the residual, the result and the row ends."""
+    pointers = (address(x), weight.panels.data_ptr(), weight.bias.data_ptr(), address(residual), address(out))
+    if not m:
+        return
     groups, n, k, vectors = weight.groups, weight.n, weight.k, weight.vectors
-    threads = torch.get_num_threads() if groups * (m + 4) * n * k >= _WORTH_THREADS else 1
+    threads = torch.get_num_threads() if groups * (m + _WEIGHT_READ_ROWS) * n * k >= _MIN_PARALLEL_FMAS else 1
     if tile is None:
         tile = default_tile(m, n, k, threads, groups, vectors.panel)
     elif tile.block_n % vectors.panel or not 0 < min(tile[:3]) <= max(tile[:3]) < 1 << 31:
         raise OperandError(f"{tile}: blocks must be positive, and block_n a multiple of {vectors.panel}.")
     if activation not in ACTIVATION_NUMBERS:
         raise OperandError(f"Unknown activation {activation!r}; choose from {', '.join(ACTIVATIONS)}.")
-    operands = (pointers[0], weight.panels.data_ptr(), weight.bias.data_ptr(), *pointers[1:])
-    return (*operands, groups, m, n, k, k, n, ACTIVATION_NUMBERS[activation], *tile), threads
+    arguments = (*pointers, ends, groups, m, n, k, k, n, ACTIVATION_NUMBERS[activation], *tile)
+    start_team(jit.load(gemm_code.generate, vectors), arguments, threads)
 
 
 def _even_share(size: int, limit: int, multiple: int) -> int:

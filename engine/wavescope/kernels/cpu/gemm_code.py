@@ -10,8 +10,10 @@ from llvmlite import ir
 
 from wavescope.kernels.cpu.codegen.ir import INT, POINTER, Function, Value
 from wavescope.kernels.cpu.codegen.jit import Vectors
+from wavescope.kernels.cpu.codegen.lanes import each_vector
 from wavescope.kernels.cpu.codegen.register_tile import ROWS, even_share, multiply
 from wavescope.kernels.cpu.codegen.vector_math import ACTIVATIONS
+from wavescope.kernels.cpu.launching import read_arguments
 
 _LINE = 16  # floats in a cache line
 _FRACTION = 256  # the prefetch pointer moves in 256ths of a float
@@ -90,8 +92,7 @@ def generate(module: Any, vectors: Vectors) -> None:
 
 
 def _read_arguments(block: Value) -> Arguments:
-    values = [block.integer(1 + index) for index in range(len(Arguments._fields))]
-    return Arguments(*(value.to_pointer() for value in values[:_POINTERS]), *values[_POINTERS:])
+    return Arguments(*read_arguments(block, _POINTERS, len(Arguments._fields) - _POINTERS))
 
 
 def _group_rows(code: Function, given: Arguments, group: Value) -> tuple[Value, Value]:
@@ -242,13 +243,12 @@ def _activate_function(module: Any, vectors: Vectors) -> Function:
     """Applies activation number 1, 2, ... to a finished tile while it is still in cache."""
     with Function(module, "activate", [POINTER] + [INT] * 4, vectors.lanes) as code:
         out, stride, rows, columns, chosen = code.arguments
-        whole = columns // vectors.lanes * vectors.lanes
         for number, activation in enumerate(ACTIVATIONS.values(), start=1):
             with code.when(chosen.equals(number)), code.loop(0, rows) as row:
-                start = out + row * stride
-                with code.loop(0, whole, vectors.lanes) as column:
-                    (start + column).store(activation((start + column).load()))
-                with code.when(whole < columns):
-                    rest = columns - whole
-                    (start + whole).store(activation((start + whole).load(rest)), rest)
+
+                def apply(column: Value, count: Value | None, activation: Any = activation) -> None:
+                    cell = out + (row * stride + column)
+                    cell.store(activation(cell.load(count)), count)
+
+                each_vector(code, columns, apply)
     return code

@@ -7,10 +7,9 @@ from torch import Tensor
 
 from wavescope.kernels.cpu.codegen.ir import POINTER, Function
 from wavescope.kernels.cpu.codegen.jit import Vectors
-from wavescope.kernels.cpu.gemm import PackedWeight, pack
+from wavescope.kernels.cpu.gemm import PackedWeight, gemm, pack
 from wavescope.kernels.cpu.launching import address, allocate, read_arguments, start
 from wavescope.kernels.cpu.operators.images import Pair, Sweep, addend, new_image, pixels, sweep
-from wavescope.kernels.cpu.operators.projection import project
 from wavescope.kernels.operands import OperandError
 
 _FLOATS_AT_ONCE = 1 << 20  # so that the patches are still in cache when the GEMM reads them
@@ -37,7 +36,7 @@ def conv(
         raise OperandError(f"The filters were not packed for {x.shape[3]} channels and a {window} window.")
     if window == stride == (1, 1) and padding == (0, 0):
         residual = None if residual is None else residual.permute(0, 2, 3, 1)
-        return project(x, weight, residual, activation).permute(0, 3, 1, 2)
+        return gemm(x, weight, None, activation, residual).permute(0, 3, 1, 2)
     walk = sweep(x, window, stride, padding)
     out = new_image(x, walk, weight.n)
     residual, flat = addend(residual, out), out.view(-1, weight.n)
@@ -48,7 +47,7 @@ def conv(
         patches = allocate(x, (len(part), weight.k))
         start(generate, (address(x), address(patches), first, len(part), *walk), patches.numel())
         extra = None if residual is None else residual.view(-1, weight.n)[first : first + share]
-        project(patches, weight, extra, activation, out=part)
+        gemm(patches, weight, None, activation, extra, out=part)
     return out.permute(0, 3, 1, 2)
 
 

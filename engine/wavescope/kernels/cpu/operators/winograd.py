@@ -14,10 +14,9 @@ from torch import Tensor
 from wavescope.kernels.cpu.codegen import jit
 from wavescope.kernels.cpu.codegen.ir import POINTER, Function, Value
 from wavescope.kernels.cpu.codegen.vector_math import ACTIVATIONS
-from wavescope.kernels.cpu.gemm import ACTIVATION_NUMBERS, PackedWeight, pack
+from wavescope.kernels.cpu.gemm import ACTIVATION_NUMBERS, PackedWeight, gemm, pack
 from wavescope.kernels.cpu.launching import address, allocate, read_arguments, start
 from wavescope.kernels.cpu.operators.images import Pair, Sweep, addend, new_image, pixels, sweep
-from wavescope.kernels.cpu.operators.projection import project
 from wavescope.kernels.operands import OperandError
 
 Matrix = Sequence[Sequence[float]]
@@ -86,7 +85,7 @@ def conv(
         spread = allocate(x, (weight.groups, count, weight.k))
         pointers = (address(x), filters.zeros.data_ptr(), address(spread))
         start(_gather, (*pointers, first, count, *walk[:3], *grid, *padding), spread.numel(), side)
-        products = project(spread, weight)
+        products = gemm(spread, weight)
         operands = (address(products), filters.bias.data_ptr(), address(residual), address(out))
         sizes = (first, count, ACTIVATION_NUMBERS[activation], height, width, weight.n, *grid, 0, 0)
         start(_scatter, (*operands, *sizes), products.numel(), side)

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wavescope.kernels.cpu.gemm import PackedWeight, Tile, pack
-from wavescope.kernels.cpu.operators.projection import project
+from wavescope.kernels.cpu.gemm import PackedWeight, Tile, gemm, pack
 from wavescope.variants.runtime.operators.pointwise import finish
 
 TilePicker = Callable[[int, int, int], Tile | None]
@@ -44,10 +43,14 @@ def onednn(
     return finish(out, residual, None if fused else activation)
 
 
+def packed(x: Tensor, weight: PackedWeight, residual: Tensor | None, activation: str | None) -> Tensor:
+    return gemm(x, weight, None, activation, residual)
+
+
 def tuned(
     x: Tensor, weight: PackedWeight, residual: Tensor | None, activation: str | None, pick: TilePicker
 ) -> Tensor:
-    return project(x, weight, residual, activation, pick(x.numel() // weight.k, weight.n, weight.k))
+    return gemm(x, weight, pick(x.numel() // weight.k, weight.n, weight.k), activation, residual)
 
 
 def triton(
@@ -68,7 +71,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "linear.vendor": vendor,
     "linear.swapped": swapped,
     "linear.onednn": onednn,
-    "linear.packed": project,
+    "linear.packed": packed,
     "linear.tuned": tuned,
     "linear.triton": triton,
     "pack.linear_onednn": _pack_onednn,
