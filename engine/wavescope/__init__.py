@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from wavescope.tuning.importers.files import read_timings
     from wavescope.tuning.model.fitting import fit
     from wavescope.tuning.tunables.spec import KernelSpec
-    from wavescope.variants.api import load_plan, optimize
+    from wavescope.variants.api import optimize
+    from wavescope.variants.runtime.plan_loading import load_plan
 
 __all__ = [
     "KernelSpec",
@@ -30,7 +31,7 @@ __all__ = [
 _HOMES = {
     "KernelSpec": "wavescope.tuning.tunables.spec",
     "fit": "wavescope.tuning.model.fitting",
-    "load_plan": "wavescope.variants.api",
+    "load_plan": "wavescope.variants.runtime.plan_loading",
     "optimize": "wavescope.variants.api",
     "pick": "wavescope.tuning.analysis.picking",
     "profile_trace": "wavescope.cycles.profiler",

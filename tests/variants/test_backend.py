@@ -9,8 +9,9 @@ from support.variants import Lambda, Speech, mlp
 from wavescope.variants import backend
 from wavescope.variants.capture.samples import capture
 from wavescope.variants.models import built_ins
+from wavescope.variants.runtime.plan_loading import apply
 from wavescope.variants.search.plan_transfer import carry
-from wavescope.variants.search.planning import apply, find
+from wavescope.variants.search.planning import find
 from wavescope.variants.search.searcher import Observer
 from wavescope.variants.settings import Settings
 

@@ -16,7 +16,7 @@ from wavescope.variants.models.specs import check_model, parse_shapes, shape_tex
 from wavescope.variants.plan import Plan
 from wavescope.variants.run.requests import search_request
 from wavescope.variants.runtime import dummy_inputs
-from wavescope.variants.search.planning import apply
+from wavescope.variants.runtime.plan_loading import apply
 
 LIKELY = [
     1,

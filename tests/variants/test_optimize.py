@@ -67,19 +67,18 @@ def test_threads_share_one_module(searched):
         close(list(pool.map(fast, batches)), [model(tokens) for tokens in batches])
 
 
-def test_a_plan_loads_in_a_new_process_without_a_search(searched):
+def test_a_plan_loads_in_a_new_process_that_imports_nothing_of_the_search_or_the_store(searched):
     program = """if True:
         import sys, torch, wavescope
         from wavescope.variants.models import built_ins
-        from wavescope.variants.search import searcher
-        del searcher.Searcher.run
         model, tokens = built_ins.Encoder(32, 2).eval(), torch.randint(99, (2, 6))
         fast = wavescope.load_plan(sys.argv[1], model, pin=["s0v1", "s1v1"])
         torch.testing.assert_close(fast(tokens), model(tokens), rtol=1e-4, atol=1e-4)
-        print(fast.choices(tokens))
+        unwanted = ("wavescope.variants.search", "wavescope.store", "wavescope.jobs", "duckdb", "moocore")
+        print(fast.choices(tokens), [name for name in sys.modules if name.startswith(unwanted)])
     """
     done = subprocess.run([sys.executable, "-c", program, searched[2]], capture_output=True, text=True)
-    assert done.stdout.strip() == "{0: 's0v1', 1: 's1v1'}", done.stderr
+    assert done.stdout.strip() == "{0: 's0v1', 1: 's1v1'} []", done.stderr
 
 
 def test_a_plan_from_before_the_newer_patterns_loads_copies_and_saves_as_it_was(tmp_path):

@@ -1,23 +1,18 @@
-"""The Python entry points: search a model, or load the plan of an earlier search."""
+"""`wavescope.optimize`: search a model in this process."""
 
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from wavescope.variants.capture.samples import capture
-from wavescope.variants.plan import Plan
-from wavescope.variants.runtime import dummy_inputs
 from wavescope.variants.runtime.module import Optimized
-from wavescope.variants.search.planning import apply, find, unserved_note
+from wavescope.variants.search.planning import find, unserved_note
 from wavescope.variants.search.searcher import Observer
 from wavescope.variants.settings import Settings, as_pins
-
-__all__ = ["Optimized", "load_plan", "optimize"]
 
 
 def optimize(
@@ -46,25 +41,3 @@ def optimize(
     if result.unserved:
         warnings.warn(unserved_note(result.unserved), stacklevel=2)
     return result.module
-
-
-def load_plan(
-    path: str | os.PathLike[str],
-    model: nn.Module,
-    examples: Sequence[Any] | None = None,
-    *,
-    max_weight_mb: float | None = None,
-    pin: str | Sequence[str] | None = None,
-) -> Optimized:
-    """The module of a saved plan. The model is captured and checked again, but not searched.
-
-    Without `examples`, made-up tensors of the saved shapes stand in. `pin` may also name variants by their
-    ids in `Optimized.front()`. It and `max_weight_mb` default to the saved ones.
-    """
-    plan = Plan.load(Path(path))
-    if pin is not None:
-        plan = replace(plan, pin=as_pins(pin))
-    if max_weight_mb is not None:
-        plan = replace(plan, max_weight_mb=max_weight_mb)
-    calls = dummy_inputs.rebuild(plan, model) if examples is None else examples
-    return apply(capture(model, calls, plan.patterns), plan)

@@ -18,8 +18,9 @@ from torch import Tensor, fx, nn
 from wavescope.variants.capture.samples import Captured, capture
 from wavescope.variants.errors import CaptureError, PlanError, SearchError, TrainingError
 from wavescope.variants.runtime.module import Optimized
+from wavescope.variants.runtime.plan_loading import apply
 from wavescope.variants.search.plan_transfer import carry
-from wavescope.variants.search.planning import apply, find
+from wavescope.variants.search.planning import find
 from wavescope.variants.search.searcher import Observer
 from wavescope.variants.settings import Settings, as_pins
 

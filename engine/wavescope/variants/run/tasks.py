@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import torch
 from torch import nn
@@ -28,7 +27,7 @@ from wavescope.variants.run.recording import Recorder
 from wavescope.variants.run.requests import require_named_model
 from wavescope.variants.runtime.module import Optimized
 from wavescope.variants.search.planning import Result, find, unserved_note
-from wavescope.variants.search.timing import interleave
+from wavescope.variants.search.timing import compare_calls
 from wavescope.variants.settings import Settings
 
 _SECONDS_A_SHAPE = 0.4
@@ -127,14 +126,12 @@ def _time_whole(
     job: Job, captured: Captured, result: Result, peers: Mapping[str, Callable[..., Any]], shapes: list[str]
 ) -> dict[str, dict[str, float]]:
     """Microseconds by shape and then by system."""
-    speeds, rng = {}, np.random.default_rng(job.seed)
+    speeds = {}
     for index, (sample, shape) in enumerate(zip(result.samples, shapes, strict=True)):
         job.progress(0.9 + 0.1 * index / len(shapes), 1, f"Timing the whole model at {shape}")
         args, kwargs = captured.convention.call(sample.tensors)
-        with torch.no_grad():
-            timings = interleave(
-                {name: partial(peer, *args, **kwargs) for name, peer in peers.items()}, _SECONDS_A_SHAPE, rng
-            )
+        calls = [partial(peer, *args, **kwargs) for peer in peers.values()]
+        timings = dict(zip(peers, compare_calls(calls, _SECONDS_A_SHAPE, job.seed), strict=True))
         rows = [
             {"sample": index, "shape": shape, "system": system, "latency_us": latency_us, "noise": noise}
             for system, (latency_us, noise) in timings.items()

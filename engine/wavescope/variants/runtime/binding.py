@@ -13,7 +13,7 @@ from torch import Tensor
 from wavescope.kernels.cpu.tape import Taped
 from wavescope.variants.graph import Node
 from wavescope.variants.runtime.lowering import FUNCTIONS, OWN_KERNELS, Schedule
-from wavescope.variants.runtime.operators.linear import TilePicker
+from wavescope.variants.runtime.tile_picker import TilePicker
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,7 @@ from wavescope.variants.plan import Plan
 from wavescope.variants.runtime import checking, predictor, selection
 from wavescope.variants.runtime.binding import Binder, Runner
 from wavescope.variants.runtime.lowering import lower
-from wavescope.variants.search import tiles
+from wavescope.variants.runtime.tile_picker import picker
 
 _MOST_ROUTES = 4096
 _MOST_HELD_BYTES = 64 << 20  # of masks and positions, over all shapes
@@ -157,7 +157,7 @@ class Optimized(nn.Module):
         self.original = captured.model
         self.training = False
         self._moved = False
-        pick = tiles.picker(Model.from_json(plan.tiles) if plan.tiles else None)
+        pick = picker(Model.from_json(plan.tiles) if plan.tiles else None)
         with torch.inference_mode(False):
             self._dispatcher = Dispatcher(captured, plan, binder or Binder(pick))
 

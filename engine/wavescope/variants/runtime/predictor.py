@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wavescope.variants.capture.sizes import Binding, evaluate
 from wavescope.variants.plan import Variant
-from wavescope.variants.search.pareto import Floats
 
 _SMOOTHING = 0.02  # also lets two samples share the same sizes
 _MARGIN = 0.02  # by which another variant must be predicted to beat the all-rounder
@@ -29,14 +29,12 @@ class Predictor:
         logs = np.log([variant.latency_us for variant in variants]).T
         count = len(self._points)
         system = np.ones((count + 1, count + 1))
-        system[:count, :count] = [self._distances(point) for point in self._points] - _SMOOTHING * np.eye(
-            count
-        )
+        system[:count, :count] = list(map(self._distances, self._points)) - _SMOOTHING * np.eye(count)
         system[count, count] = 0
         targets = np.vstack([logs - logs[:, :1], np.zeros(len(variants))])
         self._weights = np.linalg.solve(system, targets)
 
-    def _distances(self, point: Floats) -> Floats:
+    def _distances(self, point: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.linalg.norm(self._points - point, axis=1)  # type: ignore[no-any-return]
 
     def __call__(self, sizes: Sequence[float]) -> int:

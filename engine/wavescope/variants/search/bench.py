@@ -8,11 +8,13 @@ variants whole, inside the model.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from wavescope.kernels.timing import rounds
 from wavescope.variants.graph import Graph, Node
 from wavescope.variants.runtime import checking
 from wavescope.variants.runtime.binding import Binder, Runner
@@ -87,29 +89,36 @@ class Bench:
 
     def _measure(self, runner: Runner, inputs: Sequence[Any]) -> None:
         """Time each call of this variant that no variant has made before."""
-        values, new = runner.slots(inputs), {}
+        values = runner.slots(inputs)
         layouts = {node: _layout(inputs[node["index"]]) for node in runner.schedule.inputs}
+        new: dict[Any, _Call] = {}
         for step, (kernel, operands, result, _) in zip(runner.schedule.steps, runner.steps, strict=True):
             args = [values[slot] for slot in operands]
             first_us, values[result] = timed(kernel, *args)
             layouts[step] = _layout(values[result])
             if (key := _key(step, layouts, self._weights)) not in self._timings:
-                live = [
-                    x
-                    for arg, x in zip(step.args, args, strict=True)
-                    if arg in layouts and isinstance(x, Tensor)
-                ]
-                new[key] = (kernel, args, live, layouts[step], [first_us] if first_us > _LONG_CALL_US else [])
+                activations = [x for arg, x in zip(step.args, args, strict=True) if arg in layouts]
+                times_us = [first_us] if first_us > _LONG_CALL_US else []
+                new[key] = _Call(partial(kernel, *args), activations, layouts[step], times_us)
         for repeat in range(_REPEATS):
-            due = [call for call in new.values() if not repeat or min(call[-1]) < _LONG_CALL_US]
-            if due:
+            if due := [call for call in new.values() if not repeat or min(call.times_us) < _LONG_CALL_US]:
                 self._sweep()
-            for kernel, args, live, _, times in due:
-                for operand in live:
-                    operand.sum()
-                times.append(timed(kernel, *args)[0])
+                next(rounds(due, _Call.measure, 1, seed=repeat))
         # Other work on the machine only ever adds time, so the fastest repeat is the cleanest.
-        self._timings.update({key: (min(times), layout) for key, (*_, layout, times) in new.items()})
+        self._timings.update({key: (min(call.times_us), call.layout) for key, call in new.items()})
+
+
+class _Call(NamedTuple):
+    run: Callable[[], Any]
+    activations: list[Any]
+    layout: Any  # of the result
+    times_us: list[float]
+
+    def measure(self) -> None:
+        for operand in self.activations:
+            if isinstance(operand, Tensor):
+                operand.sum()  # in the model, the kernel before has just left it in cache
+        self.times_us.append(timed(self.run)[0])
 
 
 def _layout(value: Any) -> Any:
@@ -122,8 +131,7 @@ def _key(step: Node, layouts: dict[Node, Any], weights: Sequence[Tensor]) -> Any
             return arg and layouts[arg]
         if arg.op.startswith("pack."):
             return arg.dims, *arg.params.items()
-        return arg.dims, len(arg.dims) > 1 and arg.op == "weight" and not weights[
-            arg["index"]
-        ].is_contiguous()
+        strided = len(arg.dims) > 1 and arg.op == "weight" and not weights[arg["index"]].is_contiguous()
+        return arg.dims, strided
 
     return step.op, tuple(step.params.items()), tuple(map(describe, step.args))

@@ -1,17 +1,15 @@
-"""From a search or a saved plan to a module that has been checked against the original."""
+"""From a search to a plan, and a module that has been checked against the original."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 
-from wavescope.errors import WavescopeError
 from wavescope.variants.capture.samples import Captured, Sample, shape_label
-from wavescope.variants.errors import PlanError
 from wavescope.variants.plan import Plan
-from wavescope.variants.runtime import checking, dummy_inputs, selection
-from wavescope.variants.runtime.binding import Binder
+from wavescope.variants.runtime import dummy_inputs, selection
 from wavescope.variants.runtime.module import Optimized
+from wavescope.variants.runtime.plan_loading import check_module
 from wavescope.variants.search.searcher import Observer, Searcher, Study
 from wavescope.variants.settings import Settings
 
@@ -36,9 +34,7 @@ def unserved_note(shapes: Sequence[str]) -> str:
 
 def find(captured: Captured, settings: Settings, observer: Observer) -> Result:
     settings.require_named_pins()
-    selection.room_bytes(
-        captured.program, settings.max_weight_mb
-    )  # an impossible cap is refused before the search
+    selection.room_bytes(captured.program, settings.max_weight_mb)  # refuses an impossible cap at once
     with torch.no_grad():
         searcher = Searcher(captured, settings.budget_s, settings.seed, observer)
         fronts = searcher.run()
@@ -55,7 +51,7 @@ def find(captured: Captured, settings: Settings, observer: Observer) -> Result:
         # Errors that each pass alone can add up. Then the least exact classes go back to their originals.
         for front in [*sorted(fronts, key=lambda front: -max(v.error for v in front.variants)), None]:
             module = Optimized(captured, plan)
-            error, agrees = _check(module, captured, searcher.samples)
+            error, agrees = check_module(module, captured, searcher.samples)
             if agrees or front is None:
                 break
             plain = replace(front, variants=front.variants[:1])
@@ -63,43 +59,3 @@ def find(captured: Captured, settings: Settings, observer: Observer) -> Result:
     choices = [module._dispatcher.choose(sample.binding)[1] for sample in searcher.samples]
     unserved = [label for label in map(shape_label, captured.examples) if label not in plan.samples]
     return Result(module, plan, searcher.samples, searcher.studies, choices, error, unserved)
-
-
-def apply(captured: Captured, plan: Plan, binder: Binder | None = None) -> Optimized:
-    classes = captured.program.classes
-    for front in plan.fronts:
-        if (
-            not 0 <= front.subgraph < len(classes)
-            or classes[front.subgraph].graph.root != front.variants[0].graph.root
-        ):
-            raise PlanError(
-                f"The plan was made for another model, or another version of it: "
-                f"subgraph {front.subgraph} differs. Search this model to make its own."
-            )
-    samples = sorted(filter(None, map(captured.sample, captured.examples)), key=lambda sample: sample.size)
-    try:
-        module = Optimized(captured, plan, binder)
-        with torch.no_grad():
-            error, agrees = _check(module, captured, samples)
-    except WavescopeError:
-        raise
-    except Exception as failure:  # a damaged graph can fail inside any kernel
-        raise PlanError(
-            f"The plan cannot run on this model and machine ({failure}). Search again."
-        ) from failure
-    if not agrees:
-        raise PlanError(f"The plan's results differ from the model's by {error:.1e}. Search again.")
-    return module
-
-
-def _check(module: Optimized, captured: Captured, samples: Sequence[Sample]) -> tuple[float, bool]:
-    worst = 0.0
-    for sample in samples:
-        runners = module._dispatcher.choose(sample.binding)[0]
-        for _ in range(2):  # the first call records the kernels' tapes, and the second replays them
-            results = captured.program.run(sample.tensors, sample.held, runners)
-        error, agrees = checking.model_error(results, captured.eager(sample.tensors))
-        worst = max(worst, error)
-        if not agrees:
-            return worst, False
-    return worst, True

@@ -1,14 +1,15 @@
 """Time each class's best variants against each other inside the running model."""
 
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import random
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
+from wavescope.kernels.timing import rounds
 from wavescope.variants.capture.program import Program
 from wavescope.variants.graph import Graph
 from wavescope.variants.runtime import checking
@@ -16,7 +17,7 @@ from wavescope.variants.runtime.binding import Binder, Runner
 from wavescope.variants.runtime.lowering import lower
 from wavescope.variants.search.timing import summarise, timed
 
-_MOST_PASSES = 60
+_MOST_PASSES = 60  # at one sample; more would sharpen a median by less than the machine drifts
 
 
 @dataclass(eq=False)
@@ -37,7 +38,7 @@ class Race:
         self, program: Program, fields: Mapping[int, list[Entrant]], binder: Binder, seed: int
     ) -> None:
         """`fields` gives each class's entrants, with the original first."""
-        self._program, self._fields, self._rng = program, fields, np.random.default_rng(seed)
+        self._program, self._fields, self._rng = program, fields, random.Random(seed)
         self._originals: dict[int, Runner] = {}
         self._residents: dict[int, list[tuple[Entrant, Runner]]] = {}
         for index, group in enumerate(program.classes):
@@ -52,18 +53,18 @@ class Race:
 
     def run(self, tensors: Sequence[Tensor], held: Sequence[Any], seconds: float) -> None:
         """Append each entrant's latency and noise at this sample."""
-        deadline = time.perf_counter() + seconds
         sites = range(len(self._program.sites))
         self._program.run(tensors, held, [partial(self._check, site) for site in sites])
-        times: dict[Entrant, list[float]] = {
-            e: [] for residents in self._residents.values() for e, _ in residents
-        }
-        turns = [self._turns(site, times) for site in sites]
-        fewest = max(map(len, self._residents.values()), default=0)
-        for done in range(_MOST_PASSES if fewest else 0):
-            if done >= fewest and time.perf_counter() > deadline:
-                break
-            self._program.run(tensors, held, [next(turn) for turn in turns])
+        times: dict[Entrant, list[float]] = defaultdict(list)
+
+        def run_pass(turn: int) -> None:
+            self._program.run(tensors, held, [partial(self._time, site, turn, times) for site in sites])
+
+        turns = range(max(map(len, self._residents.values()), default=1))
+        for _ in rounds(turns, run_pass, 1, _MOST_PASSES // len(turns), seconds):
+            # What ran at the site before decides the layout that a variant meets, so that changes too.
+            for residents in self._residents.values():
+                self._rng.shuffle(residents)
         for entrants in self._fields.values():
             summary = summarise([times[entrant] for entrant in entrants])
             for entrant, (latency_us, noise) in zip(entrants, summary, strict=True):
@@ -81,13 +82,9 @@ class Race:
                 result = found if entrant.error <= checking.tolerance(expected.dtype) else result
         return result
 
-    def _turns(self, site: int, times: dict[Entrant, list[float]]) -> Iterator[Callable[..., Tensor]]:
-        def run(entrant: Entrant, runner: Runner, *inputs: Any) -> Tensor:
-            latency_us, result = timed(runner, *inputs)
-            times[entrant].append(latency_us)
-            correct = entrant.error <= checking.tolerance(result.dtype)
-            return result if correct else self._originals[site](*inputs)
-
-        while True:
-            for index in self._rng.permutation(len(self._residents[site])):
-                yield partial(run, *self._residents[site][index])
+    def _time(self, site: int, turn: int, times: dict[Entrant, list[float]], *inputs: Any) -> Any:
+        entrant, runner = self._residents[site][turn % len(self._residents[site])]
+        latency_us, result = timed(runner, *inputs)
+        times[entrant].append(latency_us)
+        correct = entrant.error <= checking.tolerance(result.dtype)
+        return result if correct else self._originals[site](*inputs)

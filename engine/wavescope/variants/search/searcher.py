@@ -20,6 +20,7 @@ from wavescope.variants.plan import Front, Variant
 from wavescope.variants.runtime import checking, predictor
 from wavescope.variants.runtime.binding import Binder, Runner
 from wavescope.variants.runtime.lowering import lower
+from wavescope.variants.runtime.tile_picker import picker
 from wavescope.variants.search import tiles
 from wavescope.variants.search.bench import Bench, Timings, Verdict
 from wavescope.variants.search.mcts import Search, TreeNode
@@ -211,7 +212,7 @@ class Searcher:
             self.tiles = tiles.tune_tiles(
                 rows, weights, cache_sweeper(self._program.sources, []), _TILES * self.budget_s
             )
-            self._binder.pick = tiles.picker(self.tiles)
+            self._binder.pick = picker(self.tiles)
 
     def bench(self, study: Study) -> Bench:
         weights, count = self._program.weights(study.group.sites[0]), len(self.samples)

@@ -1,28 +1,30 @@
 """Clocks, cold caches, and the noise of a median."""
 
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from wavescope.kernels import timing
+
 _LAST_LEVEL_CACHE_BYTES = 48 << 20
-_LEAST_NOISE = 0.005
-_UNKNOWN_SPREAD = 0.05
+_MIN_FLUSH_BYTES = 1 << 18  # reading a smaller weight costs a call and evicts next to nothing
+_MIN_ROUNDS, _MAX_ROUNDS = 3, 200
+_LEAST_NOISE = 0.005  # however many repeats agree, the machine drifts by this much
+_UNKNOWN_SPREAD = 0.05  # assumed where too few timings show their own
+_MEDIAN_GAP = 0.95  # between successive samples of normal noise, in deviations
+_MEDIAN_ERROR = 1.25  # a median's standard error over a mean's
 
 
 def timed(function: Callable[..., Any], *args: Any) -> tuple[float, Any]:
     """Microseconds, and the result."""
-    on_gpu = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
-    if on_gpu:
-        torch.cuda.synchronize()
-    start = time.perf_counter()
-    result = function(*args)
-    if on_gpu:
-        torch.cuda.synchronize()
-    return 1e6 * (time.perf_counter() - start), result
+    if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        return timing.timed(function, *args)
+    torch.cuda.synchronize()
+    latency_us, result = timing.timed(function, *args)
+    return latency_us + timing.timed(torch.cuda.synchronize)[0], result
 
 
 def cache_sweeper(weights: Sequence[Tensor], spared: Sequence[Tensor]) -> Callable[[], None]:
@@ -31,9 +33,10 @@ def cache_sweeper(weights: Sequence[Tensor], spared: Sequence[Tensor]) -> Callab
     others = {
         w.data_ptr(): w for w in weights if w.untyped_storage().data_ptr() not in own and w.is_contiguous()
     }
-    parts, left = [], _LAST_LEVEL_CACHE_BYTES
+    parts = []
+    left = _LAST_LEVEL_CACHE_BYTES
     for weight in sorted(others.values(), key=lambda weight: -weight.nbytes):
-        if left > 0 and weight.nbytes >= 1 << 18 and weight.is_floating_point():
+        if left > 0 and weight.nbytes >= _MIN_FLUSH_BYTES and weight.is_floating_point():
             parts.append(weight.detach().flatten()[: left // weight.element_size()])
             left -= weight.nbytes
 
@@ -51,28 +54,15 @@ def summarise(samples: Sequence[Sequence[float]]) -> list[tuple[float, float]]:
     """
     logs = [np.log(times) for times in samples]
     steps = np.concatenate([np.abs(np.diff(times)) for times in logs])
-    # For normal noise, the median gap between successive samples is 0.95 deviations.
-    spread = float(np.median(steps)) / 0.95 if len(steps) >= 3 else _UNKNOWN_SPREAD
-    return [
-        (float(np.median(times)), max(_LEAST_NOISE, 1.25 * spread / len(times) ** 0.5)) for times in samples
-    ]
+    spread = float(np.median(steps)) / _MEDIAN_GAP if len(steps) >= 3 else _UNKNOWN_SPREAD
+    noises = [max(_LEAST_NOISE, _MEDIAN_ERROR * spread / len(times) ** 0.5) for times in samples]
+    return [(float(np.median(times)), noise) for times, noise in zip(samples, noises, strict=True)]
 
 
-def interleave(
-    contestants: Mapping[str, Callable[[], Any]],
-    seconds: float,
-    rng: np.random.Generator,
-    fewest: int = 3,
-    most: int = 200,
-) -> dict[str, tuple[float, float]]:
-    """Each one's median microseconds and relative noise, from shuffled rounds after one to warm up."""
-    samples: dict[str, list[float]] = {name: [] for name in contestants}
-    for call in contestants.values():
+@torch.no_grad()
+def compare_calls(calls: Sequence[Callable[[], Any]], seconds: float, seed: int) -> list[tuple[float, float]]:
+    """Each call's median microseconds and relative noise, after one round to warm up."""
+    for call in calls:
         call()
-    deadline = time.perf_counter() + seconds
-    for done in range(most):
-        if done >= fewest and time.perf_counter() > deadline:
-            break
-        for name in rng.permutation(list(contestants)):
-            samples[name].append(timed(contestants[name])[0])
-    return dict(zip(samples, summarise(list(samples.values())), strict=True))
+    taken = timing.rounds(calls, lambda call: timed(call)[0], _MIN_ROUNDS, _MAX_ROUNDS, seconds, seed)
+    return summarise(list(zip(*taken, strict=True)))

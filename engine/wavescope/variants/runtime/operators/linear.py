@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wavescope.kernels.cpu.gemm import PackedWeight, Tile, gemm, pack
+from wavescope.kernels.cpu.gemm import PackedWeight, gemm, pack
 from wavescope.variants.runtime.operators.pointwise import finish
-
-TilePicker = Callable[[int, int, int], Tile | None]
+from wavescope.variants.runtime.tile_picker import TilePicker
 
 ONEDNN_EPILOGUES: dict[str | None, tuple[str, list[float], str]] = {
     None: ("none", [], ""),
