@@ -15,6 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
+from wavescope.variants.adapters.aten import is_dynamo_buffer
+from wavescope.variants.adapters.symbolic_shapes import expression, symbols_of
 from wavescope.variants.capture.samples import Captured, capture
 from wavescope.variants.errors import CaptureError, PlanError, SearchError, TrainingError
 from wavescope.variants.runtime.module import Optimized
@@ -81,7 +83,7 @@ class _Roles:
         fakes = [node.meta["example_value"] for node in nodes]
         tensors = [place for place, arg in enumerate(examples) if isinstance(arg, Tensor)]
         self.weights = [
-            p for p in tensors if isinstance(examples[p], nn.Parameter) or "_buffers_" in nodes[p].name
+            p for p in tensors if isinstance(examples[p], nn.Parameter) or is_dynamo_buffer(nodes[p])
         ]
         self.numbers = [
             p
@@ -92,17 +94,13 @@ class _Roles:
         ]
         self.changing = [place for place in tensors if place not in self.weights + self.numbers]
         self.symbols = {
-            (index, dim): size.node.expr
+            (index, dim): symbols_of(size)
             for index, place in enumerate(self.changing)
             for dim, size in enumerate(fakes[place].shape)
-            if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol
+            if symbols_of(size) and not isinstance(expression(size), int)
         }
-        where = {symbol: place for place, symbol in self.symbols.items()}
-        self.sizes = {
-            p: where[x.node.expr]
-            for p, x in enumerate(fakes)
-            if isinstance(x, torch.SymInt) and x.node.expr in where
-        }
+        where = {symbol: place for place, symbols in self.symbols.items() for symbol in symbols}
+        self.sizes = {p: where[s] for p, x in enumerate(fakes) for s in symbols_of(x) if s in where}
         self.others = [
             place for place in range(len(nodes)) if place not in tensors and place not in self.sizes
         ]

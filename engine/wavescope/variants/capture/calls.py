@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
+from wavescope.variants.adapters.aten import pytree
 from wavescope.variants.errors import SearchError
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import fx
 
-from wavescope.variants.capture.nodes import is_tensor, name, schema, value
+from wavescope.variants.adapters.aten import name, schema
+from wavescope.variants.adapters.symbolic_shapes import expression
+from wavescope.variants.capture.nodes import is_tensor, value
 
 
 class Stage(enum.IntEnum):
@@ -79,7 +81,5 @@ def is_size(node: fx.Node, symbols: set[Any]) -> bool:
     """Whether the node reads a size that follows from the sizes of the inputs."""
     if name(node) not in ("sym_size", "sym_numel") or is_tensor(node):
         return False
-    size = value(node)
-    return isinstance(size, int) or (
-        isinstance(size, torch.SymInt) and size.node.expr.free_symbols <= symbols
-    )
+    size = expression(value(node))
+    return isinstance(size, int) or size.free_symbols <= symbols

@@ -12,8 +12,9 @@ import sympy
 import torch
 from torch import Tensor, fx, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
+from wavescope.variants.adapters.aten import pytree
+from wavescope.variants.adapters.symbolic_shapes import DATA_DEPENDENT_ERRORS, REMAINDERS, expression
 from wavescope.variants.capture.calls import Convention
 from wavescope.variants.capture.nodes import value
 from wavescope.variants.capture.padding import zeroed_padding
@@ -43,15 +44,15 @@ class _SizeWatch(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         for size in result.shape if isinstance(result, Tensor) else ():
-            if isinstance(size, torch.SymInt) and _terms(size.node.expr) > _MOST_TERMS:
+            if isinstance(size, torch.SymInt) and _terms(expression(size)) > _MOST_TERMS:
                 raise _TangledError
         return result
 
 
 @functools.lru_cache(maxsize=256)
 def _terms(size: Any) -> int:
-    kinds = [type(term).__name__ for term in sympy.preorder_traversal(size)]
-    return len(kinds) if any(kind.endswith("Mod") for kind in kinds) else 0
+    terms = list(sympy.preorder_traversal(size))
+    return len(terms) if any(isinstance(term, (sympy.Mod, *REMAINDERS)) for term in terms) else 0
 
 
 class _Flat(nn.Module):
@@ -73,13 +74,10 @@ class _Flat(nn.Module):
             leaves, spec = pytree.tree_flatten(self.model(*args, **kwargs))
         for leaf in leaves:
             if not isinstance(leaf, _PLAIN):
-                kind = type(leaf).__name__
-                hint = (
-                    "Pass use_cache=False in the examples."
-                    if "Cache" in kind
-                    else "Return tensors, tuples or dicts."
+                raise CaptureError(
+                    f"The model's result holds a {type(leaf).__name__}, which a graph cannot return. Return "
+                    "tensors, tuples or dicts. For a key-value cache, pass use_cache=False in the examples."
                 )
-                raise CaptureError(f"The model's result holds a {kind}, which a graph cannot return. {hint}")
         self.report(spec)
         return leaves
 
@@ -172,7 +170,7 @@ def _explain(error: Exception) -> str:
     ]
     where = f" at {frames[-1].filename}, line {frames[-1].lineno} (`{frames[-1].line}`)" if frames else ""
     reason = (str(error).strip().splitlines() or [""])[0][:300]
-    if "DataDependent" in type(error).__name__:
+    if isinstance(error, DATA_DEPENDENT_ERRORS):
         reason = "the code branches on the values in a tensor. Use torch.where or torch.cond there"
     return (
         f"The model cannot be captured{where}: {reason.rstrip('.')}. You can also optimise the parts around "

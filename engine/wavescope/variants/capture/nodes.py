@@ -5,6 +5,9 @@ from typing import Any, NoReturn
 import torch
 from torch import fx
 
+from wavescope.variants.adapters.aten import schema
+from wavescope.variants.adapters.symbolic_shapes import expression
+
 aten = torch.ops.aten
 RESHAPES = ("view", "reshape", "_unsafe_view", "flatten", "unflatten", "view_as", "reshape_as")
 
@@ -14,33 +17,14 @@ def lifted(*operands: Any, **params: Any) -> NoReturn:
     raise NotImplementedError
 
 
-def name(node: Any) -> str:
-    """The ATen operator without its overload, such as "linear"; "" for anything else."""
-    target = getattr(node, "target", None)
-    return (
-        str(target._opname)
-        if isinstance(target, torch._ops.OpOverload) and target.namespace == "aten"
-        else ""
-    )
-
-
 def lifted_op(node: Any) -> str:
     return str(node.kwargs["op"]) if getattr(node, "target", None) is lifted else ""
 
 
-def schema(node: fx.Node) -> Any:
-    return getattr(node.target, "_schema", None)
-
-
 def arguments(node: fx.Node) -> dict[str, Any]:
     """Every argument by its name in the operator's schema, defaults included."""
-    formal = schema(node).arguments
-    defaults = {argument.name: argument.default_value for argument in formal}
-    return (
-        defaults
-        | {argument.name: value for argument, value in zip(formal, node.args, strict=False)}
-        | node.kwargs
-    )
+    defaults = {argument.name: argument.default_value for argument in schema(node).arguments}
+    return defaults | dict(zip(defaults, node.args, strict=False)) | node.kwargs
 
 
 def operand(node: fx.Node, index: int = 0) -> Any:
@@ -54,13 +38,6 @@ def value(node: Any) -> Any:
 
 def is_tensor(node: Any) -> bool:
     return isinstance(value(node), torch.Tensor)
-
-
-def expression(size: Any) -> Any:
-    """A size as an int or a sympy expression. Comparing these adds no guard, unlike comparing SymInts."""
-    if isinstance(size, int):
-        return size
-    return int(size.node.expr) if size.node.expr.is_Integer else size.node.expr
 
 
 def dims(node: Any) -> tuple[Any, ...]:

@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.fx.experimental.symbolic_shapes import optimization_hint
 
+from wavescope.variants.adapters.aten import name
+from wavescope.variants.adapters.symbolic_shapes import expression, hint
 from wavescope.variants.capture import effects
 from wavescope.variants.capture.effects import Stage
 from wavescope.variants.capture.export import Trace
 from wavescope.variants.capture.lifting.passes import lift
-from wavescope.variants.capture.nodes import aten, dims, expression, is_tensor, name, value
+from wavescope.variants.capture.nodes import aten, dims, is_tensor, value
 from wavescope.variants.capture.partition import Site, cut
 from wavescope.variants.capture.sizes import Binding, evaluate
 from wavescope.variants.graph import Graph
@@ -135,11 +136,7 @@ def _tolerant(node: fx.Node, is_volatile: bool) -> Any:
 def _was_contiguous(node: fx.Node) -> bool:
     if not is_tensor(node) or value(node).layout != torch.strided:
         return False
-    hints = [
-        optimization_hint(stride)
-        for stride, size in zip(value(node).stride(), dims(node), strict=True)
-        if size != 1
-    ]
+    hints = [hint(step) for step, size in zip(value(node).stride(), dims(node), strict=True) if size != 1]
     return hints == sorted(hints, reverse=True) and 0 not in hints
 
 

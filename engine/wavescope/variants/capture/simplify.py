@@ -5,18 +5,9 @@ from typing import Any
 import torch
 from torch import fx
 
+from wavescope.variants.adapters.aten import name, schema
 from wavescope.variants.capture import effects
-from wavescope.variants.capture.nodes import (
-    RESHAPES,
-    arguments,
-    aten,
-    dims,
-    is_tensor,
-    name,
-    operand,
-    schema,
-    value,
-)
+from wavescope.variants.capture.nodes import RESHAPES, arguments, aten, dims, is_tensor, operand, value
 from wavescope.variants.errors import CaptureError, TrainingError
 
 _DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
@@ -46,7 +37,7 @@ def tidy(graph: fx.Graph) -> None:
 
 
 def source_line(node: fx.Node) -> str:
-    places = [line.strip() for line in (node.meta.get("stack_trace") or "").splitlines() if 'File "' in line]
+    places = [line.strip() for line in (node.stack_trace or "").splitlines() if 'File "' in line]
     return f" ({places[-1]})" if places else ""
 
 

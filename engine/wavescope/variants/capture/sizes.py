@@ -1,7 +1,6 @@
 """Which input sizes a captured graph can serve."""
 
 import enum
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +9,9 @@ import sympy
 import torch
 from torch import Tensor
 
-from wavescope.variants.capture.nodes import expression
+from wavescope.variants.adapters.symbolic_shapes import expression, guards_of, symbols_of
 
 Binding = dict[Any, Any]
-
-# Where PyTorch works out the strides of a result. What it assumes there is no branch of the model's.
-_LAYOUT_CODE = re.compile(r"\((_prims_common/|_refs/|_decomp/|_subclasses/|_meta_registrations\.py|_ops\.py)")
 
 
 class Fit(enum.Enum):
@@ -38,18 +34,13 @@ class SizeSpace:
     @staticmethod
     def of(fakes: Sequence[Any]) -> "SizeSpace":
         places: dict[Any, tuple[int, int]] = {}
-        environment = None
         for index, fake in enumerate(fakes):
             for dim, size in enumerate(fake.shape):
-                if isinstance(size, torch.SymInt):
-                    environment = size.node.shape_env
-                    # `_expr` is the size's own symbol, from before tracing tied it to others.
-                    symbols: tuple[Any, Any] = (size.node._expr, size.node.expr)
-                    for symbol in symbols:
-                        if symbol.is_Symbol:
-                            places.setdefault(symbol, (index, dim))
+                for symbol in symbols_of(size):
+                    places.setdefault(symbol, (index, dim))
         inputs = [tuple(map(expression, fake.shape)) for fake in fakes]
-        guards = _guards(environment, places) if environment else {}
+        free = [fakes[index].shape[dim] for index, dim in places.values()]
+        guards = guards_of(free[0], set(places)) if free else {}
         return SizeSpace(inputs, [(fake.dtype, fake.device) for fake in fakes], places, guards)
 
     def bind(self, tensors: Sequence[Tensor]) -> tuple[Fit, Binding]:
@@ -79,20 +70,6 @@ def evaluate(size: Any, binding: Binding) -> int | None:
         return size
     number = size.xreplace(binding)
     return int(number) if number.is_Integer else None
-
-
-def _guards(environment: Any, places: dict[Any, tuple[int, int]]) -> dict[Any, bool]:
-    found = [(guard.expr, not _LAYOUT_CODE.search(str(guard.sloc))) for guard in environment.guards]
-    found += [(check.expr, True) for check in environment.deferred_runtime_asserts.get(None, ())]
-    for symbol in places:
-        bounds = environment.var_to_range[symbol]
-        found += [(symbol >= bounds.lower, False)]  # it follows from the guards above
-        found += [(symbol <= bounds.upper, True)] if bounds.upper.is_Integer else []
-    guards: dict[Any, bool] = {}
-    for guard, is_own in found:
-        known = guard if guard.free_symbols <= places.keys() else environment.replace(guard)
-        guards[known] = guards.get(known, False) or is_own
-    return guards
 
 
 def _holds(guard: Any, binding: Binding) -> bool:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from wavescope.kernels.cpu.tape import Taped
+from wavescope.variants.adapters.aten import version
 from wavescope.variants.graph import Node
 from wavescope.variants.runtime.lowering import FUNCTIONS, OWN_KERNELS, Schedule
 from wavescope.variants.runtime.tile_picker import TilePicker
@@ -105,7 +106,7 @@ class Binder:
 
     def _derive(self, node: Node, weights: Sequence[Tensor]) -> _Derived:
         sources = [weights[index] for index in sorted(node.leaves)]
-        key = (node.digest, *((x.data_ptr(), x.stride(), x.is_inference() or x._version) for x in sources))
+        key = (node.digest, *((x.data_ptr(), x.stride(), x.is_inference() or version(x)) for x in sources))
         derived = self._alive.get(key)
         if derived is None:
             derived = self._alive[key] = _Derived(_compute(node, weights), sources)

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from wavescope.errors import LimitError
+from wavescope.variants.adapters.aten import pytree
 from wavescope.variants.capture.calls import FullCall
 from wavescope.variants.capture.samples import Captured
 from wavescope.variants.errors import PlanError

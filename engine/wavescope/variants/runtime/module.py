@@ -1,7 +1,6 @@
 """The prediction-enhanced graph: a module that picks each subgraph's variant once for each shape."""
 
 import copy
-import operator
 import os
 import threading
 from dataclasses import dataclass
@@ -9,10 +8,10 @@ from pathlib import Path
 from typing import Any, NoReturn, Self
 
 import torch
-from torch import Tensor, nn
-from torch.utils import _pytree as pytree
+from torch import Tensor
 
 from wavescope.tuning.model.model import Model
+from wavescope.variants.adapters.aten import ModuleWatchingMoves, pytree, version
 from wavescope.variants.capture.calls import Call, FullCall
 from wavescope.variants.capture.samples import Captured, capture
 from wavescope.variants.capture.sizes import Binding, Fit
@@ -25,7 +24,6 @@ from wavescope.variants.runtime.tile_picker import picker
 
 _MOST_ROUTES = 4096
 _MOST_HELD_BYTES = 64 << 20  # of masks and positions, over all shapes
-_VERSION = operator.attrgetter("_version")
 _INFERENCE_ONLY = "The optimised module is for inference only: it computes no gradients."
 
 
@@ -55,7 +53,7 @@ class Dispatcher:
 
     def _bind(self) -> None:
         program = self.captured.program
-        versions = sum(map(_VERSION, self._watched))
+        versions = sum(map(version, self._watched))
         graphs = {index: [group.graph] for index, group in enumerate(program.classes)}
         graphs |= {
             f.subgraph: [v.graph for v in kept.variants]
@@ -78,7 +76,7 @@ class Dispatcher:
         structure: Any = tuple(kwargs)
         if not all(isinstance(leaf, _ATOMS) for leaf in leaves):
             leaves, structure = pytree.tree_flatten(call)
-        if sum(map(_VERSION, self._watched)) != self._versions:
+        if sum(map(version, self._watched)) != self._versions:
             self._follow_weights()
         key = (
             structure,
@@ -96,7 +94,7 @@ class Dispatcher:
     def _follow_weights(self) -> None:
         """Weights were overwritten, as `load_state_dict` does, so what was derived from them is stale."""
         with self._lock, torch.inference_mode(False):
-            if sum(map(_VERSION, self._watched)) != self._versions:
+            if sum(map(version, self._watched)) != self._versions:
                 self.captured.program.read_weights()
                 self._bind()
 
@@ -149,20 +147,21 @@ def _constant(leaf: Any) -> Any:
     return (type(leaf), leaf) if isinstance(leaf, _ATOMS) else id(leaf)
 
 
-class Optimized(nn.Module):
+class Optimized(ModuleWatchingMoves):
     """Calls like the original model, which stays at `.original`. For inference only; thread-safe."""
 
     def __init__(self, captured: Captured, plan: Plan, binder: Binder | None = None) -> None:
         super().__init__()
         self.original = captured.model
         self.training = False
-        self._moved = False
+        self._device_types = {x.device.type for x in (*captured.examples[0], *captured.program.sources)}
         pick = picker(Model.from_json(plan.tiles) if plan.tiles else None)
         with torch.inference_mode(False):
             self._dispatcher = Dispatcher(captured, plan, binder or Binder(pick))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if self._moved or torch._C._is_any_autocast_enabled():
+        # In another dtype or on another device, the kernels and their packed weights do not suit the model.
+        if self._moved or any(map(torch.is_autocast_enabled, self._device_types)):
             return self.original(*args, **kwargs)
         route, leaves = self._dispatcher.route((args, kwargs))
         if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in leaves):
@@ -233,10 +232,3 @@ class Optimized(nn.Module):
         if mode:
             raise SearchError(f"{_INFERENCE_ONLY} Train .original instead.")
         return super().train(False)
-
-    def _apply(self, fn: Any, recurse: bool = True) -> Any:
-        # After .to() or .half(), the kernels and their packed weights no longer suit the model.
-        before = [(weight.dtype, weight.device) for weight in self.parameters()]
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        self._moved |= before != [(weight.dtype, weight.device) for weight in self.parameters()]
-        return self

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from wavescope.variants.adapters.aten import name
 from wavescope.variants.capture.lifting.lifter import Lifter
-from wavescope.variants.capture.nodes import arguments, name, operand, value
+from wavescope.variants.capture.nodes import arguments, operand, value
 from wavescope.variants.runtime.operators.pointwise import ACTIVATIONS
 
 # Smooth functions only, so that agreement on a grid means agreement between its points.

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from torch import fx
 
+from wavescope.variants.adapters.aten import name
 from wavescope.variants.capture.effects import Stage
 from wavescope.variants.capture.lifting.lifter import Lifter
 from wavescope.variants.capture.nodes import (
@@ -18,7 +19,6 @@ from wavescope.variants.capture.nodes import (
     is_last,
     is_tensor,
     lifted_op,
-    name,
     operand,
     value,
 )

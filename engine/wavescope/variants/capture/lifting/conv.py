@@ -4,8 +4,9 @@ from typing import Any
 
 from torch import Tensor, fx
 
+from wavescope.variants.adapters.aten import name
 from wavescope.variants.capture.lifting.lifter import Lifter
-from wavescope.variants.capture.nodes import arguments, aten, dims, lifted_op, name, operand, value
+from wavescope.variants.capture.nodes import arguments, aten, dims, lifted_op, operand, value
 
 
 def pair(sizes: Any) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from wavescope.variants.adapters.aten import name
 from wavescope.variants.capture.export import Trace
 from wavescope.variants.capture.lifting import activation, attention, conv, rotation
 from wavescope.variants.capture.lifting.lifter import Lifter
@@ -17,7 +18,6 @@ from wavescope.variants.capture.nodes import (
     dims,
     is_last,
     lifted_op,
-    name,
     operand,
     value,
 )

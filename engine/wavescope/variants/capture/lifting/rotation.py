@@ -5,9 +5,10 @@ from typing import Any
 
 from torch import fx
 
+from wavescope.variants.adapters.aten import name
 from wavescope.variants.capture.lifting.attention import split_again, unsplit
 from wavescope.variants.capture.lifting.lifter import Lifter
-from wavescope.variants.capture.nodes import arguments, dims, is_last, is_tensor, name, operand, value
+from wavescope.variants.capture.nodes import arguments, dims, is_last, is_tensor, operand, value
 
 
 def match(lifter: Lifter, node: fx.Node) -> fx.Node | None:

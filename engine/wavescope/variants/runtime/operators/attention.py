@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from wavescope.kernels.cpu import attention as own_attention
 from wavescope.kernels.cpu.operators import rotation
+from wavescope.variants.adapters.aten import safe_softmax
 
 Mask = Tensor | Literal["causal"] | None
 
@@ -47,8 +48,7 @@ def _weights(scores: Tensor, mask: Mask, causal: bool) -> Tensor:
     bias, causal = _flag(mask, causal)
     if causal:
         bias = scores.new_full(scores.shape[-2:], -math.inf).triu_(1)
-    # Like PyTorch's fused attention, `_safe_softmax` gives zeros to a query that may see no key.
-    return scores.softmax(-1) if bias is None else torch._safe_softmax(scores.add_(bias), -1)
+    return scores.softmax(-1) if bias is None else safe_softmax(scores.add_(bias), -1)
 
 
 def vendor(

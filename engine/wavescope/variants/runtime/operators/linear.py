@@ -8,16 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from wavescope.kernels.cpu.gemm import PackedWeight, gemm, pack
+from wavescope.variants.adapters import onednn
 from wavescope.variants.runtime.operators.pointwise import finish
 from wavescope.variants.runtime.tile_picker import TilePicker
-
-ONEDNN_EPILOGUES: dict[str | None, tuple[str, list[float], str]] = {
-    None: ("none", [], ""),
-    "relu": ("relu", [], ""),
-    "gelu": ("gelu", [], "none"),
-    "gelu_tanh": ("gelu", [], "tanh"),
-    "silu": ("swish", [], ""),
-}
 
 
 def vendor(
@@ -34,12 +27,11 @@ def swapped(
     return finish(product.T.contiguous().view(*x.shape[:-1], len(weight)), residual, activation)
 
 
-def onednn(
+def on_onednn(
     x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, activation: str | None
 ) -> Tensor:
     fused = activation if residual is None else None
-    out = torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, *ONEDNN_EPILOGUES[fused])
-    return finish(out, residual, None if fused else activation)
+    return finish(onednn.linear(x, weight, bias, fused), residual, None if fused else activation)
 
 
 def packed(x: Tensor, weight: PackedWeight, residual: Tensor | None, activation: str | None) -> Tensor:
@@ -62,17 +54,13 @@ def triton(
     return finish(linear(x, weight, bias), residual, activation)
 
 
-def _pack_onednn(weight: Tensor) -> Any:
-    return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), None)
-
-
 KERNELS: dict[str, Callable[..., Any]] = {
     "linear.vendor": vendor,
     "linear.swapped": swapped,
-    "linear.onednn": onednn,
+    "linear.onednn": on_onednn,
     "linear.packed": packed,
     "linear.tuned": tuned,
     "linear.triton": triton,
-    "pack.linear_onednn": _pack_onednn,
+    "pack.linear_onednn": onednn.pack_linear,
     "pack.linear": pack,
 }
