@@ -15,20 +15,14 @@ from support.variants import CPU, Lambda, Speech, error_with, mlp, rewrites
 from wavescope.variants.capture.samples import capture
 from wavescope.variants.models import built_ins
 from wavescope.variants.search.rules import (
-    attention,
-    batch_norm,
-    biases,
     convolution,
     cross_attention,
     epilogue,
+    folding,
     kernels,
-    layout,
     low_rank,
-    norm_affine,
-    operand_swap,
     projections,
     rotation,
-    scales,
 )
 from wavescope.variants.search.rules.catalogue import RULES, moves
 from wavescope.variants.search.rules.rule import Target
@@ -100,7 +94,9 @@ def test_cross_attention_absorbs_its_projections_and_keeps_hidden_rows_at_zero()
     assert ops(absorbed) == ["linear", "absorbed_attention"]
 
 
-@pytest.mark.parametrize("rule", [attention.EXPLICIT, attention.FUSED], ids=lambda rule: rule.name)
+@pytest.mark.parametrize(
+    "rule", [kernels.EXPLICIT_ATTENTION, kernels.FUSED_ATTENTION], ids=lambda rule: rule.name
+)
 def test_each_form_of_attention_takes_grouped_heads_and_a_causal_flag(rule):
     def forward(m, x):
         q, k, v = (t.unflatten(2, (-1, 8)).transpose(1, 2) for t in (m.q(x), m.k(x), m.v(x)))
@@ -124,21 +120,21 @@ def test_queries_and_keys_are_rotated_by_our_kernel_in_one_move():
 
 
 def test_batch_norm_folds_into_its_convolution():
-    [folded] = rewrites(batch_norm.RULE, residual_block(), *IMAGES)
+    [folded] = rewrites(folding.BATCH_NORM, residual_block(), *IMAGES)
     assert ops(folded) == ["conv", "add", "activation"]
 
 
 @pytest.mark.parametrize("norm", [nn.LayerNorm, nn.RMSNorm])
 def test_a_norms_gain_folds_into_the_next_projection(norm):
     [folded] = rewrites(
-        norm_affine.RULE, Lambda(lambda m, x: m.a(m.n(x)), n=norm(32), a=nn.Linear(32, 8)), *TOKENS
+        folding.NORM, Lambda(lambda m, x: m.a(m.n(x)), n=norm(32), a=nn.Linear(32, 8)), *TOKENS
     )
     assert folded.find("norm")[0].args[1:] == (None, None)
 
 
 def test_a_norm_that_also_feeds_a_residual_keeps_its_gain():
     model = Lambda(lambda m, x: m.a(m.n(x)) + m.n(x), n=nn.LayerNorm(32), a=nn.Linear(32, 32))
-    assert not rewrites(norm_affine.RULE, model, *TOKENS)
+    assert not rewrites(folding.NORM, model, *TOKENS)
 
 
 @pytest.mark.parametrize(
@@ -151,18 +147,18 @@ def test_a_norm_that_also_feeds_a_residual_keeps_its_gain():
     ],
 )
 def test_a_constant_factor_folds_on_either_side(forward):
-    [folded] = rewrites(scales.RULE, Lambda(forward, a=nn.Linear(32, 32), g=torch.randn(32)), *TOKENS)
+    [folded] = rewrites(folding.SCALE, Lambda(forward, a=nn.Linear(32, 32), g=torch.randn(32)), *TOKENS)
     assert ops(folded) == ["linear"]
 
 
 def test_an_added_vector_becomes_the_bias():
     model = Lambda(lambda m, x: x @ m.w + m.b, w=torch.randn(32, 9), b=torch.randn(9))
-    [folded] = rewrites(biases.RULE, model, *TOKENS)
+    [folded] = rewrites(folding.BIAS, model, *TOKENS)
     assert ops(folded) == ["linear"]
 
 
 @pytest.mark.parametrize(
-    "kernel", [operand_swap.RULE, kernels.ONEDNN, kernels.PACKED, kernels.TUNED], ids=lambda rule: rule.name
+    "kernel", [kernels.SWAPPED, kernels.ONEDNN, kernels.PACKED, kernels.TUNED], ids=lambda rule: rule.name
 )
 @pytest.mark.parametrize("activation", [nn.GELU("tanh"), nn.SiLU()], ids=str)
 def test_each_gemm_adds_the_residual_before_the_activation(kernel, activation):
@@ -178,12 +174,12 @@ def test_a_residual_is_not_fused_past_an_activation():
 
 @pytest.mark.parametrize(
     "kernel",
-    [layout.RULE, convolution.AS_GEMM, convolution.WINOGRAD_2, convolution.WINOGRAD_4],
+    [kernels.CHANNELS_LAST, convolution.AS_GEMM, convolution.WINOGRAD_2, convolution.WINOGRAD_4],
     ids=lambda rule: rule.name,
 )
 def test_each_convolution_takes_a_folded_norm_and_an_epilogue(kernel):
     [fused] = rewrites(
-        kernel, residual_block(), *IMAGES, after=[batch_norm.RULE, epilogue.RESIDUAL, epilogue.ACTIVATION]
+        kernel, residual_block(), *IMAGES, after=[folding.BATCH_NORM, epilogue.RESIDUAL, epilogue.ACTIVATION]
     )
     assert ops(fused) == ["conv"]
 
@@ -254,13 +250,12 @@ def test_the_triton_rules_keep_the_meaning_in_tritons_interpreter():
         import torch
         from support import variants
         from wavescope.variants.models import built_ins
-        from wavescope.variants.search.rules import attention
         from wavescope.variants.search.rules import kernels
         from wavescope.variants.search.rules import rule
         variants.CPU = rule.Target(triton=True)
         layer, examples = built_ins.Layer(32, 2).eval(), [(torch.randn(2, 5, 32),), (torch.randn(1, 1, 32),)]
         layer.mlp.forward = lambda x: 0
-        print([len(variants.rewrites(r, layer, *examples)) for r in (attention.TRITON, kernels.TRITON)])
+        print([len(variants.rewrites(r, layer, *examples)) for r in (kernels.TRITON_ATTENTION, kernels.TRITON)])
     """
     environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)

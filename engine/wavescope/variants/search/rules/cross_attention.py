@@ -19,10 +19,8 @@ def _matches(graph: Graph, _: Target) -> Iterator[Match]:
         own = query.op == "linear" and query.arg(0) == memory
         if value.arg(0) == memory and not own and node["heads"] == node["kv_heads"] and not node["causal"]:
             operands = (query, memory, node.args[3], key.arg(1), value.arg(1), value.args[2])
-            yield (
-                node,
-                {node: Node("absorbed_attention", *operands, heads=node["heads"], scale=node["scale"])},
-            )
+            absorbed = Node("absorbed_attention", *operands, heads=node["heads"], scale=node["scale"])
+            yield node, {node: absorbed}
 
 
 RULE = Rule(

@@ -39,3 +39,35 @@ ROWWISE = kernel_rule(
     lambda node, target: target.own_cpu and node.op in ("norm", "max_pool"),
     0.05,
 )
+# This gives a BLAS library's threads the long side to share.
+SWAPPED = kernel_rule(
+    "swap_operands", "x W^T becomes (W x^T)^T.", "swapped", lambda node, _: node.op == "linear", 0.04
+)
+CHANNELS_LAST = kernel_rule(
+    "channels_last",
+    "The convolution runs with channels innermost.",
+    "channels_last",
+    lambda node, _: node.op == "conv",
+    0.04,
+)
+EXPLICIT_ATTENTION = kernel_rule(
+    "explicit_attention",
+    "Attention as two products and a softmax.",
+    "explicit",
+    lambda node, _: node.op == "attention",
+    narrow=True,
+)
+FUSED_ATTENTION = kernel_rule(
+    "fused_attention",
+    "Our attention kernel, which reads heads in place.",
+    "own",
+    lambda node, target: node.op == "attention" and target.own_cpu,
+    0.08,
+)
+TRITON_ATTENTION = kernel_rule(
+    "triton_attention",
+    "Our Triton flash attention.",
+    "triton",
+    lambda node, target: node.op == "attention" and target.triton,
+    0.02,
+)
