@@ -31,19 +31,19 @@ Table = dict[str, Floats]
 
 
 def by_tree_search(graph: Graph, table: Table, count: int, seed: int) -> Floats:
-    search = Search(graph, TARGET, lambda variant: table[variant.root.form], seed)
+    search = Search(graph, TARGET, lambda variant: table[variant.root.structure], seed)
     while len(search.nodes) < count and search.step():
         pass
     return np.array([node.objectives for node in search.nodes])
 
 
 def by_random_walks(graph: Graph, table: Table, count: int, seed: int) -> Floats:
-    rng, found = random.Random(seed), {graph.root.form}
+    rng, found = random.Random(seed), {graph.root.structure}
     while len(found) < count:
         current = graph
         for _ in range(rng.randint(1, 20)):
             current = current.replace(rng.choice(moves(current, TARGET)).changes)
-        found.add(current.root.form)
+        found.add(current.root.structure)
     return np.array([table[form] for form in found])
 
 
@@ -77,15 +77,15 @@ def main() -> None:
     stages = args.stage or ["measure", "report"]
     torch.set_num_threads(2)
     torch.set_grad_enabled(False)
-    subject = loading.load(MODEL, seed=0)
-    captured = capture(subject.model, [subject.example(shape) for shape in subject.defaults])
+    loaded = loading.load(MODEL, seed=0)
+    captured = capture(loaded.model, [loaded.example(shape) for shape in loaded.defaults])
     index, group = next(
         pair for pair in enumerate(captured.program.classes) if pair[1].graph.find("attention")
     )
     if "measure" in stages:
         searcher = Searcher(captured, None, 0, Observer())
         bench = searcher.bench(next(study for study in searcher.studies if study.index == index))
-        measured = {graph.root.form: bench(graph) for graph in reachable(group.graph, TARGET)}
+        measured = {graph.root.structure: bench(graph) for graph in reachable(group.graph, TARGET)}
         assert all(point is not None for point in measured.values()), "a variant was rejected"
         args.table.write_text(json.dumps(measured, default=list))
     if "report" in stages:

@@ -62,13 +62,11 @@ class Case:
     def __init__(self, name: str, options: argparse.Namespace) -> None:
         torch.set_num_threads(THREADS)
         torch.set_grad_enabled(False)
-        self.subject = loading.load("hf:" + MODELS[name][0], seed=0)
-        self.model, self.folder, self.name = self.subject.model, options.folder, name
+        self.loaded = loading.load("hf:" + MODELS[name][0], seed=0)
+        self.model, self.folder, self.name = self.loaded.model, options.folder, name
         self.options = options
-        assert not set(MODELS[name][1]) & set(self.subject.defaults), (
-            "the search must not sample these shapes"
-        )
-        self.calls = {shape_text(shape): self.subject.example(shape) for shape in MODELS[name][1]}
+        assert not set(MODELS[name][1]) & set(self.loaded.defaults), "the search must not sample these shapes"
+        self.calls = {shape_text(shape): self.loaded.example(shape) for shape in MODELS[name][1]}
         self.plan = self.folder / f"{name}.plan.json"
 
     def record(self, stage: str, figures: Figures) -> None:
@@ -102,7 +100,7 @@ class Case:
 
         path = self.folder / f"{self.name}.onnx"
         if not path.exists():
-            call = self.subject.example(self.subject.defaults[-1])
+            call = self.loaded.example(self.loaded.defaults[-1])
             free = {name: dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) for name, x in call.items()}
             torch.onnx.export(self.model, (), path, kwargs=call, dynamic_shapes=free, verbose=False)
         options = onnxruntime.SessionOptions()
@@ -127,7 +125,7 @@ def eager_stage(case: Case) -> Figures:
 
 def search_stage(case: Case) -> Figures:
     start = time.perf_counter()
-    fast = wavescope.optimize(case.model, [case.subject.example(shape) for shape in case.subject.defaults])
+    fast = wavescope.optimize(case.model, [case.loaded.example(shape) for shape in case.loaded.defaults])
     for call in case.calls.values():
         assert fast.choices(**call) is not None, "the original model would serve this shape"
     seconds = time.perf_counter() - start

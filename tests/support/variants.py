@@ -56,7 +56,7 @@ def error_with(captured, graphs, tensors):
     }
     with torch.no_grad():
         results = program.run(
-            tensors, captured.sample(list(tensors)).held, [runners[s] for s in sorted(runners)]
+            tensors, captured.sample(list(tensors)).precomputed, [runners[s] for s in sorted(runners)]
         )
         return checking.model_error(results, captured.eager(tensors))[0]
 
@@ -72,7 +72,7 @@ def rewrites(rule, model, *examples, after=()):
         graph = graph.replace(moves(graph, CPU, [earlier])[0].changes)
     found = [graph.replace(move.changes) for move in moves(graph, CPU, [rule])]
     for rewritten in found:
-        assert rewritten.root.form != graph.root.form
+        assert rewritten.root.structure != graph.root.structure
         for example in examples:
             assert error_with(captured, [rewritten], example) < 2e-5
     return found

@@ -10,7 +10,7 @@ from wavescope.variants import backend
 from wavescope.variants.capture.samples import capture
 from wavescope.variants.models import built_ins
 from wavescope.variants.runtime.plan_loading import apply
-from wavescope.variants.search.plan_transfer import carry
+from wavescope.variants.search.plan_transfer import transfer
 from wavescope.variants.search.planning import find
 from wavescope.variants.search.searcher import Observer
 from wavescope.variants.settings import Settings
@@ -45,29 +45,29 @@ def test_one_search_over_several_sizes_serves_every_shape(searches):
     assert len(result.studies) == 2
 
 
-def test_a_plan_found_at_one_size_is_carried_to_later_traces_with_no_search(searches, monkeypatch):
-    carried, real = [], backend.apply
-    monkeypatch.setattr(backend, "apply", lambda *args: carried.append(real(*args)) or carried[-1])
+def test_a_plan_found_at_one_size_is_transferred_to_later_traces_with_no_search(searches, monkeypatch):
+    transferred, real = [], backend.apply
+    monkeypatch.setattr(backend, "apply", lambda *args: transferred.append(real(*args)) or transferred[-1])
     model = Speech()
     fast = compiled(model)
     for tokens in (20, 7, 1, 33):
         sound = torch.randn(2, 6, tokens)
         close(fast(sound), model(sound))
-    assert (len(searches), len(carried)) == (1, 2)
-    for module in carried:
+    assert (len(searches), len(transferred)) == (1, 2)
+    for module in transferred:
         rules = " ".join(rule for variant in module.front() for rule in variant["rules"])
         assert "packed_gemm" in rules
         assert "tuned_gemm" not in rules
 
 
-def test_a_plan_is_carried_to_a_subgraph_that_differs():
+def test_a_plan_is_transferred_to_a_subgraph_that_differs():
     def forward(m, x):
         return m.out(functional.scaled_dot_product_attention(m.q(x), x, x, is_causal=bool(x.shape[1] > 1)))
 
     model = Lambda(forward, q=nn.Linear(32, 32), out=nn.Linear(32, 32))
     first, later = (capture(model, [(torch.randn(2, tokens, 32),)]) for tokens in (9, 1))
     assert first.program.classes[0].graph.root != later.program.classes[0].graph.root
-    plan = carry(find(first, Settings(0.1), Observer()).plan, first.program, later.program)
+    plan = transfer(find(first, Settings(0.1), Observer()).plan, first.program, later.program)
     x, fast = torch.randn(2, 1, 32), apply(later, replace(plan, pin=("s0v1",)))
     close(fast(x), model(x))
     assert [node["kernel"] for node in plan.fronts[0].variants[1].graph.find("linear")] == ["packed"] * 2

@@ -182,10 +182,10 @@ def test_results_belong_to_the_caller_and_keep_their_layout(tmp_path):
 def test_new_weights_are_followed_and_copies_stand_alone(tmp_path):
     model, x = mlp(), torch.randn(3, 32)
     fast = rewritten(optimize(model, (x,)), tmp_path / "plan.json", model)
-    before, twin = fast(x), copy.deepcopy(fast)
+    before, copied = fast(x), copy.deepcopy(fast)
     model.load_state_dict(mlp().state_dict())
     close(fast(x), model(x))
-    close(twin(x), before)
+    close(copied(x), before)
 
 
 def test_the_losers_weights_are_freed(searched):
@@ -199,7 +199,10 @@ def test_the_losers_weights_are_freed(searched):
 def test_a_wrong_variant_is_rejected_and_recorded():
     def doubled(graph, target):
         for node in graph.find("linear"):
-            yield node, {node: node.having(node.arg(0), constants.scaled(node.arg(1), 1.01), *node.args[2:])}
+            yield (
+                node,
+                {node: node.copy_with(node.arg(0), constants.scaled(node.arg(1), 1.01), *node.args[2:])},
+            )
 
     with torch.no_grad():
         searcher = Searcher(

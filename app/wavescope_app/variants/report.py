@@ -22,7 +22,8 @@ def _kept(search: Found) -> str:
 
 
 def run_sections(store: Store, run: Run) -> list[Section]:
-    search, sections = found(store, run.id), []
+    search = found(store, run.id)
+    sections = []
     if not (speedups := search.speedups()).empty:
         sections += [
             Section("Speed-up by shape", figures.speedups(speedups), figures.SPEEDUP_HELP, ["measured"]),

@@ -25,7 +25,7 @@ Budget = Annotated[
 ]
 Cap = Annotated[float | None, typer.Option(help="Cap on the model's weights and those derived from them.")]
 Pin = Annotated[
-    list[str] | None, typer.Option(help="fixed (one plan for all shapes), smallest, or original.")
+    list[str] | None, typer.Option(help="fixed (one variant for all shapes), smallest, or original.")
 ]
 Device = Annotated[str, typer.Option(help="cpu or cuda. A file's model stays where its function put it.")]
 Inductor = Annotated[

@@ -21,13 +21,13 @@ from wavescope.variants.capture.samples import Captured, capture
 from wavescope.variants.errors import CaptureError, PlanError, SearchError, TrainingError
 from wavescope.variants.runtime.module import Optimized
 from wavescope.variants.runtime.plan_loading import apply
-from wavescope.variants.search.plan_transfer import carry
+from wavescope.variants.search.plan_transfer import transfer
 from wavescope.variants.search.planning import find
 from wavescope.variants.search.searcher import Observer
 from wavescope.variants.settings import Settings, as_pins
 
 _SCALES = (0.1, 0.35, 3.0)  # of an input's elements
-_MOST_MODULES = 8  # for one graph; past that, some number among its inputs changes at every call
+_MAX_MODULES = 8  # for one graph; past that, some number among its inputs changes at every call
 _OPTIONS = ("budget_s", "seed", "max_weight_mb", "pin")
 
 # By the settings and the addresses of the parameters, which the module keeps alive.
@@ -54,7 +54,8 @@ class _Bound(nn.Module):
 
     def __init__(self, graph: fx.GraphModule, args: Sequence[Any], roles: "_Roles") -> None:
         super().__init__()
-        self.graph, self.roles = graph, roles
+        self.graph = graph
+        self.roles = roles
         self.constants = [None if isinstance(arg, Tensor) else arg for arg in args]
         self.numbers = {place: args[place].item() for place in roles.numbers}
         for place in roles.weights:
@@ -85,13 +86,8 @@ class _Roles:
         self.weights = [
             p for p in tensors if isinstance(examples[p], nn.Parameter) or is_dynamo_buffer(nodes[p])
         ]
-        self.numbers = [
-            p
-            for p in tensors
-            if p not in self.weights
-            and not examples[p].dim()
-            and all(u.target == "item" for u in nodes[p].users)
-        ]
+        scalars = [p for p in tensors if p not in self.weights and not examples[p].dim()]
+        self.numbers = [p for p in scalars if all(user.target == "item" for user in nodes[p].users)]
         self.changing = [place for place in tensors if place not in self.weights + self.numbers]
         self.symbols = {
             (index, dim): symbols_of(size)
@@ -108,16 +104,17 @@ class _Roles:
 
 class _Compiled:
     def __init__(self, graph: fx.GraphModule, examples: Sequence[Any], settings: Settings) -> None:
-        self._graph, self._roles, self._settings = graph, _Roles(graph, examples), settings
+        self._graph = graph
+        self._roles = _Roles(graph, examples)
+        self._settings = settings
         self._modules: dict[Any, Optimized | None] = {}
         self._lock = threading.Lock()
 
     def run(self, *args: Any) -> Any:
         roles = self._roles
         # Dynamo reuses one graph for every model of a class, so the weights are part of the key.
-        weights = tuple([args[place].data_ptr() for place in roles.weights])
         key = (
-            weights,
+            *[args[place].data_ptr() for place in roles.weights],
             *[args[place] for place in roles.others],
             *[args[place].item() for place in roles.numbers],
         )
@@ -129,7 +126,7 @@ class _Compiled:
         return self._graph(*args) if module is None else module(*[args[place] for place in roles.changing])
 
     def _prepare(self, args: Sequence[Any]) -> Optimized | None:
-        if not self._roles.weights or not self._roles.changing or len(self._modules) >= _MOST_MODULES:
+        if not self._roles.weights or not self._roles.changing or len(self._modules) >= _MAX_MODULES:
             return None
         if torch.is_grad_enabled():
             warnings.warn(
@@ -146,7 +143,7 @@ class _Compiled:
             if known := _SEARCHED.get(key):
                 first = known._dispatcher
                 return apply(
-                    captured, carry(first.plan, first.captured.program, captured.program), first.binder
+                    captured, transfer(first.plan, first.captured.program, captured.program), first.binder
                 )
             captured.examples.extend(_neighbours(captured, self._roles.symbols))
             module = _SEARCHED[key] = find(captured, self._settings, Observer()).module
@@ -160,7 +157,9 @@ class _Compiled:
 
 def _neighbours(captured: Captured, symbolic: Collection[tuple[int, int]]) -> list[list[Tensor]]:
     """The example at other sizes, where both Dynamo and our capture left them free."""
-    example, sizes, found = captured.examples[0], captured.program.sizes, []
+    example = captured.examples[0]
+    sizes = captured.program.sizes
+    found = []
     free = [(index, dim) for index, dim in symbolic if dim in sizes.free_dims(index)]
     for scale in _SCALES if free else ():
         tensors = list(example)

@@ -16,23 +16,26 @@ def fingerprint(*parts: object) -> str:
 class Node:
     """An operator and its operands. A node with a `shape` is a constant: it depends on weights alone.
 
-    `digest` names the exact expression. `form` names the work done at each call, and so ignores
-    the order in which weights were folded: graphs of one form are one variant.
+    `digest` names the exact expression. `structure` names the work done at each call, and so ignores
+    the order in which weights were folded: graphs of one structure are one variant.
     """
 
-    __slots__ = ("args", "digest", "form", "leaves", "op", "params", "shape")
+    __slots__ = ("args", "digest", "leaves", "op", "params", "shape", "structure")
 
     def __init__(
         self, op: str, *args: Node | None, shape: tuple[int, ...] | None = None, **params: Any
     ) -> None:
-        self.op, self.args, self.shape, self.params = op, args, shape, dict(sorted(params.items()))
+        self.op = op
+        self.args = args
+        self.shape = shape
+        self.params = dict(sorted(params.items()))
         self.digest: str = fingerprint(op, [arg and arg.digest for arg in args], shape, self.params)
         own = {params["index"]} if op == "weight" else set()
         self.leaves: frozenset[int] = frozenset(own.union(*(a.leaves for a in args if a and a.constant)))
-        self.form: str = (
+        self.structure: str = (
             fingerprint(op == "weight", shape, sorted(self.leaves))
             if self.constant
-            else fingerprint(op, [arg and arg.form for arg in args], self.params)
+            else fingerprint(op, [arg and arg.structure for arg in args], self.params)
         )
 
     @property
@@ -50,7 +53,7 @@ class Node:
         assert operand is not None
         return operand
 
-    def having(self, *args: Node | None, **params: Any) -> Node:
+    def copy_with(self, *args: Node | None, **params: Any) -> Node:
         """A copy with these parameters changed, and with these operands if any are given."""
         return Node(self.op, *(args or self.args), shape=self.shape, **(self.params | params))
 
@@ -102,7 +105,7 @@ class Graph:
     def find(self, *ops: str) -> list[Node]:
         return [node for node in self.nodes if node.op in ops]
 
-    def private(self, node: Node) -> bool:
+    def single_use(self, node: Node) -> bool:
         """Whether the node's value is used just once."""
         return len(self.users[node]) == 1
 
@@ -111,7 +114,7 @@ class Graph:
         rebuilt = dict(changes)
         for node in self.nodes:
             if node not in rebuilt and any(arg in rebuilt for arg in node.args):
-                rebuilt[node] = node.having(*(arg and rebuilt.get(arg, arg) for arg in node.args))
+                rebuilt[node] = node.copy_with(*(arg and rebuilt.get(arg, arg) for arg in node.args))
         return Graph(rebuilt.get(self.root, self.root))
 
 

@@ -81,15 +81,7 @@ class Plan:
             return _plan(saved)
         except OSError as error:
             raise PlanError(f"Cannot read the plan {path}: {error.strerror}.") from error
-        except (
-            KeyError,
-            TypeError,
-            ValueError,
-            IndexError,
-            AttributeError,
-            RecursionError,
-            OverflowError,
-        ) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError) as error:
             raise PlanError(
                 f"{path.name} is not a Wavescope plan, or is damaged. Search again to make one."
             ) from error
@@ -99,13 +91,8 @@ def graph_to_json(graph: Graph) -> list[dict[str, Any]]:
     """Nodes in order, each naming its operands by their place in the list."""
     places = {node: place for place, node in enumerate(walk(graph.root, constants=True))}
     return [
-        {
-            "op": node.op,
-            "args": [arg and places[arg] for arg in node.args],
-            "shape": node.shape,
-            "params": node.params,
-        }
-        for node in places
+        {"op": n.op, "args": [arg and places[arg] for arg in n.args], "shape": n.shape, "params": n.params}
+        for n in places
     ]
 
 
@@ -120,14 +107,8 @@ def graph_from_json(saved: list[dict[str, Any]]) -> Graph:
         if "." in entry["op"] and not entry["op"].startswith("const."):
             raise ValueError("a plan names operators; only lowering may name a kernel")
         shape = None if entry["shape"] is None else tuple(map(int, entry["shape"]))
-        nodes.append(
-            Node(
-                str(entry["op"]),
-                *(None if i is None else nodes[i] for i in entry["args"]),
-                shape=shape,
-                **params,
-            )
-        )
+        args = [None if place is None else nodes[place] for place in entry["args"]]
+        nodes.append(Node(str(entry["op"]), *args, shape=shape, **params))
     return Graph(nodes[-1])
 
 

@@ -62,7 +62,7 @@ def test_spelled_out_attention_is_recognised_and_its_causal_mask_becomes_a_flag(
 
     captured = captured_faithfully(Lambda(forward, qkv=nn.Linear(16, 48)), X)
     assert operators(captured) == [["linear", "columns", "columns", "columns", "attention"]]
-    assert captured.sample([X]).held == ["causal"]
+    assert captured.sample([X]).precomputed == ["causal"]
 
 
 def test_an_unknown_operator_is_left_alone():
@@ -218,7 +218,7 @@ def test_a_feature_map_of_one_pixel_is_checked_rather_than_refused():
 
 
 def test_sizes_too_intricate_to_trace_are_fixed_and_the_batch_stays_free(monkeypatch):
-    monkeypatch.setattr(export, "_MOST_TERMS", 3)
+    monkeypatch.setattr(export, "_MAX_TERMS", 3)
     model = Lambda(lambda m, x: m.a(nn.functional.pad(x, (0, 0, 0, -x.shape[1] % 4))), a=nn.Linear(16, 4))
     bind = captured_faithfully(model, X).program.sizes.bind
     assert [bind([torch.ones(shape)])[0] for shape in [(7, 5, 16), (2, 6, 16)]] == [Fit.PROVEN, Fit.NONE]

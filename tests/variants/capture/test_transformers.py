@@ -34,18 +34,20 @@ FAMILIES = {
 def test_a_saved_model_is_captured_by_pattern_and_rewritten_faithfully(family, tmp_path):
     name, sizes, *shapes = FAMILIES[family]
     getattr(transformers, name)(transformers.AutoConfig.for_model(family, **sizes)).save_pretrained(tmp_path)
-    subject = loading.load(f"hf:{tmp_path}", seed=0)
-    examples = [subject.example(shape) for shape in shapes]
+    loaded = loading.load(f"hf:{tmp_path}", seed=0)
+    examples = [loaded.example(shape) for shape in shapes]
     if "attention_mask" in examples[0]:
         examples[0]["attention_mask"][1, 4:] = 0
-    captured = capture(subject.model, examples)
+    captured = capture(loaded.model, examples)
     assert {"attention", "norm", "linear", "activation"} <= {op for ops in operators(captured) for op in ops}
     graphs = [group.graph for group in captured.program.classes]
     for _ in range(12):
         offers = [
             [move for move in moves(graph, CPU) if move.replaces in (None, "vendor")] for graph in graphs
         ]
-        best = [max(offer, key=lambda move: move.rule.promise).changes if offer else {} for offer in offers]
+        best = [
+            max(offer, key=lambda move: move.rule.prior_gain).changes if offer else {} for offer in offers
+        ]
         graphs = [graph.replace(changes) for graph, changes in zip(graphs, best, strict=True)]
     assert max(error_with(captured, graphs, tensors) for tensors in captured.examples) < 1e-5
 
@@ -60,7 +62,7 @@ def test_a_speech_model_gets_spectrograms_of_its_own_size(tmp_path):
     layers = {f"{side}_{key}": 2 for side in ("encoder", "decoder") for key in ("layers", "attention_heads")}
     config = transformers.WhisperConfig(d_model=8, max_source_positions=6, **layers)
     transformers.WhisperForConditionalGeneration(config).save_pretrained(tmp_path)
-    subject = loading.load(f"hf:{tmp_path}", seed=0)
-    example = subject.example((2, 3))
+    loaded = loading.load(f"hf:{tmp_path}", seed=0)
+    example = loaded.example((2, 3))
     assert example["input_features"].shape == (2, 80, 12)
-    assert subject.model(**example).logits.shape[:2] == (2, 3)
+    assert loaded.model(**example).logits.shape[:2] == (2, 3)

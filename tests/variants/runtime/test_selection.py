@@ -1,4 +1,4 @@
-"""The cover and the predictor, on fronts with known timings."""
+"""The portfolio and the predictor, on fronts with known timings."""
 
 import pytest
 import torch

@@ -61,8 +61,8 @@ def test_the_original_alone_has_a_relative_hypervolume_of_one(objectives):
 
 def test_with_time_enough_every_variant_is_evaluated_exactly_once(small):
     search = grow(small, 0, 10_000)
-    assert sorted(node.graph.root.form for node in search.nodes) == sorted(
-        g.root.form for g in reachable(small, TARGET)
+    assert sorted(node.graph.root.structure for node in search.nodes) == sorted(
+        g.root.structure for g in reachable(small, TARGET)
     )
     assert sum(node.merges for node in search.nodes) > 0
 
@@ -83,7 +83,7 @@ def test_a_nodes_rules_lead_to_its_graph(large):
         graph = large
         for name in node.sequence:
             graph = graph.replace(next(move for move in moves(graph, TARGET) if move.name == name).changes)
-        assert graph.root.form == node.graph.root.form
+        assert graph.root.structure == node.graph.root.structure
 
 
 def test_a_move_with_no_inverse_is_left_out_of_a_good_variant(large):
@@ -107,12 +107,12 @@ def test_a_rejected_variant_is_not_built_upon(small):
 
 
 def test_a_tenth_of_the_evaluations_finds_most_of_the_volume_and_beats_random_search(large):
-    table = {graph.root.form: costs(graph) for graph in reachable(large, TARGET)}
+    table = {graph.root.structure: costs(graph) for graph in reachable(large, TARGET)}
     points = np.array(list(table.values()))
     reference, budget = points.max(axis=0), len(points) // 10
     ours, chance = [], []
     for seed in range(2):
-        nodes = grow(large, seed, budget, lambda graph: table[graph.root.form]).nodes
+        nodes = grow(large, seed, budget, lambda graph: table[graph.root.structure]).nodes
         ours.append(hypervolume(np.array([node.objectives for node in nodes]), reference))
         chance.append(hypervolume(np.random.default_rng(seed).permutation(points)[:budget], reference))
     assert np.mean(ours) > max(np.mean(chance), 0.95 * hypervolume(points, reference))

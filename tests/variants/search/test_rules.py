@@ -255,7 +255,8 @@ def test_the_triton_rules_keep_the_meaning_in_tritons_interpreter():
         variants.CPU = rule.Target(triton=True)
         layer, examples = built_ins.Layer(32, 2).eval(), [(torch.randn(2, 5, 32),), (torch.randn(1, 1, 32),)]
         layer.mlp.forward = lambda x: 0
-        print([len(variants.rewrites(r, layer, *examples)) for r in (kernels.TRITON_ATTENTION, kernels.TRITON)])
+        rules = (kernels.TRITON_ATTENTION, kernels.TRITON)
+        print([len(variants.rewrites(rule, layer, *examples)) for rule in rules])
     """
     environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)

@@ -222,7 +222,8 @@ def _links(rows: pd.DataFrame) -> go.Scatter:
 
 
 def tree(variants: pd.DataFrame, selected: int | None = None) -> go.Figure:
-    rows, axes = _layout(variants), ("depth", "row")
+    rows = _layout(variants)
+    axes = ("depth", "row")
     valid, rejected = rows[rows["rejected"].isna()], rows[rows["rejected"].notna()]
     scale: dict[str, Any] = {
         "color": valid["speedup"].to_numpy(),

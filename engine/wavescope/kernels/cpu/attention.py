@@ -17,11 +17,12 @@ from wavescope.kernels.cpu.codegen.lanes import across, each_vector, first_lanes
 from wavescope.kernels.cpu.codegen.register_tile import ROWS, multiply
 from wavescope.kernels.cpu.codegen.vector_math import LOG2_E, exp2
 from wavescope.kernels.cpu.heads import by_heads, read_rows
-from wavescope.kernels.cpu.launching import address, allocate, float_bits, read_float, start
+from wavescope.kernels.cpu.launching import LINE_BYTES, address, allocate, float_bits, read_float, start
 from wavescope.kernels.operands import OperandError
 
 _LOWEST = torch.finfo(torch.float32).min
 _MIN_BLOCK_M = 4 * ROWS  # each tile packs the keys again, which fewer queries would not repay
+_FMAS_PER_FLOAT = 8  # this many multiply-adds take about as long as touching one float
 _TILES_PER_THREAD = 2  # so that a late core delays nobody
 
 
@@ -61,7 +62,7 @@ def attention(
     parts = _tiles_per_head(queries, batch * heads, block_m)
     seen = 1 + diagonal if causal else keys
     sizes = (batch, heads, kv_heads, queries, keys, width, value_width, parts, seen, float_bits(scale))
-    work = batch * heads * (queries + ROWS) * keys * width // 8
+    work = batch * heads * (queries + ROWS) * keys * width // _FMAS_PER_FLOAT
     start(generate, (*operands, address(mask), *mask_strides, address(out), *sizes), work)
     return out
 
@@ -89,7 +90,10 @@ class _Sizes(NamedTuple):
 
 class _Worker:
     def __init__(self, code: Function, vectors: Vectors, product: Function, softmax: Function) -> None:
-        self.code, self.panel, self.product, self.softmax = code, vectors.panel, product, softmax
+        self.code = code
+        self.panel = vectors.panel
+        self.product = product
+        self.softmax = softmax
         (self.q, self.k, self.v, self.mask), self.out, rest = read_rows(
             code.arguments[0], 4, len(_Sizes._fields)
         )
@@ -98,8 +102,8 @@ class _Worker:
         self.value_room = sizes.value_width.ceil_div(self.panel) * self.panel
         floats = self.key_room * (sizes.width + self.value_room + ROWS)
         floats += (ROWS + 1) * self.panel + ROWS * code.lanes
-        self.memory = code.external("calloc", POINTER, (floats + 16).raw, INT(4))
-        aligned = code.emit("ptrtoint", self.memory.raw, INT).ceil_div(64) * 64
+        self.memory = code.external("calloc", POINTER, (floats + LINE_BYTES // 4).raw, INT(4))
+        aligned = code.emit("ptrtoint", self.memory.raw, INT).ceil_div(LINE_BYTES) * LINE_BYTES
         self.packed_keys = aligned.to_pointer()
         self.packed_values = self.packed_keys + self.key_room * sizes.width
         self.scores = self.packed_values + self.key_room * self.value_room
@@ -133,7 +137,8 @@ class _Worker:
         with code.loop(0, rows) as row:
             seen = (sizes.seen + first + row).max(0).min(sizes.keys)
             mask = self.mask.row(batch, head, first + row)  # null if there is none, since its strides are 0
-            scores, factor = self.scores + row * self.key_room, self.factors + row * code.lanes
+            scores = self.scores + row * self.key_room
+            factor = self.factors + row * code.lanes
             code.call(self.softmax, scores, mask, factor, seen, reach, sizes.scale)
         with code.loop(0, sizes.value_width, panel) as column:
             values = self.packed_values + column * self.key_room

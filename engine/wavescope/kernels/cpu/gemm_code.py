@@ -84,7 +84,8 @@ def generate(module: Any, vectors: Vectors) -> None:
                     before.set(before.get() + tiles)
                     group.set(candidate + 1)
             first, rows = _group_rows(code, given, group.get())
-            local, row_tiles = index - before.get(), rows.ceil_div(given.block_m)
+            local = index - before.get()
+            row_tiles = rows.ceil_div(given.block_m)
             row, height = even_share(rows, 1, local % row_tiles, row_tiles)
             columns = even_share(given.n, vectors.panel, local // row_tiles, column_tiles)
             code.call(tile, block, scratch.get(), group.get(), first + row, height, *columns)
@@ -158,19 +159,22 @@ def _stage(
 
 def _sweep_function(module: Any, vectors: Vectors) -> Function:
     """One k block of a tile."""
-    narrow = {rows: _strip_function(module, vectors, rows, 1) for rows in range(1, ROWS + 1)}
+    single_panel_strips = {rows: _strip_function(module, vectors, rows, 1) for rows in range(1, ROWS + 1)}
     # Few rows leave too few sums in flight to hide the FMA's latency, so they take several panels at once.
-    wide = {1: 4, 2: 2, 3: 2}
-    wide_strips = {rows: _strip_function(module, vectors, rows, panels) for rows, panels in wide.items()}
+    panels_by_rows = {1: 4, 2: 2, 3: 2}
+    multi_panel_strips = {
+        rows: _strip_function(module, vectors, rows, panels) for rows, panels in panels_by_rows.items()
+    }
     with Function(module, "sweep", [*_STRIP_TYPES, INT], vectors.lanes) as code:
-        whole, rows = _Strip(*code.arguments[:-1]), code.arguments[-1]
+        whole = _Strip(*code.arguments[:-1])
+        rows = code.arguments[-1]
         done = code.variable(0)
-        for height, panels in wide.items():
+        for height, panels in panels_by_rows.items():
             width = panels * vectors.panel
             with code.when(rows.equals(height)):
                 done.set(whole.columns // width * width)
                 with code.loop(0, done.get(), width) as column:
-                    code.call(wide_strips[height], *_part(whole, code.value(0), column, vectors))
+                    code.call(multi_panel_strips[height], *_part(whole, code.value(0), column, vectors))
         strips = rows.ceil_div(ROWS)
         # As `even_share`, with the divisions outside the loop: 8 rows run faster as 4 + 4 than as 6 + 2.
         short, taller = rows // strips, rows % strips
@@ -178,7 +182,7 @@ def _sweep_function(module: Any, vectors: Vectors) -> Function:
             part = _part(whole, index * short + index.min(taller), column, vectors)
             following = (part.columns > vectors.panel).choose(part.panel + whole.panel_stride, whole.ahead)
             part = part._replace(ahead=following + index * whole.depth * whole.ahead_step // _FRACTION)
-            for height, strip in narrow.items():
+            for height, strip in single_panel_strips.items():
                 with code.when((index < taller).choose(short + 1, short).equals(height)):
                     code.call(strip, *part)
     return code

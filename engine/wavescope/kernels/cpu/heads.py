@@ -37,6 +37,7 @@ class Rows(NamedTuple):
 
 def read_rows(block: Value, operands: int, others: int) -> tuple[list[Rows], Value, list[Value]]:
     """A worker's arguments: each operand's address and strides, the result's address, then integers."""
-    given, end = read_arguments(block, 0, 4 * operands + 1 + others), 4 * operands
+    given = read_arguments(block, 0, 4 * operands + 1 + others)
+    end = 4 * operands
     rows = [Rows(*given[first : first + 4]) for first in range(0, end, 4)]
     return rows, given[end].to_pointer(), given[end + 1 :]

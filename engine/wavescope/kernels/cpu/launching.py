@@ -19,8 +19,8 @@ from wavescope.kernels.cpu.threads import launch
 from wavescope.kernels.operands import OperandError, describe
 
 _MIN_PARALLEL_FLOATS = 1 << 14  # below this, waking a second core costs more than it saves
-_FRESH_PAGES = 1 << 23  # floats; from here on, malloc maps new pages at every call
-_LINE_BYTES = 64
+_MMAP_THRESHOLD = 1 << 23  # floats; from here on, malloc maps new pages at every call
+LINE_BYTES = 64
 
 
 class Address(int):
@@ -65,7 +65,7 @@ def start_team(worker: int, arguments: tuple[int, ...], team: int) -> None:
 
 def allocate(like: Tensor, shape: Sequence[int]) -> Tensor:
     count = math.prod(shape)
-    buffer = like.new_empty(shape) if count < _FRESH_PAGES else _on_huge_pages(count).view(shape)
+    buffer = like.new_empty(shape) if count < _MMAP_THRESHOLD else _on_huge_pages(count).view(shape)
     if made := _RECORDING.get():
         made.room_bytes -= buffer.nbytes
         made.buffers += [buffer] * (made.room_bytes >= 0)
@@ -74,8 +74,8 @@ def allocate(like: Tensor, shape: Sequence[int]) -> Tensor:
 
 def _on_huge_pages(count: int) -> Tensor:
     """numpy asks the system for huge pages, so filling its arrays takes far fewer page faults."""
-    raw = np.empty(count + _LINE_BYTES, np.float32)
-    skip = -raw.ctypes.data % _LINE_BYTES // raw.itemsize
+    raw = np.empty(count + LINE_BYTES, np.float32)
+    skip = -raw.ctypes.data % LINE_BYTES // raw.itemsize
     return torch.from_numpy(raw[skip : skip + count])
 
 

@@ -18,15 +18,14 @@ from torch import Tensor
 from wavescope.kernels.cpu import threads
 from wavescope.kernels.cpu.codegen import jit
 from wavescope.kernels.cpu.codegen.ir import INT, POINTER, Function, Value
-from wavescope.kernels.cpu.launching import Address, Recording, recording
+from wavescope.kernels.cpu.launching import LINE_BYTES, Address, Recording, recording
 
-_MOST_TAPES = 1024  # for one function
-_MOST_BYTES = 24 << 20  # of results and temporaries; the kernels of a larger call dwarf the interpreter
-_MOST_ARGUMENTS = 64
-_LINE_BYTES = 64
+_MAX_TAPES = 1024  # for one function
+_MAX_BYTES = 24 << 20  # of results and temporaries; the kernels of a larger call dwarf the interpreter
+_MAX_ARGUMENTS = 64  # of one launch; attention has the most, 27
 # An argument is a base plus a number. After these bases come the inputs.
 _ABSOLUTE, _SCRATCH, _RESULT, _FIRST_INPUT = range(4)
-_HEADER = 5
+_HEADER = 5  # words before the bases: a counter, the tape, its length, GOMP_parallel, scratch bytes
 _CPU = torch.device("cpu")
 
 
@@ -70,9 +69,9 @@ class Taped:
         return out
 
     def _record(self, key: Any, args: Sequence[Any]) -> Tensor:
-        with recording(_MOST_BYTES) as made:
+        with recording(_MAX_BYTES) as made:
             out = self._function(*args)
-        if len(self._tapes) >= _MOST_TAPES:
+        if len(self._tapes) >= _MAX_TAPES:
             self._tapes = {}
         self._tapes[key] = _tape(made, [arg for arg in args if isinstance(arg, Tensor)], self._weights, out)
         return out
@@ -83,7 +82,8 @@ def _storage(tensor: Tensor) -> int:
 
 
 def _tape(made: Recording, inputs: list[Tensor], weights: set[int], out: Tensor) -> _Tape | None:
-    parallel, buffers = threads.openmp(), {_storage(buffer): buffer.nbytes for buffer in made.buffers}
+    parallel = threads.openmp()
+    buffers = {_storage(buffer): buffer.nbytes for buffer in made.buffers}
     whole = buffers.pop(out.data_ptr(), None) == out.nbytes
     if not (parallel and whole and made.launches and made.room_bytes >= 0):
         return None
@@ -117,14 +117,14 @@ def _arrange(made: Recording, sizes: dict[int, int]) -> tuple[dict[int, int], in
                 uses.setdefault(argument.storage, []).append(step)
     spans: dict[int, tuple[int, int]] = {}
     for storage, steps in uses.items():
-        start, size = 0, -(-sizes[storage] // _LINE_BYTES) * _LINE_BYTES
+        start = 0
+        size = -(-sizes[storage] // LINE_BYTES) * LINE_BYTES
         for begin, end in sorted(span for other, span in spans.items() if uses[other][-1] >= steps[0]):
             if start + size > begin:
                 start = max(start, end)
         spans[storage] = (start, start + size)
-    return {storage: span[0] for storage, span in spans.items()}, max(
-        (span[1] for span in spans.values()), default=0
-    )
+    offsets = {storage: start for storage, (start, _) in spans.items()}
+    return offsets, max((end for _, end in spans.values()), default=0)
 
 
 @functools.cache
@@ -145,13 +145,11 @@ def generate(module: Any, vectors: jit.Vectors) -> None:
     with Function(module, "worker", [POINTER], vectors.lanes) as code:
         (block,) = code.arguments
         words, launches, start_team, scratch_bytes = (block.integer(index) for index in range(1, _HEADER))
-        memory = code.external("malloc", POINTER, (scratch_bytes + _LINE_BYTES).raw)
-        _put(
-            block,
-            _HEADER + _SCRATCH,
-            code.emit("ptrtoint", memory.raw, INT).ceil_div(_LINE_BYTES) * _LINE_BYTES,
-        )
-        arguments, cursor = code.stack(INT, 1 + _MOST_ARGUMENTS), code.variable(words.to_pointer())
+        memory = code.external("malloc", POINTER, (scratch_bytes + LINE_BYTES).raw)
+        scratch = code.emit("ptrtoint", memory.raw, INT).ceil_div(LINE_BYTES) * LINE_BYTES
+        _put(block, _HEADER + _SCRATCH, scratch)
+        arguments = code.stack(INT, 1 + _MAX_ARGUMENTS)
+        cursor = code.variable(words.to_pointer())
         with code.loop(0, launches):
             launch = cursor.get()
             worker, team, count = (launch.integer(index) for index in range(3))

@@ -25,10 +25,12 @@ def _attend(
         if masked:
             scores = tl.where(keys[None, :] < visible[:, None], scores, float("-inf"))
         higher = tl.maximum(peak, tl.max(scores, 1))
-        weights, decay = tl.exp2(scores - higher[:, None]), tl.exp2(peak - higher)
+        weights = tl.exp2(scores - higher[:, None])
+        decay = tl.exp2(peak - higher)
         values = tl.load(v + start * dim, present, 0.0)
         total = tl.dot(weights.to(values.dtype), values, total * decay[:, None], input_precision="ieee")
-        mass, peak = mass * decay + tl.sum(weights, 1), higher
+        mass = mass * decay + tl.sum(weights, 1)
+        peak = higher
     return total, peak, mass
 
 
@@ -45,10 +47,8 @@ def attention_kernel(
     first = (blocks - 1 - tl.program_id(0) % blocks) * block_m
     rows, features = first + tl.arange(0, block_m), tl.arange(0, padded_dim)
     real = features < dim
-    own, inside = (
-        (head * seq_q + rows[:, None]) * dim + features[None, :],
-        (rows < seq_q)[:, None] & real[None, :],
-    )
+    own = (head * seq_q + rows[:, None]) * dim + features[None, :]
+    inside = (rows < seq_q)[:, None] & real[None, :]
     queries = tl.load(q + own, inside, 0.0)
     theirs = (head // group * seq_kv + tl.arange(0, block_n)[:, None]) * dim + features[None, :]
     visible = tl.minimum(rows + 1 + seq_kv - seq_q, seq_kv) if causal else tl.zeros_like(rows) + seq_kv

@@ -46,7 +46,8 @@ def gemm_kernel(
     split_k: tl.constexpr, group_m: tl.constexpr, activation: tl.constexpr,
 ) -> None:  # fmt: skip
     row, column = swizzle(tl.program_id(0), tl.cdiv(m, block_m), tl.cdiv(n, block_n), group_m)
-    batch, part = tl.program_id(1).to(tl.int64), tl.program_id(2)
+    batch = tl.program_id(1).to(tl.int64)
+    part = tl.program_id(2)
     rows = row.to(tl.int64) * block_m + tl.arange(0, block_m)
     columns = column.to(tl.int64) * block_n + tl.arange(0, block_n)
     depths = part * block_k + tl.arange(0, block_k)
@@ -90,7 +91,8 @@ def gemm(
     if split_k > 1 and (bias is not None or activation):
         raise OperandError("split_k above 1 leaves partial sums, so it takes no bias or activation.")
     left, right = (a, b) if a.dim() == 3 else (a[None], b[None])
-    (batch, m, k), n = left.shape, b.shape[-1]
+    batch, m, k = left.shape
+    n = b.shape[-1]
     # Parts are summed afterwards, in fp32 and in a fixed order; atomics would give neither.
     parts = a.new_empty((batch, split_k, m, n), dtype=a.dtype if split_k == 1 else torch.float32)
     grid = (triton.cdiv(m, block_m) * triton.cdiv(n, block_n), batch, split_k)

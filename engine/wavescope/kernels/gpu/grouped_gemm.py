@@ -63,7 +63,8 @@ def grouped_gemm(
             "A grouped GEMM takes x [rows, k], weight [experts, n, k] and counts [experts]; "
             f"got {describe(x)}, {describe(weight)} and {describe(counts)}."
         )
-    m, (experts, n, k) = len(x), weight.shape
+    m = len(x)
+    experts, n, k = weight.shape
     out = x.new_empty((m, n))
     row_tiles = min(m, (m + experts * (block_m - 1)) // block_m)
     operands = (x.contiguous(), weight.contiguous(), counts.contiguous(), out, m, n, k, experts)

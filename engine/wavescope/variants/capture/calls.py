@@ -77,7 +77,8 @@ class Convention:
         return [leaf.index for leaf in leaves if isinstance(leaf, _Position)]
 
     def tensors(self, call: Call) -> list[Tensor] | None:
-        positions, leaves = self.positions(call), pytree.tree_leaves(call)
+        positions = self.positions(call)
+        leaves = pytree.tree_leaves(call)
         return None if positions is None else [leaves[position] for position in positions]
 
     def call(self, tensors: Sequence[Tensor]) -> Call:

@@ -18,12 +18,12 @@ from wavescope.variants.adapters.symbolic_shapes import DATA_DEPENDENT_ERRORS, R
 from wavescope.variants.capture.calls import Convention
 from wavescope.variants.capture.nodes import value
 from wavescope.variants.capture.padding import zeroed_padding
-from wavescope.variants.capture.simplify import tidy
+from wavescope.variants.capture.simplify import simplify
 from wavescope.variants.capture.sizes import Fit, SizeSpace
 from wavescope.variants.errors import CaptureError
 
 _PLAIN = (Tensor, torch.SymInt, int, float, bool, str, type(None))
-_MOST_TERMS = 40  # in one symbolic size that takes a remainder; PyTorch simplifies others quickly
+_MAX_TERMS = 40  # in one symbolic size that takes a remainder; PyTorch simplifies others quickly
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Trace:
     patterns: int
 
 
-class _TangledError(Exception):
+class _SizeExplosionError(Exception):
     """A symbolic size has grown so intricate that tracing would take hours."""
 
 
@@ -44,8 +44,8 @@ class _SizeWatch(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         for size in result.shape if isinstance(result, Tensor) else ():
-            if isinstance(size, torch.SymInt) and _terms(expression(size)) > _MOST_TERMS:
-                raise _TangledError
+            if isinstance(size, torch.SymInt) and _terms(expression(size)) > _MAX_TERMS:
+                raise _SizeExplosionError
         return result
 
 
@@ -62,9 +62,11 @@ class _Flat(nn.Module):
         self, model: nn.Module, convention: Convention, specs: list[pytree.TreeSpec], patterns: int
     ) -> None:
         super().__init__()
-        self.model, self.patterns = model, patterns
+        self.model = model
+        self.patterns = patterns
         # Closures, since export undoes changes to a module's attributes.
-        self.rebuild, self.report = convention.call, specs.append
+        self.rebuild = convention.call
+        self.report = specs.append
 
     def forward(self, tensors: list[Tensor]) -> list[Any]:
         args, kwargs = self.rebuild(tensors)
@@ -95,7 +97,7 @@ def trace(
             failure = error
             continue
         if any(traced.sizes.bind(example)[0] is not Fit.NONE for example in examples):
-            tidy(traced.graph)
+            simplify(traced.graph)
             return traced
     if failure is None:
         raise CaptureError(
@@ -129,7 +131,7 @@ def _export_freely(model: nn.Module, convention: Convention, tensors: list[Tenso
     """With every size free or, if nested paddings to a window make that hopeless, with the batch alone."""
     try:
         return _export(model, convention, tensors, patterns, None)
-    except _TangledError:
+    except _SizeExplosionError:
         return _export(model, convention, tensors, patterns, 1)
 
 

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 import torch
 from torch import fx
 
-from wavescope.variants.adapters.aten import schema
+from wavescope.variants.adapters.aten import name, schema
 from wavescope.variants.adapters.symbolic_shapes import expression
 
 aten = torch.ops.aten
@@ -46,3 +46,8 @@ def dims(node: Any) -> tuple[Any, ...]:
 
 def is_last(dim: int, node: fx.Node) -> bool:
     return dim in (-1, len(dims(node)) - 1)
+
+
+def is_plain(node: Any, *names: str) -> bool:
+    """Whether the node is one of these binary operators, with no `alpha` or rounding mode."""
+    return name(node) in names and len(node.args) == 2 and not node.kwargs

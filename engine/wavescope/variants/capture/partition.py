@@ -10,7 +10,7 @@ from wavescope.variants.capture.nodes import dims, is_tensor, lifted_op, operand
 from wavescope.variants.graph import Graph, Node
 
 _HEAVY = ("linear", "conv", "attention")
-_DEEPEST = 3  # heavy operators in a row; longer chains search slowly and repeat less often
+_MAX_DEPTH = 3  # heavy operators in a row; longer chains search slowly and repeat less often
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,9 @@ def cut(graph: fx.Graph, stages: dict[fx.Node, Stage]) -> list[Site]:
         owner = owners.pop() if len(owners) == 1 else None
         depth = max((depths.get(user, 0) for user in node.users), default=0)
         chained = op == "linear" and all(lifted_op(user) == "linear" for user in node.users)
-        if owner is not None and _joins(node, owner, depth < _DEEPEST or (chained and _is_narrow(node))):
+        if owner is not None and _joins(
+            node, owner, depth < _MAX_DEPTH or (chained and _reduces_width(node))
+        ):
             roots[node], depths[node] = owner, depth + (op in _HEAVY and not chained)
         else:
             roots[node], depths[node] = node, int(op in _HEAVY)
@@ -48,13 +50,14 @@ def cut(graph: fx.Graph, stages: dict[fx.Node, Stage]) -> list[Site]:
     return [_site(node, frozenset(members[node]), stages) for node in graph.nodes if node in members]
 
 
-def _is_narrow(linear: fx.Node) -> bool:
+def _reduces_width(linear: fx.Node) -> bool:
     outputs, inputs = dims(operand(linear, 1))
     return bool(outputs < inputs)
 
 
 def _joins(node: fx.Node, root: fx.Node, has_room: bool) -> bool:
-    op, users = lifted_op(node), {lifted_op(user) for user in node.users}
+    op = lifted_op(node)
+    users = {lifted_op(user) for user in node.users}
     if op == "add":
         # A residual sum ends a block, unless only the block's last activation is left.
         return _is_adapter(node) or (list(node.users) == [root] and users == {"activation"})

@@ -34,17 +34,19 @@ class SiteClass:
 
 
 class Program:
-    """`run(tensors, held, runners)` is the model, given `hold(binding)` and one runner for each site."""
+    """`run(tensors, precomputed, runners)` is the model, given a runner for each site."""
 
     def __init__(self, traced: Trace) -> None:
         lift(traced)
-        self.sizes, self.results, self.patterns = traced.sizes, traced.results, traced.patterns
+        self.sizes = traced.sizes
+        self.results = traced.results
+        self.patterns = traced.patterns
         self.sources = [weight for weight in traced.weights.values() if isinstance(weight, Tensor)]
         self._traced = traced
         self._stages = effects.stages(traced.graph, set(traced.weights), set(traced.sizes.places))
         self.sites = cut(traced.graph, self._stages)
         self.classes = _classes(self.sites)
-        self._held: list[fx.Node] = []
+        self._precomputed: list[fx.Node] = []
         self.run: Callable[[Sequence[Tensor], Sequence[Any], Sequence[Runner]], list[Any]] = (
             self._call_stage()
         )
@@ -60,13 +62,13 @@ class Program:
     def weights(self, site: int) -> list[Tensor]:
         return [self._constants[node] for node in self.sites[site].weights]
 
-    def hold(self, binding: Binding) -> tuple[list[Any], int]:
+    def precompute(self, binding: Binding) -> tuple[list[Any], int]:
         """What every call at these sizes needs, such as masks and positions, and the bytes that it takes."""
         values = dict(self._constants)
         self._compute(Stage.SHAPE, values, binding)
-        own = [values[node] for node in self._held if self._stages[effects.base(node)] is Stage.SHAPE]
+        own = [values[node] for node in self._precomputed if self._stages[effects.base(node)] is Stage.SHAPE]
         size_bytes = sum(x.untyped_storage().nbytes() for x in own if isinstance(x, Tensor))
-        return [values[node] for node in self._held], size_bytes
+        return [values[node] for node in self._precomputed], size_bytes
 
     def _compute(self, stage: Stage, values: dict[fx.Node, Any], binding: Binding) -> None:
         symbols = set(self.sizes.places)
@@ -78,11 +80,13 @@ class Program:
                     values[node] = evaluate(expression(value(node)), binding)
                 else:
                     args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
-                    values[node] = _tolerant(node, False)(*args, **kwargs)
+                    values[node] = _for_any_layout(node, False)(*args, **kwargs)
 
     def _call_stage(self) -> Any:
         graph = fx.Graph()
-        tensors, held, runners = (graph.placeholder(text) for text in ("tensors", "held", "runners"))
+        tensors, precomputed, runners = (
+            graph.placeholder(text) for text in ("tensors", "precomputed", "runners")
+        )
         made = {
             node: graph.call_function(operator.getitem, (tensors, i))
             for i, node in enumerate(self._traced.inputs)
@@ -91,8 +95,8 @@ class Program:
 
         def fetch(node: fx.Node) -> fx.Node:
             if node not in made:
-                made[node] = graph.call_function(operator.getitem, (held, len(self._held)))
-                self._held.append(node)
+                made[node] = graph.call_function(operator.getitem, (precomputed, len(self._precomputed)))
+                self._precomputed.append(node)
             return made[node]
 
         def fetch_as_traced(node: fx.Node) -> fx.Node:
@@ -113,17 +117,17 @@ class Program:
             elif node.op == "output":
                 graph.output(fx.map_arg(node.args[0], fetch_result))
             elif node.op == "call_function" and node not in inside and self._stages[node] is Stage.CALL:
-                strict = node in volatile or _minds_layout(node)
+                strict = node in volatile or _reads_strides(node)
                 args, kwargs = fx.map_arg((node.args, node.kwargs), fetch_as_traced if strict else fetch)
-                made[node] = graph.call_function(_tolerant(node, node in volatile), args, kwargs)
+                made[node] = graph.call_function(_for_any_layout(node, node in volatile), args, kwargs)
         return fx.GraphModule(torch.nn.Module(), graph).forward
 
 
-def _minds_layout(node: fx.Node) -> bool:
+def _reads_strides(node: fx.Node) -> bool:
     return "strid" in name(node) or name(node).startswith("view_as_") or not effects.pure(node)
 
 
-def _tolerant(node: fx.Node, is_volatile: bool) -> Any:
+def _for_any_layout(node: fx.Node, is_volatile: bool) -> Any:
     """The node's function, with views swapped for reshapes, which take any memory layout."""
     swaps: dict[Any, Any] = {
         aten.view.default: aten.reshape.default,

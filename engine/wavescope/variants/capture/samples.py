@@ -25,7 +25,7 @@ class Sample:
     label: str
     tensors: list[Tensor]
     binding: Binding
-    held: list[Any]
+    precomputed: list[Any]
     proven: bool
 
     @property
@@ -50,7 +50,11 @@ class Captured:
         if fit is not Fit.NONE:
             with contextlib.suppress(RuntimeError, IndexError):
                 return Sample(
-                    shape_label(tensors), tensors, binding, self.program.hold(binding)[0], fit is Fit.PROVEN
+                    shape_label(tensors),
+                    tensors,
+                    binding,
+                    self.program.precompute(binding)[0],
+                    fit is Fit.PROVEN,
                 )
         return None
 
@@ -65,7 +69,7 @@ class Captured:
                     tuple(slice(1 if dim in free else None) for dim in range(tensor.dim()))
                 ].contiguous()
             found.append(self.sample(tensors))
-        return [probe for probe in found if probe]
+        return [small for small in found if small]
 
 
 def shape_label(tensors: Sequence[Tensor]) -> str:

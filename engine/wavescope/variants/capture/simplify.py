@@ -14,7 +14,7 @@ _DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropo
 _SAME_IF_SHAPE_IS = (*RESHAPES, "expand", "slice", "alias", "detach", "detach_", "to", "type_as")
 
 
-def tidy(graph: fx.Graph) -> None:
+def simplify(graph: fx.Graph) -> None:
     for node in list(graph.nodes):
         _refuse_training(node)
         if name(node) == "_assert_tensor_metadata":
@@ -32,8 +32,8 @@ def tidy(graph: fx.Graph) -> None:
                     f"The model overwrites an input or a buffer, with {node.target}{source_line(node)}. "
                     "Only a model without side effects can be searched; work on a clone there."
                 )
-    share_repeats(graph)
-    prune(graph)
+    cse(graph)
+    dce(graph)
 
 
 def source_line(node: fx.Node) -> str:
@@ -44,11 +44,8 @@ def source_line(node: fx.Node) -> str:
 def _refuse_training(node: fx.Node) -> None:
     given = arguments(node) if name(node) else {}
     drops = name(node).rstrip("_") in _DROPOUTS and given["train"] and given["p"] > 0
-    if (
-        drops
-        or given.get("dropout_p")
-        or (name(node) == "batch_norm" and given["training"] and given["running_mean"])
-    ):
+    updates = name(node) == "batch_norm" and given["training"] and given["running_mean"]
+    if drops or updates or given.get("dropout_p"):
         raise TrainingError(
             f"The model runs {name(node)} in training mode{source_line(node)}. "
             "Wavescope is for inference only: call model.eval() first."
@@ -70,18 +67,18 @@ def _make_functional(node: fx.Node, position: dict[fx.Node, int]) -> None:
     if not name(node).endswith("_") or effects.written(node) != list(node.args[:1]):
         return
     target = operand(node)
-    twin = getattr(getattr(aten, name(node)[:-1], None), schema(node).overload_name or "default", None)
+    functional = getattr(getattr(aten, name(node)[:-1], None), schema(node).overload_name or "default", None)
     earlier = [user for user in target.users if user is not node]
     unseen = all(position[user] < position[node] and effects.base(user) is user for user in earlier)
     # In place, the result keeps the target's dtype; out of place it would be promoted.
     dtypes = {value(arg).dtype for arg in node.all_input_nodes if is_tensor(arg)} - {torch.bool}
     fresh = target.op == "call_function" and effects.base(target) is target
-    if twin and fresh and unseen and len(dtypes) <= 1 and torch.Tag.pointwise in twin.tags:
-        node.target = twin
+    if functional and fresh and unseen and len(dtypes) <= 1 and torch.Tag.pointwise in functional.tags:
+        node.target = functional
 
 
-def share_repeats(graph: fx.Graph) -> None:
-    """Compute equal expressions once. Results stay apart, since callers may write to one of them."""
+def cse(graph: fx.Graph) -> None:
+    """Common subexpression elimination. Results stay apart, since callers may write to one of them."""
     unsafe = effects.volatile(graph)
     unsafe |= {effects.base(result) for result in graph.output_node().all_input_nodes}
     seen: dict[Any, fx.Node] = {}
@@ -93,12 +90,8 @@ def share_repeats(graph: fx.Graph) -> None:
                 graph.erase_node(node)
 
 
-def prune(graph: fx.Graph) -> None:
-    for node in reversed(list(graph.nodes)):
-        if (
-            node.op == "call_function"
-            and not node.users
-            and effects.pure(node)
-            and "assert" not in name(node)
-        ):
-            graph.erase_node(node)
+def dce(graph: fx.Graph) -> None:
+    """Dead code elimination."""
+    graph.eliminate_dead_code(
+        lambda node: node.op != "call_function" or not effects.pure(node) or "assert" in name(node)
+    )

@@ -82,13 +82,8 @@ class ConvNet(nn.Module):
     def __init__(self, channels: int = 64) -> None:
         super().__init__()
         self.features = nn.Sequential(
-            *(
-                _convolution(3, channels, 2),
-                nn.ReLU(),
-                nn.MaxPool2d(3, 2, 1),
-                Block(channels),
-                Block(channels),
-            ),
+            *(_convolution(3, channels, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
+            *(Block(channels), Block(channels)),
             *(_convolution(channels, 2 * channels, 2), nn.ReLU(), Block(2 * channels), Block(2 * channels)),
         )
         self.head = nn.Linear(2 * channels, 10)

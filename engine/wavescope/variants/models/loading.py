@@ -28,7 +28,7 @@ _TARGETS = ((1, 2), (1, 48))
 
 
 @dataclass(frozen=True)
-class Subject:
+class LoadedModel:
     """A model, and the way from a shape such as (1, 128) to a call."""
 
     model: nn.Module
@@ -46,12 +46,12 @@ class Subject:
         return self.make(*shape)
 
 
-def load(spec: str, seed: int, device: str = "cpu") -> Subject:
+def load(spec: str, seed: int, device: str = "cpu") -> LoadedModel:
     """A built-in or `hf:NAME`."""
     torch.manual_seed(seed)
-    subject = _hugging_face(spec[3:], device) if spec.startswith("hf:") else _built_in(spec, device)
-    subject.model.eval().to(device)
-    return subject
+    loaded = _hugging_face(spec[3:], device) if spec.startswith("hf:") else _built_in(spec, device)
+    loaded.model.eval().to(device)
+    return loaded
 
 
 def _tokens(vocabulary: int, device: str, *shape: int) -> Tensor:
@@ -66,14 +66,18 @@ def _floats(device: str, *shape: int) -> Tensor:
     return torch.randn(shape).to(device)
 
 
-def _images(model: nn.Module, name: str, channels: int, defaults: Sequence[Shape], device: str) -> Subject:
+def _images(
+    model: nn.Module, name: str, channels: int, defaults: Sequence[Shape], device: str
+) -> LoadedModel:
     def make(batch: int, height: int, width: int | None = None) -> dict[str, Any]:
         return {name: _floats(device, batch, channels, height, width or height)}
 
-    return Subject(model, "batch x pixels a side, or batch x height x width", defaults, make)
+    return LoadedModel(model, "batch x pixels a side, or batch x height x width", defaults, make)
 
 
-def _pairs(model: nn.Module, names: tuple[str, str], vocabulary: int, device: str, **extra: Any) -> Subject:
+def _pairs(
+    model: nn.Module, names: tuple[str, str], vocabulary: int, device: str, **extra: Any
+) -> LoadedModel:
     def make(batch: int, source: int, target: int) -> dict[str, Any]:
         return {
             names[0]: _tokens(vocabulary, device, batch, source),
@@ -81,10 +85,10 @@ def _pairs(model: nn.Module, names: tuple[str, str], vocabulary: int, device: st
             **extra,
         }
 
-    return Subject(model, "batch x source tokens x target tokens", _PAIRS, make)
+    return LoadedModel(model, "batch x source tokens x target tokens", _PAIRS, make)
 
 
-def _built_in(name: str, device: str) -> Subject:
+def _built_in(name: str, device: str) -> LoadedModel:
     if name == "convnet":
         return _images(built_ins.ConvNet(), "pixels", 3, ((1, 16), (1, 48), (2, 96)), device)
     if name == "decoder":
@@ -93,7 +97,7 @@ def _built_in(name: str, device: str) -> Subject:
     def make(batch: int, tokens: int) -> dict[str, Any]:
         return {"tokens": _tokens(built_ins.VOCABULARY, device, batch, tokens)}
 
-    return Subject(built_ins.Encoder(), "batch x tokens", _TEXT, make)
+    return LoadedModel(built_ins.Encoder(), "batch x tokens", _TEXT, make)
 
 
 def _download(name: str) -> Any:
@@ -122,12 +126,13 @@ def _takes(model: nn.Module, example: dict[str, Any]) -> bool:
     return False
 
 
-def _hugging_face(name: str, device: str) -> Subject:
+def _hugging_face(name: str, device: str) -> LoadedModel:
     model = _download(name).to(device)
     for part in (getattr(module, "config", None) for module in model.modules()):
         if hasattr(part, "use_cache"):
             part.use_cache = False  # type: ignore[union-attr]
-    main, takes = model.main_input_name, inspect.signature(model.forward).parameters
+    main = model.main_input_name
+    takes = inspect.signature(model.forward).parameters
     if main == "input_ids" and "pixel_values" not in takes:
         return _text(model, device)
     if "decoder_input_ids" in takes and (sizes := _fixed_input(model.config, main)):
@@ -139,14 +144,14 @@ def _hugging_face(name: str, device: str) -> Subject:
         def audio(batch: int, count: int) -> dict[str, Any]:
             return {main: _floats(device, batch, count)}
 
-        return Subject(model, "batch x audio samples", _AUDIO, audio)
+        return LoadedModel(model, "batch x audio samples", _AUDIO, audio)
     raise SearchError(
         f"Cannot make examples for {name!r}, a {type(model).__name__}. Write a function that returns "
         "the model and its examples, and search file.py:function."
     )
 
 
-def _text(model: Any, device: str) -> Subject:
+def _text(model: Any, device: str) -> LoadedModel:
     if model.config.is_encoder_decoder:
         return _pairs(model, ("input_ids", "decoder_input_ids"), model.config.vocab_size, device)
 
@@ -154,10 +159,10 @@ def _text(model: Any, device: str) -> Subject:
         ids = _tokens(model.config.vocab_size, device, batch, tokens)
         return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
 
-    return Subject(model, "batch x tokens", _TEXT, make)
+    return LoadedModel(model, "batch x tokens", _TEXT, make)
 
 
-def _pictures(model: Any, device: str) -> Subject:
+def _pictures(model: Any, device: str) -> LoadedModel:
     pictures = _images(model, "pixel_values", getattr(model.config, "num_channels", 3), _IMAGES, device)
     side = getattr(model.config, "image_size", None)
     # Some vision Transformers take only the size that they were trained at.
@@ -171,14 +176,11 @@ def _fixed_input(config: Any, main: str) -> Shape | None:
     if main == "input_features" and hasattr(config, "num_mel_bins"):
         return config.num_mel_bins, 2 * config.max_source_positions  # the encoder halves the frames
     side = getattr(getattr(config, "encoder", None), "image_size", None)
-    return (
-        (config.encoder.num_channels, side, side)
-        if main == "pixel_values" and isinstance(side, int)
-        else None
-    )
+    is_picture = main == "pixel_values" and isinstance(side, int)
+    return (config.encoder.num_channels, side, side) if is_picture else None
 
 
-def _transcriber(model: Any, sizes: Shape, device: str) -> Subject:
+def _transcriber(model: Any, sizes: Shape, device: str) -> LoadedModel:
     vocabulary = getattr(model.config, "decoder", model.config).vocab_size
 
     def make(batch: int, tokens: int) -> dict[str, Any]:
@@ -187,7 +189,7 @@ def _transcriber(model: Any, sizes: Shape, device: str) -> Subject:
             "decoder_input_ids": _tokens(vocabulary, device, batch, tokens),
         }
 
-    return Subject(model, "batch x target tokens", _TARGETS, make)
+    return LoadedModel(model, "batch x target tokens", _TARGETS, make)
 
 
 def load_file(

@@ -14,6 +14,7 @@ BUILT_INS = {
 }
 MAX_SHAPES = 16
 MAX_SHAPE_PRODUCT = 1 << 24
+_MAX_TEXT = 10_000  # characters; far more than the most shapes take
 
 Shape = tuple[int, ...]
 
@@ -44,7 +45,7 @@ def check_model(spec: str) -> str:
 def parse_shapes(text: str) -> list[Shape]:
     """Shapes such as "1x8, 1x32 8x128", in order and without repeats."""
     shapes = []
-    for word in re.split(r"[\s,;]+", re.sub(r"\s*[xX×*]\s*", "x", text[:10_000].lstrip("\ufeff"))):
+    for word in re.split(r"[\s,;]+", re.sub(r"\s*[xX×*]\s*", "x", text[:_MAX_TEXT].lstrip("\ufeff"))):
         if not word:
             continue
         if not re.fullmatch(r"[0-9]{1,12}(x[0-9]{1,12}){1,5}", word) or not all(
@@ -58,7 +59,7 @@ def parse_shapes(text: str) -> list[Shape]:
             raise LimitError(f"The sizes of {word} multiply to more than {MAX_SHAPE_PRODUCT:,}.")
         shapes.append(sizes)
     shapes = list(dict.fromkeys(shapes))
-    if len(shapes) > MAX_SHAPES or len(text) > 10_000:
+    if len(shapes) > MAX_SHAPES or len(text) > _MAX_TEXT:
         raise LimitError(f"A search takes up to {MAX_SHAPES} shapes. Four or five are plenty.")
     return shapes
 

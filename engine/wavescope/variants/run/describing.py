@@ -24,7 +24,8 @@ def title(graph: Graph) -> str:
         return f"attention, {attention[0]['heads']} heads"
     if not weighted:
         return _name(graph.root)
-    chain, node = [], weighted[-1] if len(weighted) < 3 else max(weighted, key=_depth)
+    chain = []
+    node = weighted[-1] if len(weighted) < 3 else max(weighted, key=_depth)
     while node.op != "input":
         chain += [node.arg(1).dims] if node in weighted else []
         node = node.arg(0)
@@ -58,7 +59,8 @@ def _name(node: Node) -> str:
 
 
 def _text(node: Node) -> str:
-    head, notes = _name(node), []
+    head = _name(node)
+    notes = []
     if node.op in ("linear", "conv"):
         outputs, inputs, *window = node.arg(1).dims
         head += f" {'×'.join(map(str, window))} {inputs}→{outputs}".replace("  ", " ")

@@ -16,9 +16,9 @@ from wavescope.variants.search.pareto import relative_hypervolume
 from wavescope.variants.search.planning import Result
 from wavescope.variants.search.searcher import Observer, Study
 
-_STORE_EVERY_S = 2.0
-# Of the progress bar; loading comes before the search, and timing the whole model after it.
-_BEFORE, _SEARCH = 0.1, 0.75
+_STORE_EVERY_S = 2.0  # as often as the page looks
+# Where each stage starts on the progress bar.
+CAPTURING, SEARCHING, COMPILING, COMPARING = 0.03, 0.1, 0.85, 0.9
 
 Row = dict[str, Any]
 
@@ -26,14 +26,16 @@ Row = dict[str, Any]
 class Recorder(Observer):
     def __init__(self, job: Job, labels: Mapping[str, str]) -> None:
         """`labels` gives the user's name for a sample, such as 1x64 for 1x3x64x64."""
-        self._job, self._labels = job, labels
+        self._job = job
+        self._labels = labels
         self.shapes: list[str] = []
         self._studies: Sequence[Study] = []
         self._history: dict[TreeNode, tuple[float, float]] = {}
         self._stored_at = time.monotonic()
 
     def began(self, samples: Sequence[Sample], studies: Sequence[Study], model_us: Sequence[float]) -> None:
-        self.shapes, self._studies = [self._labels.get(s.label, s.label) for s in samples], studies
+        self.shapes = [self._labels.get(s.label, s.label) for s in samples]
+        self._studies = studies
         rows = [
             {
                 "subgraph": study.index,
@@ -48,10 +50,11 @@ class Recorder(Observer):
         self._replace(variant_subgraphs=rows, variant_nodes=[], variant_latencies=[], variant_speeds=[])
 
     def advanced(self, share: float, message: str) -> None:
-        self._job.progress(_BEFORE + _SEARCH * min(share, 1.0), 1, message)
+        self._job.progress(SEARCHING + (COMPILING - SEARCHING) * min(share, 1.0), 1, message)
 
     def found(self, study: Study, elapsed_s: float) -> None:
-        front, node = study.front(), study.nodes[-1]
+        front = study.front()
+        node = study.nodes[-1]
         if node in front:
             points = np.array([member.objectives for member in front])
             volume = relative_hypervolume(points, np.array(study.nodes[0].objectives))
@@ -100,7 +103,7 @@ class Recorder(Observer):
     def _latency_rows(self, study: Study, node: TreeNode, choices: Sequence[Mapping[int, str]]) -> list[Row]:
         if node.objectives is None or study.verdict(node).reason:
             return []
-        entrant = study.raced.get(node.number) if choices else None  # the race comes last
+        finalist = study.raced.get(node.number) if choices else None  # the race comes last
         return [
             {
                 "subgraph": study.index,
@@ -108,8 +111,8 @@ class Recorder(Observer):
                 "sample": sample,
                 "shape": shape,
                 "kernels_us": float(node.objectives[sample]),
-                "in_model_us": entrant and entrant.latency_us[sample],
-                "noise": entrant and entrant.noise[sample],
+                "in_model_us": finalist and finalist.latency_us[sample],
+                "noise": finalist and finalist.noise[sample],
                 "chosen": bool(choices) and choices[sample][study.index] == study.id_of(node),
             }
             for sample, shape in enumerate(self.shapes)

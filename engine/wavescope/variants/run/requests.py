@@ -24,7 +24,9 @@ def search_request(
     inductor: bool = False,
     name: str | None = None,
 ) -> RunRequest:
-    model, settings, device = check_model(model), settings or Settings(), device.lower()
+    model = check_model(model)
+    settings = settings or Settings()
+    device = device.lower()
     settings.require_named_pins()
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise SearchError(f"The device must be cpu, cuda or cuda:N, not {device!r}.")
@@ -54,16 +56,9 @@ def _command(params: dict[str, Any], settings: Settings) -> list[str]:
         "--device": params["device"] != "cpu" and params["device"],
         "--threads": params["threads"],
     }
-    command = [
-        "search",
-        params["model"],
-        *(str(part) for pair in options.items() if pair[1] for part in pair),
-    ]
-    return (
-        command
-        + [part for pin in settings.pin for part in ("--pin", pin)]
-        + ["--inductor"] * params["inductor"]
-    )
+    pairs = [*options.items(), *(("--pin", pin) for pin in settings.pin)]
+    flags = [str(part) for pair in pairs if pair[1] for part in pair]
+    return ["search", params["model"], *flags, *["--inductor"] * params["inductor"]]
 
 
 def _existing(path: Path) -> Path:

@@ -23,14 +23,14 @@ from wavescope.variants.errors import SearchError
 from wavescope.variants.models import loading
 from wavescope.variants.models.specs import check_model, model_file, parse_shapes, shape_text
 from wavescope.variants.plan import PLAN_FILE
-from wavescope.variants.run.recording import Recorder
+from wavescope.variants.run.recording import CAPTURING, COMPARING, COMPILING, Recorder
 from wavescope.variants.run.requests import require_named_model
 from wavescope.variants.runtime.module import Optimized
 from wavescope.variants.search.planning import Result, find, unserved_note
 from wavescope.variants.search.timing import compare_calls
 from wavescope.variants.settings import Settings
 
-_SECONDS_A_SHAPE = 0.4
+_SECONDS_A_SHAPE = 0.4  # to compare whole models; slow ones take their fewest rounds anyway
 
 
 def search(job: Job) -> Outcome:
@@ -41,17 +41,17 @@ def search(job: Job) -> Outcome:
         raise SearchError("PyTorch finds no CUDA device on this machine. Use --device cpu.")
     torch.set_num_threads(min(params["threads"] or torch.get_num_threads(), MAX_THREADS))
     job.progress(0, 1, "Loading the model")
-    spec, shapes, names = check_model(params["model"]), parse_shapes(params["shapes"]), []
+    spec = check_model(params["model"])
+    shapes = parse_shapes(params["shapes"])
+    names = []
     if found := model_file(spec):
         model, examples = _from_file(job, *found, shapes)
     else:
-        subject = loading.load(spec, job.seed, params["device"])
-        shapes = shapes or list(subject.defaults)
-        model, examples, names = (
-            subject.model,
-            list(map(subject.example, shapes)),
-            list(map(shape_text, shapes)),
-        )
+        loaded = loading.load(spec, job.seed, params["device"])
+        shapes = shapes or list(loaded.defaults)
+        model = loaded.model
+        examples = list(map(loaded.example, shapes))
+        names = list(map(shape_text, shapes))
     return _search(job, model, examples, settings, names)[0]
 
 
@@ -86,7 +86,7 @@ def search_live(db: Path, model: nn.Module, examples: Sequence[Any], settings: S
 def _search(
     job: Job, model: nn.Module, examples: Any, settings: Settings, names: list[str]
 ) -> tuple[Outcome, Optimized]:
-    job.progress(0.03, 1, "Capturing the graph")
+    job.progress(CAPTURING, 1, "Capturing the graph")
     start = time.perf_counter()
     captured = capture(model, examples)
     device = captured.examples[0][0].device
@@ -110,7 +110,7 @@ def _search(
 def _add_inductor(
     job: Job, captured: Captured, result: Result, peers: dict[str, Callable[..., Any]]
 ) -> list[str]:
-    job.progress(0.85, 1, "Compiling with Inductor, to compare")
+    job.progress(COMPILING, 1, "Compiling with Inductor, to compare")
     compiled = torch.compile(captured.model, dynamic=True)
     try:
         with torch.no_grad():
@@ -128,7 +128,9 @@ def _time_whole(
     """Microseconds by shape and then by system."""
     speeds = {}
     for index, (sample, shape) in enumerate(zip(result.samples, shapes, strict=True)):
-        job.progress(0.9 + 0.1 * index / len(shapes), 1, f"Timing the whole model at {shape}")
+        job.progress(
+            COMPARING + (1 - COMPARING) * index / len(shapes), 1, f"Timing the whole model at {shape}"
+        )
         args, kwargs = captured.convention.call(sample.tensors)
         calls = [partial(peer, *args, **kwargs) for peer in peers.values()]
         timings = dict(zip(peers, compare_calls(calls, _SECONDS_A_SHAPE, job.seed), strict=True))

@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+_MODEL_FACTOR = 10  # the errors of a model's subgraphs add up
+
 
 def tolerance(dtype: torch.dtype) -> float:
-    """The largest error of one subgraph that counts as rounding. A whole model may have ten times this."""
+    """The largest error of one subgraph that counts as rounding."""
     return {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 5e-3}.get(dtype, 3e-2)
 
 
@@ -26,11 +28,9 @@ def error(result: Any, expected: Any) -> float:
         finite = expected.isfinite()
         if not torch.allclose(result[~finite], expected[~finite], equal_nan=True):
             return math.inf
-        return (
-            error(result[finite], expected[finite])
-            if not finite.all()
-            else _relative(result.double(), expected.double())
-        )
+        if not finite.all():
+            return error(result[finite], expected[finite])
+        result, expected = result.double(), expected.double()  # only their sum overflowed
     return _relative(result, expected)
 
 
@@ -47,5 +47,5 @@ def model_error(results: list[Any], expected: list[Any]) -> tuple[float, bool]:
     if len(results) != len(expected):
         return math.inf, False
     errors = [error(*pair) for pair in zip(results, expected, strict=True)]
-    limits = [10 * tolerance(x.dtype) if isinstance(x, Tensor) else 0.0 for x in expected]
+    limits = [_MODEL_FACTOR * tolerance(x.dtype) if isinstance(x, Tensor) else 0.0 for x in expected]
     return max(errors, default=0.0), all(found <= limit for found, limit in zip(errors, limits, strict=True))

@@ -16,6 +16,8 @@ from wavescope.variants.errors import PlanError
 from wavescope.variants.plan import Plan
 
 _MAX_ELEMENTS = 1 << 28
+# A damaged description raises one of the first; a device that this machine lacks, one of the last two.
+_UNBUILDABLE = (KeyError, TypeError, ValueError, AttributeError, StopIteration, RuntimeError, AssertionError)
 _PASS_EXAMPLES = "Pass examples to load_plan."
 
 
@@ -33,43 +35,33 @@ def _describe(value: Any) -> dict[str, Any]:
         return {type(value).__name__: list(map(_describe, value))}
     if type(value) is dict and all(isinstance(key, str) for key in value):
         return {"dict": {key: _describe(item) for key, item in value.items()}}
-    return (
-        {"value": value}
-        if type(value) in (int, float, bool, str, type(None))
-        else {"other": type(value).__name__}
-    )
+    plain = type(value) in (int, float, bool, str, type(None))
+    return {"value": value} if plain else {"other": type(value).__name__}
 
 
 def rebuild(plan: Plan, model: nn.Module) -> list[FullCall]:
     """Calls of the saved shapes: random floats, and ones for tokens and masks."""
     if sum(abs(math.prod(shape)) for shapes in plan.shapes for shape in shapes) > _MAX_ELEMENTS:
         raise LimitError(f"The plan's examples hold more than {_MAX_ELEMENTS:,} elements. {_PASS_EXAMPLES}")
-    signature, generator, calls = inspect.signature(model.forward), torch.Generator().manual_seed(0), []
-    if strangers := plan.arguments.keys() - signature.parameters.keys():
-        raise PlanError(
-            f"The plan was made for another model: this one takes no argument {min(strangers)!r}."
-        )
+    signature = inspect.signature(model.forward)
+    generator = torch.Generator().manual_seed(0)
+    calls = []
+    if unknown := plan.arguments.keys() - signature.parameters.keys():
+        raise PlanError(f"The plan was made for another model: this one takes no argument {min(unknown)!r}.")
     try:
         for shapes in map(iter, plan.shapes):
             named = {name: _rebuild(saved, shapes, generator) for name, saved in plan.arguments.items()}
             bound = inspect.BoundArguments(signature, named)
             calls.append(FullCall(bound.args, bound.kwargs))
-    except (
-        KeyError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        RuntimeError,
-        StopIteration,
-        AssertionError,
-    ) as error:
+    except _UNBUILDABLE as error:
         raise PlanError(f"The plan's examples cannot be rebuilt here ({error}). {_PASS_EXAMPLES}") from error
     return calls
 
 
 def _rebuild(saved: dict[str, Any], shapes: Iterator[list[int]], generator: torch.Generator) -> Any:
     if "tensor" in saved:
-        dtype, shape = getattr(torch, saved["tensor"]), next(shapes)
+        dtype = getattr(torch, saved["tensor"])
+        shape = next(shapes)
         made = torch.randn(shape, generator=generator) if dtype.is_floating_point else torch.ones(shape)
         return made.to(saved["device"], dtype)
     if "dict" in saved:

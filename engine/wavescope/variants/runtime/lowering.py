@@ -17,19 +17,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **conv.KERNELS,
 }
 
-
-OWN_KERNELS = frozenset(
-    {
-        "linear.packed",
-        "linear.tuned",
-        "conv.gemm",
-        "conv.winograd",
-        "attention.own",
-        "norm.own",
-        "rotate.own",
-        "max_pool.own",
-    }
-)
+OWN_KERNELS = {name for name in FUNCTIONS if name.endswith((".own", ".packed", ".tuned"))}
+OWN_KERNELS |= {"conv.gemm", "conv.winograd"}
 
 
 @dataclass(frozen=True, slots=True)

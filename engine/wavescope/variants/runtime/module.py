@@ -22,8 +22,8 @@ from wavescope.variants.runtime.binding import Binder, Runner
 from wavescope.variants.runtime.lowering import lower
 from wavescope.variants.runtime.tile_picker import picker
 
-_MOST_ROUTES = 4096
-_MOST_HELD_BYTES = 64 << 20  # of masks and positions, over all shapes
+_MAX_ROUTES = 4096  # shapes remembered; past either limit, all are forgotten and found again
+_MAX_PRECOMPUTED_BYTES = 64 << 20  # of masks and positions, over all shapes
 _INFERENCE_ONLY = "The optimised module is for inference only: it computes no gradients."
 
 
@@ -32,7 +32,7 @@ class Route:
     """Everything that calls of one shape need."""
 
     positions: list[int]
-    held: list[Any]
+    precomputed: list[Any]
     runners: list[Runner]
     choices: dict[int, str]
 
@@ -41,11 +41,13 @@ class Dispatcher:
     """Turns a call into a route, or into None where the original model must run."""
 
     def __init__(self, captured: Captured, plan: Plan, binder: Binder) -> None:
-        self.captured, self.plan, self.binder = captured, plan, binder
-        self.covers = selection.choose(captured.program, plan)
+        self.captured = captured
+        self.plan = plan
+        self.binder = binder
+        self.portfolios = selection.choose(captured.program, plan)
         self._predictors = [
             predictor.Predictor(front.features, kept.variants)
-            for front, kept in zip(plan.fronts, self.covers, strict=True)
+            for front, kept in zip(plan.fronts, self.portfolios, strict=True)
         ]
         self._watched = [weight for weight in captured.program.sources if not weight.is_inference()]
         self._lock = threading.RLock()
@@ -57,7 +59,7 @@ class Dispatcher:
         graphs = {index: [group.graph] for index, group in enumerate(program.classes)}
         graphs |= {
             f.subgraph: [v.graph for v in kept.variants]
-            for f, kept in zip(self.plan.fronts, self.covers, strict=True)
+            for f, kept in zip(self.plan.fronts, self.portfolios, strict=True)
         }
         self._runners: dict[int, list[Runner]] = {}
         for index, group in enumerate(program.classes):
@@ -67,7 +69,8 @@ class Dispatcher:
                     self.binder.bind(schedule, program.weights(site)) for schedule in schedules
                 ]
         self._routes: dict[Any, Route | None] = {}
-        self._held_bytes, self._versions = 0, versions
+        self._precomputed_bytes = 0
+        self._versions = versions
 
     def route(self, call: Call) -> tuple[Route | None, list[Any]]:
         """The route and the call's leaves. This is all that choosing costs once a shape has been seen."""
@@ -99,9 +102,11 @@ class Dispatcher:
                 self._bind()
 
     def _resolve(self, call: Call) -> Route | None:
-        if len(self._routes) >= _MOST_ROUTES or self._held_bytes > _MOST_HELD_BYTES:
-            self._routes, self._held_bytes = {}, 0
-        positions, tensors = self.captured.convention.positions(call), self.captured.convention.tensors(call)
+        if len(self._routes) >= _MAX_ROUTES or self._precomputed_bytes > _MAX_PRECOMPUTED_BYTES:
+            self._routes = {}
+            self._precomputed_bytes = 0
+        positions = self.captured.convention.positions(call)
+        tensors = self.captured.convention.tensors(call)
         if positions is None or tensors is None:
             return None
         program = self.captured.program
@@ -109,20 +114,21 @@ class Dispatcher:
         if fit is Fit.NONE:
             return None
         try:
-            held, size_bytes = program.hold(binding)
+            precomputed, size_bytes = program.precompute(binding)
         except (RuntimeError, IndexError):
             return None
-        route = Route(positions, held, *self.choose(binding))
+        route = Route(positions, precomputed, *self.choose(binding))
         if fit is Fit.UNPROVEN and not self._agrees(route, tensors):
             return None
-        self._held_bytes += size_bytes
+        self._precomputed_bytes += size_bytes
         return route
 
     def choose(self, binding: Binding) -> tuple[list[Runner], dict[int, str]]:
         """A runner for each site, and the id of each searched class's variant."""
-        program, choices = self.captured.program, {}
+        program = self.captured.program
+        choices = {}
         picks: dict[int, int] = {}
-        for front, kept, predict in zip(self.plan.fronts, self.covers, self._predictors, strict=True):
+        for front, kept, predict in zip(self.plan.fronts, self.portfolios, self._predictors, strict=True):
             group = program.classes[front.subgraph]
             pick = predict(predictor.features(group.input_dims, binding)) if len(kept.variants) > 1 else 0
             picks |= dict.fromkeys(group.sites, pick)
@@ -134,7 +140,7 @@ class Dispatcher:
             expected = self.captured.eager(tensors)  # bad input raises here, as it would in the original
             try:
                 return checking.model_error(
-                    self.captured.program.run(tensors, route.held, route.runners), expected
+                    self.captured.program.run(tensors, route.precomputed, route.runners), expected
                 )[1]
             except Exception:  # whatever the graph raises, the original serves this shape
                 return False
@@ -173,7 +179,7 @@ class Optimized(ModuleWatchingMoves):
                 return self.original(*args, **kwargs)
             program = self._dispatcher.captured.program
             results = program.run(
-                [leaves[position] for position in route.positions], route.held, route.runners
+                [leaves[position] for position in route.positions], route.precomputed, route.runners
             )
             return pytree.tree_unflatten(results, program.results)
 
@@ -186,14 +192,12 @@ class Optimized(ModuleWatchingMoves):
     def weight_bytes(self) -> int:
         """The model's own weights and all that the kept variants derive from them."""
         own = selection.own_bytes(self._dispatcher.captured.program)
-        return own + sum(kept.extra_bytes for kept in self._dispatcher.covers)
+        return own + sum(kept.extra_bytes for kept in self._dispatcher.portfolios)
 
     def front(self) -> list[dict[str, Any]]:
         """Every variant that can be pinned: its id, subgraph, rules, latency at each example, and error."""
-        plan, kept = (
-            self._dispatcher.plan,
-            {v.id for chosen in self._dispatcher.covers for v in chosen.variants},
-        )
+        plan = self._dispatcher.plan
+        kept = {v.id for chosen in self._dispatcher.portfolios for v in chosen.variants}
         return [
             {
                 "id": variant.id,
@@ -222,8 +226,8 @@ class Optimized(ModuleWatchingMoves):
         # Packed weights, locks and symbolic sizes cannot be copied, so the copy is captured anew.
         captured = self._dispatcher.captured
         examples = [FullCall(*captured.convention.call(tensors)) for tensors in captured.examples]
-        twin = capture(copy.deepcopy(self.original, memo), examples, captured.program.patterns)
-        return Optimized(twin, self._dispatcher.plan)
+        copied = capture(copy.deepcopy(self.original, memo), examples, captured.program.patterns)
+        return Optimized(copied, self._dispatcher.plan)
 
     def __reduce__(self) -> NoReturn:
         raise SearchError("The optimised module cannot be pickled. Use its save() and wavescope.load_plan.")

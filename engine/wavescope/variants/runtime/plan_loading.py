@@ -71,7 +71,7 @@ def check_module(module: Optimized, captured: Captured, samples: Sequence[Sample
     for sample in samples:
         runners = module._dispatcher.choose(sample.binding)[0]
         for _ in range(2):  # the first call records the kernels' tapes, and the second replays them
-            results = captured.program.run(sample.tensors, sample.held, runners)
+            results = captured.program.run(sample.tensors, sample.precomputed, runners)
         error, agrees = checking.model_error(results, captured.eager(sample.tensors))
         worst = max(worst, error)
         if not agrees:

@@ -12,14 +12,14 @@ from wavescope.variants.errors import SearchError
 from wavescope.variants.plan import Front, Plan, Variant
 from wavescope.variants.runtime.lowering import lower
 
-_MOST_KEPT = 3
-_LEAST_GAIN = 0.02
+_MAX_KEPT = 3  # of one class; every subset up to this size is tried
+_MIN_GAIN = 0.02  # a smaller one does not survive a new process
 _DEFAULT_COPIES = 2.35  # of the model's weights, the originals included
 _DEFAULT_ROOM_BYTES = 32 << 20  # so that a small model is not starved of a few megabytes
 
 
 @dataclass(frozen=True)
-class Cover:
+class Portfolio:
     """The variants kept for one class, the best all-rounder first."""
 
     variants: tuple[Variant, ...]
@@ -30,7 +30,7 @@ class Cover:
 def beats(winner: Variant, other: Variant, sample: int) -> bool:
     """Whether the gain at this sample stands out from the noise of both timings."""
     noise = math.hypot(*((v.noise or [0.0] * (sample + 1))[sample] for v in (winner, other)))
-    return bool(other.latency_us[sample] > winner.latency_us[sample] * (1 + max(_LEAST_GAIN, 2 * noise)))
+    return bool(other.latency_us[sample] > winner.latency_us[sample] * (1 + max(_MIN_GAIN, 2 * noise)))
 
 
 def own_bytes(program: Program) -> int:
@@ -50,55 +50,59 @@ def room_bytes(program: Program, max_weight_mb: float | None) -> float:
     return max_weight_mb * 2**20 - own
 
 
-def choose(program: Program, plan: Plan) -> list[Cover]:
-    """One cover for each front: a greedy knapsack on time saved for each byte."""
+def choose(program: Program, plan: Plan) -> list[Portfolio]:
+    """One portfolio for each front: a greedy knapsack on time saved for each byte."""
     plan.check_pins()
     options = [_options(program, plan, front) for front in plan.fronts]
     room = room_bytes(program, plan.max_weight_mb)
-    chosen = [min(covers, key=lambda cover: (cover.extra_bytes, cover.cost)) for covers in options]
-    if plan.max_weight_mb is not None and sum(cover.extra_bytes for cover in chosen) > room:
+    chosen = [
+        min(portfolios, key=lambda portfolio: (portfolio.extra_bytes, portfolio.cost))
+        for portfolios in options
+    ]
+    if plan.max_weight_mb is not None and sum(portfolio.extra_bytes for portfolio in chosen) > room:
         raise SearchError(
             f"The pinned variants do not fit in {plan.max_weight_mb:g} MB. Raise the cap, or pin others."
         )
     while True:
-        left = room - sum(cover.extra_bytes for cover in chosen)
+        left = room - sum(portfolio.extra_bytes for portfolio in chosen)
         upgrades = [
-            ((now.cost - cover.cost) / max(1, cover.extra_bytes - now.extra_bytes), index, cover)
+            ((now.cost - portfolio.cost) / max(1, portfolio.extra_bytes - now.extra_bytes), index, portfolio)
             for index, now in enumerate(chosen)
-            for cover in options[index]
-            if cover.cost < now.cost and cover.extra_bytes - now.extra_bytes <= max(left, 0)
+            for portfolio in options[index]
+            if portfolio.cost < now.cost and portfolio.extra_bytes - now.extra_bytes <= max(left, 0)
         ]
         if not upgrades:
             return chosen
-        _, index, cover = max(upgrades, key=lambda upgrade: upgrade[0])
-        chosen[index] = cover
+        _, index, portfolio = max(upgrades, key=lambda upgrade: upgrade[0])
+        chosen[index] = portfolio
 
 
-def _options(program: Program, plan: Plan, front: Front) -> list[Cover]:
-    group, original = program.classes[front.subgraph], front.variants[0]
+def _options(program: Program, plan: Plan, front: Front) -> list[Portfolio]:
+    group = program.classes[front.subgraph]
+    original = front.variants[0]
     derived = {variant.id: lower(variant.graph).derived() for variant in front.variants}
     shares = len(group.sites) / np.array(plan.model_us) / len(plan.model_us)
 
-    def cover(variants: Sequence[Variant]) -> Cover:
+    def portfolio(variants: Sequence[Variant]) -> Portfolio:
         elements = {digest: count for variant in variants for digest, count in derived[variant.id].items()}
         cost = float(np.min([variant.latency_us for variant in variants], axis=0) @ shares)
         ordered = tuple(sorted(variants, key=lambda variant: float(np.dot(variant.latency_us, shares))))
-        return Cover(ordered, cost, sum(elements.values()) * group.dtype.itemsize * len(group.sites))
+        return Portfolio(ordered, cost, sum(elements.values()) * group.dtype.itemsize * len(group.sites))
 
     if pinned := [variant for variant in front.variants if variant.id in plan.pin]:
-        return [cover(pinned)]
+        return [portfolio(pinned)]
     if "original" in plan.pin:
-        return [cover([original])]
+        return [portfolio([original])]
     samples = range(len(plan.samples))
     proven = [
         v for v in front.variants[1:] if v.noise and any(beats(v, original, sample) for sample in samples)
     ]
     subsets = [
         subset
-        for size in range(1, 2 if "fixed" in plan.pin else _MOST_KEPT + 1)
+        for size in range(1, 2 if "fixed" in plan.pin else _MAX_KEPT + 1)
         for subset in itertools.combinations([original, *proven], size)
         if all(
             any(all(v is other or beats(v, other, s) for other in subset) for s in samples) for v in subset
         )
     ]
-    return [found for found in map(cover, subsets) if not (found.extra_bytes and "smallest" in plan.pin)]
+    return [found for found in map(portfolio, subsets) if not (found.extra_bytes and "smallest" in plan.pin)]

@@ -9,7 +9,7 @@ from wavescope.tuning.model.model import Model
 TilePicker = Callable[[int, int, int], Tile | None]
 
 BLOCKS = ("block_m", "block_n", "block_k")
-MOST_ROWS = 384  # taller products take too long to time within a search
+MAX_ROWS = 384  # taller products take too long to time within a search
 
 
 def picker(model: Model | None) -> TilePicker:
@@ -17,7 +17,7 @@ def picker(model: Model | None) -> TilePicker:
 
     @functools.lru_cache(maxsize=1 << 14)
     def pick(m: int, n: int, k: int) -> Tile | None:
-        if model is None or not 0 < m <= MOST_ROWS:
+        if model is None or not 0 < m <= MAX_ROWS:
             return None
         config = model.best({"m": m, "n": n, "k": k})
         tile = Tile(*(int(config[name]) for name in BLOCKS))

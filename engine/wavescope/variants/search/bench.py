@@ -22,7 +22,7 @@ from wavescope.variants.runtime.lowering import Schedule, lower
 from wavescope.variants.search.pareto import Floats
 from wavescope.variants.search.timing import timed
 
-_REPEATS = 3
+_REPEATS = 3  # enough to rank variants; the race decides
 _LONG_CALL_US = 10_000  # the cache matters little to such a call, and so does noise
 
 Timings = dict[Any, tuple[float, Any]]
@@ -44,10 +44,13 @@ class Bench:
         checks: Sequence[Sequence[Any]],
         binder: Binder,
         timings: Timings,
-        sweep: Callable[[], None],
+        flush: Callable[[], None],
     ) -> None:
-        self._weights, self._samples, self._binder = weights, samples, binder
-        self._timings, self._sweep = timings, sweep
+        self._weights = weights
+        self._samples = samples
+        self._binder = binder
+        self._timings = timings
+        self._flush = flush
         reference = binder.bind(lower(original), weights)
         self._checks = [(inputs, reference(*inputs)) for inputs in checks]
         self._tolerance = checking.tolerance(self._checks[0][1].dtype)
@@ -66,14 +69,16 @@ class Bench:
             runner = self._binder.bind(schedule, self._weights)
             error = max(checking.error(runner(*inputs), expected) for inputs, expected in self._checks)
             if error > self._tolerance:
-                self.verdicts[graph.root.form] = Verdict(error, f"differs from the original by {error:.1e}")
+                self.verdicts[graph.root.structure] = Verdict(
+                    error, f"differs from the original by {error:.1e}"
+                )
                 return None
             latencies = [self._latency_us(runner, inputs) for inputs in self._samples]
         except Exception as failure:  # a vendor's kernel may refuse any operand, in its own way
             reason = f"{type(failure).__name__}: {failure}".splitlines()[0][:300]
-            self.verdicts[graph.root.form] = Verdict(math.nan, reason)
+            self.verdicts[graph.root.structure] = Verdict(math.nan, reason)
             return None
-        self.verdicts[graph.root.form] = Verdict(error, None)
+        self.verdicts[graph.root.structure] = Verdict(error, None)
         return np.array([*latencies, self.weight_bytes(schedule)], dtype=float)
 
     def _latency_us(self, runner: Runner, inputs: Sequence[Any]) -> float:
@@ -102,7 +107,7 @@ class Bench:
                 new[key] = _Call(partial(kernel, *args), activations, layouts[step], times_us)
         for repeat in range(_REPEATS):
             if due := [call for call in new.values() if not repeat or min(call.times_us) < _LONG_CALL_US]:
-                self._sweep()
+                self._flush()
                 next(rounds(due, _Call.measure, 1, seed=repeat))
         # Other work on the machine only ever adds time, so the fastest repeat is the cleanest.
         self._timings.update({key: (min(call.times_us), call.layout) for key, call in new.items()})

@@ -25,11 +25,16 @@ Evaluate = Callable[[Graph], Floats | None]
 
 # Costs are logarithms of ratios to the original, so 0.01 is about one percent.
 _EXPLORATION = 0.02
-_DOUBT = 0.05  # about a move's effect, before it has been tried
+_PRIOR_DEVIATION = 0.05  # about a move's effect, before it has been tried
 _ROLLOUT_CHANCE = 0.5
 _OMISSION_CHANCE = 0.25
-_FIRST_TRIES = 8  # all of them go forwards
-_LONGEST_ROLLOUT = 48
+_FIRST_TRIES = 8  # all of them go forwards, and mostly seek speed alone
+_MAX_ROLLOUT = 48
+_ROLLOUT_STOP_CHANCE = 0.3  # at each move, so that the graphs on the way are evaluated too
+_GREEDY_NODES = 4  # until then, moves follow the rules' priors more than chance
+_VENDOR_GAIN = 0.1  # the part of a kernel's prior that is spent once the vendor's has been replaced
+# Dirichlet concentrations. Above 1, draws weigh the objectives alike; below it, they favour a few.
+_SPEED_CONCENTRATION, _FRONT_CONCENTRATION = 2.0, 0.7
 _BALANCE = 0.3  # the share of the weighted sum in the augmented Chebyshev cost
 
 
@@ -43,7 +48,7 @@ class TreeNode:
     cost: Floats | None = None
     front: Floats = field(default_factory=lambda: np.empty((0, 0)))
     untried: list[Move] | None = None
-    unomitted: list[tuple[TreeNode, int]] | None = None  # each an ancestor, and a place in its moves
+    untried_omissions: list[tuple[TreeNode, int]] | None = None  # each an ancestor, and a place in its moves
     children: list[TreeNode] = field(default_factory=list)
     visits: int = 1
     expansions: int = 0
@@ -62,7 +67,7 @@ class TreeNode:
         return [move for node in reversed(list(self.path())) for move in node.moves]
 
 
-class _Effects:
+class _Rave:
     """What each move has done to the objectives wherever in the tree it was made (RAVE)."""
 
     def __init__(self, objectives: int) -> None:
@@ -74,27 +79,28 @@ class _Effects:
         self._sums[move.name, move.replaces] += change
         self._counts[move.name, move.replaces] += 1
 
-    def guess(self, move: Move, rng: np.random.Generator, doubt: float) -> Floats:
+    def guess(self, move: Move, rng: np.random.Generator, deviation: float) -> Floats:
         """A draw from what the move may do."""
         key = (move.name, move.replaces)
         if count := self._counts[key]:
             mean: Floats = self._sums[key] / count
-            return mean + rng.normal(0, doubt / (2 + 2 * count)) * self._latencies
-        # Most of a kernel's promise is against the vendor's, and is spent once that has been replaced.
-        promise = move.rule.promise - (0.1 if move.replaces not in (None, "vendor") else 0)
-        return (rng.normal(0, doubt) - promise) * self._latencies
+            return mean + rng.normal(0, deviation / (2 + 2 * count)) * self._latencies
+        prior_gain = move.rule.prior_gain - (_VENDOR_GAIN if move.replaces not in (None, "vendor") else 0)
+        return (rng.normal(0, deviation) - prior_gain) * self._latencies
 
 
 class Search:
     def __init__(
         self, graph: Graph, target: Target, evaluate: Evaluate, seed: int, rules: Sequence[Rule] = RULES
     ) -> None:
-        self._target, self._evaluate, self._rules = target, evaluate, rules
+        self._target = target
+        self._evaluate = evaluate
+        self._rules = rules
         self._rng = np.random.default_rng(seed)
         self.nodes: list[TreeNode] = []
-        self._by_form: dict[str, TreeNode] = {}
+        self._by_structure: dict[str, TreeNode] = {}
         self.root = self._add(graph, None, ())
-        self._effects = _Effects(self.root.front.shape[1])
+        self._rave = _Rave(self.root.front.shape[1])
 
     def step(self) -> TreeNode | None:
         """Find and evaluate one new variant; None once there are no more."""
@@ -106,23 +112,25 @@ class Search:
                 return found
         return None
 
-    def settle(self, node: TreeNode) -> TreeNode:
-        """The node's variant once every sure rule has been applied, unless that one is rejected."""
-        graph, made, sure = node.graph, [], [rule for rule in self._rules if rule.sure]
-        while options := moves(graph, self._target, sure):
+    def canonicalize(self, node: TreeNode) -> TreeNode:
+        """The node's variant after every rule that is always profitable, unless that one is rejected."""
+        graph = node.graph
+        made = []
+        profitable = [rule for rule in self._rules if rule.always_profitable]
+        while options := moves(graph, self._target, profitable):
             graph = graph.replace(options[0].changes)
             made.append(options[0].name)
-        if graph.root.form not in self._by_form:
+        if graph.root.structure not in self._by_structure:
             self._back_up(node, self._add(graph, node, tuple(made)))
-        settled = self._by_form[graph.root.form]
+        settled = self._by_structure[graph.root.structure]
         return node if settled.objectives is None else settled
 
     def _trade_off(self) -> Floats:
         count = self.root.front.shape[1]
         # Speed first, in case the budget is short; then ever more often, any point of the front.
-        if self._rng.random() < 8 / (7 + len(self.nodes)):
-            return np.append(self._rng.dirichlet(np.full(count - 1, 2.0)), 0.0)
-        return self._rng.dirichlet(np.full(count, 0.7))
+        if self._rng.random() < _FIRST_TRIES / (_FIRST_TRIES - 1 + len(self.nodes)):
+            return np.append(self._rng.dirichlet(np.full(count - 1, _SPEED_CONCENTRATION)), 0.0)
+        return self._rng.dirichlet(np.full(count, _FRONT_CONCENTRATION))
 
     def _cost(self, points: Floats, weights: Floats) -> float:
         """The best point's Chebyshev cost, which unlike a weighted sum can favour any point of a front."""
@@ -154,55 +162,56 @@ class Search:
         found = None
         if node.untried:
             first = self._best_move(node.untried, weights)[1]
-            graph, made = node.graph.replace(first.changes), [first]
+            graph = node.graph.replace(first.changes)
+            made = [first]
             if len(self.nodes) == 1 or self._rng.random() < _ROLLOUT_CHANCE:
                 graph = self._roll_out(graph, made, weights)
             if len(made) == 1:
                 node.untried.remove(first)
-            if found := self._by_form.get(graph.root.form):
+            if found := self._by_structure.get(graph.root.structure):
                 found.merges += 1
                 known, found = found, None
             else:
                 known = found = self._add(graph, node, tuple(move.name for move in made))
             if len(made) == 1 and node.cost is not None:
-                self._effects.learn(
-                    first, np.ones(len(weights)) if known.cost is None else known.cost - node.cost
-                )
+                change = np.ones(len(weights)) if known.cost is None else known.cost - node.cost
+                self._rave.learn(first, change)
         self._back_up(node, found)
         return found
 
     def _omit(self, node: TreeNode) -> TreeNode | None:
         """A new variant that has the node's moves but one. It branches off where that move was made."""
-        if node.unomitted is None:
+        if node.untried_omissions is None:
             places = [(made, place) for made in node.path() for place in range(len(made.moves))]
-            node.unomitted = [places[index] for index in self._rng.permutation(len(places))]
-        while node.unomitted:
-            made, place = node.unomitted.pop()
+            node.untried_omissions = [places[index] for index in self._rng.permutation(len(places))]
+        while node.untried_omissions:
+            made, place = node.untried_omissions.pop()
             assert made.parent is not None
             later = node.sequence[len(made.parent.sequence) :]
             del later[place]
             graph, names = replay(made.parent.graph, later, self._target, self._rules)
-            if graph.root.form not in self._by_form:
+            if graph.root.structure not in self._by_structure:
                 self._back_up(made.parent, found := self._add(graph, made.parent, names))
                 return found
         return None
 
     def _best_move(self, options: Sequence[Move], weights: Floats) -> tuple[float, Move]:
-        doubt = _DOUBT * min(1.0, (len(self.nodes) - 1) / 4)
-        guesses = [(float(self._effects.guess(move, self._rng, doubt) @ weights), move) for move in options]
+        deviation = _PRIOR_DEVIATION * min(1.0, (len(self.nodes) - 1) / _GREEDY_NODES)
+        guesses = [(float(self._rave.guess(move, self._rng, deviation) @ weights), move) for move in options]
         return min(guesses, key=lambda guess: guess[0])
 
     def _roll_out(self, graph: Graph, made: list[Move], weights: Floats) -> Graph:
         """Go on, without evaluating, for as long as some move looks like a gain."""
-        while len(made) < _LONGEST_ROLLOUT:
-            names, settled = {move.name for move in made}, {move.place for move in made if move.replaces}
+        while len(made) < _MAX_ROLLOUT:
+            names = {move.name for move in made}
+            settled = {move.place for move in made if move.replaces}
             options = [
                 move
                 for move in moves(graph, self._target, self._rules)
                 if move.name not in names and not (move.replaces and move.place in settled)
             ]
             change, move = self._best_move(options, weights) if options else (0.0, made[0])
-            if change >= 0 or (len(self.nodes) > 2 and self._rng.random() < 0.3):
+            if change >= 0 or (len(self.nodes) > 2 and self._rng.random() < _ROLLOUT_STOP_CHANCE):
                 break
             graph = graph.replace(move.changes)
             made.append(move)
@@ -211,7 +220,7 @@ class Search:
     def _add(self, graph: Graph, parent: TreeNode | None, made: tuple[str, ...]) -> TreeNode:
         node = TreeNode(len(self.nodes), graph, parent, made, self._evaluate(graph))
         self.nodes.append(node)
-        self._by_form[graph.root.form] = node
+        self._by_structure[graph.root.structure] = node
         if node.objectives is None:
             node.exhausted = True
         else:

@@ -9,6 +9,7 @@ Floats = NDArray[np.float64]
 # As multiples of the original's. A variant past these adds no volume.
 _WORST_LATENCY, _WORST_MEMORY = 2.0, 6.0
 _EXACT_UP_TO = 6  # objectives; the exact volume takes time exponential in their number
+_MONTE_CARLO_SAMPLES = 4096  # the volume only draws the search's progress, so a few percent will do
 
 
 def undominated(points: Floats) -> NDArray[np.bool_]:
@@ -19,7 +20,7 @@ def undominated(points: Floats) -> NDArray[np.bool_]:
 def hypervolume(points: Floats, reference: Floats) -> float:
     if points.shape[1] <= _EXACT_UP_TO:
         return float(moocore.hypervolume(points, ref=reference))
-    return float(moocore.hv_approx(points, ref=reference, nsamples=4096))
+    return float(moocore.hv_approx(points, ref=reference, nsamples=_MONTE_CARLO_SAMPLES))
 
 
 def relative_hypervolume(points: Floats, original: Floats) -> float:

@@ -11,13 +11,15 @@ from wavescope.variants.search.rules.catalogue import RULES, replay, rule_name
 from wavescope.variants.search.searcher import target_of
 
 
-def carry(plan: Plan, searched: Program, program: Program) -> Plan:
+def transfer(plan: Plan, searched: Program, program: Program) -> Plan:
     fronts = []
     for index, group in enumerate(program.classes):
         same = [f for f in plan.fronts if searched.classes[f.subgraph].graph.root == group.graph.root]
         storages = _storages(program, group)
-        akin = [f for f in plan.fronts if storages & _storages(searched, searched.classes[f.subgraph])]
-        if front := next(iter([f for f in same if f in akin] or same or akin), None):
+        same_weights = [
+            f for f in plan.fronts if storages & _storages(searched, searched.classes[f.subgraph])
+        ]
+        if front := next(iter([f for f in same if f in same_weights] or same or same_weights), None):
             fronts.append(_moved(front, index, group, one_size=len(plan.samples) == 1))
     return replace(plan, fronts=fronts)
 
@@ -28,7 +30,7 @@ def _storages(program: Program, group: SiteClass) -> set[int]:
 
 def _moved(front: Front, index: int, group: SiteClass, one_size: bool) -> Front:
     # Timings at one size cannot tell where such a rule turns into a loss.
-    risky = {rule.name for rule in RULES if rule.narrow and one_size}
+    risky = {rule.name for rule in RULES if rule.shape_sensitive and one_size}
     variants = [
         replace(variant, graph=replay(group.graph, variant.rules, target_of(group, tuned=True))[0])
         for variant in front.variants

@@ -17,11 +17,11 @@ from wavescope.variants.runtime.binding import Binder, Runner
 from wavescope.variants.runtime.lowering import lower
 from wavescope.variants.search.timing import summarise, timed
 
-_MOST_PASSES = 60  # at one sample; more would sharpen a median by less than the machine drifts
+_MAX_PASSES = 60  # at one sample; more would sharpen a median by less than the machine drifts
 
 
 @dataclass(eq=False)
-class Entrant:
+class Finalist:
     graph: Graph
     error: float = 0.0
     latency_us: list[float] = field(default_factory=list)
@@ -31,60 +31,64 @@ class Entrant:
 class Race:
     """Each pass through the model runs one variant at each site, in shuffled order.
 
-    Entrants are dealt over the sites of their class, so that the race holds about one copy of the weights.
+    Finalists are dealt over the sites of their class, so that the race holds about one copy of the weights.
     """
 
     def __init__(
-        self, program: Program, fields: Mapping[int, list[Entrant]], binder: Binder, seed: int
+        self, program: Program, finalists: Mapping[int, list[Finalist]], binder: Binder, seed: int
     ) -> None:
-        """`fields` gives each class's entrants, with the original first."""
-        self._program, self._fields, self._rng = program, fields, random.Random(seed)
+        """`finalists` gives each class's finalists, with the original first."""
+        self._program = program
+        self._finalists = finalists
+        self._rng = random.Random(seed)
         self._originals: dict[int, Runner] = {}
-        self._residents: dict[int, list[tuple[Entrant, Runner]]] = {}
+        self._by_site: dict[int, list[tuple[Finalist, Runner]]] = {}
         for index, group in enumerate(program.classes):
-            entrants = fields.get(index) or [Entrant(group.graph)]
+            finalists = finalists.get(index) or [Finalist(group.graph)]
             for place, site in enumerate(group.sites):
                 weights = program.weights(site)
                 self._originals[site] = binder.bind(lower(group.graph), weights)
-                dealt = entrants[place % len(entrants) :: len(group.sites)]
-                self._residents[site] = [
-                    (entrant, binder.bind(lower(entrant.graph), weights)) for entrant in dealt
+                assigned = finalists[place % len(finalists) :: len(group.sites)]
+                self._by_site[site] = [
+                    (finalist, binder.bind(lower(finalist.graph), weights)) for finalist in assigned
                 ]
 
-    def run(self, tensors: Sequence[Tensor], held: Sequence[Any], seconds: float) -> None:
-        """Append each entrant's latency and noise at this sample."""
+    def run(self, tensors: Sequence[Tensor], precomputed: Sequence[Any], seconds: float) -> None:
+        """Append each finalist's latency and noise at this sample."""
         sites = range(len(self._program.sites))
-        self._program.run(tensors, held, [partial(self._check, site) for site in sites])
-        times: dict[Entrant, list[float]] = defaultdict(list)
+        self._program.run(tensors, precomputed, [partial(self._check, site) for site in sites])
+        times: dict[Finalist, list[float]] = defaultdict(list)
 
         def run_pass(turn: int) -> None:
-            self._program.run(tensors, held, [partial(self._time, site, turn, times) for site in sites])
+            self._program.run(
+                tensors, precomputed, [partial(self._time, site, turn, times) for site in sites]
+            )
 
-        turns = range(max(map(len, self._residents.values()), default=1))
-        for _ in rounds(turns, run_pass, 1, _MOST_PASSES // len(turns), seconds):
+        turns = range(max(map(len, self._by_site.values()), default=1))
+        for _ in rounds(turns, run_pass, 1, _MAX_PASSES // len(turns), seconds):
             # What ran at the site before decides the layout that a variant meets, so that changes too.
-            for residents in self._residents.values():
-                self._rng.shuffle(residents)
-        for entrants in self._fields.values():
-            summary = summarise([times[entrant] for entrant in entrants])
-            for entrant, (latency_us, noise) in zip(entrants, summary, strict=True):
-                entrant.latency_us.append(latency_us)
-                entrant.noise.append(noise)
+            for at_site in self._by_site.values():
+                self._rng.shuffle(at_site)
+        for finalists in self._finalists.values():
+            summary = summarise([times[finalist] for finalist in finalists])
+            for finalist, (latency_us, noise) in zip(finalists, summary, strict=True):
+                finalist.latency_us.append(latency_us)
+                finalist.noise.append(noise)
 
     def _check(self, site: int, *inputs: Any) -> Tensor:
-        """The pass that warms every kernel up also compares every entrant with the original."""
+        """The pass that warms every kernel up also compares every finalist with the original."""
         expected = self._originals[site](*inputs)
         result = expected
-        for entrant, runner in self._residents[site]:
+        for finalist, runner in self._by_site[site]:
             if runner.schedule.steps != self._originals[site].schedule.steps:
                 found = runner(*inputs)
-                entrant.error = max(entrant.error, checking.error(found, expected))
-                result = found if entrant.error <= checking.tolerance(expected.dtype) else result
+                finalist.error = max(finalist.error, checking.error(found, expected))
+                result = found if finalist.error <= checking.tolerance(expected.dtype) else result
         return result
 
-    def _time(self, site: int, turn: int, times: dict[Entrant, list[float]], *inputs: Any) -> Any:
-        entrant, runner = self._residents[site][turn % len(self._residents[site])]
+    def _time(self, site: int, turn: int, times: dict[Finalist, list[float]], *inputs: Any) -> Any:
+        finalist, runner = self._by_site[site][turn % len(self._by_site[site])]
         latency_us, result = timed(runner, *inputs)
-        times[entrant].append(latency_us)
-        correct = entrant.error <= checking.tolerance(result.dtype)
+        times[finalist].append(latency_us)
+        correct = finalist.error <= checking.tolerance(result.dtype)
         return result if correct else self._originals[site](*inputs)

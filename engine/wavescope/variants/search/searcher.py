@@ -1,11 +1,11 @@
 """A whole search: record activations, grow a tree for each class of subgraphs, then race the finalists."""
 
-import importlib.util
 import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -25,16 +25,18 @@ from wavescope.variants.search import tiles
 from wavescope.variants.search.bench import Bench, Timings, Verdict
 from wavescope.variants.search.mcts import Search, TreeNode
 from wavescope.variants.search.pareto import Floats, undominated
-from wavescope.variants.search.race import Entrant, Race
+from wavescope.variants.search.race import Finalist, Race
 from wavescope.variants.search.rules.catalogue import RULES, moves
 from wavescope.variants.search.rules.rule import Rule, Target
-from wavescope.variants.search.timing import cache_sweeper, timed
+from wavescope.variants.search.timing import cache_flusher, timed
 
-# Shares of the budget.
-_TILES, _RACE = 0.06, 0.3
-_MOST_VARIANTS = 400  # of one class
-_MOST_FINALISTS = 4
-_RECENT_WEIGHTS_BYTES = 48 << 20
+# Shares of the budget. The race keeps its least share even when the trees have overrun theirs.
+_TILES_SHARE, _RACE_SHARE, _MIN_RACE_SHARE = 0.06, 0.3, 0.1
+_MAX_VARIANTS = 400  # of one class
+_MAX_FINALISTS = 4  # each costs passes through the whole model
+_MEMORY_LEVELS = (math.inf, 2.1, 1.0)  # as copies of a site's weights: any, one packed copy, and none
+_MIN_SPECIALIST_GAIN = 0.04  # below this, a lead in summed kernel times is likely to be noise
+_RECENT_WEIGHTS_BYTES = 48 << 20  # of packed weights, kept in case the next variant reads them too
 
 _Seen = tuple[list[Any], float]  # a site's inputs, and the microseconds that it took
 
@@ -45,19 +47,17 @@ class Study:
 
     index: int
     group: SiteClass
-    inputs: list[list[Any]] = field(
-        default_factory=list
-    )  # of its first site, at each sample and then each probe
+    inputs: list[list[Any]] = field(default_factory=list)  # of its first site: each sample, then sizes of 1
     original_us: list[float] = field(default_factory=list)
     nodes: list[TreeNode] = field(default_factory=list)
     verdicts: dict[str, Verdict] = field(default_factory=dict)
-    raced: dict[int, Entrant] = field(default_factory=dict)
+    raced: dict[int, Finalist] = field(default_factory=dict)
 
     def id_of(self, node: TreeNode) -> str:
         return f"s{self.index}v{node.number}"
 
     def verdict(self, node: TreeNode) -> Verdict:
-        return self.verdicts[node.graph.root.form]
+        return self.verdicts[node.graph.root.structure]
 
     def front(self) -> list[TreeNode]:
         valid = [node for node in self.nodes if not self.verdict(node).reason]
@@ -80,11 +80,7 @@ class Observer:
 
 def target_of(group: SiteClass, tuned: bool = False) -> Target:
     own_cpu = group.device.type == "cpu" and group.dtype == torch.float32
-    triton = (
-        group.device.type == "cuda"
-        and group.dtype != torch.float64
-        and bool(importlib.util.find_spec("triton"))
-    )
+    triton = group.device.type == "cuda" and group.dtype != torch.float64 and bool(find_spec("triton"))
     onednn = own_cpu and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
     return Target(own_cpu, onednn, triton, own_cpu and tuned)
 
@@ -98,8 +94,11 @@ class Searcher:
         observer: Observer,
         rules: Sequence[Rule] = RULES,
     ) -> None:
-        self._captured, self._program = captured, captured.program
-        self._seed, self._observer, self._rules = seed, observer, rules
+        self._captured = captured
+        self._program = captured.program
+        self._seed = seed
+        self._observer = observer
+        self._rules = rules
         self._started = time.perf_counter()
         self._binder = Binder()
         self._timings: Timings = {}
@@ -111,9 +110,7 @@ class Searcher:
         ]
         self.model_us: list[float] = []
         self.samples = self._record()
-        self.budget_s = budget_s or min(
-            60.0, 2 + 0.5 * len(self.studies) + 60e-6 * sum(self.model_us), 10 + 2 * len(self.studies)
-        )
+        self.budget_s = budget_s or _default_budget_s(len(self.studies), sum(self.model_us) / 1e6)
 
     def elapsed_s(self) -> float:
         return time.perf_counter() - self._started
@@ -122,16 +119,16 @@ class Searcher:
         self._observer.began(self.samples, self.studies, self.model_us)
         self._tune_tiles()
         # Small classes first: what they leave unused goes to those that matter most.
-        waiting = sorted(self.studies, key=self._claim)
+        waiting = sorted(self.studies, key=self._budget_weight)
         while waiting:
-            left_s = (1 - _RACE) * self.budget_s - self.elapsed_s()
-            seconds = left_s * self._claim(waiting[0]) / sum(map(self._claim, waiting))
+            left_s = (1 - _RACE_SHARE) * self.budget_s - self.elapsed_s()
+            seconds = left_s * self._budget_weight(waiting[0]) / sum(map(self._budget_weight, waiting))
             self._grow(waiting.pop(0), self.elapsed_s() + seconds)
         self._binder.keep_recent(0)
         self._race()
         return [self._front(study) for study in self.studies]
 
-    def _claim(self, study: Study) -> float:
+    def _budget_weight(self, study: Study) -> float:
         """Grows with what the class can save, and with what one of its variants costs to try."""
         shares = np.array(study.original_us) / self.model_us
         return math.sqrt(len(study.group.sites) * shares.mean() * sum(study.original_us))
@@ -149,8 +146,8 @@ class Searcher:
                 f"The captured graph does not give the model's results at {where}. "
                 "Does the model draw random numbers, keep state, or act differently while it is traced?"
             )
-        for probe in self._captured.with_ones(samples[0]):
-            if self._observe(probe, False):
+        for small in self._captured.with_ones(samples[0]):
+            if self._observe(small, False):
                 break
         return samples
 
@@ -166,7 +163,9 @@ class Searcher:
             return False
         seen: dict[int, _Seen] = {}
         try:
-            model_us, results = timed(self._program.run, sample.tensors, sample.held, self._watchers(seen))
+            model_us, results = timed(
+                self._program.run, sample.tensors, sample.precomputed, self._watchers(seen)
+            )
         except (RuntimeError, IndexError):
             return False
         if not checking.model_error(results, expected)[1]:
@@ -197,11 +196,7 @@ class Searcher:
         return watchers
 
     def _tune_tiles(self) -> None:
-        studies = [
-            study
-            for study in self.studies
-            if target_of(study.group).own_cpu and study.group.graph.find("linear")
-        ]
+        studies = [s for s in self.studies if target_of(s.group).own_cpu and s.group.graph.find("linear")]
         studies.sort(key=lambda study: -len(study.group.sites) * sum(study.original_us))
         if studies:
             self._observer.advanced(0, "Tuning GEMM tiles")
@@ -210,40 +205,38 @@ class Searcher:
                 max(1, math.prod(inputs[0].shape[:-1])) for inputs in studies[0].inputs[: len(self.samples)]
             ]
             self.tiles = tiles.tune_tiles(
-                rows, weights, cache_sweeper(self._program.sources, []), _TILES * self.budget_s
+                rows, weights, cache_flusher(self._program.sources, []), _TILES_SHARE * self.budget_s
             )
             self._binder.pick = picker(self.tiles)
 
     def bench(self, study: Study) -> Bench:
-        weights, count = self._program.weights(study.group.sites[0]), len(self.samples)
-        sweep = cache_sweeper(self._program.sources, weights)
+        weights = self._program.weights(study.group.sites[0])
+        count = len(self.samples)
+        flush = cache_flusher(self._program.sources, weights)
         checks = [study.inputs[0], *study.inputs[count:]]
         self._binder.keep_recent(_RECENT_WEIGHTS_BYTES)
         return Bench(
-            study.group.graph, weights, study.inputs[:count], checks, self._binder, self._timings, sweep
+            study.group.graph, weights, study.inputs[:count], checks, self._binder, self._timings, flush
         )
 
     def _grow(self, study: Study, until_s: float) -> None:
         bench = self.bench(study)
-        search = Search(
-            study.group.graph,
-            target_of(study.group, bool(self.tiles)),
-            bench,
-            self._seed + study.index,
-            self._rules,
-        )
-        study.nodes, study.verdicts, study.inputs = search.nodes, bench.verdicts, []
+        target = target_of(study.group, bool(self.tiles))
+        search = Search(study.group.graph, target, bench, self._seed + study.index, self._rules)
+        study.nodes = search.nodes
+        study.verdicts = bench.verdicts
+        study.inputs = []
         self._report(study)
         # However short the budget, the first rollout is tried.
-        while len(search.nodes) < 2 or (self.elapsed_s() < until_s and len(search.nodes) < _MOST_VARIANTS):
+        while len(search.nodes) < 2 or (self.elapsed_s() < until_s and len(search.nodes) < _MAX_VARIANTS):
             if not search.step():
                 break
             self._report(study)
         for node in _finalists(study, np.array(self.model_us)):
             count = len(search.nodes)
             # A variant that adds no memory stays as it is, since folding would add some.
-            finalist = search.settle(node) if lower(node.graph).derived() else node
-            study.raced[finalist.number] = Entrant(finalist.graph)
+            finalist = search.canonicalize(node) if lower(node.graph).derived() else node
+            study.raced[finalist.number] = Finalist(finalist.graph)
             if len(search.nodes) > count:
                 self._report(study)
 
@@ -257,42 +250,44 @@ class Searcher:
         race = Race(
             self._program, {s.index: list(s.raced.values()) for s in self.studies}, self._binder, self._seed
         )
-        claims = np.sqrt(self.model_us)
+        shares = np.sqrt(self.model_us)
         for index in reversed(range(len(self.samples))):
             sample = self.samples[index]
             self._observer.advanced(
                 self.elapsed_s() / self.budget_s, f"Timing finalists in the model at {sample.label}"
             )
-            left_s = min(max(self.budget_s - self.elapsed_s(), 0.1 * self.budget_s), _RACE * self.budget_s)
-            race.run(sample.tensors, sample.held, left_s * claims[index] / claims[: index + 1].sum())
+            left_s = self.budget_s * np.clip(
+                1 - self.elapsed_s() / self.budget_s, _MIN_RACE_SHARE, _RACE_SHARE
+            )
+            race.run(sample.tensors, sample.precomputed, left_s * shares[index] / shares[: index + 1].sum())
         for study in self.studies:
-            for number, entrant in study.raced.items():
-                entrant.latency_us.reverse()
-                entrant.noise.reverse()
-                error = max(entrant.error, study.verdict(study.nodes[number]).error)
+            for number, finalist in study.raced.items():
+                finalist.latency_us.reverse()
+                finalist.noise.reverse()
+                error = max(finalist.error, study.verdict(study.nodes[number]).error)
                 wrong = error > checking.tolerance(study.group.dtype)
                 reason = f"differs from the original by {error:.1e} inside the model" if wrong else None
-                study.verdicts[entrant.graph.root.form] = Verdict(error, reason)
+                study.verdicts[finalist.graph.root.structure] = Verdict(error, reason)
 
     def _front(self, study: Study) -> Front:
         variants = []
         for number in sorted({*study.raced, *(node.number for node in study.front())}):
-            node, entrant = study.nodes[number], study.raced.get(number)
+            node = study.nodes[number]
+            finalist = study.raced.get(number)
             if node.objectives is not None and not study.verdict(node).reason:
-                latency_us = entrant.latency_us if entrant else node.objectives[:-1].tolist()
-                noise = entrant.noise if entrant else None
+                latency_us = finalist.latency_us if finalist else node.objectives[:-1].tolist()
+                noise = finalist.noise if finalist else None
+                error = study.verdict(node).error
                 variants.append(
-                    Variant(
-                        study.id_of(node),
-                        node.graph,
-                        node.sequence,
-                        latency_us,
-                        noise,
-                        study.verdict(node).error,
-                    )
+                    Variant(study.id_of(node), node.graph, node.sequence, latency_us, noise, error)
                 )
         sizes = [predictor.features(study.group.input_dims, sample.binding) for sample in self.samples]
         return Front(study.index, variants, sizes)
+
+
+def _default_budget_s(classes: int, model_s: float) -> float:
+    """Half a second a class and sixty runs of the examples, up to what the classes can use, or a minute."""
+    return min(2 + 0.5 * classes + 60 * model_s, 10 + 2 * classes, 60.0)
 
 
 def _finalists(study: Study, model_us: Floats) -> list[TreeNode]:
@@ -301,13 +296,13 @@ def _finalists(study: Study, model_us: Floats) -> list[TreeNode]:
     points = np.array([node.objectives for node in front])
     latencies, memory = points[:, :-1], points[:, -1] / points[:, -1].min()
     overall = latencies @ (1 / model_us)
-    chosen = [int(np.where(memory <= copies, overall, np.inf).argmin()) for copies in (math.inf, 2.1, 1.0)]
-    while len(set(chosen)) < _MOST_FINALISTS:
+    chosen = [int(np.where(memory <= copies, overall, np.inf).argmin()) for copies in _MEMORY_LEVELS]
+    while len(set(chosen)) < _MAX_FINALISTS:
         best = latencies[chosen].min(axis=0)
-        gains = (np.maximum(best * 0.96 - latencies, 0) / model_us).sum(axis=1)
+        gains = (np.maximum(best * (1 - _MIN_SPECIALIST_GAIN) - latencies, 0) / model_us).sum(axis=1)
         if not gains.any():
             break
         chosen.append(int(gains.argmax()))
-    # The first rollout follows the rules' promises alone, so no noisy timing can have misled it.
+    # The first rollout follows the rules' priors alone, so no noisy timing can have misled it.
     unmeasured = [node for node in study.nodes[1:2] if node.objectives is not None]
     return list(dict.fromkeys([study.nodes[0], *unmeasured, *(front[index] for index in chosen)]))

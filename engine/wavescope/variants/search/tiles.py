@@ -15,27 +15,28 @@ from wavescope.tuning.model.fitting import fit
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.shapes.mapping import GEMM
 from wavescope.tuning.trials import Trial, trials_table
-from wavescope.variants.runtime.tile_picker import BLOCKS, MOST_ROWS
+from wavescope.variants.runtime.tile_picker import BLOCKS, MAX_ROWS
 
 _TILES = [Tile(*blocks) for blocks in itertools.product((48, 144), (64, 192), (256, 768))]
-_MOST_COLUMNS = 3072  # of a timed shape; the wave model carries the timings further
-_MOST_WEIGHTS = 3  # shapes of weight to time, the costliest first
+_MAX_COLUMNS = 3072  # of a timed shape; the wave model carries the timings further
+_MAX_WEIGHTS = 3  # shapes of weight to time, the costliest first
 
 
 def tune_tiles(
-    rows: Sequence[int], weights: Sequence[tuple[int, ...]], sweep: Callable[[], None], seconds: float
+    rows: Sequence[int], weights: Sequence[tuple[int, ...]], flush: Callable[[], None], seconds: float
 ) -> Model | None:
     """A wave model of the GEMM, fitted at the model's own sizes; None if time allowed too few timings."""
-    deadline, trials = time.perf_counter() + seconds, []
-    heights = sorted({min(count, MOST_ROWS) for count in rows})
-    for n, k in list(dict.fromkeys((min(n, _MOST_COLUMNS), k) for n, k in weights))[:_MOST_WEIGHTS]:
+    deadline = time.perf_counter() + seconds
+    trials = []
+    heights = sorted({min(count, MAX_ROWS) for count in rows})
+    for n, k in list(dict.fromkeys((min(n, _MAX_COLUMNS), k) for n, k in weights))[:_MAX_WEIGHTS]:
         weight = pack(torch.ones(n, k, dtype=torch.float32))
         for m in sorted({heights[0], heights[len(heights) // 2], heights[-1]}):
             if time.perf_counter() > deadline:
                 break
             x = torch.ones(m, k, dtype=torch.float32)
             gemm(x, weight)
-            [latencies] = rounds(_TILES, partial(_cold_us, x, weight, sweep), 1)
+            [latencies] = rounds(_TILES, partial(_cold_us, x, weight, flush), 1)
             trials += [
                 Trial({"m": m, "n": n, "k": k}, dict(zip(BLOCKS, tile, strict=False)), latency_us)
                 for tile, latency_us in zip(_TILES, latencies, strict=True)
@@ -46,6 +47,6 @@ def tune_tiles(
         return None
 
 
-def _cold_us(x: Tensor, weight: PackedWeight, sweep: Callable[[], None], tile: Tile) -> float:
-    sweep()
+def _cold_us(x: Tensor, weight: PackedWeight, flush: Callable[[], None], tile: Tile) -> float:
+    flush()
     return timed(gemm, x, weight, tile)[0]

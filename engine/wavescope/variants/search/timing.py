@@ -12,7 +12,7 @@ from wavescope.kernels import timing
 _LAST_LEVEL_CACHE_BYTES = 48 << 20
 _MIN_FLUSH_BYTES = 1 << 18  # reading a smaller weight costs a call and evicts next to nothing
 _MIN_ROUNDS, _MAX_ROUNDS = 3, 200
-_LEAST_NOISE = 0.005  # however many repeats agree, the machine drifts by this much
+_MIN_NOISE = 0.005  # however many repeats agree, the machine drifts by this much
 _UNKNOWN_SPREAD = 0.05  # assumed where too few timings show their own
 _MEDIAN_GAP = 0.95  # between successive samples of normal noise, in deviations
 _MEDIAN_ERROR = 1.25  # a median's standard error over a mean's
@@ -27,7 +27,7 @@ def timed(function: Callable[..., Any], *args: Any) -> tuple[float, Any]:
     return latency_us + timing.timed(torch.cuda.synchronize)[0], result
 
 
-def cache_sweeper(weights: Sequence[Tensor], spared: Sequence[Tensor]) -> Callable[[], None]:
+def cache_flusher(weights: Sequence[Tensor], spared: Sequence[Tensor]) -> Callable[[], None]:
     """Reads the model's other weights, as a call would, so that a kernel finds its own as cold as in use."""
     own = {weight.untyped_storage().data_ptr() for weight in spared}
     others = {
@@ -40,11 +40,11 @@ def cache_sweeper(weights: Sequence[Tensor], spared: Sequence[Tensor]) -> Callab
             parts.append(weight.detach().flatten()[: left // weight.element_size()])
             left -= weight.nbytes
 
-    def sweep() -> None:
+    def flush() -> None:
         for part in parts:
             part.sum()
 
-    return sweep
+    return flush
 
 
 def summarise(samples: Sequence[Sequence[float]]) -> list[tuple[float, float]]:
@@ -55,7 +55,7 @@ def summarise(samples: Sequence[Sequence[float]]) -> list[tuple[float, float]]:
     logs = [np.log(times) for times in samples]
     steps = np.concatenate([np.abs(np.diff(times)) for times in logs])
     spread = float(np.median(steps)) / _MEDIAN_GAP if len(steps) >= 3 else _UNKNOWN_SPREAD
-    noises = [max(_LEAST_NOISE, _MEDIAN_ERROR * spread / len(times) ** 0.5) for times in samples]
+    noises = [max(_MIN_NOISE, _MEDIAN_ERROR * spread / len(times) ** 0.5) for times in samples]
     return [(float(np.median(times)), noise) for times, noise in zip(samples, noises, strict=True)]
 
 

@@ -22,7 +22,8 @@ def first_lanes(vector: Value, count: Value | None, filler: float) -> Value:
 
 def across(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
     """Every lane combined with every other, in every lane."""
-    code, distance = vector.code, 1
+    code = vector.code
+    distance = 1
     while distance < code.lanes:
         order = ir.VectorType(ir.IntType(32), code.lanes)([lane ^ distance for lane in range(code.lanes)])
         vector = combine(vector, code.emit("shuffle_vector", vector.raw, vector.raw, order))

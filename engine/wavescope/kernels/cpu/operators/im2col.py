@@ -9,12 +9,19 @@ from wavescope.kernels.cpu.codegen.ir import POINTER, Function
 from wavescope.kernels.cpu.codegen.jit import Vectors
 from wavescope.kernels.cpu.gemm import PackedWeight, gemm, pack
 from wavescope.kernels.cpu.launching import address, allocate, read_arguments, start
-from wavescope.kernels.cpu.operators.images import Pair, Sweep, addend, new_image, pixels, sweep
+from wavescope.kernels.cpu.operators.images import (
+    Pair,
+    Window,
+    addend,
+    chunks,
+    new_image,
+    pixels,
+    window_arguments,
+)
 from wavescope.kernels.operands import OperandError
 
-_FLOATS_AT_ONCE = 1 << 20  # so that the patches are still in cache when the GEMM reads them
-_FEWEST_AT_ONCE = 384
-_PATCHES_A_CLAIM = 16
+_MIN_CHUNK = 384  # patches; the GEMM reads all the filters again for each chunk
+_PATCHES_PER_TILE = 16
 
 
 def pack_filters(weight: Tensor, bias: Tensor | None) -> PackedWeight:
@@ -37,34 +44,33 @@ def conv(
     if window == stride == (1, 1) and padding == (0, 0):
         residual = None if residual is None else residual.permute(0, 2, 3, 1)
         return gemm(x, weight, None, activation, residual).permute(0, 3, 1, 2)
-    walk = sweep(x, window, stride, padding)
+    walk = window_arguments(x, window, stride, padding)
     out = new_image(x, walk, weight.n)
-    residual, flat = addend(residual, out), out.view(-1, weight.n)
-    rounds = max(1, len(flat) // max(_FEWEST_AT_ONCE, _FLOATS_AT_ONCE // weight.k))
-    share = max(1, -(-len(flat) // rounds))
-    for first in range(0, len(flat), share):
-        part = flat[first : first + share]
-        patches = allocate(x, (len(part), weight.k))
-        start(generate, (address(x), address(patches), first, len(part), *walk), patches.numel())
-        extra = None if residual is None else residual.view(-1, weight.n)[first : first + share]
-        gemm(patches, weight, None, activation, extra, out=part)
+    residual = addend(residual, out)
+    flat = out.view(-1, weight.n)
+    for first, count in chunks(len(flat), weight.k, _MIN_CHUNK):
+        patches = allocate(x, (count, weight.k))
+        start(generate, (address(x), address(patches), first, count, *walk), patches.numel())
+        extra = None if residual is None else residual.view(-1, weight.n)[first : first + count]
+        gemm(patches, weight, None, activation, extra, out=flat[first : first + count])
     return out.permute(0, 3, 1, 2)
 
 
 def generate(module: Any, vectors: Vectors) -> None:
     with Function(module, "worker", [POINTER], vectors.lanes) as code:
         (block,) = code.arguments
-        x, patches, first, count, *rest = read_arguments(block, 2, 2 + len(Sweep._fields))
-        walk = Sweep(*rest)
+        x, patches, first, count, *rest = read_arguments(block, 2, 2 + len(Window._fields))
+        walk = Window(*rest)
         run = walk.window_width * walk.channels
         with (
-            code.claim(block, count.ceil_div(_PATCHES_A_CLAIM)) as claim,
-            code.loop(claim * _PATCHES_A_CLAIM, ((claim + 1) * _PATCHES_A_CLAIM).min(count)) as patch,
+            code.claim(block, count.ceil_div(_PATCHES_PER_TILE)) as claim,
+            code.loop(claim * _PATCHES_PER_TILE, ((claim + 1) * _PATCHES_PER_TILE).min(count)) as patch,
         ):
             image, top, left = walk.corner(first + patch)
             begin, end = left.max(0), (left + walk.window_width).min(walk.width)
             with code.loop(0, walk.window_height) as line:
-                row, target = top + line, patches + (patch * walk.window_height + line) * run
+                row = top + line
+                target = patches + (patch * walk.window_height + line) * run
                 inside = ((row >= 0) & (row < walk.height)).choose(end - begin, 0)
                 with code.when(inside < walk.window_width):
                     code.external("memset", POINTER, target.raw, ir.IntType(32)(0), (run * 4).raw)

@@ -10,9 +10,11 @@ from wavescope.kernels.operands import OperandError
 
 Pair = tuple[int, int]
 
+_CHUNK_FLOATS = 1 << 20  # gathered at once, so that they are still in cache when the GEMM reads them
 
-class Sweep(NamedTuple):
-    """A worker's arguments about the window's walk, as `sweep` lists them."""
+
+class Window(NamedTuple):
+    """A worker's arguments about the window's walk, as `window_arguments` lists them."""
 
     height: Value
     width: Value
@@ -44,7 +46,7 @@ def pixels(x: Tensor) -> Tensor:
     return x.permute(0, 2, 3, 1).contiguous()
 
 
-def sweep(x: Tensor, window: Pair, stride: Pair, padding: Pair) -> tuple[int, ...]:
+def window_arguments(x: Tensor, window: Pair, stride: Pair, padding: Pair) -> tuple[int, ...]:
     _, height, width, channels = x.shape
     rows = (height + 2 * padding[0] - window[0]) // stride[0] + 1
     columns = (width + 2 * padding[1] - window[1]) // stride[1] + 1
@@ -62,3 +64,10 @@ def new_image(x: Tensor, walk: tuple[int, ...], channels: int) -> Tensor:
 def addend(residual: Tensor | None, out: Tensor) -> Tensor | None:
     """The residual, laid out like the result."""
     return None if residual is None else residual.permute(0, 2, 3, 1).expand_as(out).contiguous()
+
+
+def chunks(count: int, floats_each: int, fewest: int) -> list[tuple[int, int]]:
+    """The start and length of even parts of `count` positions, each small enough to stay in cache."""
+    parts = max(1, count // max(fewest, _CHUNK_FLOATS // floats_each))
+    length = max(1, -(-count // parts))
+    return [(first, min(length, count - first)) for first in range(0, count, length)]

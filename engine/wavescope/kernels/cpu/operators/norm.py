@@ -10,12 +10,14 @@ from wavescope.kernels.cpu.codegen.lanes import across, each_vector, first_lanes
 from wavescope.kernels.cpu.launching import address, allocate, float_bits, read_arguments, read_float, start
 from wavescope.kernels.operands import OperandError
 
-_ROWS_A_CLAIM = 16
+_ROWS_PER_TILE = 16
 
 
 def norm(x: Tensor, gain: Tensor | None, shift: Tensor | None, eps: float, centre: bool) -> Tensor:
     """Normalise the last dimension. Without `centre` the mean is left in, as in RMS norm."""
-    x, width, count = x.contiguous(), x.shape[-1], x.numel()
+    x = x.contiguous()
+    width = x.shape[-1]
+    count = x.numel()
     gain, shift = (None if vector is None else vector.contiguous() for vector in (gain, shift))
     if (gain is not None and gain.numel() != width) or (shift is not None and shift.numel() != width):
         raise OperandError(f"The gain and the shift must have {width} elements, like a row.")
@@ -31,8 +33,8 @@ def generate(module: Any, vectors: Vectors) -> None:
         (block,) = code.arguments
         x, gain, shift, out, rows, width, eps, centre = read_arguments(block, 4, 4)
         with (
-            code.claim(block, rows.ceil_div(_ROWS_A_CLAIM)) as claim,
-            code.loop(claim * _ROWS_A_CLAIM, ((claim + 1) * _ROWS_A_CLAIM).min(rows)) as row,
+            code.claim(block, rows.ceil_div(_ROWS_PER_TILE)) as claim,
+            code.loop(claim * _ROWS_PER_TILE, ((claim + 1) * _ROWS_PER_TILE).min(rows)) as row,
         ):
             source, target = x + row * width, out + row * width
             mean, factor = _moments(code, source, width, read_float(eps), centre)

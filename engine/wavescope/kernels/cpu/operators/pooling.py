@@ -9,12 +9,12 @@ from wavescope.kernels.cpu.codegen.ir import POINTER, Function, Value
 from wavescope.kernels.cpu.codegen.jit import Vectors
 from wavescope.kernels.cpu.codegen.lanes import each_vector
 from wavescope.kernels.cpu.launching import address, read_arguments, start
-from wavescope.kernels.cpu.operators.images import Pair, Sweep, new_image, pixels, sweep
+from wavescope.kernels.cpu.operators.images import Pair, Window, new_image, pixels, window_arguments
 
 
 def max_pool(x: Tensor, window: Pair, stride: Pair, padding: Pair) -> Tensor:
     x = pixels(x)
-    walk = sweep(x, window, stride, padding)
+    walk = window_arguments(x, window, stride, padding)
     out = new_image(x, walk, x.shape[3])
     start(generate, (address(x), address(out), len(x), *walk), x.numel())
     return out.permute(0, 3, 1, 2)
@@ -23,8 +23,8 @@ def max_pool(x: Tensor, window: Pair, stride: Pair, padding: Pair) -> Tensor:
 def generate(module: Any, vectors: Vectors) -> None:
     with Function(module, "worker", [POINTER], vectors.lanes) as code:
         (block,) = code.arguments
-        x, out, batch, *rest = read_arguments(block, 2, 1 + len(Sweep._fields))
-        walk = Sweep(*rest)
+        x, out, batch, *rest = read_arguments(block, 2, 1 + len(Window._fields))
+        walk = Window(*rest)
         with (
             code.claim(block, batch * walk.rows) as line,
             code.loop(line * walk.columns, (line + 1) * walk.columns) as position,

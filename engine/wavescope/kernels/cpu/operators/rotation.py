@@ -11,7 +11,7 @@ from wavescope.kernels.cpu.heads import by_heads, read_rows
 from wavescope.kernels.cpu.launching import address, allocate, start
 from wavescope.kernels.operands import OperandError
 
-_TOKENS_A_CLAIM = 16
+_TOKENS_PER_TILE = 16
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor, heads: int) -> Tensor:
@@ -37,8 +37,8 @@ def generate(module: Any, vectors: Vectors) -> None:
         (block,) = code.arguments
         operands, out, (rows, tokens, heads, half) = read_rows(block, 3, 4)
         with (
-            code.claim(block, rows.ceil_div(_TOKENS_A_CLAIM)) as claim,
-            code.loop(claim * _TOKENS_A_CLAIM, ((claim + 1) * _TOKENS_A_CLAIM).min(rows)) as row,
+            code.claim(block, rows.ceil_div(_TOKENS_PER_TILE)) as claim,
+            code.loop(claim * _TOKENS_PER_TILE, ((claim + 1) * _TOKENS_PER_TILE).min(rows)) as row,
             code.loop(0, heads) as head,
         ):
             x, cos, sin = (operand.row(row // tokens, head, row % tokens) for operand in operands)

@@ -16,7 +16,15 @@ from wavescope.kernels.cpu.codegen.ir import POINTER, Function, Value
 from wavescope.kernels.cpu.codegen.vector_math import ACTIVATIONS
 from wavescope.kernels.cpu.gemm import ACTIVATION_NUMBERS, PackedWeight, gemm, pack
 from wavescope.kernels.cpu.launching import address, allocate, read_arguments, start
-from wavescope.kernels.cpu.operators.images import Pair, Sweep, addend, new_image, pixels, sweep
+from wavescope.kernels.cpu.operators.images import (
+    Pair,
+    Window,
+    addend,
+    chunks,
+    new_image,
+    pixels,
+    window_arguments,
+)
 from wavescope.kernels.operands import OperandError
 
 Matrix = Sequence[Sequence[float]]
@@ -37,8 +45,7 @@ _A: dict[int, Matrix] = {
     4: [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]],
 }
 # fmt: on
-_FLOATS_AT_ONCE = 1 << 20
-_FEWEST_AT_ONCE = 96
+_MIN_CHUNK = 96  # squares; the GEMM reads all the filters again for each chunk
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,21 +74,19 @@ def conv(
     x: Tensor, filters: Filters, residual: Tensor | None, padding: Pair, activation: str | None
 ) -> Tensor:
     """activation(conv2d(x) + residual) at stride 1, with channels innermost in the result."""
-    x, weight, side = pixels(x), filters.packed, filters.side
+    x = pixels(x)
+    weight = filters.packed
+    side = filters.side
     if x.shape[3] != weight.k:
         raise OperandError(f"The filters were packed for {weight.k} channels, not {x.shape[3]}.")
-    walk = sweep(x, (3, 3), (1, 1), padding)
+    walk = window_arguments(x, (3, 3), (1, 1), padding)
     out = new_image(x, walk, weight.n)
-    residual, (height, width) = addend(residual, out), walk[3:5]
+    residual = addend(residual, out)
+    height, width = walk[3:5]
     rows, columns = -(-height // side), -(-width // side)
     grid = (rows, columns, side + 2, side + 2, side, side)
     squares = len(x) * rows * columns
-    rounds = max(
-        1, squares // max(_FEWEST_AT_ONCE, _FLOATS_AT_ONCE // (weight.groups * (weight.k + weight.n)))
-    )
-    share = max(1, -(-squares // rounds))
-    for first in range(0, squares, share):
-        count = min(share, squares - first)
+    for first, count in chunks(squares, weight.groups * (weight.k + weight.n), _MIN_CHUNK):
         spread = allocate(x, (weight.groups, count, weight.k))
         pointers = (address(x), filters.zeros.data_ptr(), address(spread))
         start(_gather, (*pointers, first, count, *walk[:3], *grid, *padding), spread.numel(), side)
@@ -98,13 +103,10 @@ def _combine(weights: Sequence[float], values: Sequence[Value]) -> Value:
     )
     total = terms[0][1] * float(terms[0][0])
     for weight, value in terms[1:]:
-        total = (
-            total + value
-            if weight == 1
-            else total - value
-            if weight == -1
-            else value.fma(float(weight), total)
-        )
+        if abs(weight) == 1:
+            total = total + value if weight == 1 else total - value
+        else:
+            total = value.fma(float(weight), total)
     return total
 
 
@@ -118,8 +120,8 @@ def _gather(module: Any, vectors: jit.Vectors, side: int) -> None:
     size = side + 2
     with Function(module, "worker", [POINTER], vectors.lanes) as code:
         (block,) = code.arguments
-        x, zeros, spread, first, count, *rest = read_arguments(block, 3, 2 + len(Sweep._fields))
-        walk = Sweep(*rest)
+        x, zeros, spread, first, count, *rest = read_arguments(block, 3, 2 + len(Window._fields))
+        walk = Window(*rest)
         with code.claim(block, count) as square:
             image, top, left = walk.corner(first + square)
 
@@ -139,9 +141,10 @@ def _scatter(module: Any, vectors: jit.Vectors, side: int) -> None:
     with Function(module, "worker", [POINTER], vectors.lanes) as code:
         (block,) = code.arguments
         products, bias, residual, out, first, count, activation, *rest = read_arguments(
-            block, 4, 3 + len(Sweep._fields)
+            block, 4, 3 + len(Window._fields)
         )
-        walk, finished = Sweep(*rest), code.stack(code.vector, side * side)
+        walk = Window(*rest)
+        finished = code.stack(code.vector, side * side)
         with code.claim(block, count) as square:
             image, top, left = walk.corner(first + square)
             with code.loop(0, walk.channels, vectors.lanes) as channel:

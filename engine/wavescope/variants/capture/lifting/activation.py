@@ -13,18 +13,18 @@ from wavescope.variants.runtime.operators.pointwise import ACTIVATIONS
 
 # Smooth functions only, so that agreement on a grid means agreement between its points.
 _SMOOTH = ("add", "sub", "mul", "div", "neg", "pow", "exp", "tanh", "erf", "sigmoid")
-_LONGEST_CHAIN = 12
+_MAX_CHAIN = 12
 
 
 def match(lifter: Lifter, node: fx.Node) -> fx.Node | None:
-    if name(node) in ("relu", "gelu", "silu") and lifter.live(operand(node)):
+    if name(node) in ("relu", "gelu", "silu") and lifter.varies(operand(node)):
         kind = "gelu_tanh" if arguments(node).get("approximate") == "tanh" else name(node)
         return lifter.make(node, "activation", operand(node), kind=kind)
     if name(node) not in ("mul", "div"):
         return None
     for source in _ancestors(node):
-        if lifter.live(source) and value(source).dtype == value(node).dtype:
-            values = _evaluate(node, {source: _grid()}, _LONGEST_CHAIN)
+        if lifter.varies(source) and value(source).dtype == value(node).dtype:
+            values = _evaluate(node, {source: _grid()}, _MAX_CHAIN)
             for kind, function in ACTIVATIONS.items() if values is not None else ():
                 if torch.allclose(values, function(_grid()), rtol=1e-7, atol=1e-7):
                     return lifter.make(node, "activation", source, kind=kind)
@@ -40,7 +40,7 @@ def _grid() -> Tensor:
 def _ancestors(node: fx.Node) -> list[fx.Node]:
     found = [node]
     for current in found:
-        if name(current) in _SMOOTH and len(found) < _LONGEST_CHAIN:
+        if name(current) in _SMOOTH and len(found) < _MAX_CHAIN:
             found += [arg for arg in current.all_input_nodes if arg not in found]
     return found[1:]
 

@@ -17,12 +17,13 @@ from wavescope.variants.capture.nodes import (
     arguments,
     dims,
     is_last,
+    is_plain,
     is_tensor,
     lifted_op,
     operand,
     value,
 )
-from wavescope.variants.runtime.operators.attention import additive_mask, settled_mask, split_heads
+from wavescope.variants.runtime.operators.attention import additive_mask, simplified_mask, split_heads
 
 
 class _Parts(NamedTuple):
@@ -36,12 +37,12 @@ class _Parts(NamedTuple):
 
 
 def match(lifter: Lifter, node: fx.Node) -> fx.Node | None:
-    return _lift(lifter, node, _fused(node) or _spelled(node, lifter.volatile))
+    return _lift(lifter, node, _fused(node) or _decomposed(node, lifter.volatile))
 
 
 def match_grouped(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     """As `match`, but where the model repeats its key and value heads, the operator reads them unrepeated."""
-    parts = _fused(node) or _spelled(node, lifter.volatile)
+    parts = _fused(node) or _decomposed(node, lifter.volatile)
     # On a GPU, PyTorch's fast kernels take grouped heads or a mask, but not both.
     if parts and (value(node).is_cpu or not parts.mask):
         key, values = _unrepeated(parts.key), _unrepeated(parts.value)
@@ -51,7 +52,7 @@ def match_grouped(lifter: Lifter, node: fx.Node) -> fx.Node | None:
 
 
 def _lift(lifter: Lifter, node: fx.Node, parts: _Parts | None) -> fx.Node | None:
-    if parts is None or not all(lifter.live(x) and len(dims(x)) == len(dims(node)) for x in parts[:3]):
+    if parts is None or not all(lifter.varies(x) and len(dims(x)) == len(dims(node)) for x in parts[:3]):
         return None
     if len(dims(node)) not in (3, 4) or parts.mask in lifter.volatile:
         return None
@@ -64,17 +65,8 @@ def _lift(lifter: Lifter, node: fx.Node, parts: _Parts | None) -> fx.Node | None
     mask = parts.mask and _mask(lifter, node, parts, (query[2], key[2]))
     scale = query[3] ** -0.5 if parts.scale is None else parts.scale
     operands = [unsplit(x) for x in parts[:3]]
-    merged = lifter.make(
-        node,
-        "attention",
-        *operands,
-        mask,
-        heads=query[1],
-        kv_heads=key[1],
-        scale=scale,
-        causal=parts.causal,
-        kernel="vendor",
-    )
+    params = {"heads": query[1], "kv_heads": key[1], "scale": scale, "causal": parts.causal}
+    merged = lifter.make(node, "attention", *operands, mask, kernel="vendor", **params)
     return merged if len(dims(node)) == 3 else split_again(lifter, node, merged)
 
 
@@ -82,7 +74,7 @@ def split_again(lifter: Lifter, like: fx.Node, merged: fx.Node) -> fx.Node:
     """A lifted operator's result, whose heads are merged, in the shape of the node that it stands for."""
     (batch, _, tokens, _), (_, heads, _, width) = value(like).shape, dims(like)
     merged.meta["val"] = value(like).new_empty((batch, tokens, heads * width))
-    return lifter.glue(like, split_heads, merged, heads, fake=value(like))
+    return lifter.insert(like, split_heads, merged, heads, fake=value(like))
 
 
 def merge_heads(lifter: Lifter, node: fx.Node) -> fx.Node | None:
@@ -96,10 +88,10 @@ def merge_heads(lifter: Lifter, node: fx.Node) -> fx.Node | None:
 
 def _mask(lifter: Lifter, node: fx.Node, parts: _Parts, scores: tuple[Any, Any]) -> fx.Node:
     fake = value(parts.mask)
-    mask = lifter.glue(node, additive_mask, parts.mask, value(node).dtype, parts.mask_keeps, fake=fake)
+    mask = lifter.insert(node, additive_mask, parts.mask, value(node).dtype, parts.mask_keeps, fake=fake)
     if lifter.stages[mask] is Stage.CALL:
         return mask
-    return lifter.glue(node, settled_mask, mask, dims(parts.mask)[-2:] == scores, fake=None)
+    return lifter.insert(node, simplified_mask, mask, dims(parts.mask)[-2:] == scores, fake=None)
 
 
 def _fused(node: fx.Node) -> _Parts | None:
@@ -111,38 +103,28 @@ def _fused(node: fx.Node) -> _Parts | None:
     return _Parts(*(given[key] for key in ("query", "key", "value", "attn_mask", "scale", "is_causal")))
 
 
-def _spelled(node: fx.Node, volatile: set[fx.Node]) -> _Parts | None:
+def _decomposed(node: fx.Node, volatile: set[fx.Node]) -> _Parts | None:
     if name(node) not in ("matmul", "bmm") or name(softmax := operand(node)) != "softmax":
         return None
     if len(softmax.users) > 1 or not is_last(operand(softmax, 1), softmax):
         return None
-    scores, mask, scale = operand(softmax), None, 1.0
+    scores = operand(softmax)
+    mask = None
+    scale = 1.0
     hides = name(scores) == "masked_fill" and operand(scores, 2) == -math.inf
-    adds = (
-        name(scores) == "add"
-        and len(scores.args) == 2
-        and not scores.kwargs
-        and is_tensor(operand(scores, 1))
-    )
+    adds = is_plain(scores, "add") and is_tensor(operand(scores, 1))
     if hides or (adds and value(operand(scores, 1)).dtype == value(node).dtype):
         scores, mask = scores.args[:2]
-    while (
-        name(scores) in ("mul", "div")
-        and isinstance(by := operand(scores, 1), int | float)
-        and by
-        and not scores.kwargs
-    ):
-        scores, scale = operand(scores), scale * (by if name(scores) == "mul" else 1 / by)
+    while is_plain(scores, "mul", "div") and isinstance(by := operand(scores, 1), int | float) and by:
+        scale = scale * (by if name(scores) == "mul" else 1 / by)
+        scores = operand(scores)
     if name(scores) not in ("matmul", "bmm") or dims(scores) != dims(softmax) or len(scores.users) > 1:
         return None
     step = softmax
     while step is not scores and step not in volatile:
         step = operand(step)
-    if (
-        step in volatile
-        or value(scores).dtype != value(node).dtype
-        or not _swaps(key := operand(scores, 1), -2, -1)
-    ):
+    key = operand(scores, 1)
+    if step in volatile or value(scores).dtype != value(node).dtype or not _swaps(key, -2, -1):
         return None
     return _Parts(operand(scores), operand(key), operand(node, 1), mask, scale, mask_keeps=not hides)
 

@@ -48,7 +48,7 @@ def join_images(lifter: Lifter, node: fx.Node) -> fx.Node | None:
 
 def _window(lifter: Lifter, node: fx.Node) -> dict[str, Any] | None:
     given = arguments(node)
-    if not (lifter.live(given["input"]) and lifter.fixed(given["weight"], given["bias"])):
+    if not (lifter.varies(given["input"]) and lifter.constant(given["weight"], given["bias"])):
         return None
     if isinstance(given["padding"], str):
         sides = pair(dims(given["weight"])[2:])
@@ -67,9 +67,9 @@ def _as_line(image: Tensor) -> Tensor:
 
 
 def _as_image(lifter: Lifter, before: fx.Node, line: Any) -> fx.Node:
-    return lifter.glue(before, aten.unsqueeze.default, line, 2, fake=value(line).unsqueeze(2))
+    return lifter.insert(before, aten.unsqueeze.default, line, 2, fake=value(line).unsqueeze(2))
 
 
 def _to_line(lifter: Lifter, like: fx.Node, image: fx.Node) -> fx.Node:
     image.meta["val"] = value(like).unsqueeze(2)
-    return lifter.glue(like, _as_line, image, fake=value(like))
+    return lifter.insert(like, _as_line, image, fake=value(like))

@@ -17,17 +17,17 @@ class Lifter:
         self.stages = effects.stages(traced.graph, set(traced.weights), set(traced.sizes.places))
         self.volatile = effects.volatile(traced.graph)
 
-    def fixed(self, *nodes: Any) -> bool:
+    def constant(self, *nodes: Any) -> bool:
         """Whether each node is absent, or a tensor that depends on weights alone."""
         return all(node is None or (is_tensor(node) and self.stages[node] is Stage.WEIGHTS) for node in nodes)
 
-    def live(self, node: Any) -> bool:
+    def varies(self, node: Any) -> bool:
         """Whether the node is a tensor of floats that changes with each call, and is never overwritten."""
         if not is_tensor(node) or node in self.volatile:
             return False
         return self.stages[node] is Stage.CALL and bool(value(node).is_floating_point())
 
-    def glue(self, before: fx.Node, target: Callable[..., Any], *args: Any, fake: Any) -> fx.Node:
+    def insert(self, before: fx.Node, target: Callable[..., Any], *args: Any, fake: Any) -> fx.Node:
         with self.graph.inserting_before(before):
             node = self.graph.call_function(target, args)
         node.meta["val"] = fake
@@ -35,6 +35,6 @@ class Lifter:
         return node
 
     def make(self, like: fx.Node, op: str, *operands: fx.Node | None, **params: Any) -> fx.Node:
-        node = self.glue(like, lifted, *operands, fake=value(like))
+        node = self.insert(like, lifted, *operands, fake=value(like))
         node.kwargs = {"op": op, **params}
         return node

@@ -17,26 +17,29 @@ from wavescope.variants.capture.nodes import (
     aten,
     dims,
     is_last,
+    is_plain,
     lifted_op,
     operand,
     value,
 )
-from wavescope.variants.capture.simplify import prune, share_repeats
+from wavescope.variants.capture.simplify import cse, dce
 
 Pattern = Callable[[Lifter, fx.Node], fx.Node | None]
+
+_SPLITS = ("split", "chunk", "split_with_sizes")
 
 
 def lift(traced: Trace) -> None:
     for patterns in _passes(traced.patterns):
         lifter = Lifter(traced)
         for node in list(traced.graph.nodes):
-            if node.op == "call_function" and lifter.live(node):
+            if node.op == "call_function" and lifter.varies(node):
                 for pattern in patterns:
                     if replacement := pattern(lifter, node):
                         node.replace_all_uses_with(replacement)
                         break
-        prune(traced.graph)
-    share_repeats(traced.graph)
+        dce(traced.graph)
+    cse(traced.graph)
 
 
 def _passes(version: int) -> list[list[Pattern]]:
@@ -68,13 +71,16 @@ def _linear(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     else:
         return None
     if not (
-        lifter.live(x) and lifter.fixed(weight, bias) and len(dims(weight)) == 2 and 0 not in dims(weight)
+        lifter.varies(x)
+        and lifter.constant(weight, bias)
+        and len(dims(weight)) == 2
+        and 0 not in dims(weight)
     ):
         return None
     if bias and dims(bias) != dims(node)[-1:]:
         return None
     if name(node) != "linear":
-        weight = lifter.glue(node, aten.t.default, weight, fake=value(weight).t())
+        weight = lifter.insert(node, aten.t.default, weight, fake=value(weight).t())
     return _projection(lifter, node, x, weight, bias)
 
 
@@ -82,7 +88,7 @@ def _unflattened(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     """A projection between a reshape to two dimensions and a reshape back."""
     if name(node) not in RESHAPES or lifted_op(flat := operand(node)) != "linear" or len(flat.users) > 1:
         return None
-    if name(operand(flat)) not in RESHAPES or not lifter.live(x := operand(operand(flat))):
+    if name(operand(flat)) not in RESHAPES or not lifter.varies(x := operand(operand(flat))):
         return None
     if dims(x)[-1:] == dims(operand(flat))[-1:] and dims(node) == (*dims(x)[:-1], dims(flat)[-1]):
         return _projection(lifter, node, x, *flat.args[1:3])
@@ -93,7 +99,7 @@ def _batch_norm(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     if name(node) != "batch_norm" or (given := arguments(node))["training"]:
         return None
     weights = [given[key] for key in ("weight", "bias", "running_mean", "running_var")]
-    if lifter.live(given["input"]) and lifter.fixed(*weights):
+    if lifter.varies(given["input"]) and lifter.constant(*weights):
         return lifter.make(node, "batch_norm", given["input"], *weights, eps=given["eps"])
     return None
 
@@ -102,7 +108,7 @@ def _max_pool(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     if name(node) != "max_pool2d" or len(dims(node)) != 4 or len(node.all_input_nodes) > 1:
         return None
     given = arguments(node)
-    if given["ceil_mode"] or conv.pair(given["dilation"]) != (1, 1) or not lifter.live(operand(node)):
+    if given["ceil_mode"] or conv.pair(given["dilation"]) != (1, 1) or not lifter.varies(operand(node)):
         return None
     window, padding = conv.pair(given["kernel_size"]), conv.pair(given["padding"])
     stride = conv.pair(given["stride"] or window)
@@ -116,7 +122,7 @@ def _norm(lifter: Lifter, node: fx.Node) -> fx.Node | None:
         return None
     given = arguments(node)
     x, gain, shift = given["input"], given["weight"], given.get("bias")
-    if len(given["normalized_shape"]) == 1 and lifter.live(x) and lifter.fixed(gain, shift):
+    if len(given["normalized_shape"]) == 1 and lifter.varies(x) and lifter.constant(gain, shift):
         eps = torch.finfo(value(node).dtype).eps if given["eps"] is None else given["eps"]
         return lifter.make(
             node, "norm", x, gain, shift, eps=eps, centre=name(node) == "layer_norm", kernel="vendor"
@@ -129,37 +135,29 @@ def _rms_chain(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     if name(node) != "mul":
         return None
     for x, root in ((operand(node), operand(node, 1)), (operand(node, 1), operand(node))):
-        if (
-            name(root) != "rsqrt"
-            or name(total := operand(root)) != "add"
-            or name(mean := operand(total)) != "mean"
-        ):
+        if name(root) != "rsqrt" or not is_plain(total := operand(root), "add"):
             continue
-        square, eps, given = operand(mean), operand(total, 1), arguments(mean)
-        squared = (name(square), getattr(square, "args", ())) in (
-            ("pow", (x, 2)),
-            ("mul", (x, x)),
-            ("square", (x,)),
-        )
-        last = given.get("keepdim") and len(given["dim"] or ()) == 1 and is_last(given["dim"][0], mean)
-        if (
-            squared
-            and last
-            and isinstance(eps, float)
-            and arguments(total)["alpha"] == 1
-            and _alike(lifter, x, node)
-        ):
+        mean, eps = total.args
+        if _is_mean_square(mean, x) and isinstance(eps, float) and _alike(lifter, x, node):
             return lifter.make(node, "norm", x, None, None, eps=eps, centre=False, kernel="vendor")
     return None
 
 
+def _is_mean_square(mean: Any, x: fx.Node) -> bool:
+    if name(mean) != "mean" or not (given := arguments(mean)).get("keepdim"):
+        return False
+    square = (name(operand(mean)), operand(mean).args)
+    last = len(given["dim"] or ()) == 1 and is_last(given["dim"][0], mean)
+    return last and square in (("pow", (x, 2)), ("mul", (x, x)), ("square", (x,)))
+
+
 def _alike(lifter: Lifter, x: Any, node: fx.Node) -> bool:
-    return lifter.live(x) and dims(x) == dims(node) and value(x).dtype == value(node).dtype
+    return lifter.varies(x) and dims(x) == dims(node) and value(x).dtype == value(node).dtype
 
 
 def _arithmetic(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     kind = name(node)
-    if kind not in ("add", "mul", "div") or len(node.args) != 2 or node.kwargs:
+    if not is_plain(node, "add", "mul", "div"):
         return None
     x, y = operand(node), operand(node, 1)
     if kind != "div" and not _alike(lifter, x, node):
@@ -175,7 +173,7 @@ def _arithmetic(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     if _alike(lifter, y, node):
         return lifter.make(node, kind, x, y)
     if not (
-        lifter.fixed(y) and dims(y) and dims(y) == dims(node)[-1:] and value(y).dtype == value(node).dtype
+        lifter.constant(y) and dims(y) and dims(y) == dims(node)[-1:] and value(y).dtype == value(node).dtype
     ):
         return None
     if kind == "mul" and lifted_op(x) == "norm" and x.args[1:] == (None, None) and len(x.users) == 1:
@@ -187,11 +185,7 @@ def _arithmetic(lifter: Lifter, node: fx.Node) -> fx.Node | None:
 
 def _columns(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     """One part of a projection's result."""
-    if node.target is not operator.getitem or name(split := operand(node)) not in (
-        "split",
-        "chunk",
-        "split_with_sizes",
-    ):
+    if node.target is not operator.getitem or name(split := operand(node)) not in _SPLITS:
         return None
     if lifted_op(wide := operand(split)) != "linear" or not is_last(arguments(split)["dim"], node):
         return None

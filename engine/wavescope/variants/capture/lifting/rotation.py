@@ -8,11 +8,11 @@ from torch import fx
 from wavescope.variants.adapters.aten import name
 from wavescope.variants.capture.lifting.attention import split_again, unsplit
 from wavescope.variants.capture.lifting.lifter import Lifter
-from wavescope.variants.capture.nodes import arguments, dims, is_last, is_tensor, operand, value
+from wavescope.variants.capture.nodes import arguments, dims, is_last, is_plain, is_tensor, operand, value
 
 
 def match(lifter: Lifter, node: fx.Node) -> fx.Node | None:
-    if name(node) != "add" or node.kwargs or len(node.args) != 2 or len(dims(node)) != 4:
+    if not is_plain(node, "add") or len(dims(node)) != 4:
         return None
     _, heads, _, width = dims(node)
     if not (isinstance(heads, int) and isinstance(width, int)) or width % 2:
@@ -20,7 +20,7 @@ def match(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     for straight, crossed in (node.args, node.args[::-1]):
         for turned, sin in _factors(crossed):
             for x, cos in _factors(straight):
-                fits = _turned_from(turned) is x and lifter.live(x) and dims(x) == dims(node)
+                fits = _rotate_half_source(turned) is x and lifter.varies(x) and dims(x) == dims(node)
                 if fits and all(_is_table(lifter, table, x) for table in (cos, sin)):
                     merged = lifter.make(node, "rotate", unsplit(x), cos, sin, heads=heads, kernel="vendor")
                     return split_again(lifter, node, merged)
@@ -37,7 +37,7 @@ def _is_table(lifter: Lifter, table: fx.Node, x: fx.Node) -> bool:
     return alike and table not in lifter.volatile
 
 
-def _turned_from(node: fx.Node) -> Any:
+def _rotate_half_source(node: fx.Node) -> Any:
     if name(node) not in ("cat", "concat") or not is_last(arguments(node)["dim"], node):
         return None
     if len(parts := operand(node)) != 2 or name(parts[0]) != "neg":

@@ -24,7 +24,7 @@ def additive_mask(mask: Tensor, dtype: torch.dtype, true_keeps: bool) -> Tensor:
     return mask.to(dtype)[(None,) * (4 - mask.dim())]
 
 
-def settled_mask(mask: Tensor, covers_scores: bool) -> Mask:
+def simplified_mask(mask: Tensor, covers_scores: bool) -> Mask:
     """For a mask that depends on sizes alone: an empty one is dropped, and a causal one becomes a flag."""
     if not mask.any():
         return None
@@ -120,8 +120,8 @@ def absorbed(
     q = split_heads(q, heads)
     batch, _, queries, _ = q.shape
     keys, values = (weight.reshape(heads, -1, weight.shape[1]) for weight in (keys, values))
-    probes = _by_head(q * scale, keys).flatten(1, 2)
-    weights = _weights(torch.bmm(probes, memory.mT).view(batch, heads, queries, -1), mask, False)
+    absorbed_queries = _by_head(q * scale, keys).flatten(1, 2)
+    weights = _weights(torch.bmm(absorbed_queries, memory.mT).view(batch, heads, queries, -1), mask, False)
     out = _by_head(torch.bmm(weights.flatten(1, 2), memory).view(batch, heads, queries, -1), values.mT)
     if bias is not None:
         out = torch.addcmul(out, weights.sum(-1, keepdim=True), bias.reshape(heads, 1, -1))

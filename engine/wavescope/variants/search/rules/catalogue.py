@@ -98,10 +98,11 @@ def _replaced_kernel(node: Node, changes: dict[Node, Node]) -> str | None:
 
 def reachable(graph: Graph, target: Target) -> list[Graph]:
     """Every variant of the graph, by enumeration: the truth that the tree search is judged against."""
-    found, seen = [graph], {graph.root.form}
+    found = [graph]
+    seen = {graph.root.structure}
     for current in found:
         for rewritten in (current.replace(move.changes) for move in moves(current, target)):
-            if rewritten.root.form not in seen:
-                seen.add(rewritten.root.form)
+            if rewritten.root.structure not in seen:
+                seen.add(rewritten.root.structure)
                 found.append(rewritten)
     return found

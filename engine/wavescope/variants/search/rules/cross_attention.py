@@ -7,13 +7,13 @@ memory. The key bias adds the same amount to a whole row of scores, which the so
 from collections.abc import Iterator
 
 from wavescope.variants.graph import Graph, Node
-from wavescope.variants.search.rules.rule import Match, Rule, Target, bare
+from wavescope.variants.search.rules.rule import Match, Rule, Target, unfused
 
 
 def _matches(graph: Graph, _: Target) -> Iterator[Match]:
     for node in graph.find("attention"):
         query, key, value = (node.arg(index) for index in range(3))
-        if not all(bare(side, "linear") and graph.private(side) for side in (key, value)):
+        if not all(unfused(side, "linear") and graph.single_use(side) for side in (key, value)):
             continue
         memory = key.arg(0)
         own = query.op == "linear" and query.arg(0) == memory
@@ -24,5 +24,8 @@ def _matches(graph: Graph, _: Target) -> Iterator[Match]:
 
 
 RULE = Rule(
-    "absorb_cross_attention", "The key and value projections move to the query side.", _matches, narrow=True
+    "absorb_cross_attention",
+    "The key and value projections move to the query side.",
+    _matches,
+    shape_sensitive=True,
 )

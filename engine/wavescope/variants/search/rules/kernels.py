@@ -23,7 +23,7 @@ TUNED = kernel_rule(
     "tuned",
     lambda node, target: target.tuned and node.op == "linear",
     0.1,
-    narrow=True,
+    shape_sensitive=True,
 )
 TRITON = kernel_rule(
     "triton_gemm",
@@ -55,7 +55,7 @@ EXPLICIT_ATTENTION = kernel_rule(
     "Attention as two products and a softmax.",
     "explicit",
     lambda node, _: node.op == "attention",
-    narrow=True,
+    shape_sensitive=True,
 )
 FUSED_ATTENTION = kernel_rule(
     "fused_attention",

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from wavescope.variants import constants
 from wavescope.variants.graph import Graph, Node
-from wavescope.variants.search.rules.rule import Match, Rule, Target, bare
+from wavescope.variants.search.rules.rule import Match, Rule, Target, unfused
 
 
 def _merge(graph: Graph, _: Target) -> Iterator[Match]:
     for source in graph.nodes:
-        group = [user for user in graph.users[source] if bare(user, "linear")]
+        group = [user for user in graph.users[source] if unfused(user, "linear")]
         if len(set(group)) < 2:
             continue
         group = sorted(
@@ -17,8 +17,9 @@ def _merge(graph: Graph, _: Target) -> Iterator[Match]:
         )
         biases = [node.args[2] or constants.zero_bias(node.arg(1)) for node in group]
         bias = constants.concat(biases) if any(node.args[2] for node in group) else None
-        wide = group[0].having(source, constants.concat([node.arg(1) for node in group]), bias, None)
-        changes, start = {}, 0
+        wide = group[0].copy_with(source, constants.concat([node.arg(1) for node in group]), bias, None)
+        changes = {}
+        start = 0
         for node in group:
             stop = start + node.arg(1).dims[0]
             changes[node] = Node("columns", wide, start=start, stop=stop)
@@ -29,14 +30,14 @@ def _merge(graph: Graph, _: Target) -> Iterator[Match]:
 def _split(graph: Graph, _: Target) -> Iterator[Match]:
     for wide in graph.find("linear"):
         parts = graph.users[wide]
-        if bare(wide, "linear") and parts and all(part.op == "columns" for part in parts):
-            yield wide, {part: _narrow(wide, part["start"], part["stop"]) for part in parts}
+        if unfused(wide, "linear") and parts and all(part.op == "columns" for part in parts):
+            yield wide, {part: _slice(wide, part["start"], part["stop"]) for part in parts}
 
 
-def _narrow(wide: Node, start: int, stop: int) -> Node:
+def _slice(wide: Node, start: int, stop: int) -> Node:
     bias = wide.args[2] and constants.rows(wide.arg(2), start, stop)
     bias = None if bias and bias.op == "const.zeros" else bias
-    return wide.having(wide.arg(0), constants.rows(wide.arg(1), start, stop), bias, None)
+    return wide.copy_with(wide.arg(0), constants.rows(wide.arg(1), start, stop), bias, None)
 
 
 MERGE = Rule("merge_projections", "Projections of one input become one wide GEMM.", _merge, 0.02)

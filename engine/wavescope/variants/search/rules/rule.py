@@ -25,15 +25,15 @@ class Rule:
     name: str
     summary: str
     matches: Callable[[Graph, Target], Iterator[Match]]
-    promise: float = 0.0
+    prior_gain: float = 0.0
     """The share of time that the rule is guessed to save. It only orders the search's first tries."""
-    sure: bool = False
+    always_profitable: bool = False
     """The rule only removes work. Its gain can be smaller than the noise, so finalists take it on trust."""
-    narrow: bool = False
+    shape_sensitive: bool = False
     """The rule wins at some sizes and can lose badly at others."""
 
 
-def bare(node: Node, *ops: str) -> bool:
+def unfused(node: Node, *ops: str) -> bool:
     """Whether the node is one of these matrix operators, with nothing fused after it yet."""
     return node.op in ops and node.args[3] is None and node["activation"] is None
 
@@ -43,14 +43,14 @@ def kernel_rule(
     summary: str,
     kernel: str,
     fits: Callable[[Node, Target], bool],
-    promise: float = 0.0,
-    narrow: bool = False,
+    prior_gain: float = 0.0,
+    shape_sensitive: bool = False,
 ) -> Rule:
     """A rule that gives an operator another kernel."""
 
     def matches(graph: Graph, target: Target) -> Iterator[Match]:
         for node in graph.nodes:
             if node.params.get("kernel", kernel) != kernel and fits(node, target):
-                yield node, {node: node.having(kernel=kernel)}
+                yield node, {node: node.copy_with(kernel=kernel)}
 
-    return Rule(name, summary, matches, promise, narrow=narrow)
+    return Rule(name, summary, matches, prior_gain, shape_sensitive=shape_sensitive)
