@@ -17,7 +17,7 @@ from wavescope.tuning.run.live_requests import tune_request
 from wavescope.tuning.run.requests import import_request
 from wavescope.tuning.run.runs import load_model, stored_trials
 from wavescope.variants.plan import PLAN_FILE, Plan
-from wavescope.variants.run import queries
+from wavescope.variants.run import face
 from wavescope.variants.run.requests import search_request
 from wavescope.variants.settings import Settings
 
@@ -89,7 +89,7 @@ def test_searching_a_model(store, tmp_path):
     (tmp_path / "net.py").write_text(MODEL)
     request = search_request(f"{tmp_path / 'net.py'}:build", settings=Settings(0.2), threads=1)
     run = resumed(store, killed_run(store, request, after_table="variant_speeds"))
-    search, speeds = queries.found(store, run.id), contents(store, run)["variant_speeds"]
+    search, speeds = face.found(store, run.id), contents(store, run)["variant_speeds"]
     assert len(search.nodes) == run.summary["variants"]
     assert sorted(search.nodes.query("kept")["variant"]) == sorted(run.summary["kept"])
     assert [row["latency_us"] for row in speeds] == pytest.approx(

@@ -3,7 +3,7 @@
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope.variants.run.compare import common_subgraphs
-from wavescope.variants.run.queries import found
+from wavescope.variants.run.face import found
 from wavescope_app.common.sections import Section
 from wavescope_app.variants.figures import search as figures
 from wavescope_app.variants.report import FRONTS_SHOWN, front_axes

@@ -4,7 +4,7 @@ import pandas as pd
 import streamlit as st
 
 from wavescope.store.runs import Run
-from wavescope.variants.run.queries import MEMORY, Found
+from wavescope.variants.run.face import MEMORY, Found
 from wavescope.variants.search.rules.catalogue import RULES
 from wavescope_app.common import display
 from wavescope_app.common.text import notice

@@ -7,8 +7,8 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from wavescope.store.runs import Run
-from wavescope.variants.run import queries
-from wavescope.variants.run.queries import MEMORY, Found
+from wavescope.variants.run import face
+from wavescope.variants.run.face import MEMORY, Found
 from wavescope_app.common import display, url
 from wavescope_app.common.data import all_runs, cached
 from wavescope_app.common.runs import pick_run
@@ -25,7 +25,7 @@ def render() -> None:
     run = pick_run("variants", new_run=search_form, exports=_exports, empty=EMPTY)
     if run is None:
         return
-    found = cached(queries.found, run)
+    found = cached(face.found, run)
     _headline(run)
     if run.active:
         st.fragment(_live_progress, run_every=2)(run.id)
@@ -74,7 +74,7 @@ def _headline(run: Run) -> None:
 def _live_progress(run_id: str) -> None:
     """Only this chart follows a running search, so the front below keeps its zoom."""
     for run in (run for run in all_runs() if run.id == run_id):
-        if not (found := cached(queries.found, run)).subgraphs.empty:
+        if not (found := cached(face.found, run)).subgraphs.empty:
             fixed = {"fixedrange": True}  # each new point would undo a zoom
             figure = figures.progress(found).update_layout(height=240, xaxis=fixed, yaxis=fixed)
             display.chart(figure, figures.PROGRESS_HELP, key="live", sources=["measured"])

@@ -2,7 +2,7 @@
 
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope.variants.run.queries import MEMORY, Found, found
+from wavescope.variants.run.face import MEMORY, Found, found
 from wavescope_app.common.sections import Section
 from wavescope_app.variants.figures import search as figures
 from wavescope_app.variants.figures.graph import listing

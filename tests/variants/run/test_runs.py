@@ -15,7 +15,7 @@ from wavescope.store.runs import RunRequest
 from wavescope.variants.errors import SearchError
 from wavescope.variants.models import built_ins
 from wavescope.variants.models.specs import parse_shapes
-from wavescope.variants.run import queries, recording
+from wavescope.variants.run import face, recording
 from wavescope.variants.run.requests import search_request
 from wavescope.variants.settings import Settings
 
@@ -45,7 +45,7 @@ def source(tmp_path):
 
 def test_the_command_searches_a_built_in_and_stores_its_fronts(store):
     result = wavescope_json("search", "Decoder", "--shapes", "1x16x1", "2X9x8", "--budget", "0.5")
-    search = queries.found(store, result["run"])
+    search = face.found(store, result["run"])
     assert search.shapes == list(result["latency_us"]) == ["1x16x1", "2x9x8"]
     assert len(search.nodes) == result["variants"]
     assert sorted(search.nodes.query("kept")["variant"]) == sorted(result["kept"])
@@ -93,7 +93,7 @@ def test_optimize_can_store_its_search_as_it_goes(store, monkeypatch):
     monkeypatch.setattr(recording, "_STORE_EVERY_S", 0)
     library.optimize(built_ins.Layer(32, 4).eval(), [(torch.randn(2, 3, 32),)], budget_s=0.01, db=store.path)
     [run] = store.runs()
-    assert (run.status, queries.found(store, run.id).shapes) == ("done", ["2x3x32"])
+    assert (run.status, face.found(store, run.id).shapes) == ("done", ["2x3x32"])
     with pytest.raises(SearchError, match=r"Call wavescope\.optimize there again"):
         rerun_request(store, run)
 

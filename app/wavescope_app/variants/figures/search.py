@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from wavescope.variants.run.queries import MEMORY, Found
+from wavescope.variants.run.face import MEMORY, Found
 from wavescope_app.common import theme
 from wavescope_app.common.theme import label, styled
 

@@ -7,7 +7,7 @@ import pandas as pd
 from wavescope.comparison import Comparison, Metric
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope.variants.run.queries import Found, found
+from wavescope.variants.run.face import Found, found
 
 # The same module in a new process moves by a few percent, which no repeat within one process shows.
 _BETWEEN_PROCESSES = 0.05
