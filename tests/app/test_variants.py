@@ -41,7 +41,7 @@ def test_the_front_dims_dominated_variants_and_marks_the_original(run):
 
 
 def test_the_url_names_the_variant_whose_rules_and_graphs_are_shown(store, run):
-    row = face.found(store, run.id).nodes.query("number == 1").iloc[0]
+    row = face.results(store, run.id).nodes.query("number == 1").iloc[0]
     app = open_page("variants", subgraph=str(row["subgraph"]), variant=row["variant"])
     assert list(app.dataframe[1].value["rule"]) == [move.split()[0] for move in row["rules"].split("; ")]
     assert len(app.get("graphviz_chart")) == 2
@@ -49,7 +49,7 @@ def test_the_url_names_the_variant_whose_rules_and_graphs_are_shown(store, run):
 
 def test_the_other_views_show_winners_both_peers_and_the_tree(store, run):
     [winners] = charts(open_page("variants", view="Winners"))
-    assert winners["data"][0]["x"] == face.found(store, run.id).shapes
+    assert winners["data"][0]["x"] == face.results(store, run.id).shapes
     assert names(charts(open_page("variants", view="Speed-up"))[0]) == {"over eager", "over Inductor"}
     [progress], [tree] = (charts(open_page("variants", view=view)) for view in ("Progress", "Search"))
     assert len(progress["data"]) == run.summary["subgraphs"]

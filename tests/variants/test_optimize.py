@@ -14,11 +14,14 @@ from torch import nn
 
 import wavescope
 from support.variants import Lambda, Speech, mlp
+from wavescope.kernels.operands import OperandError
 from wavescope.variants import constants
 from wavescope.variants.capture.samples import capture
 from wavescope.variants.errors import PlanError, SearchError
 from wavescope.variants.models import built_ins
 from wavescope.variants.plan import Plan
+from wavescope.variants.runtime import lowering
+from wavescope.variants.runtime.operators import linear
 from wavescope.variants.search.rules.rule import Rule
 from wavescope.variants.search.searcher import Observer, Searcher
 
@@ -239,3 +242,40 @@ def test_a_graph_that_disagrees_at_one_example_is_refused():
     model = Lambda(lambda m, x: x + 1 if torch.compiler.is_exporting() or len(x) < 5 else x + 2)
     with pytest.raises(SearchError, match="results at 9x4"):
         optimize(model, (torch.ones(3, 4),), (torch.ones(9, 4),))
+
+
+def failing(error):
+    def kernel(*_, **__):
+        raise error
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reason"),
+    [
+        (failing(RuntimeError("no primitive\nbacktrace")), "RuntimeError: no primitive$"),
+        (lambda x, *args, **params: linear.packed(x * 2, *args, **params), "differs from the original by"),
+    ],
+    ids=["fails", "wrong"],
+)
+def test_a_broken_kernel_is_reported_and_the_module_stays_right(kernel, reason, monkeypatch):
+    monkeypatch.setitem(lowering.FUNCTIONS, "linear.packed", kernel)
+    model, x = mlp(), torch.randn(3, 32)
+    with pytest.warns(UserWarning, match=f"may be slower: {reason}"):
+        fast = optimize(model, (x,))
+    close(fast(x), model(x))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("error", [OperandError("too wide"), torch.OutOfMemoryError("no room")], ids=repr)
+def test_a_kernels_refusal_only_rejects_its_variants(error, monkeypatch):
+    monkeypatch.setitem(lowering.FUNCTIONS, "linear.packed", failing(error))
+    fast = optimize(mlp(), (torch.randn(3, 32),))
+    assert "s0v1" not in [variant["id"] for variant in fast.front()]
+
+
+def test_a_bug_in_a_kernels_wrapper_keeps_its_traceback(monkeypatch):
+    monkeypatch.setitem(lowering.FUNCTIONS, "linear.packed", failing(TypeError("a slip")))
+    with pytest.raises(TypeError, match="a slip"):
+        optimize(mlp(), (torch.randn(3, 32),))

@@ -2,15 +2,14 @@
 
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope.variants.run.compare import common_subgraphs
-from wavescope.variants.run.face import found
+from wavescope.variants.run.face import results
 from wavescope_app.common.sections import Section
 from wavescope_app.variants.figures import search as figures
 from wavescope_app.variants.report import FRONTS_SHOWN, front_axes
 
 
 def _speedups(store: Store, baseline: Run, candidate: Run) -> list[Section]:
-    old, new = found(store, baseline.id), found(store, candidate.id)
+    old, new = results(store, baseline.id), results(store, candidate.id)
     if old.speeds.empty and new.speeds.empty:
         return []
     figure = figures.two_speedups({"baseline": old.speedups(), "candidate": new.speedups()})
@@ -18,7 +17,7 @@ def _speedups(store: Store, baseline: Run, candidate: Run) -> list[Section]:
 
 
 def _fronts(store: Store, baseline: Run, candidate: Run) -> list[Section]:
-    old, new = found(store, baseline.id), found(store, candidate.id)
+    old, new = results(store, baseline.id), results(store, candidate.id)
     shapes = [shape for shape in old.shapes if shape in new.shapes]
     how = "Lower left is better. The originals differ only by noise, or by machine."
     return [
@@ -28,7 +27,7 @@ def _fronts(store: Store, baseline: Run, candidate: Run) -> list[Section]:
             how,
             ["measured"],
         )
-        for subgraph in common_subgraphs(old, new)[: FRONTS_SHOWN if shapes else 0]
+        for subgraph in old.shared_subgraphs(new)[: FRONTS_SHOWN if shapes else 0]
     ]
 
 

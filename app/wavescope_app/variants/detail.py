@@ -4,16 +4,13 @@ import pandas as pd
 import streamlit as st
 
 from wavescope.store.runs import Run
-from wavescope.variants.run.face import MEMORY, Found
-from wavescope.variants.search.rules.catalogue import RULES
+from wavescope.variants.run.face import MEMORY, Results, rule_steps
 from wavescope_app.common import display
 from wavescope_app.common.text import notice
 from wavescope_app.variants.figures.graph import dot
 
-_SUMMARIES = {rule.name: rule.summary for rule in RULES}
 
-
-def variant_detail(run: Run, found: Found, variants: pd.DataFrame, number: int) -> None:
+def variant_detail(run: Run, search: Results, variants: pd.DataFrame, number: int) -> None:
     original, row = variants.iloc[0], variants[variants["number"] == number].iloc[0]
     if pd.notna(row["rejected"]):
         notice("warning", f"{row['variant']} was rejected: {row['rejected']}")
@@ -32,11 +29,8 @@ def variant_detail(run: Run, found: Found, variants: pd.DataFrame, number: int) 
             st.graphviz_chart(dot(graph["graph"], other["graph"]))
     rules, timings = st.columns([3, 2])
     with rules:
-        moves = [move.partition(" at ") for move in row["rules"].split("; ") if move]
-        steps = [(name, place, _SUMMARIES.get(name, "")) for name, _, place in moves]
-        display.table(pd.DataFrame(steps, columns=["rule", "at", "what it does"]), "rules")
+        display.table(rule_steps(row["rules"]), "rules")
     with timings:
-        mine = found.latencies.query("subgraph == @row.subgraph and number == @number")
-        display.table(mine[["shape", "kernels_us", "in_model_us"]], "timings")
+        display.table(search.timings(row["subgraph"], number), "timings")
     if run.status == "done" and (row["on_front"] or row["kept"]):
         display.export_button(run, "Plan with this variant pinned", "plan", ".json", pin=row["variant"])

@@ -2,9 +2,7 @@
 
 import streamlit as st
 
-from wavescope.variants.models.specs import BUILT_INS
-from wavescope.variants.run.requests import search_request
-from wavescope.variants.settings import MAX_BUDGET_S, NAMED_PINS, Settings
+from wavescope.variants.run.face import BUILT_INS, MAX_BUDGET_S, NAMED_PINS, Settings, search_request
 from wavescope_app.common import jobs
 from wavescope_app.common.data import trusted
 
@@ -12,7 +10,7 @@ _HUB = "Hugging Face"
 
 
 def search_form() -> None:
-    # A Hugging Face name can also be a folder of this machine, which visitors must not probe.
+    # A Hugging Face name can also be a folder of this machine, which visitors must not explore.
     sources = [*BUILT_INS, *[_HUB] * trusted()]
     left, right = st.columns(2)
     model = left.selectbox(

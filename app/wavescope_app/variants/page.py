@@ -7,8 +7,7 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from wavescope.store.runs import Run
-from wavescope.variants.run import face
-from wavescope.variants.run.face import MEMORY, Found
+from wavescope.variants.run.face import MEMORY, PEERS, Results, Summary, results, summary_of
 from wavescope_app.common import display, url
 from wavescope_app.common.data import all_runs, cached
 from wavescope_app.common.runs import pick_run
@@ -25,13 +24,14 @@ def render() -> None:
     run = pick_run("variants", new_run=search_form, exports=_exports, empty=EMPTY)
     if run is None:
         return
-    found = cached(face.found, run)
-    _headline(run)
+    search = cached(results, run)
+    if summary := summary_of(run):
+        _headline(summary)
     if run.active:
         st.fragment(_live_progress, run_every=2)(run.id)
-    if found.subgraphs.empty:
-        if not found.speeds.empty:
-            _speedups(run, found)
+    if search.subgraphs.empty:
+        if not search.speeds.empty:
+            _speedups(run, search)
         elif not run.active:
             st.info("This run stored no variants. Press Rerun, or start a new run.")
         return
@@ -42,51 +42,43 @@ def render() -> None:
         "Search": _search,
         "Progress": _progress,
     }
-    switch({name: partial(view, run, found) for name, view in views.items()})
+    switch({name: partial(view, run, search) for name, view in views.items()})
 
 
 def _exports(run: Run) -> None:
     display.export_button(run, "Plan, for wavescope.load_plan", "plan", ".json")
 
 
-def _headline(run: Run) -> None:
-    summary = run.summary
-    if "speedup" not in summary:
-        return
-    peers = {"eager": "Over eager", "inductor": "Over Inductor"}
+def _headline(summary: Summary) -> None:
     display.metrics(
         {
-            **{
-                title: f"{summary['speedup'][peer]:.2f}×"
-                for peer, title in peers.items()
-                if peer in summary["speedup"]
-            },
-            "Variants kept": f"{len(summary['kept'])} of {summary['variants']}",
-            "Weights": f"{summary['weight_mb']:.0f} MB",
-            "Largest error": f"{summary['error']:.0e}",
-            "Search": f"{summary['search_s']:.0f} s",
+            **{f"Over {PEERS.get(peer, peer)}": f"{ratio:.2f}×" for peer, ratio in summary.speedup.items()},
+            "Variants kept": f"{len(summary.kept)} of {summary.variants}",
+            "Weights": f"{summary.weight_mb:.0f} MB",
+            "Largest error": f"{summary.error:.0e}",
+            "Search": f"{summary.search_s:.0f} s",
         }
     )
-    for note in summary["notes"]:
+    for note in summary.notes:
         notice("info", note)
 
 
 def _live_progress(run_id: str) -> None:
     """Only this chart follows a running search, so the front below keeps its zoom."""
     for run in (run for run in all_runs() if run.id == run_id):
-        if not (found := cached(face.found, run)).subgraphs.empty:
+        if not (search := cached(results, run)).subgraphs.empty:
             fixed = {"fixedrange": True}  # each new point would undo a zoom
-            figure = figures.progress(found).update_layout(height=240, xaxis=fixed, yaxis=fixed)
+            figure = figures.progress(search).update_layout(height=240, xaxis=fixed, yaxis=fixed)
             display.chart(figure, figures.PROGRESS_HELP, key="live", sources=["measured"])
 
 
-def _pick_subgraph(found: Found) -> int:
-    shares = dict(zip(map(int, found.subgraphs["subgraph"]), found.subgraphs["share"], strict=True))
+def _pick_subgraph(search: Results) -> int:
+    shares = dict(zip(map(int, search.subgraphs["subgraph"]), search.subgraphs["share"], strict=True))
     return url.choice(
         "Subgraph",
         list(shares),
         "subgraph",
-        show=lambda key: f"{found.name(key)}, {shares[key]:.0%} of the time",
+        show=lambda key: f"{search.name(key)}, {shares[key]:.0%} of the time",
     )
 
 
@@ -110,11 +102,11 @@ def _clickable(figure: go.Figure, how_to_read: str, variants: pd.DataFrame, key:
     )
 
 
-def _front(run: Run, found: Found) -> None:
-    objectives = [*found.shapes, MEMORY]
+def _front(run: Run, search: Results) -> None:
+    objectives = [*search.shapes, MEMORY]
     columns = st.columns([5, 3, 3, 2])
     with columns[0]:
-        variants = found.variants(_pick_subgraph(found))
+        variants = search.variants(_pick_subgraph(search))
     with columns[1]:
         x = url.choice("Across", objectives, "x", show=figures.objective_title)
     with columns[2]:
@@ -125,23 +117,23 @@ def _front(run: Run, found: Found) -> None:
     with columns[3]:
         number = _pick_variant(variants)
     _clickable(figures.front(variants, x, y, number), figures.FRONT_HELP, variants, "front")
-    variant_detail(run, found, variants, number)
+    variant_detail(run, search, variants, number)
     shown = variants[["variant", "kept", "on_front", "speedup", *objectives, "error", "rejected", "rules"]]
     named = shown.rename(columns={o: figures.objective_title(o) for o in objectives})
     display.table(named, "variants", title="Every variant")
 
 
-def _winners(_: Run, found: Found) -> None:
-    finalists = found.finalists()
+def _winners(_: Run, search: Results) -> None:
+    finalists = search.finalists()
     if not finalists["chosen"].any():
         st.info("Winners are chosen when the search ends, after its finalists are timed inside the model.")
         return
-    display.chart(figures.winners(found), figures.WINNERS_HELP, key="winners", sources=["measured"])
+    display.chart(figures.winners(search), figures.WINNERS_HELP, key="winners", sources=["measured"])
     display.table(finalists, "finalists")
 
 
-def _speedups(_: Run, found: Found) -> None:
-    table = found.speedups()
+def _speedups(_: Run, search: Results) -> None:
+    table = search.speedups()
     if table.empty:
         st.info("The whole model is timed when the search ends.")
         return
@@ -151,18 +143,18 @@ def _speedups(_: Run, found: Found) -> None:
     display.table(table, "speed-ups")
 
 
-def _progress(_: Run, found: Found) -> None:
-    display.chart(figures.progress(found), figures.PROGRESS_HELP, key="progress", sources=["measured"])
+def _progress(_: Run, search: Results) -> None:
+    display.chart(figures.progress(search), figures.PROGRESS_HELP, key="progress", sources=["measured"])
 
 
-def _search(run: Run, found: Found) -> None:
+def _search(run: Run, search: Results) -> None:
     left, right = st.columns([3, 1])
     with left:
-        variants = found.variants(_pick_subgraph(found))
+        variants = search.variants(_pick_subgraph(search))
     with right:
         number = _pick_variant(variants)
     _clickable(figures.tree(variants, number), figures.TREE_HELP, variants, "tree")
-    variant_detail(run, found, variants, number)
+    variant_detail(run, search, variants, number)
 
 
 render()

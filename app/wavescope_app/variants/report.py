@@ -2,7 +2,7 @@
 
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope.variants.run.face import MEMORY, Found, found
+from wavescope.variants.run.face import MEMORY, Results, results
 from wavescope_app.common.sections import Section
 from wavescope_app.variants.figures import search as figures
 from wavescope_app.variants.figures.graph import listing
@@ -14,7 +14,7 @@ def front_axes(shapes: list[str]) -> tuple[str, str]:
     return shapes[0], shapes[-1] if len(shapes) > 1 else MEMORY
 
 
-def _kept(search: Found) -> str:
+def _kept(search: Results) -> str:
     rows = search.nodes[search.nodes["kept"]].to_dict("records")
     return "\n\n".join(
         f"{row['variant']}: {row['rules'] or 'the original'}\n{listing(row['graph'])}" for row in rows
@@ -22,7 +22,7 @@ def _kept(search: Found) -> str:
 
 
 def run_sections(store: Store, run: Run) -> list[Section]:
-    search = found(store, run.id)
+    search = results(store, run.id)
     sections = []
     if not (speedups := search.speedups()).empty:
         sections += [

@@ -62,18 +62,18 @@ def command(
 
 
 def _details(run: "Run") -> None:
-    summary = run.summary
-    peers = list(summary["speedup"])
+    from wavescope.variants.run.face import Summary
+
+    summary = Summary(**run.summary)
     rows = [
-        (shape, at["wavescope"] / 1e3, *(f"{at[peer] / at['wavescope']:.2f}×" for peer in peers))
-        for shape, at in summary["latency_us"].items()
+        (shape, at["wavescope"] / 1e3, *(f"{at[peer] / at['wavescope']:.2f}×" for peer in summary.speedup))
+        for shape, at in summary.latency_us.items()
     ]
-    print_table(["shape", "measured ms", *(f"over {peer}" for peer in peers)], rows)
+    print_table(["shape", "measured ms", *(f"over {peer}" for peer in summary.speedup)], rows)
     say(
-        f"Kept {len(summary['kept'])} of {summary['variants']} variants ({summary['rejected']} rejected) in "
-        f"{summary['search_s']:.0f} s. Weights {summary['weight_mb']:.0f} MB, "
-        f"largest error {summary['error']:.0e}."
+        f"Kept {len(summary.kept)} of {summary.variants} variants ({summary.rejected} rejected) in "
+        f"{summary.search_s:.0f} s. Weights {summary.weight_mb:.0f} MB, largest error {summary.error:.0e}."
     )
-    for note in summary["notes"]:
+    for note in summary.notes:
         say(note)
     say(f"To use it: wavescope export {run.id} --format plan -o plan.json, then wavescope.load_plan.")

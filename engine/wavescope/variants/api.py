@@ -10,7 +10,7 @@ from torch import nn
 
 from wavescope.variants.capture.samples import capture
 from wavescope.variants.runtime.module import Optimized
-from wavescope.variants.search.planning import find, unserved_note
+from wavescope.variants.search.planning import find
 from wavescope.variants.search.searcher import Observer
 from wavescope.variants.settings import Settings, as_pins
 
@@ -36,8 +36,9 @@ def optimize(
     if db is not None:
         from wavescope.variants.run.tasks import search_live  # the store is not needed otherwise
 
-        return search_live(Path(db), model, examples, settings)
-    result = find(capture(model, examples), settings, Observer())
-    if result.unserved:
-        warnings.warn(unserved_note(result.unserved), stacklevel=2)
+        result = search_live(Path(db), model, examples, settings)
+    else:
+        result = find(capture(model, examples), settings, Observer())
+    for warning in result.warnings({}):
+        warnings.warn(warning, stacklevel=2)
     return result.module

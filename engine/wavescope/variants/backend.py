@@ -146,13 +146,15 @@ class _Compiled:
                     captured, transfer(first.plan, first.captured.program, captured.program), first.binder
                 )
             captured.examples.extend(_neighbours(captured, self._roles.symbols))
-            module = _SEARCHED[key] = find(captured, self._settings, Observer()).module
+            result = find(captured, self._settings, Observer())
         except TrainingError:
             raise
         except (CaptureError, PlanError) as error:
             warnings.warn(f"Wavescope leaves one graph as it is. {error}", stacklevel=1)
             return None
-        return module
+        for warning in result.faults():
+            warnings.warn(warning, stacklevel=1)
+        return _SEARCHED.setdefault(key, result.module)
 
 
 def _neighbours(captured: Captured, symbolic: Collection[tuple[int, int]]) -> list[list[Tensor]]:

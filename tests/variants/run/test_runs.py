@@ -17,6 +17,7 @@ from wavescope.variants.models import built_ins
 from wavescope.variants.models.specs import parse_shapes
 from wavescope.variants.run import face, recording
 from wavescope.variants.run.requests import search_request
+from wavescope.variants.runtime import lowering
 from wavescope.variants.settings import Settings
 
 SOURCE = """
@@ -45,7 +46,7 @@ def source(tmp_path):
 
 def test_the_command_searches_a_built_in_and_stores_its_fronts(store):
     result = wavescope_json("search", "Decoder", "--shapes", "1x16x1", "2X9x8", "--budget", "0.5")
-    search = face.found(store, result["run"])
+    search = face.results(store, result["run"])
     assert search.shapes == list(result["latency_us"]) == ["1x16x1", "2x9x8"]
     assert len(search.nodes) == result["variants"]
     assert sorted(search.nodes.query("kept")["variant"]) == sorted(result["kept"])
@@ -93,7 +94,7 @@ def test_optimize_can_store_its_search_as_it_goes(store, monkeypatch):
     monkeypatch.setattr(recording, "_STORE_EVERY_S", 0)
     library.optimize(built_ins.Layer(32, 4).eval(), [(torch.randn(2, 3, 32),)], budget_s=0.01, db=store.path)
     [run] = store.runs()
-    assert (run.status, face.found(store, run.id).shapes) == ("done", ["2x3x32"])
+    assert (run.status, face.results(store, run.id).shapes) == ("done", ["2x3x32"])
     with pytest.raises(SearchError, match=r"Call wavescope\.optimize there again"):
         rerun_request(store, run)
 
@@ -131,3 +132,10 @@ def test_bad_and_huge_shapes_are_refused():
     for text in ("99999x99999", " ".join(f"1x{n}" for n in range(1, 18))):
         with pytest.raises(LimitError):
             parse_shapes(text)
+
+
+def test_a_broken_kernel_is_in_the_runs_notes_and_warned_of(store, monkeypatch):
+    monkeypatch.setitem(lowering.FUNCTIONS, "linear.packed", lambda x, *_, **__: x.view(999))
+    with pytest.warns(UserWarning, match="may be slower: RuntimeError") as warned:
+        library.optimize(mlp(), [(torch.randn(3, 32),)], budget_s=0.01, db=store.path)
+    assert face.summary_of(store.run("latest")).notes == [str(warning.message) for warning in warned]

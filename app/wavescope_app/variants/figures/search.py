@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from wavescope.variants.run.face import MEMORY, Found
+from wavescope.variants.run.face import MEMORY, Results
 from wavescope_app.common import theme
 from wavescope_app.common.theme import label, styled
 
@@ -98,21 +98,21 @@ def two_fronts(baseline: pd.DataFrame, candidate: pd.DataFrame, x: str, y: str) 
     return styled(figure, x=label(objective_title(x)), y=label(objective_title(y)), height=360)
 
 
-def winners(found: Found) -> go.Figure:
-    chosen = found.finalists().query("chosen").copy()
+def winners(search: Results) -> go.Figure:
+    chosen = search.finalists().query("chosen").copy()
     chosen["place"] = chosen.groupby("subgraph")["variant"].transform(lambda ids: pd.factorize(ids)[0])
     chosen["text"] = [f"{label(row.variant)}<br>{row.speedup:.2f}×" for row in chosen.itertuples()]
-    order = [subgraph for subgraph in found.subgraphs["subgraph"] if subgraph in set(chosen["subgraph"])]
+    order = [subgraph for subgraph in search.subgraphs["subgraph"] if subgraph in set(chosen["subgraph"])]
     places, texts = (
         chosen.pivot_table(index="subgraph", columns="shape", values=column, aggfunc="first").reindex(
-            index=order, columns=found.shapes
+            index=order, columns=search.shapes
         )
         for column in ("place", "text")
     )
     cells = go.Heatmap(
         z=places.to_numpy(float),
-        x=list(map(label, found.shapes)),
-        y=[label(found.name(subgraph)) for subgraph in order],
+        x=list(map(label, search.shapes)),
+        y=[label(search.name(subgraph)) for subgraph in order],
         text=texts.to_numpy().tolist(),
         texttemplate="%{text}",
         colorscale=[[0, theme.BLUE], [0.5, theme.ORANGE], [1, theme.GREEN]],
@@ -175,14 +175,14 @@ def two_speedups(tables: Mapping[str, pd.DataFrame]) -> go.Figure:
     )
 
 
-def progress(found: Found) -> go.Figure:
+def progress(search: Results) -> go.Figure:
     figure = go.Figure()
-    for subgraph, colour in theme.colours(sorted(found.subgraphs["subgraph"])).items():
-        rows = found.nodes[found.nodes["subgraph"] == subgraph]
+    for subgraph, colour in theme.colours(sorted(search.subgraphs["subgraph"])).items():
+        rows = search.nodes[search.nodes["subgraph"] == subgraph]
         figure.add_scatter(
             x=rows["elapsed_s"],
             y=rows["hypervolume"],
-            name=label(found.name(subgraph)),
+            name=label(search.name(subgraph)),
             mode="lines" if len(rows) > _DOTTED_UP_TO else "lines+markers",
             line={"shape": "hv", "color": colour},
             marker={"size": 4},

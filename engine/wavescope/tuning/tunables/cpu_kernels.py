@@ -82,7 +82,7 @@ def _attention() -> dict[str, Any]:
         _, heads, seq_q, head_dim = q.shape
         diagonal = k.shape[2] - seq_q  # the mask ends at the last key, as decoding with a cache needs
         merged = attention(q, k, v, None, heads, k.shape[1], head_dim**-0.5, causal, diagonal, block_m)
-        return merged.unflatten(2, (heads, head_dim)).transpose(1, 2)
+        return merged.view(len(q), seq_q, heads, head_dim).transpose(1, 2)
 
     return {
         "configs": combinations(block_m=(12, 24, 48, 96, 192, 384, 1536)),

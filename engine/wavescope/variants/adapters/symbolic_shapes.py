@@ -28,7 +28,7 @@ def expression(size: Any) -> Any:
 
 def symbols_of(size: Any) -> list[Any]:
     """The symbols that stand for a size: its own, and the one that tracing tied it to."""
-    both = (size.node._expr, size.node.expr) if isinstance(size, torch.SymInt) else ()
+    both: Any = (size.node._expr, size.node.expr) if isinstance(size, torch.SymInt) else ()
     return [symbol for symbol in both if symbol.is_Symbol]
 
 

@@ -175,7 +175,7 @@ def _fixed_input(config: Any, main: str) -> Shape | None:
     """The one size of spectrogram or picture that a model's encoder reads."""
     if main == "input_features" and hasattr(config, "num_mel_bins"):
         return config.num_mel_bins, 2 * config.max_source_positions  # the encoder halves the frames
-    side = getattr(getattr(config, "encoder", None), "image_size", None)
+    side: Any = getattr(getattr(config, "encoder", None), "image_size", None)
     is_picture = main == "pixel_values" and isinstance(side, int)
     return (config.encoder.num_channels, side, side) if is_picture else None
 

@@ -7,14 +7,15 @@ import pandas as pd
 from wavescope.comparison import Comparison, Metric
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope.variants.run.face import Found, found
+from wavescope.variants.run.face import Results, results, summary_of
 
 # The same module in a new process moves by a few percent, which no repeat within one process shows.
 _BETWEEN_PROCESSES = 0.05
+_SEARCH_NOISE = 0.1  # a search overruns its budget by a variant or a round, whichever was under way
 
 
 def compare(store: Store, baseline: Run, candidate: Run) -> Comparison:
-    old, new = found(store, baseline.id), found(store, candidate.id)
+    old, new = results(store, baseline.id), results(store, candidate.id)
     both = old.speeds.merge(new.speeds, on=["shape", "system"], suffixes=("_old", "_new"))
     metrics = [
         Metric(
@@ -27,14 +28,11 @@ def compare(store: Store, baseline: Run, candidate: Run) -> Comparison:
         )
         for row in both.sort_values("system", ascending=False, kind="stable").to_dict("records")
     ]
-    for key, name, unit, noise in (
-        ("weight_mb", "weights", "MB", 0.0),
-        ("search_s", "search time", "s", 0.1),
-    ):
-        if key in baseline.summary and key in candidate.summary:
-            metrics.append(
-                Metric(name, unit, baseline.summary[key], candidate.summary[key], noise, gates=False)
-            )
+    if (before := summary_of(baseline)) and (after := summary_of(candidate)):
+        metrics.append(Metric("weights", "MB", before.weight_mb, after.weight_mb, 0.0, gates=False))
+        metrics.append(
+            Metric("search time", "s", before.search_s, after.search_s, _SEARCH_NOISE, gates=False)
+        )
     notes = ["The runs timed no shape in common."] if both.empty else []
     if baseline.params.get("model") != candidate.params.get("model"):
         notes.append("The runs searched different models.")
@@ -43,20 +41,13 @@ def compare(store: Store, baseline: Run, candidate: Run) -> Comparison:
     )
 
 
-def common_subgraphs(old: Found, new: Found) -> list[int]:
-    """Those with the same number and the same original graph in both runs."""
-    originals = [run.nodes[run.nodes["number"] == 0][["subgraph", "graph"]] for run in (old, new)]
-    same = set(originals[0].merge(originals[1])["subgraph"]) & set(new.subgraphs["subgraph"])
-    return [int(subgraph) for subgraph in old.subgraphs["subgraph"] if subgraph in same]
-
-
-def _changed_rules(old: Found, new: Found) -> pd.DataFrame:
+def _changed_rules(old: Results, new: Results) -> pd.DataFrame:
     chosen = [
         run.latencies[run.latencies["chosen"]].merge(run.nodes, on=["subgraph", "number"])
         for run in (old, new)
     ]
     both = chosen[0].merge(chosen[1], on=["subgraph", "shape"], suffixes=("_old", "_new"))
-    both = both[both["subgraph"].isin(common_subgraphs(old, new)) & (both["graph_old"] != both["graph_new"])]
+    both = both[both["subgraph"].isin(old.shared_subgraphs(new)) & (both["graph_old"] != both["graph_new"])]
     rows = []
     for row in both.to_dict("records"):
         before, after = (set(row[f"rules_{side}"].split("; ")) for side in ("old", "new"))

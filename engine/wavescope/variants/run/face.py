@@ -1,18 +1,62 @@
-"""A stored search, as tables for figures. Nothing here imports PyTorch."""
+"""All that the dashboard knows of this engine: how to ask for a search, and how to read one. No PyTorch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 import pandas as pd
 
+from wavescope.store.runs import Run
 from wavescope.store.store import Store
+from wavescope.variants.models.specs import BUILT_INS
+from wavescope.variants.run.requests import search_request
+from wavescope.variants.search.rules.catalogue import RULES, split_move
+from wavescope.variants.settings import MAX_BUDGET_S, NAMED_PINS, Settings
+
+__all__ = [
+    "BUILT_INS", "MAX_BUDGET_S", "MEMORY", "NAMED_PINS", "PEERS", "Results", "Settings", "Summary",
+    "results", "rule_steps", "search_request", "summary_of",
+]  # fmt: skip
 
 MEMORY = "weights"
 """The name of the last objective; the others are named by their shapes."""
+PEERS = {"eager": "eager", "inductor": "Inductor"}
+"""What the module is timed against: the stored name, and the one to show."""
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """What a finished search stores about itself. The fields are the keys of `wavescope search --json`."""
+
+    speedup: dict[str, float]  # by peer, as a geometric mean over the shapes
+    latency_us: dict[str, dict[str, float]]  # by shape, then by system
+    subgraphs: int
+    variants: int
+    rejected: int
+    kept: list[str]
+    error: float
+    weight_mb: float
+    search_s: float
+    notes: list[str]
+
+
+def summary_of(run: Run) -> Summary | None:
+    """None unless the search has finished."""
+    names = [field.name for field in fields(Summary)]
+    return Summary(*map(run.summary.__getitem__, names)) if run.summary.keys() >= set(names) else None
+
+
+def rule_steps(rules: str) -> pd.DataFrame:
+    """A variant's `rules`, one row a move."""
+    summaries = {rule.name: rule.summary for rule in RULES}
+    moves = [split_move(move) for move in rules.split("; ") if move]
+    steps = [(name, place, summaries.get(name, "")) for name, place in moves]
+    return pd.DataFrame(steps, columns=["rule", "at", "what it does"])
 
 
 @dataclass(frozen=True)
-class Found:
+class Results:
+    """A stored search, whole or as far as it has come. `variants.sql` documents the columns."""
+
     subgraphs: pd.DataFrame  # those with variants, the costliest first
     nodes: pd.DataFrame
     latencies: pd.DataFrame
@@ -29,15 +73,23 @@ class Found:
     def variants(self, subgraph: int) -> pd.DataFrame:
         """One row a variant, with a column for each objective: microseconds by shape, and megabytes."""
         timings = self.latencies[self.latencies["subgraph"] == subgraph]
-        wide = timings.pivot_table(index="number", columns="shape", values="kernels_us").reindex(
-            columns=self.shapes
-        )
+        wide = timings.pivot_table(index="number", columns="shape", values="kernels_us")
+        wide = wide.reindex(columns=self.shapes)
         rows = self.nodes[self.nodes["subgraph"] == subgraph].join(wide, on="number")
         rows[MEMORY] = rows["weight_bytes"].astype(float) / 2**20
-        rows["speedup"] = np.exp(
-            np.log(rows[self.shapes].iloc[:1].to_numpy() / rows[self.shapes]).mean(axis=1)
-        )
+        speedups = rows[self.shapes].iloc[:1].to_numpy() / rows[self.shapes]
+        rows["speedup"] = np.exp(np.log(speedups).mean(axis=1))
         return rows.reset_index(drop=True)
+
+    def timings(self, subgraph: int, number: int) -> pd.DataFrame:
+        mine = (self.latencies["subgraph"] == subgraph) & (self.latencies["number"] == number)
+        return self.latencies[mine][["shape", "kernels_us", "in_model_us"]]
+
+    def shared_subgraphs(self, other: "Results") -> list[int]:
+        """Those with the same number and the same original graph in both runs."""
+        mine, theirs = (run.nodes[run.nodes["number"] == 0][["subgraph", "graph"]] for run in (self, other))
+        same = set(mine.merge(theirs)["subgraph"]) & set(other.subgraphs["subgraph"])
+        return [int(subgraph) for subgraph in self.subgraphs["subgraph"] if subgraph in same]
 
     def finalists(self) -> pd.DataFrame:
         """Each finalist at each shape inside the model, with its speed-up over the original there."""
@@ -64,7 +116,7 @@ class Found:
         )
 
 
-def found(store: Store, run_id: str) -> Found:
+def results(store: Store, run_id: str) -> Results:
     orders = {
         "subgraphs": "share DESC",
         "nodes": "subgraph, number",
@@ -78,4 +130,4 @@ def found(store: Store, run_id: str) -> Found:
             )
             for table, order in orders.items()
         )
-    return Found(subgraphs[subgraphs["subgraph"].isin(latencies["subgraph"])], nodes, latencies, speeds)
+    return Results(subgraphs[subgraphs["subgraph"].isin(latencies["subgraph"])], nodes, latencies, speeds)

@@ -23,10 +23,10 @@ from wavescope.variants.errors import SearchError
 from wavescope.variants.models import loading
 from wavescope.variants.models.specs import check_model, model_file, parse_shapes, shape_text
 from wavescope.variants.plan import PLAN_FILE
+from wavescope.variants.run.face import PEERS, Summary
 from wavescope.variants.run.recording import CAPTURING, COMPARING, COMPILING, Recorder
 from wavescope.variants.run.requests import require_named_model
-from wavescope.variants.runtime.module import Optimized
-from wavescope.variants.search.planning import Result, find, unserved_note
+from wavescope.variants.search.planning import Result, find
 from wavescope.variants.search.timing import compare_calls
 from wavescope.variants.settings import Settings
 
@@ -65,27 +65,27 @@ def _from_file(
     return loading.load_file(path if unchanged else kept, path.parent, function, shapes, job.seed)
 
 
-def search_live(db: Path, model: nn.Module, examples: Sequence[Any], settings: Settings) -> Optimized:
+def search_live(db: Path, model: nn.Module, examples: Sequence[Any], settings: Settings) -> Result:
     """Search a model of this process, and store the run."""
-    modules = []
+    results = []
 
     def task(job: Job) -> Outcome:
-        outcome, module = _search(job, model, examples, settings, [])
-        modules.append(module)
+        outcome, result = _search(job, model, examples, settings, [])
+        results.append(result)
         return outcome
 
     params = {key: value for key, value in asdict(settings).items() if key != "seed"}
     execute_here(
         Store(db), RunRequest("variants", "search", type(model).__name__, params, settings.seed), task
     )
-    if not modules:
+    if not results:
         raise SearchError("The run was cancelled before it began.")
-    return modules[0]
+    return results[0]
 
 
 def _search(
     job: Job, model: nn.Module, examples: Any, settings: Settings, names: list[str]
-) -> tuple[Outcome, Optimized]:
+) -> tuple[Outcome, Result]:
     job.progress(CAPTURING, 1, "Capturing the graph")
     start = time.perf_counter()
     captured = capture(model, examples)
@@ -101,10 +101,9 @@ def _search(
     job.attach(PLAN_FILE, job.scratch / PLAN_FILE)
     peers: dict[str, Callable[..., Any]] = {"wavescope": result.module, "eager": model}
     notes = _add_inductor(job, captured, result, peers) if job.params.get("inductor") else []
-    if result.unserved:
-        notes.append(unserved_note([labels.get(label, label) for label in result.unserved]))
+    notes += result.warnings(labels)
     speeds = _time_whole(job, captured, result, peers, recorder.shapes)
-    return _outcome(result, speeds, search_s, notes), result.module
+    return _outcome(result, speeds, search_s, notes), result
 
 
 def _add_inductor(
@@ -154,17 +153,17 @@ def _outcome(
     verdicts = [verdict for study in result.studies for verdict in study.verdicts.values()]
     if not result.studies:
         notes = [*notes, "No rule applies to this model's operators, so its graph runs as captured."]
-    summary = {
-        "speedup": speedup,
-        "latency_us": speeds,
-        "subgraphs": len(result.studies),
-        "variants": len(verdicts),
-        "rejected": sum(bool(verdict.reason) for verdict in verdicts),
-        "kept": [variant["id"] for variant in result.module.front() if variant["kept"]],
-        "error": result.error,
-        "weight_mb": result.module.weight_bytes / 2**20,
-        "search_s": search_s,
-        "notes": notes,
-    }
-    names = {"eager": "eager", "inductor": "Inductor"}
-    return Outcome(", ".join(f"{ratio:.2f}× over {names[peer]}" for peer, ratio in speedup.items()), summary)
+    summary = Summary(
+        speedup=speedup,
+        latency_us=speeds,
+        subgraphs=len(result.studies),
+        variants=len(verdicts),
+        rejected=sum(bool(verdict.reason) for verdict in verdicts),
+        kept=[variant["id"] for variant in result.module.front() if variant["kept"]],
+        error=result.error,
+        weight_mb=result.module.weight_bytes / 2**20,
+        search_s=search_s,
+        notes=notes,
+    )
+    headline = ", ".join(f"{ratio:.2f}× over {PEERS[peer]}" for peer, ratio in speedup.items())
+    return Outcome(headline, asdict(summary))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_MODEL_FACTOR = 10  # the errors of a model's subgraphs add up
+MODEL_FACTOR = 10  # the errors of a model's subgraphs add up
 
 
 def tolerance(dtype: torch.dtype) -> float:
@@ -47,5 +47,5 @@ def model_error(results: list[Any], expected: list[Any]) -> tuple[float, bool]:
     if len(results) != len(expected):
         return math.inf, False
     errors = [error(*pair) for pair in zip(results, expected, strict=True)]
-    limits = [_MODEL_FACTOR * tolerance(x.dtype) if isinstance(x, Tensor) else 0.0 for x in expected]
+    limits = [MODEL_FACTOR * tolerance(x.dtype) if isinstance(x, Tensor) else 0.0 for x in expected]
     return max(errors, default=0.0), all(found <= limit for found, limit in zip(errors, limits, strict=True))

@@ -12,8 +12,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from wavescope.kernels.operands import OperandError
 from wavescope.kernels.timing import rounds
 from wavescope.variants.graph import Graph, Node
 from wavescope.variants.runtime import checking
@@ -23,6 +25,7 @@ from wavescope.variants.search.pareto import Floats
 from wavescope.variants.search.timing import timed
 
 _REPEATS = 3  # enough to rank variants; the race decides
+_REASON_CHARS = 300
 _LONG_CALL_US = 10_000  # the cache matters little to such a call, and so does noise
 
 Timings = dict[Any, tuple[float, Any]]
@@ -33,6 +36,13 @@ Timings = dict[Any, tuple[float, Any]]
 class Verdict:
     error: float
     reason: str | None  # why the variant is rejected
+    broken: bool = False  # neither rounding nor a kernel's refusal explains it, so the user is told
+
+    @staticmethod
+    def of(error: float, dtype: torch.dtype, where: str = "") -> "Verdict":
+        excess = error / checking.tolerance(dtype)
+        reason = f"differs from the original by {error:.1e}{where}" if excess > 1 else None
+        return Verdict(error, reason, excess > checking.MODEL_FACTOR)
 
 
 class Bench:
@@ -53,33 +63,29 @@ class Bench:
         self._flush = flush
         reference = binder.bind(lower(original), weights)
         self._checks = [(inputs, reference(*inputs)) for inputs in checks]
-        self._tolerance = checking.tolerance(self._checks[0][1].dtype)
-        self.element_bytes: int = self._checks[0][1].element_size()
+        self._dtype: torch.dtype = self._checks[0][1].dtype
         self._own_bytes = max(1, sum(weight.nbytes for weight in weights))
         self.verdicts: dict[str, Verdict] = {}
 
     def weight_bytes(self, schedule: Schedule) -> int:
         """The site's own weights, which the model keeps, and all that the variant derives from them."""
-        return self._own_bytes + sum(schedule.derived().values()) * self.element_bytes
+        return self._own_bytes + sum(schedule.derived().values()) * self._dtype.itemsize
 
     def __call__(self, graph: Graph) -> Floats | None:
-        """Microseconds at each sample, then weight bytes."""
+        """Microseconds at each sample, then weight bytes. None if the variant is rejected."""
+        schedule = lower(graph)
         try:
-            schedule = lower(graph)
             runner = self._binder.bind(schedule, self._weights)
             error = max(checking.error(runner(*inputs), expected) for inputs, expected in self._checks)
-            if error > self._tolerance:
-                self.verdicts[graph.root.structure] = Verdict(
-                    error, f"differs from the original by {error:.1e}"
-                )
-                return None
-            latencies = [self._latency_us(runner, inputs) for inputs in self._samples]
-        except Exception as failure:  # a vendor's kernel may refuse any operand, in its own way
-            reason = f"{type(failure).__name__}: {failure}".splitlines()[0][:300]
-            self.verdicts[graph.root.structure] = Verdict(math.nan, reason)
-            return None
-        self.verdicts[graph.root.structure] = Verdict(error, None)
-        return np.array([*latencies, self.weight_bytes(schedule)], dtype=float)
+            verdict = Verdict.of(error, self._dtype)
+            latencies = [self._latency_us(runner, inputs) for inputs in self._samples if not verdict.reason]
+        except (OperandError, RuntimeError) as failure:  # how our kernels refuse, and how PyTorch's fail
+            reason = f"{type(failure).__name__}: {failure}".splitlines()[0][:_REASON_CHARS]
+            verdict = Verdict(
+                math.nan, reason, not isinstance(failure, OperandError | torch.OutOfMemoryError)
+            )
+        self.verdicts[graph.root.structure] = verdict
+        return None if verdict.reason else np.array([*latencies, self.weight_bytes(schedule)], dtype=float)
 
     def _latency_us(self, runner: Runner, inputs: Sequence[Any]) -> float:
         layouts = {node: _layout(inputs[node["index"]]) for node in runner.schedule.inputs}

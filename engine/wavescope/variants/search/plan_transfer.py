@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from wavescope.variants.capture.program import Program, SiteClass
 from wavescope.variants.plan import Front, Plan
-from wavescope.variants.search.rules.catalogue import RULES, replay, rule_name
+from wavescope.variants.search.rules.catalogue import RULES, replay, split_move
 from wavescope.variants.search.searcher import target_of
 
 
@@ -34,7 +34,7 @@ def _moved(front: Front, index: int, group: SiteClass, one_size: bool) -> Front:
     variants = [
         replace(variant, graph=replay(group.graph, variant.rules, target_of(group, tuned=True))[0])
         for variant in front.variants
-        if variant.noise and risky.isdisjoint(map(rule_name, variant.rules))
+        if variant.noise and risky.isdisjoint(split_move(move)[0] for move in variant.rules)
     ]
     inputs = len(group.input_dims)
     alike = len(front.features[0]) == inputs

@@ -1,6 +1,6 @@
 """From a search to a plan, and a module that has been checked against the original."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -13,6 +13,8 @@ from wavescope.variants.runtime.plan_loading import check_module
 from wavescope.variants.search.searcher import Observer, Searcher, Study
 from wavescope.variants.settings import Settings
 
+_MAX_FAULTS = 3  # one broken kernel fails in many variants, each time with other numbers
+
 
 @dataclass(frozen=True)
 class Result:
@@ -24,12 +26,22 @@ class Result:
     error: float  # of the whole module, over the samples
     unserved: list[str]  # the shapes of examples at which the original model runs
 
+    def faults(self) -> list[str]:
+        """One message for each way in which a kernel broke, since the module may be slower for it."""
+        broken = {v.reason for study in self.studies for v in study.verdicts.values() if v.broken}
+        return [
+            f"A variant was rejected unexpectedly, so the module is right but may be slower: {reason}"
+            for reason in sorted(filter(None, broken))[:_MAX_FAULTS]
+        ]
 
-def unserved_note(shapes: Sequence[str]) -> str:
-    return (
-        f"The captured graph cannot serve {'; '.join(shapes)}, so the original model runs there. The model "
-        "branches on a size, or fixes one: len(x) and int(size) do, and x.shape[0] does not."
-    )
+    def warnings(self, labels: Mapping[str, str]) -> list[str]:
+        """`labels` gives the user's names for shapes."""
+        shapes = "; ".join(labels.get(shape, shape) for shape in self.unserved)
+        unserved = (
+            f"The captured graph cannot serve {shapes}, so the original model runs there. The model "
+            "branches on a size, or fixes one: len(x) and int(size) do, and x.shape[0] does not."
+        )
+        return [unserved] * bool(shapes) + self.faults()
 
 
 def find(captured: Captured, settings: Settings, observer: Observer) -> Result:

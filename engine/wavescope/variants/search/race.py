@@ -44,11 +44,11 @@ class Race:
         self._originals: dict[int, Runner] = {}
         self._by_site: dict[int, list[tuple[Finalist, Runner]]] = {}
         for index, group in enumerate(program.classes):
-            finalists = finalists.get(index) or [Finalist(group.graph)]
+            rivals = finalists.get(index) or [Finalist(group.graph)]
             for place, site in enumerate(group.sites):
                 weights = program.weights(site)
                 self._originals[site] = binder.bind(lower(group.graph), weights)
-                assigned = finalists[place % len(finalists) :: len(group.sites)]
+                assigned = rivals[place % len(rivals) :: len(group.sites)]
                 self._by_site[site] = [
                     (finalist, binder.bind(lower(finalist.graph), weights)) for finalist in assigned
                 ]
@@ -60,9 +60,8 @@ class Race:
         times: dict[Finalist, list[float]] = defaultdict(list)
 
         def run_pass(turn: int) -> None:
-            self._program.run(
-                tensors, precomputed, [partial(self._time, site, turn, times) for site in sites]
-            )
+            runners = [partial(self._time, site, turn, times) for site in sites]
+            self._program.run(tensors, precomputed, runners)
 
         turns = range(max(map(len, self._by_site.values()), default=1))
         for _ in rounds(turns, run_pass, 1, _MAX_PASSES // len(turns), seconds):

@@ -265,9 +265,8 @@ class Searcher:
                 finalist.latency_us.reverse()
                 finalist.noise.reverse()
                 error = max(finalist.error, study.verdict(study.nodes[number]).error)
-                wrong = error > checking.tolerance(study.group.dtype)
-                reason = f"differs from the original by {error:.1e} inside the model" if wrong else None
-                study.verdicts[finalist.graph.root.structure] = Verdict(error, reason)
+                verdict = Verdict.of(error, study.group.dtype, " inside the model")
+                study.verdicts[finalist.graph.root.structure] = verdict
 
     def _front(self, study: Study) -> Front:
         variants = []

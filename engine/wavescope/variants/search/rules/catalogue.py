@@ -79,7 +79,7 @@ def replay(
     """The graph after each of the named moves that it offers in turn, and the names of those."""
     made = []
     for name in names:
-        its_rule = [rule for rule in rules if rule.name == rule_name(name)]
+        its_rule = [rule for rule in rules if rule.name == split_move(name)[0]]
         for move in moves(graph, target, its_rule):
             if move.name == name:
                 graph = graph.replace(move.changes)
@@ -87,8 +87,9 @@ def replay(
     return graph, tuple(made)
 
 
-def rule_name(move_name: str) -> str:
-    return move_name.partition(" at ")[0]
+def split_move(name: str) -> tuple[str, str]:
+    """The rule and the place in a `Move.name`, which is how plans and runs store a move."""
+    return name.partition(" at ")[::2]
 
 
 def _replaced_kernel(node: Node, changes: dict[Node, Node]) -> str | None:
