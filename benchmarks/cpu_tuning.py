@@ -69,7 +69,9 @@ def nearest_shape_pick(mapping, trials, shape):
     """The winner at the nearest shape on which the same calibration compared several configs."""
     by_shape = {}
     for trial in trials:
-        if "vendor" not in trial.config and mapping.variant(trial.shape) == mapping.variant(shape):
+        if "vendor" not in trial.config and mapping.specialization(trial.shape) == mapping.specialization(
+            shape
+        ):
             by_shape.setdefault(tuple(trial.shape[dim] for dim in mapping.dims), []).append(trial)
     own = np.log([shape[dim] for dim in mapping.dims])
     contested = [sizes for sizes, candidates in by_shape.items() if len(candidates) >= 4]

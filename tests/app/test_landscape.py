@@ -99,7 +99,7 @@ def test_the_url_restores_the_plane_and_its_explained_pick(run):
 def test_the_slice_opens_on_the_line_with_timed_points(run):
     [figure] = charts(open_page("landscape", run=run.id, view="Slice", whole="True"))
     assert figure["data"][1]["mode"] == "markers"
-    assert figure["data"][1]["x"]
+    assert sorted(figure["data"][1]["x"]) == [shape["m"] for shape in LINE]
     assert figure["layout"]["shapes"]
 
 

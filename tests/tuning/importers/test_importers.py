@@ -115,6 +115,7 @@ def test_a_plain_table_keeps_its_failures(read):
         .replace("block_", "BLOCK_SIZE_")
         .replace("latency_us", "Latency (µs)"),
         PLAIN.replace("latency_us", "latency_ms").replace("12.5", "0.0125").replace(",4,3", ",4.0,3.0"),
+        PLAIN.replace("latency_us", "time_ns").replace("12.5", "12500"),
     ],
 )
 def test_a_table_as_spreadsheets_save_it_reads_the_same(read, saved):
@@ -145,6 +146,7 @@ def test_parquet_gzip_and_zip_read_the_same(read):
         (PLAIN.partition("\n")[0], "has a header and no rows"),
         ("m,n,k,latency_us\n1,1,1,2\n", "no config columns"),
         ("m,n,k,block_m,gpu,latency_us\n1,1,1,8,A100,2\n1,1,1,8,H100,1\n", r"mixes devices \(A100, H100\)"),
+        (PLAIN.replace("12.5", "1e15"), "which no kernel takes. Check the unit"),
         ("a,b\n1,2\n", "found no header with shape columns"),
         ('{"hello": 1}', "is JSON, but not from"),
     ],
@@ -160,6 +162,38 @@ def test_repeats_give_a_median_and_a_spread_and_an_unknown_knob_is_not_averaged_
     assert timings.trials[["latency_us", "repeats"]].to_numpy().tolist() == [[10, 3], [10, 3]]
     assert timings.trials["spread"].min() > 1
     assert "Column raster is read as part of the config" in timings.notes[0]
+
+
+def test_copies_and_failed_tries_are_not_counted_as_repeats(read):
+    rows = "".join(f"8,8,8,16,{us}\n" for us in ("", 9, 9, 9, 11))
+    trials = read("m,n,k,block_m,us\n" + rows).trials
+    assert trials[["latency_us", "repeats", "status"]].to_numpy().tolist() == [[10, 2, "ok"]]
+
+
+def test_a_crash_is_read_from_its_column(read):
+    trials = read("m,n,k,block_m,us,crashed\n8,8,8,16,,True\n8,8,8,32,,False\n").trials
+    assert trials["crashed"].tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "value"), [("log.txt", "gpu", "A800"), ("cache.json", "grid", "x")]
+)
+def test_a_guess_is_noted_until_the_user_settles_it(read, name, option, value):
+    assert [f"--{option}" in note for note in read(SAMPLES[name], name).notes] == [True]
+    assert read(SAMPLES[name], name, **{option: value}).notes == []
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"),
+    [("cutlass.csv", "passed", "incorrect"), ("t4.json", "correct", "correctness")],
+)
+def test_a_tools_own_verdict_of_wrong_output_is_kept(read, name, right, wrong):
+    assert rows_of(read(SAMPLES[name].replace(right, wrong), name))[0][3] == "wrong"
+
+
+def test_autoheuristic_tells_tf32_from_fp32(read):
+    text = AUTOHEURISTIC.replace("m,k,n", "using_tf32,m,k,n").replace("8,32,16", "True,8,32,16")
+    assert rows_of(read(text, "log.txt"))[0][0]["dtype"] == "tf32"
 
 
 def test_plain_tables_hold_attention_routing_vendors_and_own_kernels(read):
@@ -327,15 +361,15 @@ def mutated(name, rng):
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_mutated_files_are_read_or_refused(read, name):
-    refused = 0
-    for rng in rounds(12):
+    outcomes = []
+    for rng in rounds(24):
         text = mutated(name, rng)
-        refused += 1
+        outcomes.append("refused")
         with contextlib.suppress(WavescopeError):
             timings = read(text, name)
             observed = Observations.of(timings.trials, timings.mapping)
             assert not (observed.latency_us <= 0).any(), text
             assert len(pa.Table.from_pandas(timings.trials)) <= len(timings.rows)
             assert "\\ud800" not in ascii([timings.device, timings.mapping.name, timings.notes])
-            refused -= 1
-    assert refused
+            outcomes[-1] = "read"
+    assert set(outcomes) == {"read", "refused"}

@@ -2,6 +2,7 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from support.timings import CONFIGS, SMS, fitted, gemm_model, law_us, random_shapes, score, trials_of
@@ -94,6 +95,49 @@ def test_a_launchs_latency_uses_the_coefficients_of_its_regime_config_and_bucket
     change = (every[:, :4] * model.corrections[regime, config, bucket(np.ceil(grid / SMS))]).sum(axis=1)
     slow = np.clip(base + change, base / 2, base * 2)
     assert model.at(grid, loops, elements, regime, config, SMS) == pytest.approx(slow)
+
+
+def test_the_local_factor_follows_a_slow_patch_that_no_wave_term_explains():
+    def slowdown(shape):
+        return 1 + 0.5 * np.exp(-(np.log2(shape["n"] / 256) ** 2))
+
+    model = fitted(
+        [replace(t, latency_us=t.latency_us * slowdown(t.shape)) for t in trials_of(random_shapes(80))]
+    )
+    truth = [[law_us(shape, config) * slowdown(shape) for config in CONFIGS] for shape in UNSEEN]
+    without = replace(model, residuals=replace(model.residuals, weights=0 * model.residuals.weights))
+    full, waves_alone = (np.mean(np.abs(m.predict(UNSEEN, CONFIGS) / truth - 1)) for m in (model, without))
+    assert full < 0.75 * waves_alone
+
+
+def test_a_buckets_term_takes_up_what_the_backbone_leaves():
+    grid = np.arange(1.0, 8 * SMS)
+    bump = np.where(np.ceil(grid / SMS) == 2, 1.3, 1)
+    mapping = KernelMapping("rows", ("r",), grid="cdiv(r, block_m)", loops="1")
+    trials = [Trial({"r": g}, {"block_m": 1}, 10 * factor) for g, factor in zip(grid, bump, strict=True)]
+    zero = np.zeros(2, dtype=np.intp)
+    second, third = fitted(trials, mapping).wave_model.at(
+        np.array([1.5, 2.5]) * SMS, np.ones(2), np.zeros(2), zero, zero, SMS
+    )
+    assert second > 1.05 * third
+
+
+def test_unaligned_strides_have_their_own_latency():
+    aligned = random_shapes(60)
+    odd = [shape | {"k": shape["k"] - 1} for shape in aligned[:30]]
+    model = fitted(trials_of(aligned) + [replace(t, latency_us=2 * t.latency_us) for t in trials_of(odd)])
+    fast, slow = model.predict([LARGE, LARGE | {"k": 2047}], CONFIGS[-1:])
+    assert slow / fast == pytest.approx(2, rel=0.1)
+
+
+def test_one_lucky_timing_does_not_unseat_a_config_timed_everywhere():
+    shapes, best = random_shapes(40), CONFIGS[-1]
+    lucky = best | {"num_warps": 8}
+    model = fitted(
+        [*trials_of([*shapes, LARGE]), Trial(LARGE, lucky, 0.85 * law_us(LARGE, best))], sampled=True
+    )
+    assert np.less(*model.predict([LARGE], [lucky, best])[0])
+    assert model.best(LARGE) == best
 
 
 def test_a_config_that_was_never_timed_is_predicted_from_its_tile():
@@ -204,6 +248,18 @@ def test_specializations_of_one_size_are_held_out_together():
     training = split_by_size(observed, seed=0)
     assert training.sum() == 28
     assert not set(observed.size_ids[training]) & set(observed.size_ids[~training])
+
+
+def test_held_out_shapes_do_not_reach_the_fit():
+    observed = observations(trials_of(random_shapes(30)))
+    slowed = np.where(split_by_size(observed, seed=0)[:, None], 1, 2) * observed.latency_us
+    assert hold_out(replace(observed, latency_us=slowed), SMS, seed=0).error == pytest.approx(0.5, abs=0.02)
+
+
+def test_scores_are_those_of_the_shapes_that_offered_a_choice():
+    picks = {"candidates": [3, 3, 2], "best_us": 1.0, "picked_us": [1, 4, 99], "single_us": [4, 4, 99]}
+    expected = {"shapes": 2, "score": 0.5, "fifth_percentile": 0.2875, "worst": 0.25}
+    assert scores(pd.DataFrame(picks)) == pytest.approx(expected | {"best_single_config": 0.25})
 
 
 def test_the_sm_count_shows_in_the_timings():

@@ -141,6 +141,7 @@ def test_a_workload_totals_its_weighted_shapes(text):
     )
     best = sum(call.weight * min(law_us(call.shape, config) for config in CONFIGS) for call in calls)
     assert totals.pick_us == pytest.approx(best, rel=0.05)
+    assert totals.rows["saved_us"].sum() == pytest.approx(totals.current_us - totals.pick_us)
 
 
 def test_a_workload_reads_each_shapes_own_config_and_refuses_bad_input():

@@ -7,7 +7,7 @@ from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.shapes import formulas
 from wavescope.tuning.shapes.geometry import Launch, Shapes
-from wavescope.tuning.shapes.gpus import find_gpu, match_gpu
+from wavescope.tuning.shapes.gpus import find_gpu, match_gpu, same_gpu
 from wavescope.tuning.shapes.mapping import ATTENTION, BUILT_IN, GEMM, GROUPED_GEMM, KernelMapping
 from wavescope.tuning.shapes.routing import expert_tiles
 
@@ -94,5 +94,6 @@ def test_gpus_are_found_as_drivers_and_people_name_them(name, sms):
 
 def test_a_relative_of_a_known_gpu_is_not_taken_for_it():
     assert match_gpu("RTX 3090 Ti") is match_gpu("RTX 4090 Laptop GPU") is None
+    assert (same_gpu("H100", "NVIDIA H100 80GB HBM3"), same_gpu("H100", "NVIDIA H100 PCIe")) == (True, False)
     with pytest.raises(TuningError, match="Known GPUs: A100"):
         find_gpu("Z9")

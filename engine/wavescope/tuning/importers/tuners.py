@@ -119,8 +119,9 @@ def _triton(document: dict[str, Any], source: Source) -> Timings:
     shape, dims, notes = _triton_shape(document["key"], configs, source)
     with np.errstate(all="ignore"):
         spread = np.where(high > low, (high - low) / median, np.nan)
+        latency_us = median * 1e3
     rows = timing_rows(
-        [key(shape)] * len(configs), list(map(key, configs)), median * 1e3, spread, "did not run"
+        [key(shape)] * len(configs), list(map(key, configs)), latency_us, spread, "did not run"
     )
     mapping, note = guess_mapping(source.name.removesuffix(TRITON_SUFFIX), dims, rows["config"])
     return Timings(mapping, rows, notes=notes, grid_note=note)
