@@ -57,7 +57,6 @@ def test_a_plan_found_at_one_size_is_transferred_to_later_traces_with_no_search(
     for module in transferred:
         rules = " ".join(rule for variant in module.front() for rule in variant["rules"])
         assert "packed_gemm" in rules
-        assert "tuned_gemm" not in rules
 
 
 def test_a_plan_is_transferred_to_a_subgraph_that_differs():
@@ -71,6 +70,16 @@ def test_a_plan_is_transferred_to_a_subgraph_that_differs():
     x, fast = torch.randn(2, 1, 32), apply(later, replace(plan, pin=("s0v1",)))
     close(fast(x), model(x))
     assert [node["kernel"] for node in plan.fronts[0].variants[1].graph.find("linear")] == ["packed"] * 2
+
+
+@pytest.mark.parametrize(("rows", "kept"), [([4], ["s0v0"]), ([4, 9], ["s0v0", "s0v1"])])
+def test_a_shape_sensitive_rule_is_transferred_only_if_it_was_timed_at_several_sizes(rows, kept):
+    captured = capture(nn.Linear(32, 32), [(torch.randn(count, 32),) for count in rows])
+    plan = find(captured, Settings(0.01), Observer()).plan
+    original, rollout = plan.fronts[0].variants[:2]
+    front = replace(plan.fronts[0], variants=[original, replace(rollout, rules=["tuned_gemm at linear w0"])])
+    [moved] = transfer(replace(plan, fronts=[front]), captured.program, captured.program).fronts
+    assert [variant.id for variant in moved.variants] == kept
 
 
 def test_two_models_of_one_class_keep_their_own_weights(searches):

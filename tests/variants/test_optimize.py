@@ -14,14 +14,12 @@ from torch import nn
 
 import wavescope
 from support.variants import Lambda, Speech, mlp
-from wavescope.kernels.operands import OperandError
 from wavescope.variants import constants
 from wavescope.variants.capture.samples import capture
 from wavescope.variants.errors import PlanError, SearchError
 from wavescope.variants.models import built_ins
 from wavescope.variants.plan import Plan
-from wavescope.variants.runtime import lowering
-from wavescope.variants.runtime.operators import linear
+from wavescope.variants.runtime import module
 from wavescope.variants.search.rules.rule import Rule
 from wavescope.variants.search.searcher import Observer, Searcher
 
@@ -244,38 +242,36 @@ def test_a_graph_that_disagrees_at_one_example_is_refused():
         optimize(model, (torch.ones(3, 4),), (torch.ones(9, 4),))
 
 
-def failing(error):
-    def kernel(*_, **__):
-        raise error
-
-    return kernel
-
-
-@pytest.mark.parametrize(
-    ("kernel", "reason"),
-    [
-        (failing(RuntimeError("no primitive\nbacktrace")), "RuntimeError: no primitive$"),
-        (lambda x, *args, **params: linear.packed(x * 2, *args, **params), "differs from the original by"),
-    ],
-    ids=["fails", "wrong"],
-)
-def test_a_broken_kernel_is_reported_and_the_module_stays_right(kernel, reason, monkeypatch):
-    monkeypatch.setitem(lowering.FUNCTIONS, "linear.packed", kernel)
-    model, x = mlp(), torch.randn(3, 32)
-    with pytest.warns(UserWarning, match=f"may be slower: {reason}"):
-        fast = optimize(model, (x,))
-    close(fast(x), model(x))
+def test_the_module_switches_to_the_variant_that_its_plan_timed_faster_at_each_shape(searched, tmp_path):
+    saved = json.loads(searched[2].read_text())
+    for front, latencies in zip(saved["fronts"], ([10, 900], [900, 10]), strict=True):
+        original, rollout = front["variants"] = front["variants"][:2]
+        original.update(latency_us=[100, 100], noise=[0.01] * 2)
+        rollout.update(latency_us=latencies, noise=[0.01] * 2)
+    (tmp_path / "plan.json").write_text(json.dumps(saved))
+    fast = wavescope.load_plan(tmp_path / "plan.json", searched[0])
+    few, many = torch.randint(99, (1, 5)), torch.randint(99, (3, 30))
+    assert [fast.choices(few), fast.choices(many)] == [{0: "s0v1", 1: "s1v0"}, {0: "s0v0", 1: "s1v1"}]
+    close([fast(few), fast(many)], [searched[0](few), searched[0](many)])
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("error", [OperandError("too wide"), torch.OutOfMemoryError("no room")], ids=repr)
-def test_a_kernels_refusal_only_rejects_its_variants(error, monkeypatch):
-    monkeypatch.setitem(lowering.FUNCTIONS, "linear.packed", failing(error))
-    fast = optimize(mlp(), (torch.randn(3, 32),))
-    assert "s0v1" not in [variant["id"] for variant in fast.front()]
+def test_under_autocast_the_original_runs(searched):
+    model, fast, _ = searched
+    tokens = torch.randint(99, (2, 5))
+    with torch.autocast("cpu"), torch.no_grad():
+        assert torch.equal(fast(tokens), model(tokens))
 
 
-def test_a_bug_in_a_kernels_wrapper_keeps_its_traceback(monkeypatch):
-    monkeypatch.setitem(lowering.FUNCTIONS, "linear.packed", failing(TypeError("a slip")))
-    with pytest.raises(TypeError, match="a slip"):
-        optimize(mlp(), (torch.randn(3, 32),))
+def test_the_shapes_remembered_are_bounded(searched, monkeypatch):
+    monkeypatch.setattr(module, "_MAX_ROUTES", 3)
+    for tokens in range(80, 88):
+        assert searched[1].choices(torch.randint(99, (2, tokens)))
+        assert len(searched[1]._dispatcher._routes) <= 3
+
+
+def test_a_plan_cannot_name_a_kernel(searched, tmp_path):
+    saved = json.loads(searched[2].read_text())
+    saved["fronts"][0]["variants"][1]["graph"][-1]["op"] = "linear.packed"
+    (tmp_path / "plan.json").write_text(json.dumps(saved))
+    with pytest.raises(PlanError, match="damaged"):
+        Plan.load(tmp_path / "plan.json")

@@ -1,5 +1,7 @@
 """Searches as stored runs: the command, the tables, reruns, exports and comparisons."""
 
+import statistics
+
 import pytest
 import torch
 
@@ -53,6 +55,11 @@ def test_the_command_searches_a_built_in_and_stores_its_fronts(store):
     assert search.nodes["error"].max() < 1e-4
     assert search.latencies.groupby(["subgraph", "shape"])["chosen"].sum().tolist() == [1] * 4
     assert search.nodes.groupby("subgraph")["hypervolume"].is_monotonic_increasing.all()
+    ratios = [at["eager"] / at["wavescope"] for at in result["latency_us"].values()]
+    assert search.speedups()["speedup"].tolist() == pytest.approx(ratios)
+    assert result["speedup"] == {"eager": pytest.approx(statistics.geometric_mean(ratios))}
+    original, rollout = search.finalists().query("subgraph == 0 and shape == '2x9x8'")[:2].itertuples()
+    assert rollout.speedup == pytest.approx(original.in_model_us / rollout.in_model_us)
 
 
 def test_an_unknown_model_is_one_message():
