@@ -310,3 +310,29 @@ def test_nested_calls_do_not_multiply_the_program():
         design_of(program("c = level3();", "", "invoke c(x = a.out)();", text)), RewriteConfig()
     ).design
     assert sum(1 for component in result.bottom_up() for _ in s.walk(component.control)) < 400
+
+
+def test_an_if_with_an_empty_first_branch_still_compiles_without_its_with():
+    wires = f"comb group test {{ {operate('big', 'a.out', THREE)} }}" + put("one", "b", "8'd1")
+    text = program("big = std_gt(8);", wires, "if big.out with test { } else { one; }")
+    rewritten(text, lambda a: int(a <= 3), RewriteConfig(frozenset({"conditions"})))
+
+
+def test_a_component_that_is_one_loop_is_not_done_before_it_starts():
+    callee = f"""component upto(x: 8) -> (out: 8) {{
+      cells {{ i = std_reg(8); add = std_add(8); more = std_lt(8); }}
+      wires {{ {put("step", "i", "add.out", operate("add", "i.out", "8'd1"))} out = i.out;
+        comb group test {{ {operate("more", "i.out", "x")} }} }}
+      control {{ while more.out with test {{ step; }} }}
+    }}"""
+    text = program("c = upto();", "", "invoke c(x = a.out)(); invoke b(in = c.out)();", callee)
+    rewritten(text, lambda a: a, RewriteConfig().without("inline"))
+
+
+def test_a_group_that_counts_for_as_long_as_it_runs_is_not_split():
+    """`b` is written in both of the group's cycles."""
+    count = operate("add", "b.out", "8'd1") + "b.in = add.out; b.write_en = 1'd1;"
+    wires = f"group twice {{ {count} a.in = b.out; a.write_en = b.done; twice[done] = a.done; }}"
+    design = design_of(program("add = std_add(8);", wires, "twice;"))
+    unoptimised = calyx.unoptimised(compiler(), Passes())
+    assert outputs(rewrite(design, RewriteConfig()).design, unoptimised) == [2] * len(INPUTS)

@@ -27,7 +27,7 @@ from wavescope.calyx.run import face as queries
 from wavescope.calyx.run.requests import improve_request, profile_request, sample_programs
 from wavescope.calyx.search import search
 from wavescope.calyx.toolchain.passes import Passes
-from wavescope.calyx.verification import Stimulus, Trial, Verdict, Verifier
+from wavescope.calyx.verification import Stimulus, Trial, Verdict, Verifier, stimuli_for
 
 
 def request_for(folder, text, **options):
@@ -87,7 +87,7 @@ def test_a_design_that_never_finishes_cannot_be_improved(store, tmp_path):
 def test_a_candidate_that_is_right_only_for_the_given_data_is_refused():
     build = check_build(design_of(TRIPLE), Passes(), harness_of({"m": (5, 0)}))
     other = harness_of({"m": (6, 0)})
-    judge = Verifier(
+    verify = Verifier(
         "icarus",
         [
             Stimulus(build.harness.image, build.plain),
@@ -95,8 +95,8 @@ def test_a_candidate_that_is_right_only_for_the_given_data_is_refused():
         ],
     )
     cheat = design_of(program("", put("answer", "b", "8'd15"), "answer;"))
-    assert judge(Trial(cheat, Passes())) == Verdict(None, "changed m on shuffled data")
-    assert judge(Trial(cheat, Passes(), given_data_only=True)).cycles < build.plain.cycles
+    assert verify(Trial(cheat, Passes())) == Verdict(None, "changed m on shuffled data")
+    assert verify(Trial(cheat, Passes(), given_data_only=True)).cycles < build.plain.cycles
 
 
 def test_if_every_rewrite_is_refused_the_original_comes_back():
@@ -146,3 +146,11 @@ def test_words_that_nothing_wrote_are_counted_as_unknown_and_may_hold_anything()
     assert (result.words["m"], result.unknown_words) == ((5, None), 1)
     assert replace(result, words={"m": (5, 9)}).agrees_with(result)
     assert not result.agrees_with(replace(result, words={"m": (5, 9)}))
+
+
+def test_candidates_are_also_checked_on_shuffled_data():
+    build = check_build(design_of(TRIPLE), Passes(), harness_of({"m": (5, 7)}))
+    found = {
+        each.image["m"]: each.expected.words["m"] for seed in range(3) for each in stimuli_for(build, seed)
+    }
+    assert found == {(5, 7): (5, 15), (7, 5): (7, 21)}

@@ -2,7 +2,7 @@
 
 import random
 import zipfile
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import pytest
 
@@ -181,3 +181,17 @@ def test_past_the_budget_deep_modules_lose_their_lanes_but_not_their_counts(tmp_
         ("unit", 6, 0),
     ]
     assert "more than 1 deep" in profile.notes[0]
+
+
+@pytest.mark.parametrize(("values", "states"), [(256, 256), (257, 0)])
+def test_a_register_with_too_many_values_is_no_state_machine(tmp_path, values, states):
+    profile = profiled(tmp_path, {"state:9": [*range(values), 0]})
+    assert len(list(statistics.state_rows(profile))) == states
+
+
+@pytest.mark.parametrize(("gaps", "clock"), [((10, 10, 10), "beat"), ((10, 20, 50), "")])
+def test_a_signal_without_a_clocks_name_is_one_only_if_it_is_steady(tmp_path, gaps, clock):
+    head = "$var wire 1 ! beat $end $var wire 1 ? data $end $enddefinitions $end\n#0\n0!\n0?\n"
+    changes = (f"#{time}\n{place % 2}!\n" for place, time in enumerate(accumulate(gaps * 20), 1))
+    (tmp_path / "t.vcd").write_text(head + "".join(changes))
+    assert profile_trace(tmp_path / "t.vcd").clock.path == clock

@@ -196,3 +196,11 @@ def test_the_command(tmp_path):
     )
     assert "does not exist" in wavescope("profile", tmp_path / "none.vcd", status=1).stderr
     assert ".futil" in wavescope("profile", folder, "--data", "a.data", status=2).stderr
+
+
+def test_a_perfetto_trace_without_detail_has_only_the_other_lanes(stored, tmp_path):
+    trace = Trace.FromString(exported(stored, tmp_path, "perfetto", detail="no").read_bytes())
+    tracks = [packet.track_descriptor for packet in trace.packet if packet.track_descriptor.parent_uuid]
+    lanes = lanes_of(stored[2])
+    assert [track.name for track in tracks] == [lane.label for lane in lanes if not lane.detail]
+    assert len(tracks) < len(lanes)
