@@ -108,3 +108,21 @@ assert not {"torch", "triton", "llvmlite", "transformers"} & set(sys.modules)
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     assert all(run.machine for run in samples)
+
+
+def test_a_query_is_cached_until_its_run_changes(store):
+    calls = []
+
+    def notes(reader, run_id):
+        calls.append(run_id)
+        return reader.run(run_id).notes
+
+    run = ended_run(store, "cycles", notes="old")
+    assert (data.cached(notes, run), data.cached(notes, run), len(calls)) == ("old", "old", 1)
+    store.annotate(run.id, name=run.name, notes="new")
+    assert data.cached(notes, store.run(run.id)) == "new"
+
+
+def test_users_text_is_escaped_where_markdown_is_read(store):
+    run = ended_run(store, "cycles", notes="a.__b__*c* ![i](x)")
+    assert r"a\.\_\_b\_\_\*c\* \!\[i\]\(x\)" in texts(open_page("cycles", run=run.id))

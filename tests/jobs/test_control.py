@@ -117,3 +117,9 @@ def test_python_from_a_bundle_reruns_only_on_trust_and_never_on_its_cluster(stor
     with pytest.raises(RunError, match="--trust"):
         rerun_request(store, run)
     assert rerun_request(store, run, trust=True).params == params | {"ray": None}
+
+
+@pytest.mark.parametrize("seed", [-1, 2**63])
+def test_a_seed_out_of_range_is_refused(store, seed):
+    with pytest.raises(RunError, match=f"between 0 and {2**63 - 1}, not {seed}"):
+        run_here(store, replace(counting(), seed=seed))

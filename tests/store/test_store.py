@@ -9,6 +9,7 @@ import pytest
 
 from support.jobs import add_counting_tables
 from support.runs import HOSTILE, ended_run, run_here, running_run
+from wavescope.jobs.control import enqueue
 from wavescope.jobs.job import Outcome
 from wavescope.store import migrations
 from wavescope.store.bundles import export_bundle, import_bundle
@@ -169,3 +170,28 @@ def test_a_newer_database_or_bundle_is_refused_and_unchanged(store, tmp_path, ne
             action()
     assert store.path.read_bytes() == before
     assert older.runs() == []
+
+
+def test_the_start_of_two_ids_is_refused(store):
+    for run_id in ("same1", "same2"):
+        enqueue(store, run_id, RunRequest("cycles", "x", "x"))
+    with pytest.raises(RunError, match=r"'same' starts 2 run ids \(same2, same1\)"):
+        store.run("same")
+
+
+def test_a_sample_is_never_the_latest_run(store):
+    own = ended_run(store, "cycles")
+    ended_run(store, "cycles", origin="sample")
+    assert store.run("latest") == own
+
+
+def test_a_blank_name_is_refused(store):
+    run = ended_run(store, "cycles")
+    with pytest.raises(RunError, match="cannot be empty"):
+        store.annotate(run.id, name=" ", notes="lost")
+    assert store.runs() == [run]
+
+
+def test_a_bundle_does_not_bring_its_owners_default_baseline(store, tmp_path):
+    export_bundle(store, ended_run(store, "cycles", pinned=True), tmp_path / "run.wavescope")
+    assert not import_bundle(Store(tmp_path / "other.duckdb"), tmp_path / "run.wavescope").pinned
