@@ -7,9 +7,11 @@ from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.shapes import formulas
 from wavescope.tuning.shapes.geometry import Launch, Shapes
-from wavescope.tuning.shapes.gpus import find_gpu, match_gpu, same_gpu
+from wavescope.tuning.shapes.gpus import driver_name, find_gpu, known_gpus, match_gpu, same_gpu
+from wavescope.tuning.shapes.labels import read_shape
 from wavescope.tuning.shapes.mapping import ATTENTION, BUILT_IN, GEMM, GROUPED_GEMM, KernelMapping
 from wavescope.tuning.shapes.routing import expert_tiles
+from wavescope.tuning.shapes.space import Space
 
 TILE = {"block_m": 64, "block_n": 32, "block_k": 16}
 
@@ -72,6 +74,25 @@ def test_sizes_and_formulas_have_limits():
         GEMM.complete({"m": 2**40, "n": 1, "k": 1})
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["2147483649", "1" + "0" * 30, "1e30", "1E+999", "1" + ",000" * 9, "9" * 5000],
+    ids=lambda t: t[:12],
+)
+def test_a_size_past_the_limit_names_it_however_it_is_typed(text):
+    with pytest.raises(LimitError, match=r"^m is [\d,.e+]{1,13}; the limit on a size is 2,147,483,648"):
+        GEMM.complete(read_shape({"m": text, "n": "1", "k": "1"}, GEMM.dims))
+    if "," not in text:
+        with pytest.raises(LimitError, match="the limit on a size"):
+            read_shape({"counts": f"1,{text}"}, GROUPED_GEMM.dims)
+        with pytest.raises(LimitError, match="the limit on a size"):
+            Space({"m": 1}).with_settings({"m": f"1:{text}"})
+
+
+def test_a_size_may_be_typed_with_an_exponent():
+    assert GEMM.complete(read_shape({"m": "1.5e3", "n": "1", "k": "1"}, GEMM.dims))["m"] == 1500
+
+
 @pytest.mark.parametrize("size", [0, -1, 1.5, "x", float("nan"), float("inf"), None])
 def test_a_size_is_a_whole_number(size):
     with pytest.raises(TuningError, match="m must be a whole number"):
@@ -86,14 +107,31 @@ def test_a_size_is_a_whole_number(size):
         ("NVIDIA_H100_80GB_HBM3", 132),
         ("rtx2080ti", 68),
         ("H20", 78),
+        ("NVIDIA H800", 132),
+        ("NVIDIA H800 PCIe", 114),
+        ("NVIDIA A10G", 80),
+        ("NVIDIA A10", 72),
+        ("NVIDIA GeForce RTX 5090", 170),
     ],
 )
 def test_gpus_are_found_as_drivers_and_people_name_them(name, sms):
     assert find_gpu(name).sm_count == sms
 
 
+@pytest.mark.parametrize("gpu", known_gpus(), ids=lambda gpu: gpu.name)
+def test_each_gpu_is_itself_alone_under_its_short_name_and_its_drivers(gpu):
+    assert match_gpu(gpu.name.lower().replace(" ", "-")) == match_gpu(driver_name(gpu.name)) == gpu
+    assert [other for other in known_gpus() if same_gpu(other.name, driver_name(gpu.name))] == [gpu]
+
+
+@pytest.mark.parametrize(("name", "known"), [("h200nvl", "H200 NVL"), ("NVIDIA GH200 144G HBM3e", "GH200")])
+def test_the_h200s_relatives_are_not_taken_for_it(name, known):
+    assert find_gpu(name).name == known
+
+
 def test_a_relative_of_a_known_gpu_is_not_taken_for_it():
     assert match_gpu("RTX 3090 Ti") is match_gpu("RTX 4090 Laptop GPU") is None
     assert (same_gpu("H100", "NVIDIA H100 80GB HBM3"), same_gpu("H100", "NVIDIA H100 PCIe")) == (True, False)
+    assert not same_gpu("RTX 5090", "NVIDIA GeForce RTX 5090 D")
     with pytest.raises(TuningError, match="Known GPUs: A100"):
         find_gpu("Z9")

@@ -14,6 +14,8 @@ _DRIVER_NAMES = {
     "A100": "NVIDIA A100-SXM4-80GB",
     "A100 PCIe": "NVIDIA A100 80GB PCIe",
     "H100": "NVIDIA H100 80GB HBM3",
+    "GH200": "NVIDIA GH200 480GB",
+    "RTX 5090": "NVIDIA GeForce RTX 5090",
     "RTX 4090": "NVIDIA GeForce RTX 4090",
     "RTX 3090": "NVIDIA GeForce RTX 3090",
     "RTX 2080 Ti": "NVIDIA GeForce RTX 2080 Ti",
@@ -22,6 +24,8 @@ _DRIVER_NAMES = {
     "MI300X": "AMD Instinct MI300X",
     "MI355X": "AMD Instinct MI355X",
 }
+_OTHER_PARTS = {"laptop", "mobile", "mig", "ti", "super", "d", "nvl"}
+"""Words that make another GPU of the name that they extend, as in "RTX 4090 D" and "RTX 3090 Ti"."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,12 +51,9 @@ def known_gpus() -> tuple[Gpu, ...]:
 def match_gpu(name: str) -> Gpu | None:
     """The GPU that a user or a driver means by `name`: "h100", "NVIDIA H100 PCIe", "rtx4090"."""
     words = _words(name)
-    if words & {"laptop", "mobile", "mig"}:
-        return None
     matches = [gpu for gpu in known_gpus() if _words(gpu.name) <= words]
     best = max(matches, key=lambda gpu: len(_words(gpu.name)), default=None)
-    # "RTX 4090 D" and "RTX 3090 Ti" have other SM counts than the names they extend.
-    return None if best and (words - _words(best.name)) & {"ti", "super", "d", "nvl"} else best
+    return None if best and (words - _words(best.name)) & _OTHER_PARTS else best
 
 
 def find_gpu(name: str) -> Gpu:
@@ -63,10 +64,11 @@ def find_gpu(name: str) -> Gpu:
 
 
 def same_gpu(one: str, other: str) -> bool:
-    """By their facts where both are known, and else if one name extends the other."""
+    """By their facts where both are known, and else if one name just describes the other more fully."""
     if (first := match_gpu(one)) and (second := match_gpu(other)):
         return first == second
-    return _words(one) <= _words(other) or _words(other) <= _words(one)
+    shorter, longer = sorted(map(_words, (one, other)), key=len)
+    return shorter <= longer and not (longer - shorter) & _OTHER_PARTS
 
 
 def driver_name(name: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Config
+from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Config, refuse_oversize
 
 _TILE = ("block_m", "block_n", "block_k")
 _SHORT = {"num_warps": "w", "num_stages": "s", "group_m": "g"}
@@ -17,6 +17,7 @@ _DTYPES = {"fp16": "float16", "f16": "float16", "half": "float16", "bf16": "bflo
 _DTYPES |= {"fp32": "float32", "f32": "float32", "float": "float32", "fp64": "float64", "f64": "float64"}
 _FLAGS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 _WHOLE = re.compile(r"-?\d{1,18}(?:\.0+)?|[1-9]\d{0,2}(?:[,_]\d{3}){1,5}", re.ASCII)
+_SCIENTIFIC = re.compile(r"\d{1,18}(?:\.\d+)?[eE]\+?\d{1,2}", re.ASCII)
 
 
 def describe(values: Mapping[str, Any]) -> str:
@@ -76,6 +77,8 @@ def read_value(name: str, text: str) -> Any:
     text = text.strip()
     if name == COUNTS:
         parts = re.split(r"[\s,;]+", text.strip("[]() "))
+        for part in parts:
+            refuse_oversize("A count", part)
         if not all(part.isascii() and part.isdigit() and len(part) < 19 for part in parts):
             raise TuningError(
                 f"counts must list each expert's rows, such as counts=40,0,7,81, not {text[:60]!r}."
@@ -92,4 +95,5 @@ def read_shape(pairs: Mapping[str, str], dims: tuple[str, ...]) -> dict[str, Any
     """A shape from `NAME=VALUE` pairs. A dim may be named in any letter case."""
     spelling = {dim.lower(): dim for dim in dims}
     names = {name: name if name in dims else spelling.get(name.lower(), name) for name in pairs}
-    return {names[name]: read_value(names[name], text) for name, text in pairs.items()}
+    shape = {names[name]: read_value(names[name], text) for name, text in pairs.items()}
+    return shape | {dim: float(shape[dim]) for dim in dims if _SCIENTIFIC.fullmatch(str(shape.get(dim)))}

@@ -7,9 +7,14 @@ A *config* is a flat dict too. Keys that G or L read are its *macro*, and the re
 
 import json
 import keyword
+import math
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from decimal import Decimal
 from typing import Any
+
+import numpy as np
 
 from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
@@ -23,6 +28,7 @@ VENDOR = "vendor"
 COUNTS = "counts"
 MAX_SIZE = 2**31  # kernels index with 32 bits
 MAX_EXPERTS = 4096
+_NUMERAL = re.compile(r"\d[\d,_]*(?:\.\d*)?(?:[eE]\+?\d{1,6})?", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,18 +126,31 @@ def _add_routing(shape: dict[str, Any]) -> None:
 
 
 def _not_a_count(value: Any) -> bool:
-    return isinstance(value, str) or not 0 <= value <= MAX_SIZE or value != int(value)
+    if isinstance(value, str) or not 0 <= value <= MAX_SIZE:
+        refuse_oversize("A count", value)
+        return True
+    return bool(value != int(value))
 
 
 def checked_size(name: str, value: Any) -> int:
+    refuse_oversize(name, value)
     if isinstance(value, str | tuple | list | dict | None) or not value >= 1 or value % 1:
         raise TuningError(f"{name} must be a whole number of at least 1, not {value!r}.")
-    if value > MAX_SIZE:
-        raise LimitError(f"{name} is {value:,}; the limit on a size is {MAX_SIZE:,}.")
     return int(value)
 
 
-def key(values: Mapping[str, Any]) -> str:
+def refuse_oversize(name: str, value: Any) -> None:
+    """Names the limit for any finite number past it, even one so long that it was left as text."""
+    if isinstance(value, str) and _NUMERAL.fullmatch(value):
+        value = Decimal(re.sub("[,_]", "", value))
+    if isinstance(value, np.number):
+        value = value.item()
+    if isinstance(value, int | float | Decimal) and MAX_SIZE < value < math.inf:
+        shown = f"{value:,.0f}" if value < 1e15 else f"{Decimal(value):.3g}"
+        raise LimitError(f"{name} is {shown}; the limit on a size is {MAX_SIZE:,}.")
+
+
+def key(values: Mapping[str, Any] | list[Any]) -> str:
     """The one spelling of a shape, specialization or config: JSON with sorted keys. Tables store this."""
     return json.dumps(values, sort_keys=True, separators=(",", ":"), ensure_ascii=False, default=_plain)
 

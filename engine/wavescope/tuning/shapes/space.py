@@ -9,7 +9,7 @@ from typing import Any
 
 from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.shapes.mapping import MAX_SIZE
+from wavescope.tuning.shapes.mapping import refuse_oversize
 
 MAX_SPECIALIZATIONS = 16  # each takes a whole calibration
 
@@ -76,6 +76,8 @@ def bounds(size: Size) -> tuple[int, int]:
 def _parse_size(name: str, text: str) -> Size:
     if re.fullmatch(r"\s*\d{1,3}(,\d{3})*,0\d\d(,\d{3})*\s*", text):
         raise TuningError(f"{name}={text}: commas separate sizes, so write a number without them.")
+    for part in re.split("[:,]", text):
+        refuse_oversize(name, part.strip())
     number = r"\s*\d{1,20}\s*"
     if re.fullmatch(f"{number}:{number}", text):
         lowest, highest = map(int, text.split(":"))
@@ -91,5 +93,4 @@ def _check_size(name: str, size: object) -> None:
         raise TuningError(f"Sizes of {name} must be whole numbers of at least 1, not {size!r}.")
     if isinstance(size, tuple) and (len(size) != 2 or size[0] > size[1]):
         raise TuningError(f"A range of {name} runs from its lowest to its highest size, not {size!r}.")
-    if max(numbers) > MAX_SIZE:
-        raise LimitError(f"{name} reaches {max(numbers):,}; the limit on a size is {MAX_SIZE:,}.")
+    refuse_oversize(name, max(numbers))
