@@ -76,7 +76,7 @@ def test_parquet_reads_like_csv(tmp_path):
         ("a,b\n1,2", "found no header with a column m. It starts with 'a,b'"),
         ("title\n\nm,latency_us\n1,2\n\nx,3", "line 6: m = 'x' is not a whole number"),
         ("m,latency_us\n1.5,2", "line 2: m = '1.5' is not a whole number"),
-        ("m;latency_us\n1;1,250", "line 2: latency_us = '1,250' could hold decimals or thousands"),
+        ("m;latency_us\n1;1,250", "line 2: latency_us = '1,250' could hold decimals or thousands.*--decimal"),
         ("m,latency_us\n16,3,5", "line 2: more cells than the header has"),
         ("title\nm,latency_us\n1,2\n" + "1," * 30, "line 4"),
         ("name,m,latency_us\nup,1,2\nTotal:,1,2\n,,", "line 3: this looks like a row of totals"),
@@ -86,6 +86,27 @@ def test_parquet_reads_like_csv(tmp_path):
 def test_what_cannot_be_read_is_named(text, message):
     with pytest.raises(TableError, match=message):
         parsed(text)
+
+
+@pytest.mark.parametrize(("decimal", "expected"), [("point", [1, 4.233]), ("comma", [1000, 4233])])
+def test_a_stated_decimal_mark_settles_a_column(decimal, expected):
+    m, latency_us = values(parse_table("m;latency_us\n1.000;4.233", "t.csv", has_m, "", decimal))
+    assert m + latency_us == expected
+
+
+@pytest.mark.parametrize(
+    ("decimal", "message"),
+    [("comma", "'4.5' is not a number with a decimal comma"), ("dot", "point or comma")],
+)
+def test_a_wrong_decimal_mark_is_named(decimal, message):
+    with pytest.raises(TableError, match=message):
+        values(parse_table("m;latency_us\n1;4.5", "t.csv", has_m, "", decimal))
+
+
+def test_guarded_text_reads_back_as_it_was():
+    texts = ["-O3", "=1+1", "@x", "+a", "'-O3", "''=x", "'tis", "-2", "'-2", "a'-b"]
+    saved = to_csv(pd.DataFrame({"m": 1, "flag": texts}))
+    assert parse_table(saved, "t.csv", has_m, "").cells["flag"].tolist() == texts
 
 
 def test_a_mangled_table_reads_or_gets_a_message(tmp_path):

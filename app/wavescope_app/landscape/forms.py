@@ -25,6 +25,19 @@ def new_run() -> None:
             form()
 
 
+def decimal_mark(key: str = "decimal") -> str | None:
+    hint = "Needed only where a table's 4.233 could also be 4233."
+    return st.selectbox(
+        "Decimal mark (--decimal)",
+        ("point", "comma"),
+        None,
+        key=key,
+        help=hint,
+        placeholder="As the table shows",
+        width=220,
+    )
+
+
 def _pairs(text: str) -> dict[str, str]:
     try:
         words = [word.partition("=") for word in shlex.split(text)]
@@ -49,10 +62,12 @@ def _import_form() -> None:
             loops = st.text_input("L", placeholder="cdiv(cols, block_n)")
             column = st.text_input("Rename columns", placeholder="duration=latency_us")
             shape = st.text_input("Add to every shape", placeholder="dtype=float16")
+            decimal = decimal_mark()
         pressed = st.button("Import", type="primary", disabled=not uploads)
     if pressed:
+        formulas = grid or None, loops or None
         options = face.ImportOptions(
-            gpu, sms, kernel or None, keys or None, grid or None, loops or None, _pairs(column), _pairs(shape)
+            gpu, sms, kernel or None, keys or None, *formulas, _pairs(column), _pairs(shape), decimal
         )
         with jobs.saved_uploads(uploads) as paths:
             if len(paths) == 1 and is_bundle(paths[0]):

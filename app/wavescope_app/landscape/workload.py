@@ -14,6 +14,7 @@ from wavescope_app.common.text import notice
 from wavescope_app.landscape.controls import allow_vendor
 from wavescope_app.landscape.data import Fitted, fitted
 from wavescope_app.landscape.figures.curves import workload_bars
+from wavescope_app.landscape.forms import decimal_mark
 
 _OWN = "My own list"
 _URL_CHARS = 2000
@@ -45,9 +46,17 @@ def _inputs(fit: Fitted) -> tuple[list[totals.Call], str, bool]:
         current = url.text("Your current config", "current", placeholder=hint)
         vendor = allow_vendor(fit)
     calls = _own_list(fit) if source == _OWN else presets.preset(source, model, presets.read_tokens(tokens))
-    if fit.results.serves_moe and (upload := st.file_uploader("Or your current vLLM or SGLang file", "json")):
-        with saved_uploads([upload]) as [path]:
-            calls, current = totals.with_vllm(calls, read_text(path), path.name, model), ""
+    label = "Or your current vLLM or SGLang file, with its _down.json if it has one"
+    if (
+        fit.results.serves_moe
+        and (uploads := st.file_uploader(label, "json", accept_multiple_files=True))
+        and calls
+    ):
+        with saved_uploads(uploads) as paths:
+            calls, notes = totals.with_vllm(calls, {path.name: read_text(path) for path in paths}, model)
+        if notes:
+            notice("info", " ".join(notes))
+        current = ""
     return calls, current, vendor
 
 
@@ -61,10 +70,13 @@ def _own_list(fit: Fitted) -> list[totals.Call]:
         "Paste shapes; weight, name and config columns are optional", key="workload_list", placeholder=example
     )
     url.set_param("list", text if len(text) <= _URL_CHARS else None)
-    if upload := right.file_uploader("Or upload them", key="workload_file"):
+    with right:
+        upload = st.file_uploader("Or upload them", key="workload_file")
+        decimal = decimal_mark("workload_decimal")
+    if upload:
         with saved_uploads([upload]) as [path]:
-            return totals.read_calls(read_text(path), path.name, model)
-    return totals.read_calls(text, "The pasted list", model) if text.strip() else []
+            return totals.read_calls(read_text(path), path.name, model, decimal)
+    return totals.read_calls(text, "The pasted list", model, decimal) if text.strip() else []
 
 
 def _results(fits: list[Fitted], results: list[totals.Totals]) -> None:
@@ -89,5 +101,6 @@ def _results(fits: list[Fitted], results: list[totals.Totals]) -> None:
     if outside := int(last.rows["outside_timings"].sum()):
         notice("warning", f"{outside} of {len(last.rows)} shapes lie outside what was timed.")
     caption = f"Each shape's part of the total on {fits[-1].results.setup.device}. Current is {last.current}."
+    caption = " ".join([caption, *last.assumed])
     display.chart(workload_bars(last.rows), caption, key="workload", sources=["predicted"])
     display.table(last.rows, "workload")

@@ -23,6 +23,10 @@ FixedShape = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="NAME=VALUE", help="Add this to every shape that lacks it."),
 ]
+DecimalMark = Annotated[
+    str | None,
+    typer.Option(metavar="point|comma", help="The decimal mark, where a table's 4.233 could also be 4233."),
+]
 
 
 def command(
@@ -37,6 +41,7 @@ def command(
     loops: Annotated[str | None, typer.Option(metavar="FORMULA", help="L, the inner loop's steps.")] = None,
     column: Columns = None,
     shape: FixedShape = None,
+    decimal: DecimalMark = None,
     name: Name = None,
     seed: Seed = 0,
     detach: Detach = False,
@@ -54,7 +59,8 @@ def command(
     elif bundles:
         raise typer.BadParameter(f"{bundles[0].name} is a run bundle. Import bundles and timings apart.")
     else:
-        options = ImportOptions(gpu, sms, kernel, keys, grid, loops, key_values(column), key_values(shape))
+        renames, fixed = key_values(column), key_values(shape)
+        options = ImportOptions(gpu, sms, kernel, keys, grid, loops, renames, fixed, decimal)
         request = import_request(files, options, name=name, seed=seed)
         run_job(store, request, as_json=as_json, detach=detach, details=describe_fit)
 

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from wavescope.cli.common import Db, Json, RunRef, open_store
+from wavescope.cli.import_ import DecimalMark
 from wavescope.cli.output import print_json, print_table, say
 from wavescope.cli.pick import Vendor, warn_of_mismatches
 
@@ -19,6 +20,7 @@ def command(
         list[int] | None, typer.Option(min=1, help="A preset's token count; may repeat.")
     ] = None,
     vendor: Vendor = True,
+    decimal: DecimalMark = None,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
@@ -32,19 +34,28 @@ def command(
     run = store.run(reference)
     model, path = load_model(store, run.id), Path(shapes)
     if path.is_file() or path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        calls = workload.read_calls(read_text(path), path.name, model)
+        calls = workload.read_calls(read_text(path), path.name, model, decimal)
     else:
         calls = presets.preset(shapes, model, tokens or presets.DEFAULT_TOKENS)
+    notes: list[str] = []
     if current and current.lower().endswith(".json"):
-        calls, current = workload.with_vllm(calls, read_text(Path(current)), Path(current).name, model), None
+        main = Path(current)
+        # Where the servers look for it.
+        files = [main, *filter(Path.is_file, [main.with_stem(f"{main.stem}_down")])]
+        calls, notes = workload.with_vllm(calls, {file.name: read_text(file) for file in files}, model)
+        current = None
     totals = workload.total_time(
         model, calls, workload.read_config(current, model) if current else None, vendor
     )
     warn_of_mismatches(store, run)
+    notes += totals.assumed
+    for note in notes:
+        say(f"Note: {note}", err=True)
     if as_json:
         facts = ("current", "pick_us", "current_us", "speed_up", "within_noise")
         rows = totals.rows.to_dict("records")
-        print_json({"run": run.id, **{name: getattr(totals, name) for name in facts}, "shapes": rows})
+        figures = {name: getattr(totals, name) for name in facts}
+        print_json({"run": run.id, **figures, "shapes": rows, "notes": notes})
         return
     print_table(list(totals.rows), totals.rows.to_numpy().tolist())
     if outside := int(totals.rows["outside_timings"].sum()):

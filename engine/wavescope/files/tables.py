@@ -25,8 +25,11 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 _HEADER_WITHIN_LINES = 100  # titles and notes may stand above a header
 _MAX_HEADER_CHARS = 1 << 20
 _SEPARATORS = ",;\t|"
-_LIKE_A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_LIKE_A_FORMULA = (
+    r"'*(?:\s*[=+\-@]|[\t\r])"  # a text's own apostrophes are guarded too, so that it reads back
+)
 _PLAIN_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_DECIMAL_MARKS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
 _TOTALS = ("total", "totals", "grand_total")
 _NO_VALUE = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
 
@@ -44,6 +47,8 @@ class Table:
     source: str
     cells: pd.DataFrame
     separator: str = ","
+    decimal: str | None = None
+    """The decimal mark, where the user stated it."""
 
     def numbers(self, column: str, *, whole: bool = False) -> npt.NDArray[np.float64]:
         """A column's values, NaN where empty. The column as a whole settles what `1,024` or `1.024` means."""
@@ -54,14 +59,15 @@ class Table:
         # In a comma-separated file, a point is a decimal point.
         plain = not texts.str.contains(",").any() and (self.separator == "," or not whole)
         plain = plain and self.separator != ";"
-        readings = [point] if plain else [point, comma]
+        readings = {".": [point], ",": [comma], None: [point] if plain else [point, comma]}[self.decimal]
         misses = [np.isnan(reading) & ~empty for reading in readings]
         valid = [reading for reading, missed in zip(readings, misses, strict=True) if not missed.any()]
         if not valid:
             kind = "a whole number" if whole else "a number"
-            raise self._error(column, min(misses, key=np.count_nonzero)[codes], f"is not {kind}.")
+            mark = {".": " with a decimal point", ",": " with a decimal comma", None: ""}[self.decimal]
+            raise self._error(column, min(misses, key=np.count_nonzero)[codes], f"is not {kind}{mark}.")
         if len(valid) == 2 and (differ := (point != comma) & ~empty).any():
-            advice = "Save the column without thousands separators, or with another number of decimals."
+            advice = "Give the file's decimal mark with --decimal point or --decimal comma."
             raise self._error(column, differ[codes], f"could hold decimals or thousands. {advice}")
         return valid[0][codes]
 
@@ -108,8 +114,12 @@ def read_table(path: Path, is_header: IsHeader, expected: str) -> Table:
     return Table(path.name, _tidy(frame, names, 1, path.name))
 
 
-def parse_table(text: str, source: str, is_header: IsHeader, expected: str) -> Table:
+def parse_table(
+    text: str, source: str, is_header: IsHeader, expected: str, decimal: str | None = None
+) -> Table:
     """Read delimited text from the first line that `is_header` accepts, whatever stands above it."""
+    if decimal not in _DECIMAL_MARKS:
+        raise TableError(f"The decimal mark is point or comma, not {decimal!r}.")
     stream = io.StringIO(text, newline=None)
     for number, line in enumerate(islice(stream, _HEADER_WITHIN_LINES), start=1):
         for separator in _SEPARATORS:
@@ -119,7 +129,8 @@ def parse_table(text: str, source: str, is_header: IsHeader, expected: str) -> T
                 body = stream.read()
                 _check_size(source, body.count("\n"), len(names))
                 frame = _body(body, separator, len(names), source, number)
-                return Table(source, _tidy(frame, names, number + 1, source), separator)
+                cells = _tidy(frame.apply(_unguarded), names, number + 1, source)
+                return Table(source, cells, separator, _DECIMAL_MARKS[decimal])
     first = text.lstrip()[:100].partition("\n")[0].strip()
     found = f"It starts with {first!r}" if first else "It is empty"
     raise TableError(f"{source}: found no header with {expected}. {found}.")
@@ -137,8 +148,15 @@ def to_csv(frame: pd.DataFrame) -> str:
 def _guarded(cell: object) -> object:
     if isinstance(cell, np.ndarray):
         return str(cell.tolist())  # NumPy's own text leaves out the middle of a long list
-    risky = isinstance(cell, str) and _LIKE_A_FORMULA.match(cell) and not re.fullmatch(_PLAIN_NUMBER, cell)
+    risky = (
+        isinstance(cell, str) and re.match(_LIKE_A_FORMULA, cell) and not re.fullmatch(_PLAIN_NUMBER, cell)
+    )
     return f"'{cell}" if risky else cell
+
+
+def _unguarded(texts: "pd.Series[str]") -> "pd.Series[str]":
+    guarded = texts.str.startswith("'", na=False).any()
+    return texts.str.replace(f"^'({_LIKE_A_FORMULA})", r"\1", regex=True) if guarded else texts
 
 
 def _check_size(source: str, rows: int, columns: int) -> None:

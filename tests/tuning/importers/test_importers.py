@@ -12,6 +12,7 @@ import pytest
 
 from support.fuzzing import damaged_json, mangled, rounds
 from wavescope.errors import WavescopeError
+from wavescope.files.tables import to_csv
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers.files import read_timings
 from wavescope.tuning.importers.options import ImportOptions
@@ -296,11 +297,13 @@ def test_a_vllm_file_is_a_baseline(read):
     assert json.loads(timings.baselines["shape"].item()) == {"m": 16, "experts": 8, "n": 128}
 
 
-@pytest.mark.parametrize("name", ["plain.csv", "log.txt", "cutlass.csv", "aiter.csv", "mm.autotune.json"])
+@pytest.mark.parametrize(
+    "name", ["plain.csv", "log.txt", "cutlass.csv", "aiter.csv", "mm.autotune.json", "measurements_1.csv"]
+)
 def test_timings_written_as_a_plain_table_read_back(read, name):
     timings = read(SAMPLES[name], name)
     table = as_plain_table(timings.rows, timings.mapping.dims, ["latency_us", "status"])
-    assert rows_of(read(table.to_csv(index=False))) == rows_of(timings)
+    assert rows_of(read(to_csv(table))) == rows_of(timings)
 
 
 def test_libraries_stay_apart_in_a_table_with_no_tile(read):

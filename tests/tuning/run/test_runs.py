@@ -15,6 +15,7 @@ from support.timings import (
     trials_of,
 )
 from wavescope.comparison import compare_results
+from wavescope.errors import LimitError
 from wavescope.exporting import export_run
 from wavescope.jobs.rerun import rerun_request
 from wavescope.resources import DATA
@@ -66,10 +67,35 @@ def test_thin_timings_are_kept_and_the_run_says_what_to_measure(store, tmp_path)
 
 
 def test_exported_timings_import_to_the_same_trials(store, tmp_path):
-    run = imported(store, tmp_path, TABLE.assign(config_raster="z", variant_bias=1, dtype="fp16"))
+    run = imported(
+        store,
+        tmp_path,
+        TABLE.assign(config_flags="-O3", config_order="[128,128]", variant_bias="+1d", dtype="fp16"),
+    )
     export_run(store, run, "timings", tmp_path / "again.csv", {})
     again = run_here(store, import_request([tmp_path / "again.csv"], ImportOptions(sms=SMS)))
     assert runs.stored_trials(store, again.id).equals(runs.stored_trials(store, run.id))
+    assert '"flags":"-O3","num_stages":2,"num_warps":4,"order":[128,128]' in str(
+        runs.stored_trials(store, run.id)["config"][0]
+    )
+
+
+def test_a_decimal_mark_settles_timings_predictions_and_workloads(store, tmp_path):
+    table = (
+        TABLE.head(32)
+        .assign(latency_ms=TABLE["latency_us"] / 100 % 900 + 1, weight=1.5)
+        .drop(columns="latency_us")
+    )
+    table.to_csv(path := tmp_path / "t.csv", sep=";", float_format="%.3f", index=False)
+    run = wavescope_json("import", path, "--sms", SMS, "--decimal", "point")["run"]
+    assert runs.stored_trials(store, run)["latency_us"][0] == pytest.approx(
+        1e3 * table["latency_ms"][0], abs=1
+    )
+    assert (
+        wavescope_json("predict", run, path, "-o", tmp_path / "p.csv", "--decimal", "point")["median_error"]
+        < 0.2
+    )
+    assert wavescope_json("workload", run, path, "--decimal", "point")["shapes"][0]["weight"] == 1.5
 
 
 def test_predict_reads_a_table_in_the_spelling_of_a_users_kernel(tmp_path):
@@ -113,6 +139,29 @@ def test_the_shipped_h100_tables_hold_no_rows_and_rerun_measures_here(store):
     assert (request.task, request.params["kernel"], request.parent_id) == ("tune", "gemm", run.id)
 
 
+@pytest.fixture
+def h100(store):
+    return runs.load_model(store, import_bundle(store, DATA / "samples" / "h100-gemm.wavescope", "sample").id)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "tf32"])
+def test_asking_for_a_dtype_keeps_the_usual_layout_and_says_so(h100, dtype):
+    shape = {"m": 512, "n": 4096, "k": 4096, "dtype": dtype}
+    said = "No layout was given, so it is nt. Timed: nt, nn, tn, tt."
+    assert (pick(h100, shape).shape["layout"], pick(h100, shape).assumed) == ("nt", (said,))
+    assert said in pick(h100, shape).explain()
+    assert workload.total_time(h100, [workload.Call(shape)]).assumed == [said]
+    assert pick(h100, shape | {"layout": "nn"}).assumed == ()
+
+
+def test_a_shape_that_already_runs_its_pick_saves_exactly_nothing(h100):
+    rows = workload.total_time(
+        h100, presets.preset("llama-3-70b", h100, [256, 2048, 8192]), vendor=False
+    ).rows
+    same = rows[rows["pick"] == rows["current"]]
+    assert set(zip(same["saved_us"], same["speed_up"], strict=True)) == {(0, 1)}
+
+
 def test_a_comparison_tells_noise_from_regression_and_finds_changed_winners(store, tmp_path):
     baseline = imported(store, tmp_path, TABLE)
     same = imported(store, tmp_path, TABLE.assign(latency_us=TABLE["latency_us"] * 1.01))
@@ -152,6 +201,8 @@ def test_a_workload_reads_each_shapes_own_config_and_refuses_bad_input():
         workload.read_calls("m,n,k,weight\n1,1,1,-1", "list", model)
     with pytest.raises(TuningError, match="Give its whole tile"):
         workload.read_config("block_m=16", model)
+    with pytest.raises(LimitError, match=r"block_m is 1\.00e\+30; the limit"):
+        workload.read_config(f"block_m={10**30} block_n=32 block_k=32", model)
 
 
 def test_a_preset_holds_the_models_weights():

@@ -1,6 +1,6 @@
 """The best config for one shape, and why."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from wavescope.tuning.model.residuals import squared_octaves
 from wavescope.tuning.model.two_tables import two_tables
 from wavescope.tuning.shapes.geometry import Launch
 from wavescope.tuning.shapes.labels import config_label, describe, duration
-from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Shape
+from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Shape, key
 
 FAR_OCTAVES = 3  # past this distance the local factor knows little of a shape
 
@@ -48,6 +48,8 @@ class Pick(Choice):
     error_is_held_out: bool
     outside: tuple[str, ...]
     """Each way in which the shape lies outside what was measured."""
+    assumed: tuple[str, ...]
+    """A sentence for each key that was left out, where the timings hold several values of it."""
 
     def explain(self) -> list[str]:
         lines = [f"Shape: {describe(self.shape)}", f"Pick: {self.describe()}"]
@@ -58,7 +60,7 @@ class Pick(Choice):
                 lines.append(f"{title} ({gap:+.1%}{tie}): {other.describe()}")
         where = "held-out shapes" if self.error_is_held_out else "the fitted shapes, so an underestimate"
         lines.append(f"Expected error: {self.expected_error:.1%} (the median on {where})")
-        return lines + [f"Outside what was measured: {reason}" for reason in self.outside]
+        return [*lines, *self.assumed] + [f"Outside what was measured: {reason}" for reason in self.outside]
 
 
 def pick(model: Model, shape: Shape, vendor: bool = True) -> Pick:
@@ -79,6 +81,7 @@ def pick(model: Model, shape: Shape, vendor: bool = True) -> Pick:
         expected_error=model.error,
         error_is_held_out=model.error_is_held_out,
         outside=tuple(_outside(model, full, order[0], best.waves)),
+        assumed=tuple(assumptions(model, [shape])),
     )
 
 
@@ -90,6 +93,19 @@ def pick_by_tables(model: Model, shape: Shape) -> tuple[Choice, str]:
     best = two_tables(model, specialization).lookups(full)[0]
     choice = _choice(model, full, model.configs.index(best.config), best.predicted_us)
     return choice, f"Two tables (row from wave {best.wave:,}, L anchor {best.anchor:,}): {choice.describe()}"
+
+
+def assumptions(model: Model, shapes: Sequence[Shape]) -> list[str]:
+    """What the model fills in for keys that shapes leave out, where it had a choice."""
+    asked = {key(own): own for own in map(model.mapping.specialization, shapes)}.values()
+    filled = [(own, model.specializations[model.nearest_specialization(own)]) for own in asked]
+    notes = []
+    for name in model.specialization_keys:
+        timed = list(dict.fromkeys(str(own[name]) for own in model.specializations if name in own))
+        used = dict.fromkeys(str(full[name]) for own, full in filled if name in full and name not in own)
+        if used and len(timed) > 1:
+            notes.append(f"No {name} was given, so it is {' or '.join(used)}. Timed: {', '.join(timed)}.")
+    return notes
 
 
 def check_keys(model: Model, shape: Shape) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from wavescope.tuning.analysis.picking import assumptions
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers import plain
 from wavescope.tuning.importers.options import ImportOptions
@@ -51,6 +52,10 @@ def predict_rows(model: Model, timings: Timings) -> pd.DataFrame:
     shapes, configs = as_the_model_spells(model, shape_keys), as_the_model_spells(model, config_keys)
     predicted_us = _pairs(model, model.batch(shapes), configs, shape, config)
     return plain.as_plain_table(rows, theirs.dims, ["latency_us", "status"]).assign(predicted_us=predicted_us)
+
+
+def assumed_of(model: Model, timings: Timings) -> list[str]:
+    return assumptions(model, as_the_model_spells(model, timings.rows["shape"].unique()))
 
 
 def _pairs(model: Model, batch: Shapes, configs: Sequence[Config], shape: Ints, config: Ints) -> Floats:

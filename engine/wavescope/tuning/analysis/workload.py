@@ -1,26 +1,34 @@
 """Total time of a weighted list of shapes, under a model's picks and under the config in use today."""
 
-import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from wavescope.errors import LimitError
 from wavescope.files.tables import parse_table
-from wavescope.tuning.analysis.baselines import as_timed, require_triton_moe
+from wavescope.tuning.analysis.baselines import (
+    as_timed,
+    caveats,
+    latency_beside_picks,
+    require_triton_moe,
+    untimed_weights,
+)
+from wavescope.tuning.analysis.picking import assumptions
 from wavescope.tuning.analysis.predicting import as_the_model_spells, options_for
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers import plain
-from wavescope.tuning.importers.files import read_json
+from wavescope.tuning.importers.moe_files import read_moe_file
 from wavescope.tuning.importers.options import ImportOptions
-from wavescope.tuning.importers.timings import Source, config_name
+from wavescope.tuning.importers.timings import config_name
+from wavescope.tuning.importers.tuners import parse_json
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.shapes.geometry import Shapes
 from wavescope.tuning.shapes.labels import config_label, describe, read_value
-from wavescope.tuning.shapes.mapping import VENDOR, Config, Shape, key
+from wavescope.tuning.shapes.mapping import VENDOR, Config, Shape, checked_size
 
 MAX_CALLS = 20_000
 _WEIGHTS = ("weight", "weights", "count", "calls", "frequency")
@@ -44,6 +52,7 @@ class Totals:
     pick_us: float
     current_us: float
     error: float
+    assumed: Sequence[str]
 
     @property
     def speed_up(self) -> float:
@@ -54,7 +63,7 @@ class Totals:
         return abs(self.speed_up - 1) <= self.error
 
 
-def read_calls(text: str, source: str, model: Model) -> list[Call]:
+def read_calls(text: str, source: str, model: Model, decimal: str | None = None) -> list[Call]:
     """A table of shapes, with optional columns `weight`, `name`, and the config that each runs today."""
     mapping = model.mapping
     spelling = {dim.lower() for dim in mapping.dims}
@@ -63,7 +72,7 @@ def read_calls(text: str, source: str, model: Model) -> list[Call]:
     # Columns pasted from a terminal are set apart by spaces alone.
     text = text if re.search(r"[,;\t|]", text) else re.sub(r"(?<=\S) +(?=\S)", ",", text)
     found = parse_table(
-        text, source, lambda n: set(needed) <= set(plain.plain_names(n, options)), ", ".join(needed)
+        text, source, lambda n: set(needed) <= set(plain.plain_names(n, options)), ", ".join(needed), decimal
     )
     table = plain.respelt(found, options)
     cells = table.cells
@@ -98,6 +107,8 @@ def read_config(text: str, model: Model) -> Config:
             f"This kernel's configs have no {unknown[0]}. They have: {', '.join(own.values())}."
         )
     config = {own[config_name(name)]: read_value(name, value) for name, value in pairs}
+    for name in config.keys() & model.mapping.macro_keys:
+        checked_size(name, config[name] or 1)  # a flag may be 0
     if not config or not (model.mapping.macro_keys & set(own.values())) - {"split_k"} <= config.keys():
         example = describe(next((c for c in model.configs if VENDOR not in c), model.configs[0]))
         raise TuningError(
@@ -107,26 +118,50 @@ def read_config(text: str, model: Model) -> Config:
     return matches[0] if len(matches) == 1 else config
 
 
-def with_vllm(calls: Sequence[Call], text: str, source: str, model: Model) -> list[Call]:
-    """Each call with the config that vLLM would load for it: the one at the nearest token count."""
+def with_vllm(calls: Sequence[Call], texts: Mapping[str, str], model: Model) -> tuple[list[Call], list[str]]:
+    """Each call with the config that a server would load for it, and notes.
+
+    `texts` are, by name, a layer's main file and perhaps its `_down.json`.
+    """
     require_triton_moe(model)
-    rows = read_json(text, Source(source, ImportOptions())).baselines
-    if rows.empty:
-        raise TuningError(f"{source} is not a vLLM or SGLang MoE config file.")
-    table = {
-        json.loads(shape)["m"]: as_timed(model, json.loads(c))
-        for shape, c in zip(rows["shape"], rows["config"], strict=True)
-    }
-    return [
-        replace(call, current=table[min(table, key=lambda m: abs(m - call.shape["m"]))]) for call in calls
-    ]
+    files = [read_moe_file(parse_json(text, name), name) for name, text in texts.items()]
+    mains, downs = [file for file in files if file.up], [file for file in files if file.down]
+    if len(mains) != 1 or len(downs) > 1:
+        raise TuningError(
+            f"Give one layer's main MoE config file, not {' and '.join(texts)}. "
+            "A _down.json configures the down projection alone, and is read together with its main file."
+        )
+    [main], down = mains, downs[0].down if downs else {}
+    width = main.intermediate or 0
+    ups = [call.shape.get("n") == 2 * width for call in calls]
+    seconds = [call.shape.get("k") == width and not up for call, up in zip(calls, ups, strict=True)]
+    notes = [note for file in files for note in file.notes]
+    if width and not any(ups + seconds):
+        notes.append(f"{main.name} is for an intermediate size of {width:,}, which no shape has.")
+    nearest = model.batch([calls[0].shape]).specializations[0]
+    notes += caveats(main.name, untimed_weights(main.weights, nearest))
+
+    def configured(call: Call, is_down: bool) -> Call:
+        tokens = model.mapping.complete(call.shape)["m"]
+        config = _nearest(main.up, tokens)
+        if down and is_down and (second := _nearest(down, tokens)):
+            # Both GEMMs read one sorting of the rows, which is padded to the first's block_m.
+            config = second if main.down else {**second, "block_m": config["block_m"]}
+        return replace(call, current=as_timed(model, config))
+
+    return list(map(configured, calls, seconds)), notes
+
+
+def _nearest(entries: Mapping[int, Any], tokens: int) -> Any:
+    return entries[min(entries, key=lambda count: abs(count - tokens))]
 
 
 def total_time(
     model: Model, calls: Sequence[Call], current: Config | None = None, vendor: bool = True
 ) -> Totals:
     """Against `current`, or each call's own config, or else the one tile config that suits the list best."""
-    batch = model.batch([call.shape for call in calls])
+    shapes = [call.shape for call in calls]
+    batch = model.batch(shapes)
     weight = np.array([call.weight for call in calls])
     winner, pick_us = model.winners(batch, vendor)
     if current is None and all(call.current for call in calls):
@@ -135,9 +170,7 @@ def total_time(
     else:
         title = config_label(current) if current else "the best single config for this list"
         configs = [current or _best_single(model, batch, weight)] * len(calls)
-    position, distinct = pd.factorize(np.array([key(config) for config in configs], dtype=object))
-    predicted = model.predict(batch, [json.loads(text) for text in distinct])
-    current_us = predicted[np.arange(len(calls)), position]
+    current_us = latency_beside_picks(model, batch, configs, winner, pick_us)
     rows = {
         "name": [call.name for call in calls],
         "shape": [describe(call.shape) for call in calls],
@@ -150,7 +183,8 @@ def total_time(
         "saved_us": weight * (current_us - pick_us),
         "outside_timings": model.outside(batch),
     }
-    return Totals(pd.DataFrame(rows), title, float(weight @ pick_us), float(weight @ current_us), model.error)
+    totals = float(weight @ pick_us), float(weight @ current_us)
+    return Totals(pd.DataFrame(rows), title, *totals, model.error, assumptions(model, shapes))
 
 
 def _best_single(model: Model, batch: Shapes, weight: np.ndarray) -> Config:

@@ -23,7 +23,7 @@ from wavescope.files.tables import (
     read_text,
 )
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.importers import autoheuristic, helion, plain, profilers, tuners
+from wavescope.tuning.importers import autoheuristic, helion, moe_files, plain, profilers, tuners
 from wavescope.tuning.importers.guessing import guess_mapping, with_formulas
 from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.importers.sources import TRITON_SUFFIX, timing_files, worth_reading
@@ -37,7 +37,7 @@ IMPORTERS = (
     tuners.KERNEL_TUNER,
     tuners.T4,
     tuners.TRITON,
-    tuners.VLLM,
+    moe_files.MOE_FILE,
     profilers.CUTLASS,
     profilers.AITER,
     helion.HELION,
@@ -98,14 +98,14 @@ def _read_file(path: Path, source: Source) -> Timings:
     for_header = partial(_importer, "table", source=source)
     if path.suffix.lower() in PARQUET_SUFFIXES:
         table = read_table(path, for_header, _EXPECTED)
-    elif (text := read_text(path)).lstrip().startswith("{"):
-        return read_json(text, source)
+    elif (text := read_text(path)).lstrip().startswith("{") or path.suffix.lower() == ".json":
+        return _read_json(text, source)
     else:
-        table = parse_table(text, path.name, for_header, _EXPECTED)
+        table = parse_table(text, path.name, for_header, _EXPECTED, source.options.decimal)
     return (for_header(list(table.cells.columns)) or plain.PLAIN).read(table, source)
 
 
-def read_json(text: str, source: Source) -> Timings:
+def _read_json(text: str, source: Source) -> Timings:
     document = tuners.parse_json(text, source.name)
     try:
         if importer := _importer("json", list(document), source):

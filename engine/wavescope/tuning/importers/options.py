@@ -19,6 +19,8 @@ class ImportOptions:
     """A table's column to the name it should have."""
     shape: Mapping[str, str] = field(default_factory=dict)
     """Values for what the files leave out of every shape."""
+    decimal: str | None = None
+    """A table's decimal mark: "point" or "comma"."""
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> "ImportOptions":

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +25,7 @@ from wavescope.tuning.importers.timings import (
     whole_columns,
 )
 from wavescope.tuning.shapes.labels import columns_of, read_value
-from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, KernelMapping, checked_size
+from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, KernelMapping, checked_size, key
 
 _SPELLINGS = {
     "m": ("tokens", "num_tokens"),
@@ -127,17 +128,29 @@ def _read(table: Table, source: Source) -> Timings:
 def as_plain_table(rows: pd.DataFrame, dims: Sequence[str], results: list[str]) -> pd.DataFrame:
     """Rows whose shape and config are JSON, as a table that this importer reads back."""
 
-    def spread_out(column: str) -> pd.DataFrame:
+    def spread_out(column: str, spelt: Callable[[Any], Any]) -> pd.DataFrame:
         codes, texts = pd.factorize(rows[column])
-        return columns_of([json.loads(text) for text in texts]).take(codes).reset_index(drop=True)
+        return columns_of([spelt(json.loads(text)) for text in texts]).take(codes).reset_index(drop=True)
 
-    shapes, configs = spread_out("shape"), spread_out("config")
+    shapes, configs = spread_out("shape", dict), spread_out("config", _lists_as_json)
     specialization = [name for name in shapes.columns if name not in dims]
     shapes = shapes[[*(dim for dim in dims if dim in shapes), *specialization]]
     shapes = shapes.rename(columns={n: f"variant_{n}" for n in specialization if not is_specialization(n)})
     unusual = [name for name in configs.columns if not (is_knob(config_name(name)) or name in LIBRARY)]
     configs = configs.rename(columns={name: f"config_{name}" for name in unusual})
     return pd.concat([shapes, configs, rows[results].reset_index(drop=True)], axis=1)
+
+
+def _lists_as_json(config: dict[str, Any]) -> dict[str, Any]:
+    """Without its brackets, Helion's [128, 128] would read back as 128,128."""
+    return {name: key(value) if isinstance(value, list | dict) else value for name, value in config.items()}
+
+
+def _knob_value(name: str, text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        if text.startswith(("[", "{")):
+            return json.loads(key(json.loads(text)).encode())  # encoding refuses half a character
+    return read_value(name, text)
 
 
 def is_specialization(name: str) -> bool:
@@ -179,7 +192,9 @@ def config_column(table: Table, knobs: Sequence[str]) -> Any:
             missing = next(name for name in tiles if name not in values)
             raise TuningError(f"{missing} is empty. For a library call, name it in a column called vendor.")
         texts.pop(VENDOR, None)
-        return values | {name.removeprefix("config_"): read_value(name, text) for name, text in texts.items()}
+        return values | {
+            name.removeprefix("config_"): _knob_value(name, text) for name, text in texts.items()
+        }
 
     return keyed(whole_columns(table, tiles, [k for k in knobs if k not in tiles]), config, table.source)
 

@@ -1,12 +1,10 @@
-"""JSON from other tuners: Kernel Tuner's cache, T4, Triton's autotune cache, and vLLM's MoE configs."""
+"""JSON from other tuners: Kernel Tuner's cache, T4, and Triton's autotune cache."""
 
 import json
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
@@ -24,7 +22,7 @@ from wavescope.tuning.importers.timings import (
     timing_rows,
 )
 from wavescope.tuning.shapes.labels import dtype_name
-from wavescope.tuning.shapes.mapping import GROUPED_GEMM, KernelMapping, checked_size, key
+from wavescope.tuning.shapes.mapping import KernelMapping, checked_size, key
 
 _T4_UNITS = {"ns": 1e-3, "nano": 1e-3, "us": 1.0, "micro": 1.0, "ms": 1e3, "mil": 1e3, "s": 1e6}
 
@@ -160,31 +158,6 @@ def _triton_shape(
     return shape | ({"dtype": dtypes[0]} if dtypes else {}), dims, notes
 
 
-def _vllm(document: dict[str, Any], source: Source) -> Timings:
-    name = source.name
-    stated = dict(re.findall(r"(?:^|[,_])(E|N)=(\d{1,9})", name))
-    # N is one expert's intermediate size; the first GEMM makes the gate and the up projection at once.
-    sizes = {"experts": int(stated["E"]), "n": 2 * int(stated["N"])} if len(stated) == 2 else {}
-    rows = [
-        (name, key({"m": checked_size("a token count", int(tokens)), **sizes}), key(_vllm_config(config)))
-        for tokens, config in document.items()
-        if tokens != "triton_version"
-    ]
-    device = re.search(r"device_name=([^,]+?)(?:,|\.json$)", name)
-    return Timings(
-        GROUPED_GEMM,
-        timing_rows([], [], np.empty(0)),
-        device[1].replace("_", " ") if device else "",
-        baselines=pd.DataFrame(rows, columns=["name", "shape", "config"]),
-    )
-
-
-def _vllm_config(saved: dict[str, Any]) -> dict[str, Any]:
-    config = {config_name(name): value for name, value in saved.items() if isinstance(value, int)}
-    return config | {name: checked_size(name, config[name]) for name in ("block_m", "block_n", "block_k")}
-
-
 KERNEL_TUNER = Importer("json", has_fields("cache", "tune_params_keys"), _kernel_tuner)
 T4 = Importer("json", has_fields("results"), _t4)
 TRITON = Importer("json", has_fields("configs_timings"), _triton)
-VLLM = Importer("json", lambda keys, _: any(map(str.isdigit, keys)), _vllm)

@@ -159,15 +159,20 @@ class Model:
         return Shapes.of(self.mapping, filled)
 
     def nearest_specialization(self, asked: Shape) -> int:
-        """The fitted specialization most like `asked`; among equals, the most timed."""
-        family = family_of(asked)
+        """The fitted specialization most like `asked`; among equals, the most timed.
 
-        def distance(index: int) -> tuple[float, int]:
+        Keys that `asked` leaves out keep the values of the most timed one, where the timings allow.
+        """
+        family = family_of(asked)
+        left_out = {name: value for name, value in self.specializations[0].items() if name not in asked}
+
+        def distance(index: int) -> tuple[float, int, int]:
             specialization = self.specializations[index]
             own = family_of(specialization)
             return (
                 sum(_apart(value, own.get(name)) for name, value in family.items()),
                 sum(specialization.get(name) != value for name, value in asked.items()),
+                sum(specialization.get(name) != value for name, value in left_out.items()),
             )
 
         if asked and asked in self.specializations:

@@ -9,7 +9,7 @@ import pandas as pd
 from wavescope.comparison import Comparison, Metric
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope.tuning.analysis.baselines import is_triton_moe, score_baselines
+from wavescope.tuning.analysis.baselines import caveats, is_triton_moe, score_baselines, summarise
 from wavescope.tuning.analysis.landscape import Landscape, Plane
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.model.representative import representative_shapes
@@ -147,7 +147,10 @@ def _against_files(model: Model, baselines: pd.DataFrame) -> Comparison:
     metric = Metric(
         "Predicted latency, the files' configs against the picks", "µs", before, after, model.error
     )
-    return Comparison([metric], {"The files' configs": scores.sort_values("speed_up", ascending=False)})
+    notes = [note for row in summarise(scores) for note in caveats(row["name"], row["not_timed"])]
+    return Comparison(
+        [metric], {"The files' configs": scores.sort_values("speed_up", ascending=False)}, notes
+    )
 
 
 def compared_planes(store: Store, baseline: Run, candidate: Run) -> Planes | None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from wavescope.jobs.job import Job, Outcome
-from wavescope.tuning.analysis.baselines import is_triton_moe, score_baselines, summarise
+from wavescope.tuning.analysis.baselines import caveats, is_triton_moe, score_baselines, summarise
 from wavescope.tuning.analysis.sm_count import infer_sm_count
 from wavescope.tuning.importers.files import read_timings
 from wavescope.tuning.importers.options import ImportOptions
@@ -27,6 +27,7 @@ def import_timings(job: Job) -> Outcome:
         return replace(outcome, summary=summary)
     if (model := runs.find_model(job.store, job.run.id)) and is_triton_moe(model):
         summary["baselines"] = summarise(score_baselines(model, timings.baselines))
+        notes += [note for row in summary["baselines"] for note in caveats(row["name"], row["not_timed"])]
         return replace(outcome, summary=summary)
     notes.append(
         "To score these configs, import them with a Triton grouped GEMM's timings, or compare the runs."
