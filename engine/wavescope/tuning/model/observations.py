@@ -47,7 +47,7 @@ class Observations:
         timed = trials["latency_us"].astype(float)
         medians = timed.where((timed > 0) & np.isfinite(timed)).groupby(cell).median()
         latency_us = np.full(size, np.nan)
-        latency_us.flat[medians.index] = medians.to_numpy()
+        latency_us.flat[medians.index.to_numpy()] = medians.to_numpy()
         ok = (trials["status"] == "ok").to_numpy(dtype=bool)
         failed = np.zeros(size, dtype=bool)
         failed.flat[cell[~ok]] = True
