@@ -39,10 +39,7 @@ def command(
         calls = presets.preset(shapes, model, tokens or presets.DEFAULT_TOKENS)
     notes: list[str] = []
     if current and current.lower().endswith(".json"):
-        main = Path(current)
-        # Where the servers look for it.
-        files = [main, *filter(Path.is_file, [main.with_stem(f"{main.stem}_down")])]
-        calls, notes = workload.with_vllm(calls, {file.name: read_text(file) for file in files}, model)
+        calls, notes = workload.with_vllm(calls, _server_files(Path(current)), model)
         current = None
     totals = workload.total_time(
         model, calls, workload.read_config(current, model) if current else None, vendor
@@ -65,3 +62,11 @@ def command(
         f"Predicted total: {duration(totals.pick_us)} with our picks, {duration(totals.current_us)} with "
         f"{totals.current}: {totals.speed_up:.2f}x{noise}."
     )
+
+
+def _server_files(main: Path) -> dict[str, str]:
+    """The text of a MoE config file, and of the `_down.json` that a server would find beside it."""
+    from wavescope.files.tables import read_text
+
+    down = main.with_stem(f"{main.stem}_down")
+    return {file.name: read_text(file) for file in ([main, down] if down.is_file() else [main])}
