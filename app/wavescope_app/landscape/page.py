@@ -57,11 +57,13 @@ def headline(run: Run, setup: Setup) -> None:
     if facts.shapes:
         figures["Shapes × configs"] = f"{facts.shapes:,} × {facts.configs:,}"
     if held := facts.held_out:
-        figures["Pick against the best, held out"] = f"{held['score']:.3f}"
-        figures["Best single config"] = f"{held['best_single_config']:.3f}"
+        figures["On unseen shapes, our pick reaches"] = f"{held['score']:.1%} of the best"
+        figures["One config for all reaches"] = f"{held['best_single_config']:.1%}"
         figures["Median prediction error"] = f"{facts.error:.1%}"
     display.metrics(figures)
-    wave = f"A wave is {setup.sm_count} tiles." if setup.sm_count and run.task != "occupancy" else ""
+    units = "threads" if run.environment.get("backend") == "cpu" else "SMs"
+    wave = f"With {setup.sm_count} {units}, this device runs {setup.sm_count} tiles at a time: one wave."
+    wave = wave if setup.sm_count and run.task != "occupancy" else ""
     # The check reads the kernel's file where the run says it is, and a visitor's bundle can name any.
     stale = mismatches(setup, run) if trusted() or run.origin != "bundle" else []
     notes = " ".join([wave, setup.credit, *facts.notes, *stale])
