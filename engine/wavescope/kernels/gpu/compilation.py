@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import triton
-from triton.backends.compiler import GPUTarget
-from triton.runtime.jit import JITFunction
+
+from wavescope.kernels.gpu.absent import AbsentGpu, as_triton_driver
+from wavescope.kernels.gpu.launches import KernelCall, intercepted
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,41 +25,23 @@ class Usage:
     tensor_memory_columns: int = 0  # Blackwell's accumulator memory
 
 
-@dataclass(frozen=True, slots=True)
-class _AbsentGpu:
-    """As much of a Triton driver as compiling needs."""
-
-    arch: str
-
-    def get_current_target(self) -> Any:
-        if self.arch.startswith("gfx"):
-            return GPUTarget("hip", self.arch, 64 if self.arch.startswith("gfx9") else 32)
-        return GPUTarget("cuda", int(self.arch.removeprefix("sm_")), 32)
-
-    def get_current_device(self) -> str:
-        return self.arch  # Triton keeps one cache of binaries per device
-
-    def get_current_stream(self, device: object) -> None:
-        return None
-
-
-def compile_launches(call: Callable[[], object], arch: str) -> list[Any]:
-    """Run `call` with every Triton launch in it compiled for `arch` ("sm_90", "gfx942") and not started.
+def compile_launches(
+    call: Callable[[], object], gpu: AbsentGpu | str, wanted: Callable[[KernelCall], bool] = lambda _: True
+) -> list[Any]:
+    """Run `call` with each `wanted` launch compiled for `gpu` (or "sm_90", "gfx942"), and none started.
 
     Going through the real launch code keeps its alignment hints; without them the inner loop is not
     pipelined, and the figures mislead. Tensors may be on the "meta" device. Not thread-safe.
     """
     compiled = []
-    launch = JITFunction.run
 
-    def compile_only(kernel: Any, *args: Any, **options: Any) -> Any:
-        compiled.append(launch(kernel, *args, **options | {"warmup": True}))
+    def compile_only(launch: KernelCall) -> Any:
+        if not wanted(launch):
+            return None
+        compiled.append(launch.start(warmup=True))
         return compiled[-1]
 
-    with (
-        patch.object(triton.runtime.driver, "_active", _AbsentGpu(arch)),
-        patch.object(JITFunction, "run", compile_only),
-    ):
+    with as_triton_driver(AbsentGpu(gpu) if isinstance(gpu, str) else gpu), intercepted(compile_only):
         call()
     return compiled
 

@@ -27,7 +27,8 @@ def function_digests(source: str | bytes) -> dict[str, str]:
 def built_in_sources(folder: str) -> dict[str, bytes]:
     """The files of our "cpu" or "gpu" kernels, read without importing them."""
     files = [*(_KERNELS / folder).glob("*.py"), *(_KERNELS / folder / "codegen").glob("[!_]*.py")]
-    return {path.name: path.read_bytes() for path in sorted(files)}
+    sources = {path.name: path.read_bytes() for path in sorted(files)}
+    return {name: text for name, text in sources.items() if folder == "cpu" or b"\n@triton.jit" in text}
 
 
 def hash_of(sources: dict[str, bytes]) -> str:
