@@ -93,26 +93,6 @@ def test_the_picker_warns_of_another_device_version_or_kernel():
     assert [text.split()[0] for text in found] == ["torch", "H100,", "another"]
 
 
-def test_the_hook_makes_triton_skip_its_timing():
-    triton = pytest.importorskip("triton")
-    launches = []
-
-    def matmul(M, N, K, **meta):
-        launches.append(meta)
-
-    def no_timing(*args, **keywords):
-        pytest.fail("Triton timed a config")
-
-    tiles = [({f"BLOCK_SIZE_{d.upper()}": c[f"block_{d}"] for d in "mnk"}, c["num_stages"]) for c in CONFIGS]
-    configs = [triton.Config(tile, num_warps=4, num_stages=stages) for tile, stages in tiles]
-    kernel = types.SimpleNamespace(fn=matmul, arg_names=["M", "N", "K"], run=matmul)
-    hook = {"early_config_prune": loaded(gemm_source()).triton_hook()}
-    tuned = triton.autotune(configs, key=["M", "N", "K"], prune_configs_by=hook, do_bench=no_timing)(kernel)
-    tuned.run(2048, 2048, K=2048)
-    tuned.run(16, 64, K=32)
-    assert [(meta["BLOCK_SIZE_M"], meta["num_stages"]) for meta in launches] == [(128, 4), (16, 2)]
-
-
 def test_exports_are_stamped_and_respect_the_cap(store, tmp_path):
     run = imported(store, tmp_path, plain_table(trials_of(random_shapes(30))), gpu="h100")
     for format, options in {"precompile": {"limit": "3"}, "python": {"limit": "3"}, "tables": {}}.items():

@@ -19,6 +19,7 @@ def stamp(setup: Setup, run: Run) -> dict[str, Any]:
         "kernel": setup.mapping.name,
         "kernel_hash": setup.kernel_hash,
         "kernel_code": {name: digest for file in _code(run).values() for name, digest in file.items()},
+        "arguments": run.environment.get("kernel_arguments", {}),
         "device": setup.device,
         "backend": run.environment.get("backend", ""),
         "sm_count": setup.sm_count,

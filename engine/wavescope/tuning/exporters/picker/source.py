@@ -4,17 +4,21 @@ import ast
 import inspect
 import json
 import sys
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from wavescope.kernels.gpu import autotuner
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.exporters.picker import hook, stamp, tables
+from wavescope.tuning.exporters.picker import hook, ranking, stamp, tables
 from wavescope.tuning.exporters.precompile import shortlist
 from wavescope.tuning.exporters.regions import Region, find_regions
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.model.waves import ALIGNMENT_CLASSES, BLOCKS_PER_SM
 from wavescope.tuning.shapes import formulas
-from wavescope.tuning.shapes.geometry import CLASS_BY_HALVINGS, HALVINGS, macro_values, wave_count
+from wavescope.tuning.shapes.geometry import CLASS_BY_HALVINGS, HALVINGS, Floats, macro_values, wave_count
 from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Config, KernelMapping
 from wavescope.tuning.shapes.routing import expert_tiles
 from wavescope.tuning.tunables.kernel_code import function_digests
@@ -26,7 +30,8 @@ _FILE = """\
     pick(**shape)           the best config, as a dict; keys such as dtype may be given too
     cached_pick(**shape)    the same, remembered; the dict is shared, so do not change it
     ranked(**shape)         the shortlist for this shape, best first
-    triton_hook()           an `early_config_prune` for @triton.autotune, which then times nothing
+    attach(kernel)          makes a kernel under @triton.autotune take a pick for each shape, and time nothing
+    triton_hook()           the same as an `early_config_prune`, which picks once for each autotune key
     check()                 warns if this device, these versions or this kernel differ from STAMP
 '''
 
@@ -38,10 +43,10 @@ _picker = Picker(json.loads({data!r}), pick)
 expert_tiles = functools.lru_cache(maxsize=4096)(expert_tiles)
 _best, ranked, check = _picker.best, _picker.ranked, _picker.check
 cached_pick = functools.lru_cache(maxsize=1 << 16)(pick)
-triton_hook = functools.partial(Hook, _picker)
+triton_hook, attach = functools.partial(Hook, _picker), functools.partial(attach_picker, _picker)
 STAMP = _picker.data["stamp"]
-CONFIGS = list(_picker.data["configs"].values())
-__all__ = ["CONFIGS", "STAMP", "cached_pick", "check", "pick", "ranked", "triton_hook"]
+CONFIGS = [_picker.data["timed"][index] for index in _picker.data["picked"]]
+__all__ = ["CONFIGS", "STAMP", "attach", "cached_pick", "check", "pick", "ranked", "triton_hook"]
 """
 
 
@@ -54,16 +59,16 @@ def picker_source(
     if not usable.any():
         raise TuningError("No tile config ran correctly, so there is nothing to export.")
     fitted = [_table(model, index, vendor, limit) for index, own in enumerate(usable) if own.any()]
-    used = sorted({row[0] for table in fitted for rows in table["rows"] for row in rows})
     # Everything that came from a user is data inside one string literal; only checked formulas become code.
     data = {
         "stamp": run_stamp,
-        "dims": mapping.dims,
-        "read_by_formulas": [name for name in mapping.shape_defaults if name not in mapping.dims],
         "sm_count": int(model.sm_count),
         "blocks_per_sm": BLOCKS_PER_SM.tolist(),
-        "configs": {index: _as_used(model.configs[index]) for index in used},
+        "timed": [_as_used(config) for config in model.configs],
+        "picked": sorted({row[0] for table in fitted for rows in table["macros"] for row in rows}),
         "tables": fitted,
+        **_names(model),
+        **_coefficients(model, fitted),
     }
     text = json.dumps(data, separators=(",", ":"))
     return _FILE.format(runtime=_runtime(), pick=_pick(mapping), data=text)
@@ -72,7 +77,7 @@ def picker_source(
 def _runtime() -> str:
     """The picker's modules and the functions that they import, under one list of imports."""
     imports, bodies = {"import functools", "import json"}, []
-    for part in (wave_count, expert_tiles, function_digests, stamp, tables, hook):
+    for part in (wave_count, expert_tiles, function_digests, autotuner, stamp, tables, ranking, hook):
         nodes = ast.parse(inspect.getsource(inspect.getmodule(part) or ast)).body
         own = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
         imports |= {line for line in map(ast.unparse, own) if line.split()[1].split(".")[0] in _STDLIB}
@@ -93,16 +98,51 @@ def _table(model: Model, specialization: int, vendor: bool, limit: int | None) -
         eligible = model.coverage.eligible[specialization]
         only += [index for index, config in enumerate(model.configs) if VENDOR in config and eligible[index]]
     macros = macro_values(model.mapping, model.configs)
-    first_regime = ALIGNMENT_CLASSES * int(model.coverage.family[specialization])
     trees, rows = [], []
-    for level, root in enumerate(find_regions(model, specialization, vendor, only)):
+    for root in find_regions(model, specialization, vendor, only):
         used: dict[int, None] = {}
         trees.append(_nested(root, used))
-        backbone = model.wave_model.backbone[first_regime + level]
-        rows.append(
-            [[i, [_tidy(v) for v in macros[i]], [float(f"{v:.5g}") for v in backbone[i]]] for i in used]
-        )
-    return {"specialization": dict(model.specializations[specialization]), "trees": trees, "rows": rows}
+        rows.append([[index, [_tidy(value) for value in macros[index]]] for index in used])
+    return {
+        "specialization": dict(model.specializations[specialization]),
+        "first_regime": ALIGNMENT_CLASSES * int(model.coverage.family[specialization]),
+        "eligible": np.flatnonzero(model.coverage.eligible[specialization]).tolist(),
+        "trees": trees,
+        "macros": rows,
+    }
+
+
+def _names(model: Model) -> dict[str, Any]:
+    mapping = model.mapping
+    ends = zip(
+        mapping.dims, model.coverage.smallest.min(axis=0), model.coverage.largest.max(axis=0), strict=True
+    )
+    fixed = {dim: int(smallest) for dim, smallest, largest in ends if smallest == largest}
+    return {
+        "dims": mapping.dims,
+        "required": [dim for dim in mapping.dims if dim not in mapping.shape_defaults],
+        "varied": [dim for dim in mapping.dims if dim not in fixed],
+        "read_by_formulas": [name for name in mapping.shape_defaults if name not in mapping.dims],
+        "macro_keys": sorted(mapping.macro_keys),
+        # A kernel with no split_k is one with a split_k of 1. No such rule holds for a tile size.
+        "neutral": {name: value for name, value in mapping.config_defaults.items() if value == 1},
+    }
+
+
+def _coefficients(model: Model, fitted: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The backbone of every config that may run, since a kernel's own list may hold any of them."""
+    backbones: dict[int, dict[int, list[float]]] = defaultdict(dict)
+    for table in fitted:
+        for regime, _ in enumerate(table["trees"], start=table["first_regime"]):
+            backbones[regime] |= {
+                i: _rounded(model.wave_model.backbone[regime, i]) for i in table["eligible"]
+            }
+    pooled = {regime: [_rounded(row) for row in model.wave_model.pooled[regime]] for regime in backbones}
+    return {"backbones": backbones, "pooled": pooled, "margins": _rounded(model.coverage.margin)}
+
+
+def _rounded(values: Floats) -> list[float]:
+    return [_tidy(float(f"{value:.5g}")) for value in values]
 
 
 def _tidy(value: float) -> float | int:

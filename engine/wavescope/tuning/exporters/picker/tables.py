@@ -25,6 +25,7 @@ class Picker(dict[tuple[Any, ...], Any]):
         self.data = data
         self.pick = pick
         self.sm_count: int = data["sm_count"]
+        self.origins: dict[int, tuple[dict[str, Any], int]] = {}  # each tree's table and regime, by its id
 
     def best(self, node: Any, features: Any, elements: float, launch: Any, costs: Any = None) -> Any:
         """The cheapest config of the shape's region. Each config and its cost also go to `costs`."""
@@ -68,22 +69,30 @@ class Picker(dict[tuple[Any, ...], Any]):
         if not self:
             self.check()
         if "unpacked" not in table:
-            table["unpacked"] = [
-                self._tree(tree, {i: (terms[4], self._wave_rows(terms), macro) for i, macro, terms in rows})
-                for tree, rows in zip(table["trees"], table["rows"], strict=True)
-            ]
+            table["unpacked"] = [self._unpacked(table, level) for level in range(len(table["trees"]))]
         self[key] = table["specialization"], table["unpacked"]
         return self[key]
+
+    def _unpacked(self, table: dict[str, Any], level: int) -> tuple[Any, ...]:
+        regime = table["first_regime"] + level
+        backbones = self.data["backbones"][str(regime)]
+        rows = {i: (*self.terms(backbones[str(i)]), macro) for i, macro in table["macros"][level]}
+        tree = self._tree(table["trees"][level], rows)
+        self.origins[id(tree)] = table, regime
+        return tree
 
     def _tree(self, node: list[Any], rows: dict[int, Any]) -> tuple[Any, ...]:
         """A leaf has no feature. It holds its configs, and whether there are several."""
         if isinstance(node[0], list):
-            return None, 0, [(self.data["configs"][str(i)], f, *rows[i]) for i, f in node], len(node) > 1
+            return None, 0, [(self.data["timed"][i], f, *rows[i]) for i, f in node], len(node) > 1
         return node[0], node[1], self._tree(node[2], rows), self._tree(node[3], rows)
 
-    def _wave_rows(self, backbone: list[float]) -> list[tuple[float, ...]]:
-        """For each wave, the coefficients of GL, G, L and 1. Last is the line that later waves follow."""
-        a, b, c, d, _, *steps = backbone
+    def terms(self, backbone: list[float]) -> tuple[float, list[tuple[float, ...]]]:
+        """The cost of an element, and for each wave the coefficients of GL, G, L and 1.
+
+        The last row is the line that later waves follow.
+        """
+        a, b, c, d, memory, *steps = backbone
         blocks = self.data["blocks_per_sm"]
         per_loop, once = steps[: len(blocks)], steps[len(blocks) :]
         rows: list[tuple[float, ...]] = []
@@ -92,7 +101,7 @@ class Picker(dict[tuple[Any, ...], Any]):
             rows.append((a, b, c + _dot(rounds, per_loop), d + _dot(rounds, once)))
         slopes = [1 / (resident * self.sm_count) for resident in blocks]
         line = (a + _dot(slopes, per_loop), b + _dot(slopes, once), c + sum(per_loop) / 2, d + sum(once) / 2)
-        return [*rows, line]
+        return memory, [*rows, line]
 
 
 def _dot(left: list[float], right: list[float]) -> float:
