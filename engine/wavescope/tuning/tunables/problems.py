@@ -1,10 +1,12 @@
 """Inputs for the built-in kernels, and PyTorch's answers to them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import grouped_mm, scaled_dot_product_attention
 
 
 def _random(device: str, dtype: str, *size: int) -> Tensor:
@@ -46,6 +48,11 @@ def grouped_by_library(x: Tensor, weight: Tensor, counts: Sequence[int]) -> Tens
     return out
 
 
+def grouped_at_once(x: Tensor, weight: Tensor, ends: Tensor) -> Tensor:
+    """One launch on Hopper and later, in bfloat16. `ends` is the running sum of each expert's rows."""
+    return grouped_mm(x, weight.mT, offs=ends)
+
+
 def attention_inputs(
     device: str,
     *,
@@ -73,6 +80,24 @@ def attention_by_library(q: Tensor, k: Tensor, v: Tensor, causal: bool, mask: Te
     return scaled_dot_product_attention(
         q, k, v, mask, is_causal=is_causal, enable_gqa=q.shape[1] != k.shape[1]
     )
+
+
+def attention_fused(q: Tensor, k: Tensor, v: Tensor, causal: bool, mask: Tensor | None) -> Tensor:
+    """For a GPU, where a dense mask would keep PyTorch from FlashAttention and from skipping blocks."""
+    return attention_by_library(q, k, v, causal, None if mask is None else _lower_right(*mask.shape))
+
+
+def attention_by_cudnn(q: Tensor, k: Tensor, v: Tensor, causal: bool, mask: Tensor | None) -> Tensor:
+    """Often the fastest on Hopper, though not always the one that PyTorch chooses."""
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        return attention_by_library(q, k, v, causal, mask)
+
+
+@lru_cache(maxsize=1)
+def _lower_right(seq_q: int, seq_kv: int) -> Tensor:
+    from torch.nn.attention.bias import causal_lower_right  # takes seconds: it imports Dynamo
+
+    return causal_lower_right(seq_q, seq_kv)
 
 
 def attention_reference(q: Tensor, k: Tensor, v: Tensor, causal: bool, mask: Tensor | None) -> Tensor:

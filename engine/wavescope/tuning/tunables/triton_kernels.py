@@ -22,7 +22,11 @@ _QUICK_TILES = [
 
 def triton_kernel(name: str, backend: str, full: bool, amd: bool) -> Tunable:
     """`full` widens the set of configs."""
-    parts = {"gemm": _gemm, "grouped_gemm": _grouped_gemm, "attention": _attention}[name]()
+    parts = {
+        "gemm": _gemm(),
+        "grouped_gemm": _grouped_gemm(),
+        "attention": _attention(backend == "cuda" and not amd),
+    }
     if backend == "interpreter":
         configs = _interpreter_configs(name)
     else:
@@ -32,7 +36,7 @@ def triton_kernel(name: str, backend: str, full: bool, amd: bool) -> Tunable:
         space=default_space(name, backend),
         configs=configs,
         sources=built_in_sources("gpu"),
-        **parts,
+        **parts[name],
     )
 
 
@@ -48,24 +52,27 @@ def _gemm() -> dict[str, Any]:
 def _grouped_gemm() -> dict[str, Any]:
     def inputs(device: str, **shape: Any) -> tuple[Any, ...]:
         x, weight, counts = problems.grouped_inputs(device, **shape)
-        return x, weight, counts, torch.tensor(counts, dtype=torch.int32, device=device)
+        rows = torch.tensor(counts, dtype=torch.int32, device=device)
+        return x, weight, counts, rows, rows.cumsum(0, dtype=torch.int32)
 
     return {
         "inputs": inputs,
-        "run": lambda x, weight, _, on_device, **config: grouped_gemm(x, weight, on_device, **config),
-        "reference": lambda x, weight, counts, _: problems.grouped_reference(x, weight, counts),
+        "run": lambda x, weight, _, rows, ends, **config: grouped_gemm(x, weight, rows, **config),
+        "reference": lambda x, weight, counts, *_: problems.grouped_reference(x, weight, counts),
         "vendor": {
-            "torch.mm per expert": lambda x, weight, counts, _: problems.grouped_by_library(x, weight, counts)
+            "torch grouped_mm": lambda x, weight, *rest: problems.grouped_at_once(x, weight, rest[-1]),
+            "torch.mm per expert": lambda x, weight, *rest: problems.grouped_by_library(x, weight, rest[0]),
         },
     }
 
 
-def _attention() -> dict[str, Any]:
+def _attention(nvidia: bool) -> dict[str, Any]:
+    cudnn = {"torch sdpa with cuDNN": problems.attention_by_cudnn} if nvidia else {}
     return {
         "inputs": problems.attention_inputs,
         "run": lambda q, k, v, causal, mask, **config: flash_attention(q, k, v, causal, **config),
         "reference": problems.attention_reference,
-        "vendor": {"torch sdpa": problems.attention_by_library},
+        "vendor": {"torch sdpa": problems.attention_fused} | cudnn,
     }
 
 
