@@ -1,13 +1,20 @@
 """What this machine can do, and how to get the rest. It imports none of what it looks for."""
 
+import os
 import shutil
 import subprocess
+import sysconfig
 from collections import Counter
+from pathlib import Path
 
 from wavescope.calyx.toolchain.install import Tool, survey
 from wavescope.environment import core_count, cpu_name, version_of
 
 CAPABILITY_COLUMNS = ("part", "state", "detail")
+_NO_COMPILER = (
+    "On a GPU, Triton builds its launcher with gcc, clang or $CC, against Python.h. "
+    "On Debian: apt install gcc python3-dev. Nothing else needs it."
+)
 _GPU_LISTERS = (
     ("nvidia-smi", "--query-gpu=name", "--format=csv,noheader"),
     ("rocm_agent_enumerator", "-t", "GPU"),
@@ -21,6 +28,7 @@ def capabilities() -> list[Tool]:
         Tool("GPU", _gpus(), no_gpu),
         Tool("PyTorch", version_of("torch"), "Install Wavescope again; it depends on torch."),
         Tool("Triton", version_of("triton"), "Only for Linux. GPU kernels need it; CPU kernels do not."),
+        Tool("C compiler", _c_compiler(), _NO_COMPILER),
         Tool("transformers", version_of("transformers"), _extra("transformers", "`hf:` models")),
         Tool("Ray", version_of("ray"), _extra("ray", "--ray")),
         *survey(),
@@ -34,6 +42,13 @@ def capability_row(tool: Tool) -> tuple[str, str, str]:
 
 def _extra(name: str, purpose: str) -> str:
     return f"For {purpose}, run `pip install '.[{name}]'` in the checkout."
+
+
+def _c_compiler() -> str | None:
+    """As Triton looks for it. It is of no use without Python's headers."""
+    names = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    found = next(filter(None, map(shutil.which, names)), None)
+    return found if Path(sysconfig.get_path("include"), "Python.h").is_file() else None
 
 
 def _gpus() -> str | None:

@@ -60,5 +60,6 @@ def test_doctor_names_what_is_missing_and_its_remedy(tmp_path):
     bare = os.environ | {"PATH": str(tmp_path), "WAVESCOPE_TOOLS": str(tmp_path)}
     tools = {tool["name"]: tool for tool in wavescope_json("doctor", env=bare)["tools"]}
     assert tools["PyTorch"]["found"]
-    assert tools["Calyx compiler"]["found"] is None
+    assert tools["Calyx compiler"]["found"] is tools["C compiler"]["found"] is None
+    assert "Triton builds its launcher" in tools["C compiler"]["remedy"]
     assert "wavescope setup" in tools["Calyx compiler"]["remedy"]
