@@ -47,9 +47,6 @@ def inputs(device, M, N):
 
 spec = KernelSpec(
     sizes={"M": (1, 16384), "N": (512, 16384)},
-    grid="cdiv(M, ROWS)",
-    loops="cdiv(N, BLOCK)",
-    elements="2 * M * N",
     inputs=inputs,
     configs=rms_norm_kernel,
     run=rms_norm,

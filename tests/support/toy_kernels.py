@@ -57,3 +57,4 @@ def inputs_that_kill_one_worker(device, rows, columns):
 
 
 unlucky = replace(spec, inputs=inputs_that_kill_one_worker)
+unreferenced = replace(spec, reference=None, configs=moods("skips a tile", "crashes"))

@@ -40,6 +40,8 @@ def command(
 
 def _print_configs(run: "Run") -> None:
     rows = run.summary["occupancy"]
+    for note in run.summary.get("notes", ()):
+        say(note)
     say("At " + " ".join(f"{name}={size}" for name, size in run.summary["shape"].items() if name != "counts"))
     keys = list(dict.fromkeys(name for row in rows for name in row["config"]))
     print_table(

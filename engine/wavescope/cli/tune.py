@@ -1,10 +1,11 @@
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from wavescope.cli.common import Db, Detach, Json, Name, Ray, Seed, Threads, key_values, open_store, run_job
-from wavescope.cli.output import print_json, say
+from wavescope.cli.output import print_json, print_table, say
 
 if TYPE_CHECKING:
     from wavescope.store.runs import Run
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 Kernel = Annotated[
     str, typer.Argument(metavar="KERNEL", help="gemm, grouped_gemm, attention, or your own as FILE.py:SPEC.")
 ]
+_SHAPES = "Time the shapes in this table, by their `weight`, and measure the gain on them."
+_CURRENT = "The config that those shapes run today: NAME=VALUE pairs, or vendor."
 
 
 def command(
@@ -22,8 +25,10 @@ def command(
             metavar="[NAME=VALUE]...", help="Sizes and variants: m=1:4096 n=1024,4096 dtype=bfloat16."
         ),
     ] = None,
+    shapes: Annotated[Path | None, typer.Option(metavar="FILE", help=_SHAPES)] = None,
+    current: Annotated[str | None, typer.Option(help=_CURRENT)] = None,
     device: Annotated[
-        str, typer.Option(help="auto, cpu, cuda, or interpreter (Triton's, on the CPU).")
+        str, typer.Option(help="auto, cpu, cuda, cuda:N, or interpreter (Triton's, on the CPU).")
     ] = "auto",
     effort: Annotated[str, typer.Option(help="quick or full.")] = "quick",
     threads: Threads = None,
@@ -51,6 +56,8 @@ def command(
         ray=ray,
         seed=seed,
         name=name,
+        shapes=shapes,
+        current=current,
     )
     if not estimate:
         run_job(open_store(db), request, as_json=as_json, detach=detach, details=_next_step)
@@ -61,10 +68,31 @@ def command(
     if as_json:
         print_json(asdict(expected))
     else:
-        say(expected.describe())
+        say("\n".join([*expected.notes, expected.describe()]))
 
 
 def _next_step(run: "Run") -> None:
+    if gain := run.summary.get("gain"):
+        _print_gain(gain["shapes"])
+    for note in run.summary.get("notes", ()):
+        say(note)
     if run.environment.get("backend") == "interpreter":
         say("Triton's interpreter ran this. It checks outputs, and says nothing of a GPU's speed.")
     say(f"Next: `wavescope pick {run.id} NAME=SIZE...`, or `wavescope dashboard`.")
+
+
+def _print_gain(rows: list[dict[str, Any]]) -> None:
+    from wavescope.tuning.shapes.labels import config_label, describe
+
+    print_table(
+        ["shape", "weight", "pick", "pick_us", "current", "current_us", "speed_up"],
+        [
+            [
+                row["name"] or describe({name: v for name, v in row["shape"].items() if name != "counts"}),
+                row["weight"],
+                *(config_label(row["pick"]), row["pick_us"], config_label(row["current"]), row["current_us"]),
+                row["current_us"] / row["pick_us"],
+            ]
+            for row in rows
+        ],
+    )

@@ -9,12 +9,17 @@ import torch
 
 from support.runs import run_here
 from wavescope.jobs.job import Job
+from wavescope.tuning.errors import TuningError
 from wavescope.tuning.live.devices import open_device
-from wavescope.tuning.live.orders import Inspection, TimingOrder
+from wavescope.tuning.live.effort import EFFORTS
+from wavescope.tuning.live.orders import Inspection, Target, TimingOrder
+from wavescope.tuning.live.worker import KernelWorker
 from wavescope.tuning.run.live_requests import tune_request
+from wavescope.tuning.run.live_tasks import _target
 from wavescope.tuning.run.runs import stored_resources, stored_trials
 from wavescope.tuning.shapes.gpus import find_gpu
 from wavescope.tuning.shapes.mapping import key
+from wavescope.tuning.tunables import problems
 from wavescope.tuning.tunables.triton_kernels import triton_kernel
 
 triton = pytest.importorskip("triton")
@@ -144,3 +149,40 @@ def test_the_full_effort_adds_configs_to_the_quick_ones(name):
     )
     assert set(quick) < set(full)
     assert len(set(full)) == len(full)
+
+
+def test_a_numbered_gpu_is_made_current(monkeypatch):
+    plug_in(monkeypatch, H100)
+    current = []
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", current.append)
+    request = tune_request("gemm", "CUDA:1")
+    target = _target(request.params, None)
+    open_device(target.device, None, target.index)
+    assert (current, request.command[2:4]) == ([1], ["--device", "cuda:1"])
+    with pytest.raises(TuningError, match="There is no cuda:2"):
+        open_device("cuda", None, 2)
+
+
+def test_references_and_libraries_run_without_tf32(orders, monkeypatch):
+    seen = []
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setattr(
+        problems, "gemm_reference", lambda a, b: seen.append(torch.backends.cudnn.allow_tf32) or a @ b
+    )
+    shape = {"m": 1, "n": 64, "k": 64, "batch": 1, "dtype": "float32"}
+    KernelWorker(Target("gemm", "cpu", EFFORTS["quick"]))(TimingOrder(shape, []))
+    assert (seen, torch.backends.cudnn.allow_tf32) == ([False], True)
+
+
+def test_the_library_gets_its_fused_calls(monkeypatch):
+    from torch.nn.attention.bias import CausalBias
+
+    masks = []
+    monkeypatch.setattr(problems, "scaled_dot_product_attention", lambda *given, **_: masks.append(given[3]))
+    attention, grouped = (triton_kernel(name, "cuda", False, False) for name in ("attention", "grouped_gemm"))
+    sizes = {"seq_q": 4, "seq_kv": 8, "batch": 1, "heads": 1, "kv_heads": 1, "head_dim": 16, "causal": 1}
+    attention.vendor["torch sdpa"](*attention.inputs("cpu", dtype="float32", **sizes))
+    assert [type(mask) for mask in masks] == [CausalBias]
+    inputs = grouped.inputs("cpu", n=16, k=16, counts=(3, 0, 5), dtype="float32")
+    torch.testing.assert_close(grouped.vendor["torch grouped_mm"](*inputs), grouped.reference(*inputs))

@@ -90,5 +90,42 @@ def test_an_autotuned_kernel_compiles_through_its_own_wrapper():
         "occupancy", DATA.parent / "examples" / "rms_norm.py", "--gpu", "MI300X"
     ).stdout.splitlines()
     assert "8 of 8 configs fit on MI300X" in lines[0]
-    assert lines[2].split()[:3] == ["ROWS", "BLOCK", "num_warps"]
-    assert len(lines) == 11
+    assert lines[1].startswith("grid = cdiv(M, ROWS), exact on all 288 launches")
+    assert lines[4].split()[:3] == ["ROWS", "BLOCK", "num_warps"]
+    assert len(lines) == 13
+
+
+ASKS_ABOUT_THE_GPU = """
+import torch, triton, triton.language as tl
+from wavescope import KernelSpec
+
+DEVICE = triton.runtime.driver.active.get_active_torch_device()
+HOPPER = torch.cuda.get_device_capability()[0] == 9 and "H100" in torch.cuda.get_device_name()
+assert triton.runtime.driver.active.get_current_target().arch == 90
+
+@triton.autotune([triton.Config({}, num_warps=warps) for warps in (64, 4)], [])
+@triton.jit
+def other(x):
+    tl.store(x, 0)
+
+@triton.autotune([triton.Config({"BLOCK": block}) for block in (32, 64 if HOPPER else 16)], [])
+@triton.jit
+def fill(x, BLOCK: tl.constexpr):
+    tl.store(x + tl.arange(0, BLOCK), 1)
+
+def run(x):
+    other[(1,)](x)
+    sms = torch.cuda.get_device_properties("cuda").multi_processor_count
+    fill[lambda meta: (min(triton.cdiv(len(x), meta["BLOCK"]), sms),)](x)
+
+inputs = lambda _, n: torch.empty(n, device=DEVICE)
+spec = KernelSpec(sizes={"n": (1, 2**20)}, inputs=inputs, configs=fill, run=run)
+"""
+
+
+def test_a_module_may_ask_about_the_gpu_and_launch_another_autotuned_kernel(tmp_path):
+    pytest.importorskip("triton")
+    (path := tmp_path / "asks.py").write_text(ASKS_ABOUT_THE_GPU)
+    result = wavescope_json("occupancy", path, "--gpu", "H100")
+    assert result["grid"] == "min(cdiv(n, BLOCK), 132)"
+    assert [(row["config"]["BLOCK"], row["fits"]) for row in result["occupancy"]] == [(32, True), (64, True)]

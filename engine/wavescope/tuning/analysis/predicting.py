@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -15,24 +15,35 @@ from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.importers.timings import Timings, config_name
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.shapes.geometry import Floats, Ints, Shapes
-from wavescope.tuning.shapes.mapping import Config
+from wavescope.tuning.shapes.mapping import Config, KernelMapping, Shape
 
 # A file's shapes times its configs may be far more than its rows, so they are predicted in parts.
 CHUNK_CELLS = 2_000_000
 CHUNK_CONFIGS = 500
 
 
-def options_for(model: Model, options: ImportOptions) -> ImportOptions:
+class Vocabulary(Protocol):
+    """What gives a kernel's names: a fitted model, or a kernel that is about to be tuned."""
+
+    @property
+    def mapping(self) -> KernelMapping: ...
+    @property
+    def configs(self) -> Sequence[Config]: ...
+    @property
+    def specializations(self) -> Sequence[Shape]: ...
+
+
+def options_for(model: Vocabulary, options: ImportOptions) -> ImportOptions:
     """Options under which a plain table's columns get the roles that they have in the model."""
     knobs = {config_name(name) for config in model.configs for name in config} - set(plain.LIBRARY)
-    specialization = set(map(config_name, model.specialization_keys))
+    specialization = {config_name(name) for each in model.specializations for name in each}
     roles = {name: f"config_{name}" for name in knobs if not plain.is_knob(name)}
     roles |= {name: f"variant_{name}" for name in specialization if not plain.is_specialization(name)}
     own_keys = None if model.mapping.is_built_in else ",".join(model.mapping.required_dims)
     return replace(options, keys=options.keys or own_keys, column={**roles, **options.column})
 
 
-def as_the_model_spells(model: Model, texts: Iterable[str]) -> list[dict[str, Any]]:
+def as_the_model_spells(model: Vocabulary, texts: Iterable[str]) -> list[dict[str, Any]]:
     """Importers write names in lower case; a user's own kernel has its own spelling."""
     names = [*model.mapping.dims, *(name for row in (*model.specializations, *model.configs) for name in row)]
     own = {config_name(name): name for name in dict.fromkeys(names)} | {name: name for name in names}

@@ -18,7 +18,7 @@ from wavescope.tuning.analysis.baselines import (
     untimed_weights,
 )
 from wavescope.tuning.analysis.picking import assumptions
-from wavescope.tuning.analysis.predicting import as_the_model_spells, options_for
+from wavescope.tuning.analysis.predicting import Vocabulary, as_the_model_spells, options_for
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers import plain
 from wavescope.tuning.importers.moe_files import read_moe_file
@@ -63,12 +63,18 @@ class Totals:
         return abs(self.speed_up - 1) <= self.error
 
 
-def read_calls(text: str, source: str, model: Model, decimal: str | None = None) -> list[Call]:
-    """A table of shapes, with optional columns `weight`, `name`, and the config that each runs today."""
+def read_calls(
+    text: str, source: str, model: Vocabulary, decimal: str | None = None, fixed: Shape | None = None
+) -> list[Call]:
+    """A table of shapes, with optional columns `weight`, `name`, and the config that each runs today.
+
+    `fixed` has sizes that the table may leave out.
+    """
     mapping = model.mapping
     spelling = {dim.lower() for dim in mapping.dims}
-    needed = [dim.lower() for dim in mapping.required_dims]
-    options = options_for(model, ImportOptions())
+    given = {dim.lower(): str(size) for dim, size in (fixed or {}).items()}
+    needed = [dim.lower() for dim in mapping.required_dims if dim.lower() not in given]
+    options = options_for(model, ImportOptions(shape=given))
     # Columns pasted from a terminal are set apart by spaces alone.
     text = text if re.search(r"[,;\t|]", text) else re.sub(r"(?<=\S) +(?=\S)", ",", text)
     found = parse_table(
@@ -94,7 +100,7 @@ def read_calls(text: str, source: str, model: Model, decimal: str | None = None)
     return list(map(Call, as_the_model_spells(model, shapes), weights.tolist(), names, current))
 
 
-def read_config(text: str, model: Model) -> Config:
+def read_config(text: str, model: Vocabulary) -> Config:
     """A config as its label (`128x64x32 w4 s3`), as `NAME=VALUE` pairs, or `vendor`."""
     tidy = " ".join(re.sub(r"(?<=\d)[xX](?=\d)", "×", text).split())
     for config in model.configs:

@@ -36,12 +36,15 @@ REFINEMENT_ROUNDS = 3
 def calibrate(
     kernel: LoadedKernel, plan: SamplingPlan, effort: Effort, measure: Measure, rng: np.random.Generator
 ) -> list[Trial]:
+    if not kernel.has_reference:  # a config that crashes must be known before others are checked against it
+        measure("Trying each config", [TimingOrder(plan.screening[0], kernel.configs, dry_run=True)])
     trials = _screen(kernel, plan, measure)
     kept = surviving_micros(kernel, trials, effort.micros)
     if not kept:
         return trials
     fastest = min((config for configs in kept.values() for config in configs), key=_first_latency(trials))
-    stairs = [TimingOrder(shape, [fastest]) for shape in staircase(kernel, plan.refinement, fastest, rng)]
+    edges = staircase(kernel, plan.refinement, fastest, rng) if plan.staircase else []
+    stairs = [TimingOrder(shape, [fastest]) for shape in edges]
     trials += measure("Sweeping the waves", [*_sweep(plan, kept), *stairs])
     for turn in range(REFINEMENT_ROUNDS):
         shapes = plan.refinement[turn::REFINEMENT_ROUNDS]
@@ -55,7 +58,7 @@ def planned_timings(kernel: LoadedKernel, plan: SamplingPlan, effort: Effort) ->
     return [
         *((shape, len(kernel.configs) + vendors) for shape in plan.screening),
         *((shape, len(macros)) for shape, macros in plan.sweep),
-        (plan.screening[-1], 2 * STAIRS),
+        (plan.screening[-1], 2 * STAIRS * plan.staircase),
         *((shape, min(effort.top_k, len(kernel.configs)) + vendors) for shape in plan.refinement),
     ]
 

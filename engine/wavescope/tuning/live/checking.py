@@ -34,7 +34,7 @@ class Expected:
     """A reference. An element may be off by the tolerance times the sum of its size and its row's mean."""
 
     def __init__(self, output: Any, tolerance: float | None) -> None:
-        self._tensors = _tensors(output)
+        self._tensors = tensors_of(output)
         if not self._tensors:
             raise TypeError(f"it must return a tensor or a tuple of them, not {type(output).__name__}")
         self._tolerance = tolerance
@@ -42,7 +42,7 @@ class Expected:
 
     def mismatch(self, output: Any) -> str | None:
         """How the output is wrong, or None."""
-        tensors = _tensors(output)
+        tensors = tensors_of(output)
         found, wanted = ([list(x.shape) for x in group] for group in (tensors, self._tensors))
         if found != wanted:
             return f"returned tensors of shapes {found}; the reference has {wanted}"
@@ -63,7 +63,7 @@ class Expected:
         return None
 
 
-def _tensors(output: Any) -> list[Tensor]:
+def tensors_of(output: Any) -> list[Tensor]:
     return [
         x.detach()
         for x in (output if isinstance(output, tuple | list) else [output])

@@ -35,7 +35,7 @@ class Device:
         return cls("absent", gpu.name, gpu.sm_count, 0, _versions("triton"), gpu)
 
 
-def open_device(backend: str, threads: int | None) -> Device:
+def open_device(backend: str, threads: int | None, index: int | None = None) -> Device:
     import torch
 
     if backend == "cuda" and not torch.cuda.is_available():
@@ -45,6 +45,10 @@ def open_device(backend: str, threads: int | None) -> Device:
         )
     require_triton(backend)
     if backend == "cuda":
+        if index is not None:
+            if index >= (count := torch.cuda.device_count()):
+                raise TuningError(f"There is no cuda:{index}. PyTorch sees cuda:0 to cuda:{count - 1}.")
+            torch.cuda.set_device(index)  # "cuda" tensors, Triton's launches and its timers all follow this
         return _live_gpu()
     # Nodes of one type report slightly different totals.
     memory_gib = 2 ** round(math.log2(max(psutil.virtual_memory().total / 2**30, 1)))

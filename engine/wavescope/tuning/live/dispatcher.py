@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from wavescope.executor import Executor, Lost
@@ -31,6 +32,10 @@ class Dispatcher:
         self._known: dict[tuple[str, str], Trial] = {}
         self._crashed: set[str] = set()
         self._remember(known)
+
+    @property
+    def crashed(self) -> frozenset[str]:
+        return frozenset(self._crashed)
 
     def measure(self, stage: str, orders: Sequence[TimingOrder]) -> list[Trial]:
         unsaved: list[Trial] = []
@@ -68,7 +73,7 @@ class Dispatcher:
         self, lost: Sequence[tuple[TimingOrder, Lost]], orders: Sequence[TimingOrder]
     ) -> Iterator[list[Trial]]:
         """The shape is at fault if it loses a worker with no config at all. Else a group is tried singly."""
-        alone = {key(order.shape): TimingOrder(order.shape, []) for order, _ in lost}
+        alone = {key(order.shape): replace(order, configs=[]) for order, _ in lost}
         verdicts = {key(order.shape): answer for order, answer in self._executor.map(alone.values())}
         for order in self._pieces(orders, _TOGETHER, set()):
             if isinstance(verdict := verdicts.get(key(order.shape)), Lost):
@@ -91,7 +96,7 @@ class Dispatcher:
                 barred = self._crashed | held
                 configs = [config for config in fresh[start : start + together] if key(config) not in barred]
                 if configs and key(order.shape) not in held:
-                    yield TimingOrder(order.shape, configs)
+                    yield replace(order, configs=configs, crashed=self.crashed)
 
     def _remember(self, trials: Iterable[Trial]) -> None:
         for trial in trials:

@@ -12,6 +12,7 @@ from wavescope.tuning.live.calibration import planned_timings
 from wavescope.tuning.live.effort import Effort
 from wavescope.tuning.live.orders import LoadedKernel, TimingOrder
 from wavescope.tuning.live.sampling import SamplingPlan, work_of
+from wavescope.tuning.shapes.mapping import key
 
 _PILOT_CONFIGS = 4
 
@@ -27,6 +28,7 @@ class Estimate:
     """Every config on the same shapes."""
     seconds: float | None
     """On one worker, with compilation. None if a pilot config took its worker down."""
+    notes: Sequence[str] = ()
 
     def describe(self) -> str:
         return (
@@ -70,9 +72,11 @@ def estimate(
         slope = max(heavy_s - light_s, 0) / max(work[heavy] - work[light], 1)
         timing_s = (light_s + slope * np.maximum(work - work[light], 0)) @ counts
         seconds = float(timing_s + max(cold_s - light_s, 0) * len(kernel.configs) * len(plans))
-    distinct = len(shapes) - len(plans)
+    distinct = len(set(map(key, shapes)))
     configs = len(kernel.configs)
-    return Estimate(kernel.device.name, configs, distinct, sum(counts), configs * distinct, seconds)
+    return Estimate(
+        kernel.device.name, configs, distinct, sum(counts), configs * distinct, seconds, kernel.notes
+    )
 
 
 def _elapsed(executor: Executor[Any, Any], runs: Sequence[Sequence[TimingOrder]]) -> list[float] | None:

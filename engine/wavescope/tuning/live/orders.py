@@ -1,7 +1,7 @@
 """What passes between a tuning job and its workers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from wavescope.tuning.live.devices import Device
@@ -26,6 +26,8 @@ class Target:
     """Compile for this GPU, and run nothing."""
     scratch: str | None = None
     """A folder that the caller clears, since workers end by being killed."""
+    index: int | None = None
+    """Which GPU, where it is not the first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,19 +41,25 @@ class LoadedKernel:
     vendors: Sequence[Config] = ()
     kernel_hash: str = ""
     kernel_code: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    has_reference: bool = True
+    autotuned: bool = False
+
+    @property
+    def specializations(self) -> Sequence[Shape]:
+        return self.space.each_specialization()
 
     @classmethod
     def of(cls, facts: Mapping[str, Any]) -> "LoadedKernel":
         gpu = facts["device"]["gpu"]
-        return cls(
-            Device(**facts["device"] | {"gpu": Gpu(**gpu) if gpu else None}),
-            KernelMapping.from_json(facts["mapping"]),
-            Space(**facts["space"]),
-            facts["configs"],
-            [{VENDOR: name} for name in facts["vendors"]],
-            facts["kernel_hash"],
-            facts["kernel_code"],
-        )
+        parsed: dict[str, Any] = {
+            "device": Device(**facts["device"] | {"gpu": Gpu(**gpu) if gpu else None}),
+            "mapping": KernelMapping.from_json(facts["mapping"]),
+            "space": Space(**facts["space"]),
+            "vendors": [{VENDOR: name} for name in facts["vendors"]],
+        }
+        return cls(**{each.name: (dict(facts) | parsed)[each.name] for each in fields(cls)})
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +68,17 @@ class TimingOrder:
 
     shape: Shape
     configs: Sequence[Config]
+    dry_run: bool = False
+    """Only launch them, to see which take their worker down. The answer is empty."""
+    crashed: frozenset[str] = frozenset()
+    """The keys of configs that must not be asked for a second opinion."""
+
+
+@dataclass(frozen=True, slots=True)
+class KeyQuery:
+    """The answer is this shape's key in the kernel's `@triton.autotune`, as text."""
+
+    shape: Shape
 
 
 @dataclass(frozen=True, slots=True)

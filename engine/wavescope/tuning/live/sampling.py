@@ -12,13 +12,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wavescope.errors import LimitError
+from wavescope.tuning.live.devices import Device
 from wavescope.tuning.live.effort import Effort
+from wavescope.tuning.live.memory import bytes_to_check
 from wavescope.tuning.live.orders import LoadedKernel
 from wavescope.tuning.model.fitting import MIN_SIZES
-from wavescope.tuning.shapes.geometry import Floats, Ints, Shapes, wave_counts
+from wavescope.tuning.shapes.geometry import Flags, Floats, Ints, Shapes, wave_counts
 from wavescope.tuning.shapes.mapping import COUNTS, Config, Shape, key
 from wavescope.tuning.shapes.random_shapes import (
-    allocated_elements,
     draw_shapes,
     step_of,
     why_invalid,
@@ -30,7 +31,6 @@ STAIRS = 6  # wave edges that the staircase shows
 _POSITIONS = 5  # in a wave: its start, its end, its middle, and two more in the first
 _INTERPRETER_WORK = 12  # G times L; each step takes it milliseconds
 _END = 0.12  # of a wave
-_BYTES_PER_ELEMENT = 48  # operands, their copies, the fp32 reference and the comparison's temporaries
 # (rank of G, rank of L): many waves; a decode step, where the loop is all; short loops, where start-up is.
 _SCREENING_RANKS = ((0.8, 0.65), (0.25, 0.85), (0.7, 0.2))
 
@@ -43,37 +43,42 @@ class SamplingPlan:
     screening: Sequence[Shape]
     sweep: Sequence[tuple[Shape, Sequence[int]]]
     """Each shape, with the macros that need it."""
-    refinement: Sequence[Shape]
+    refinement: Sequence[Shape] = ()
+    staircase: bool = False
+    """Whether further shapes are timed on both sides of wave edges."""
+
+
+def effort_on(device: Device, effort: Effort) -> Effort:
+    if device.backend == "interpreter":
+        return replace(effort, screening_shapes=2, wave_edges=(1, 2, 3, 5), refinement_shapes=3, top_k=2)
+    return effort
 
 
 def sampling_plans(kernel: LoadedKernel, effort: Effort, seed: int) -> tuple[Effort, list[SamplingPlan]]:
     """One plan for each specialization, and the effort as it applies to the device."""
-    if kernel.device.backend == "interpreter":
-        effort = replace(effort, screening_shapes=2, wave_edges=(1, 2, 3, 5), refinement_shapes=3, top_k=2)
-    rng = np.random.default_rng(seed)
-    return effort, [
-        make_plan(kernel, specialization, effort, rng)
-        for specialization in kernel.space.each_specialization()
-    ]
+    effort, rng = effort_on(kernel.device, effort), np.random.default_rng(seed)
+    return effort, [make_plan(kernel, each, effort, rng) for each in kernel.space.each_specialization()]
 
 
 def make_plan(
     kernel: LoadedKernel, specialization: Shape, effort: Effort, rng: np.random.Generator
 ) -> SamplingPlan:
-    mapping = kernel.mapping
-    macros = list({key(macro): macro for macro in map(mapping.macro, kernel.configs)}.values())
-    pool = _affordable(kernel, draw_shapes(mapping, kernel.space, specialization, POOL, rng))
-    grid, loops = Shapes.of(mapping, pool).launches(macros)
-    screening = _screening(grid, loops, effort.screening_shapes)
+    pool = _affordable(kernel, draw_shapes(kernel.mapping, kernel.space, specialization, POOL, rng))
+    plan = plan_over(kernel, pool, effort)
+    used = {id(shape) for shape in (*plan.screening, *(shape for shape, _ in plan.sweep))}
+    unused = [shape for shape in pool if id(shape) not in used]
+    choices = unused if len(unused) >= effort.refinement_shapes else pool
+    refinement = [choices[i] for i in rng.permutation(len(choices))[: effort.refinement_shapes]]
+    return replace(plan, refinement=refinement, staircase=kernel.device.backend != "interpreter")
+
+
+def plan_over(kernel: LoadedKernel, pool: Sequence[Shape], effort: Effort) -> SamplingPlan:
+    """The screening and the sweep, on shapes of the pool."""
+    macros = list({key(macro): macro for macro in map(kernel.mapping.macro, kernel.configs)}.values())
+    grid, loops = Shapes.of(kernel.mapping, pool).launches(macros)
+    screening = [pool[i] for i in _screening(grid, loops, effort.screening_shapes)]
     sweep = cover(cells(grid, loops, kernel.device.sm_count, effort))
-    unused = np.setdiff1d(np.arange(len(pool)), [*screening, *sweep])
-    refinement = rng.permutation(unused if len(unused) >= effort.refinement_shapes else len(pool))
-    return SamplingPlan(
-        macros,
-        [pool[i] for i in screening],
-        [(pool[i], needing) for i, needing in sweep.items()],
-        [pool[i] for i in refinement[: effort.refinement_shapes]],
-    )
+    return SamplingPlan(macros, screening, [(pool[i], needing) for i, needing in sweep.items()])
 
 
 def work_of(kernel: LoadedKernel, shapes: Sequence[Shape]) -> Floats:
@@ -123,7 +128,7 @@ def staircase(
     """Shapes on both sides of a config's wave edges along the first dimension, with the others fixed."""
     mapping, sm_count = kernel.mapping, kernel.device.sm_count
     dim, size = next(iter(kernel.space.sizes.items()))
-    if not isinstance(size, tuple) or not bases or kernel.device.backend == "interpreter":
+    if not isinstance(size, tuple) or not bases:
         return []
     step = step_of(size)
     sizes = np.arange(size[0], min(size[1], size[0] + 8192 * step) + 1, step, dtype=float)
@@ -140,13 +145,17 @@ def staircase(
     return [with_routing(mapping, base | {dim: side}, rng) for side in sides]
 
 
+def fit_in_memory(kernel: LoadedKernel, shapes: Sequence[Shape]) -> Flags:
+    return bytes_to_check(kernel.mapping, shapes) <= kernel.device.memory_gib * 2**30
+
+
 def _affordable(kernel: LoadedKernel, pool: Sequence[Shape]) -> list[Shape]:
     """Without what memory cannot hold, and the costliest corner, which the fit reaches by extrapolation."""
-    elements = allocated_elements(kernel.mapping, pool)
-    fits = elements * _BYTES_PER_ELEMENT <= kernel.device.memory_gib * 2**30
+    fits = fit_in_memory(kernel, pool)
     if not fits.any():
+        least = bytes_to_check(kernel.mapping, pool).min() / 2**30
         raise LimitError(
-            f"The smallest of these shapes has {elements.min():,.0f} elements, too many to check in "
+            f"The smallest of these shapes needs {least:,.0f} GiB, too much to check in "
             f"{kernel.device.memory_gib} GiB. Tune smaller sizes: the fit extrapolates."
         )
     work = work_of(kernel, pool)

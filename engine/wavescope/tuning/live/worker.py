@@ -1,45 +1,47 @@
 """The process that runs kernels. A config may crash or hang it, and the executor then starts another."""
 
-import os
 import statistics
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from wavescope.executor import FatalWorkerError
-from wavescope.tuning.errors import TuningError
+from wavescope.kernels.precision import exact_fp32
+from wavescope.tuning.errors import TuningError, first_line
+from wavescope.tuning.inference.launches import observe
 from wavescope.tuning.live import timing
-from wavescope.tuning.live.checking import Expected, call_poisoned, copy_inputs
-from wavescope.tuning.live.devices import Device, open_device, require_triton
+from wavescope.tuning.live.checking import Expected, copy_inputs
+from wavescope.tuning.live.consensus import consensus, output_of
+from wavescope.tuning.live.devices import Device
+from wavescope.tuning.live.loading import TENSOR_DEVICES, driver_for, load, triton_context
 from wavescope.tuning.live.occupancy import Resources, resources_on
-from wavescope.tuning.live.orders import Inspection, Target, TimingOrder
+from wavescope.tuning.live.orders import Inspection, KeyQuery, Target, TimingOrder
 from wavescope.tuning.shapes.mapping import Config, Shape, key
 from wavescope.tuning.trials import Trial
 from wavescope.tuning.tunables.kernel_code import code_of
 from wavescope.tuning.tunables.tunable import Tunable
-from wavescope.tuning.tunables.user_kernel import load_spec, tunable_of
 
+_Result = TypeVar("_Result")
 _TIMERS = {"cpu": timing.time_on_cpu, "cuda": timing.time_on_gpu, "interpreter": timing.time_once}
-_REASON_CHARS = 300
 
 
 @dataclass(frozen=True, slots=True)
 class _Problem:
-    shape_key: str
+    case: tuple[str, bool]
     inputs: Sequence[Any]
-    expected: Expected
+    expected: Expected | None
 
 
 class KernelWorker:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, loaded: tuple[Device, Tunable] | None = None) -> None:
         self._budget_ms = target.effort.timing_ms
         self._problem: _Problem | None = None
-        self._device, self._kernel = _open(target)
+        self._device, self._kernel = loaded or load(target)
+        self._timer = _TIMERS.get(self._device.backend, timing.time_once)
         self._space = self._kernel.space.with_settings(target.settings)
 
     def facts(self) -> Mapping[str, Any]:
@@ -53,28 +55,35 @@ class KernelWorker:
             "vendors": list(kernel.vendor),
             "kernel_hash": kernel.kernel_hash,
             "kernel_code": code_of(kernel.sources),
+            "arguments": dict(kernel.arguments),
+            "notes": list(kernel.notes),
+            "has_reference": kernel.reference is not None,
+            "autotuned": kernel.autotuner is not None,
         }
 
-    def __call__(self, order: TimingOrder | Inspection) -> Any:
-        with torch.no_grad():
-            return self._measure(order) if isinstance(order, TimingOrder) else self._inspect(order)
+    def __call__(self, order: TimingOrder | Inspection | KeyQuery) -> Any:
+        with torch.no_grad(), exact_fp32(), triton_context(self._device):
+            if isinstance(order, TimingOrder):
+                return self._measure(order)
+            return self._inspect(order) if isinstance(order, Inspection) else self._autotune_key(order.shape)
 
     def _measure(self, order: TimingOrder) -> list[Trial]:
         try:
-            problem = self._problem_for(order.shape)
+            problem = self._problem_for(order)
         except torch.OutOfMemoryError:
             reason = "the inputs and the reference do not fit in memory"
             return [Trial(order.shape, config, None, None, 0, "failed", reason) for config in order.configs]
         refusals = [self._check(problem, order.shape, config) for config in order.configs]
+        if order.dry_run:
+            return []
         correct = [config for config, refusal in zip(order.configs, refusals, strict=True) if refusal is None]
         timed = iter(self._time(problem, order.shape, correct))
         return [refusal or next(timed) for refusal in refusals]
 
     def _check(self, problem: _Problem, shape: Shape, config: Config) -> Trial | None:
         try:
-            mismatch = problem.expected.mismatch(
-                call_poisoned(self._kernel.bind(config, copy_inputs(problem.inputs)))
-            )
+            output = output_of(self._kernel, config, problem.inputs)
+            mismatch = problem.expected.mismatch(output) if problem.expected else None
         except Exception as error:
             return Trial(shape, config, None, None, 0, "failed", self._failure_reason(error))
         return Trial(shape, config, None, None, 0, "wrong", mismatch) if mismatch else None
@@ -85,7 +94,7 @@ class KernelWorker:
         try:
             inputs = copy_inputs(problem.inputs)
             calls = [self._kernel.bind(config, inputs) for config in configs]
-            samples = _TIMERS[self._device.backend](calls, self._budget_ms)
+            samples = self._timer(calls, self._budget_ms)
         except Exception as error:
             reason = self._failure_reason(error)
             if len(configs) == 1:
@@ -97,33 +106,42 @@ class KernelWorker:
             for config, times in zip(configs, samples, strict=True)
         ]
 
-    def _problem_for(self, shape: Shape) -> _Problem:
-        if self._problem is None or self._problem.shape_key != key(shape):
+    def _problem_for(self, order: TimingOrder) -> _Problem:
+        case = (key(order.shape), order.dry_run)
+        if self._problem is None or self._problem.case != case:
             self._problem = None  # frees the last shape's memory first
-            inputs = self._inputs(shape, "cuda" if self._device.backend == "cuda" else "cpu")
-            kernel = self._kernel
-            expected = _call_spec(
-                "reference", shape, lambda: Expected(kernel.reference(*copy_inputs(inputs)), kernel.tolerance)
-            )
-            self._problem = _Problem(key(shape), inputs, expected)
+            inputs = self._inputs(order.shape)
+            self._problem = _Problem(case, inputs, None if order.dry_run else self._expected(order, inputs))
         return self._problem
 
-    def _inputs(self, shape: Shape, device: str) -> Sequence[Any]:
+    def _expected(self, order: TimingOrder, inputs: Sequence[Any]) -> Expected | None:
+        kernel = self._kernel
+        if (reference := kernel.reference) is None:
+            return consensus(kernel, order.shape, inputs, order.crashed, self._failure_reason)
+        return _call_spec(
+            "reference", order.shape, lambda: Expected(reference(*copy_inputs(inputs)), kernel.tolerance)
+        )
+
+    def _inputs(self, shape: Shape) -> Sequence[Any]:
         torch.manual_seed(0)
-        inputs = _call_spec("inputs", shape, lambda: self._kernel.inputs(device, **shape))
-        return inputs if isinstance(inputs, tuple | list) else (inputs,)
+        device = TENSOR_DEVICES[self._device.backend]
+        return _call_spec("inputs", shape, lambda: self._kernel.inputs_for(device, shape))
 
     def _inspect(self, order: Inspection) -> Resources:
         from wavescope.kernels.gpu.compilation import compile_launches, usage_of
 
-        gpu = self._device.gpu
+        gpu, kernel = self._device.gpu, self._kernel
         assert gpu
         try:
-            inputs = self._inputs(order.shape, "cuda" if self._device.backend == "cuda" else "meta")
+            call = kernel.bind(order.config, self._inputs(order.shape))
         except torch.OutOfMemoryError:
             return Resources(reason="not compiled: the inputs do not fit in memory")
         try:
-            compiled = compile_launches(self._kernel.bind(order.config, inputs), gpu.arch)
+            compiled = compile_launches(
+                call,
+                driver_for(gpu),
+                lambda launch: not kernel.autotuner or kernel.is_tuned(launch, order.config),
+            )
         except Exception as error:
             return Resources(reason=self._failure_reason(error))
         if not compiled:
@@ -133,9 +151,19 @@ class KernelWorker:
             (resources_on(gpu, **asdict(usage_of(x))) for x in compiled), key=lambda r: r.blocks_per_sm
         )
 
+    def _autotune_key(self, shape: Shape) -> str | None:
+        """None if no config reaches the launch. Meta tensors serve, unless the wrapper reads values."""
+        kernel = self._kernel
+        for device in ("meta", TENSOR_DEVICES[self._device.backend]):
+            for config in kernel.configs:
+                with suppress(Exception):
+                    if seen := observe(kernel, shape, config, kernel.inputs_for(device, shape)):
+                        return seen.autotune_key
+        return None
+
     def _failure_reason(self, error: Exception) -> str:
         """The reason to store. Raises if the fault spoiled the CUDA context, as an illegal access does."""
-        reason = _reason(error)
+        reason = first_line(error)
         if self._device.backend == "cuda":
             try:
                 torch.cuda.synchronize()
@@ -144,60 +172,14 @@ class KernelWorker:
         return reason
 
 
-def _open(target: Target) -> tuple[Device, Tunable]:
-    backend = _backend(target)
-    interpreted = backend == "interpreter" or (backend == "cpu" and target.file is not None)
-    os.environ["TRITON_INTERPRET"] = str(int(interpreted))  # read when a kernel is defined
-    if target.gpu:
-        require_triton(backend)
-    kernel = None
-    if target.file:
-        spec = load_spec(target.file, Path(tempfile.mkdtemp(prefix="wavescope-", dir=target.scratch)))
-        kernel = tunable_of(spec, target.file)
-        if spec.runs_on == "cpu" and (target.gpu or target.device == "cuda"):
-            raise TuningError(f"{target.file.name}:{target.file.variable} says that it runs on the CPU.")
-        backend = "cpu" if spec.runs_on == "cpu" else "interpreter" if interpreted else backend
-    device = Device.absent(target.gpu) if target.gpu else open_device(backend, target.threads)
-    return device, kernel or _built_in(target, device)
-
-
-def _backend(target: Target) -> str:
-    if target.gpu:
-        return "absent"
-    if target.device != "cpu" and os.environ.get("TRITON_INTERPRET") == "1":
-        return "interpreter"
-    if target.device == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    return target.device
-
-
-def _built_in(target: Target, device: Device) -> Tunable:
-    if device.backend == "cpu":
-        from wavescope.tuning.tunables.cpu_kernels import cpu_kernel
-
-        return cpu_kernel(target.kernel)
-    from wavescope.tuning.tunables.triton_kernels import triton_kernel
-
-    amd = device.gpu is not None and device.gpu.arch.startswith("gfx")
-    return triton_kernel(target.kernel, "cuda" if device.gpu else "interpreter", target.effort.wide, amd)
-
-
-def _call_spec(role: str, shape: Shape, call: Callable[[], Any]) -> Any:
+def _call_spec(role: str, shape: Shape, call: Callable[[], _Result]) -> _Result:
     """A fault in `inputs` or `reference` is the spec's and not a config's, so it ends the run."""
     try:
         return call()
     except torch.OutOfMemoryError:
         raise
     except Exception as error:
-        raise TuningError(f"The kernel's `{role}` failed on {key(shape)}: {_reason(error)}") from error
-
-
-def _reason(error: BaseException) -> str:
-    while error.__cause__:
-        error = error.__cause__
-    # Triton's compile errors quote the source first, and keep the cause apart.
-    lines = str(getattr(error, "error_message", None) or error).strip().splitlines()
-    return f"{type(error).__name__}: {lines[0] if lines else ''}"[:_REASON_CHARS].rstrip(": ")
+        raise TuningError(f"The kernel's `{role}` failed on {key(shape)}: {first_line(error)}") from error
 
 
 def _spread(times_us: Sequence[float]) -> float | None:

@@ -1,12 +1,13 @@
 """Requests for live runs, which the commands and the page share. Importing this is cheap."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from wavescope.environment import MAX_THREADS
 from wavescope.errors import LimitError
-from wavescope.store.runs import RunRequest
+from wavescope.store.runs import Code, RunRequest
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.live.effort import effort_named
 from wavescope.tuning.shapes.gpus import find_gpu
@@ -34,24 +35,31 @@ def tune_request(
     ray: str | None = None,
     seed: int = 0,
     name: str | None = None,
+    shapes: Path | None = None,
+    current: str | None = None,
 ) -> RunRequest:
-    """`kernel` is a built-in's name or "file.py:spec". `settings` look like {"m": "1:4096", "n": "4096"}."""
-    device = device.strip().lower()
-    if device not in DEVICES:
-        raise TuningError(f"The device is one of {', '.join(DEVICES)}; not {device!r}.")
+    """`kernel` is a built-in's name or "file.py:spec". `settings` look like {"m": "1:4096", "n": "4096"}.
+
+    `shapes` is a table of the calls to tune for, and `current` the config that they run today.
+    """
+    asked = device.strip().lower()
+    device, index = _device(asked, ray)
     if threads is not None and not 1 <= threads <= MAX_THREADS:
         raise TuningError(f"--threads runs from 1 to {MAX_THREADS}, not {threads}.")
     if not 0 < timeout_s <= MAX_TIMEOUT_S:
         raise TuningError(f"--timeout runs from above 0 to {MAX_TIMEOUT_S:,} seconds, not {timeout_s:g}.")
-    if ray and device == "auto":
-        raise TuningError(
-            "With --ray, say which of the cluster's devices to use: --device cuda or --device cpu."
-        )
     params, inputs, words = _kernel(kernel, device, effort, settings or {})
     params |= {"device": device, "threads": threads, "timeout_s": timeout_s, "ray": ray}
+    params |= {} if index is None else {"gpu_index": index}
+    code: Code | None = "python" if inputs else None
+    if shapes or current:
+        table = _shapes_file(shapes)
+        params, inputs = params | {"shapes": table.name, "current": current}, inputs | {table.name: table}
     timeout = None if timeout_s == DEFAULT_TIMEOUT_S else f"{timeout_s:g}"
     options = {
-        "device": device,
+        "device": asked,
+        "shapes": shapes,
+        "current": current,
         "effort": params["effort"],
         "threads": threads,
         "timeout": timeout,
@@ -60,8 +68,31 @@ def tune_request(
     }
     flags = [word for flag, value in options.items() if value for word in (f"--{flag}", str(value))]
     command = ["tune", *words, *flags]
-    title = name or params["kernel"] + ("" if device == "auto" else f" on {device}")
-    return RunRequest("tuning", "tune", title, params, seed, inputs, command, "python" if inputs else None)
+    title = name or params["kernel"] + ("" if device == "auto" else f" on {asked}")
+    return RunRequest("tuning", "tune", title, params, seed, inputs, command, code)
+
+
+def _device(asked: str, ray: str | None) -> tuple[str, int | None]:
+    """The kind of device, and which GPU if one was named."""
+    if numbered := re.fullmatch(r"cuda:(\d{1,3})", asked):
+        if ray:
+            raise TuningError("Ray gives each worker its GPU, so say --device cuda, with no number.")
+        return "cuda", int(numbered[1])
+    if asked not in DEVICES:
+        raise TuningError(f"The device is one of {', '.join(DEVICES)}, or cuda:N; not {asked!r}.")
+    if ray and asked == "auto":
+        raise TuningError(
+            "With --ray, say which of the cluster's devices to use: --device cuda or --device cpu."
+        )
+    return asked, None
+
+
+def _shapes_file(shapes: Path | None) -> Path:
+    if shapes is None:
+        raise TuningError("--current is what the shapes of --shapes run today, so give --shapes too.")
+    if not shapes.expanduser().is_file():
+        raise TuningError(f"There is no file {shapes}.")
+    return shapes.expanduser()
 
 
 def occupancy_request(

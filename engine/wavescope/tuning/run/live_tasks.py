@@ -14,17 +14,20 @@ import pandas as pd
 import pyarrow as pa
 
 from wavescope.executor import Executor, Lost, Worker
+from wavescope.files.tables import read_text
 from wavescope.jobs.executors.choose import open_executor
 from wavescope.jobs.job import Job, Outcome
 from wavescope.store.runs import RunRequest
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.live.calibration import calibrate
 from wavescope.tuning.live.dispatcher import Dispatcher
-from wavescope.tuning.live.effort import effort_named
+from wavescope.tuning.live.effort import Effort, effort_named
 from wavescope.tuning.live.estimate import Estimate, estimate
+from wavescope.tuning.live.gain import Gain, baseline, measure_gain
 from wavescope.tuning.live.occupancy import Resources
 from wavescope.tuning.live.orders import Inspection, LoadedKernel, Target
-from wavescope.tuning.live.sampling import sampling_plans
+from wavescope.tuning.live.recorded import Recorded, read_recorded, recorded_plans
+from wavescope.tuning.live.sampling import SamplingPlan, effort_on, sampling_plans
 from wavescope.tuning.run import runs
 from wavescope.tuning.run.live_requests import DEFAULT_TIMEOUT_S
 from wavescope.tuning.shapes.geometry import Launch
@@ -41,10 +44,12 @@ def tune(job: Job) -> Outcome:
     with _executor(target, job.params, str(job.scratch)) as executor:
         kernel = LoadedKernel.of(executor.facts)
         _begin(job, kernel, "measured")
-        effort, plans = sampling_plans(kernel, target.effort, job.seed)
+        recorded = _recorded(kernel, job.params, job.input, job.seed)
+        effort, plans = _plans(kernel, recorded, target.effort, job.seed)
         job.progress(0, 0, "Estimating the time, from a few pilot timings")
         expected = estimate(kernel, plans, effort, executor)
-        print(expected.describe())
+        notes = [*kernel.notes, *(recorded.notes if recorded else ())]
+        print(*notes, expected.describe(), sep="\n")
         in_all = f"; {expected.duration} in all"
         if kernel.device.gpu:
             _inspect(job, kernel, executor, [plan.screening[0] for plan in plans], in_all)
@@ -53,19 +58,55 @@ def tune(job: Job) -> Outcome:
             interleave=kernel.device.interleaves,
             known=_stored_trials(job),
             save=lambda trials: job.append(tuning_trials=trials_table(trials)),
-            report=lambda done, stage: job.progress(done, expected.timings, stage + in_all),
+            report=lambda done, stage: job.progress(done, max(expected.timings, done), stage + in_all),
         )
-        trials = [
-            trial
-            for number, plan in enumerate(plans)
-            for trial in calibrate(
+        trials = []
+        for number, plan in enumerate(plans):
+            trials += calibrate(
                 kernel, plan, effort, dispatcher.measure, np.random.default_rng([job.seed, number])
             )
-        ]
-    _require_a_result(trials)
-    job.progress(expected.timings, expected.timings, "Fitting")
-    outcome = runs.finish(job)
-    return replace(outcome, summary={**outcome.summary, "estimate": asdict(expected)})
+        _require_a_result(trials)
+        today = recorded and baseline(kernel, recorded, target.effort, executor, dispatcher.measure)
+        job.progress(expected.timings, expected.timings, "Fitting")
+        outcome = runs.finish(job)
+        summary = {**outcome.summary, "estimate": asdict(expected), **_understood(kernel, notes)}
+        if recorded and today and (model := runs.find_model(job.store, job.run.id)):
+            job.progress(expected.timings, expected.timings, "Timing the picks beside today's configs")
+            return _with_gain(
+                outcome, summary, measure_gain(model, recorded, today, executor, dispatcher.crashed)
+            )
+    return replace(outcome, summary=summary)
+
+
+def _with_gain(outcome: Outcome, summary: dict[str, Any], gain: Gain | None) -> Outcome:
+    if gain is None:
+        note = "No gain was measured: today's config ran correctly on none of the shapes."
+        return replace(outcome, summary=summary | {"gain": None, "notes": [*summary["notes"], note]})
+    summary |= {"gain": json.loads(key(asdict(gain))), "notes": [*summary["notes"], gain.describe()]}
+    return replace(
+        outcome, headline=f"{gain.speed_up:.2f}x on your shapes, over {gain.current}", summary=summary
+    )
+
+
+def _understood(kernel: LoadedKernel, notes: Sequence[str]) -> dict[str, Any]:
+    return {"grid": kernel.mapping.grid, "loops": kernel.mapping.loops, "notes": list(notes)}
+
+
+def _recorded(
+    kernel: LoadedKernel, params: Mapping[str, Any], source: Callable[[str], Path], seed: int
+) -> Recorded | None:
+    if not (name := params.get("shapes")):
+        return None
+    return read_recorded(read_text(source(name)), name, kernel, params.get("current"), seed)
+
+
+def _plans(
+    kernel: LoadedKernel, recorded: Recorded | None, effort: Effort, seed: int
+) -> tuple[Effort, list[SamplingPlan]]:
+    if recorded is None:
+        return sampling_plans(kernel, effort, seed)
+    effort = effort_on(kernel.device, effort)
+    return effort, recorded_plans(kernel, recorded, effort)
 
 
 def occupancy(job: Job) -> Outcome:
@@ -83,6 +124,7 @@ def occupancy(job: Job) -> Outcome:
     ]
     fitting = sum(row["fits"] for row in rows)
     summary = {**runs.finish(job).summary, "gpu": kernel.device.name, "shape": shape, "occupancy": rows}
+    summary |= _understood(kernel, kernel.notes)
     return Outcome(f"{fitting} of {len(rows)} configs fit on {kernel.device.name}", summary)
 
 
@@ -91,7 +133,8 @@ def estimate_request(request: RunRequest) -> Estimate:
     target = _target(request.params, request.inputs.__getitem__)
     with TemporaryDirectory() as scratch, _executor(target, request.params, scratch) as executor:
         kernel = LoadedKernel.of(executor.facts)
-        effort, plans = sampling_plans(kernel, target.effort, request.seed)
+        recorded = _recorded(kernel, request.params, request.inputs.__getitem__, request.seed)
+        effort, plans = _plans(kernel, recorded, target.effort, request.seed)
         return estimate(kernel, plans, effort, executor)
 
 
@@ -112,7 +155,13 @@ def _target(params: Mapping[str, Any], source: Callable[[str], Path]) -> Target:
         name, _, variable = kernel.rpartition(":")
         file = UserFile(name, source(name).read_bytes(), variable, params.get("folder", ""))
     return Target(
-        kernel, device, effort_named(params["effort"]), params["settings"], file, params.get("threads")
+        kernel,
+        device,
+        effort_named(params["effort"]),
+        params["settings"],
+        file,
+        params.get("threads"),
+        index=params.get("gpu_index"),
     )
 
 
@@ -133,10 +182,10 @@ def _worker(target: Target) -> Worker[Any, Any]:
 def _begin(job: Job, kernel: LoadedKernel, source: Source) -> None:
     device = kernel.device
     stamp = {"device": device.name, "sm_count": device.sm_count, "kernel_hash": kernel.kernel_hash}
-    stamp["versions"] = key(device.versions)
+    stamp |= {"versions": key(device.versions), "grid": kernel.mapping.grid}
     earlier = job.store.query("SELECT * FROM tuning_setups WHERE run_id = ?", job.run.id)
     for row in earlier.to_dict("records"):
-        row["versions"] = key(json.loads(row["versions"]))
+        row |= {"versions": key(json.loads(row["versions"])), "grid": json.loads(row["mapping"])["grid"]}
         if changes := [
             f"{name} was {row[name]} and is now {now}" for name, now in stamp.items() if row[name] != now
         ]:
@@ -149,7 +198,9 @@ def _begin(job: Job, kernel: LoadedKernel, source: Source) -> None:
         Setup(kernel.mapping, device.name, device.sm_count, source, device.versions, kernel.kernel_hash),
     )
     gpu = {"gpu": asdict(device.gpu)} if device.gpu else {}
-    job.describe(backend=device.backend, kernel_code=kernel.kernel_code, **gpu)
+    job.describe(
+        backend=device.backend, kernel_code=kernel.kernel_code, kernel_arguments=kernel.arguments, **gpu
+    )
 
 
 def _inspect(

@@ -8,7 +8,6 @@ import numpy as np
 
 from wavescope.errors import LimitError
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.shapes.geometry import Floats, Shapes
 from wavescope.tuning.shapes.mapping import (
     ATTENTION,
     COUNTS,
@@ -28,7 +27,7 @@ def draw_shapes(
     mapping: KernelMapping, space: Space, specialization: Shape, count: int, rng: np.random.Generator
 ) -> list[dict[str, Any]]:
     """Up to `count` distinct valid shapes, log-uniform in each range."""
-    columns = {name: _draw_sizes(size, count, rng) for name, size in space.sizes.items()}
+    columns = {name: draw_sizes(size, count, rng) for name, size in space.sizes.items()}
     rows = zip(*columns.values(), strict=True)
     shapes = [dict(zip(columns, row, strict=True)) | dict(specialization) for row in rows]
     if _is(mapping, ATTENTION):
@@ -81,14 +80,6 @@ def with_routing(mapping: KernelMapping, shape: Shape, rng: np.random.Generator)
     return {**shape, COUNTS: tuple(counts.tolist())}
 
 
-def allocated_elements(mapping: KernelMapping, shapes: Sequence[Shape]) -> Floats:
-    """A grouped GEMM reads only the experts that have rows, but holds them all."""
-    elements = Shapes.of(mapping, shapes).elements
-    if _is(mapping, GROUPED_GEMM):
-        return np.maximum(elements, [float(s["experts"] * s["n"] * s["k"]) for s in shapes])
-    return elements
-
-
 def step_of(size: Size) -> int:
     """A range that starts on a multiple of 16 keeps to multiples, as a layer's widths do."""
     return _ALIGNMENT if bounds(size)[0] % _ALIGNMENT == 0 else 1
@@ -98,7 +89,7 @@ def _is(mapping: KernelMapping, built_in: KernelMapping) -> bool:
     return (mapping.name, mapping.dims) == (built_in.name, built_in.dims)
 
 
-def _draw_sizes(size: Size, count: int, rng: np.random.Generator) -> Sequence[int]:
+def draw_sizes(size: Size, count: int, rng: np.random.Generator) -> Sequence[int]:
     if not isinstance(size, tuple):
         return [int(value) for value in rng.choice(np.atleast_1d(size), count)]
     lowest, highest = size

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from wavescope.errors import LimitError, WavescopeError
+from wavescope.kernels.gpu.autotuner import autotuner_of
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.shapes.mapping import Config, KernelMapping, key
 from wavescope.tuning.shapes.space import Space
+from wavescope.tuning.tunables.pinning import PinnedRun
 from wavescope.tuning.tunables.spec import KernelSpec
 from wavescope.tuning.tunables.tunable import Tunable
 
@@ -73,6 +75,7 @@ def tunable_of(spec: KernelSpec, file: UserFile) -> Tunable:
         reference=spec.reference,
         vendor=spec.vendor,
         tolerance=spec.tolerance,
+        autotuner=autotuner_of(spec.configs),
     )
 
 
@@ -92,47 +95,21 @@ def _neighbours(folder: str) -> dict[str, bytes]:
 
 
 def _configs_and_run(spec: KernelSpec) -> tuple[list[Config], Callable[..., Any]]:
-    autotuner = spec.configs
-    while not hasattr(autotuner, "configs") and hasattr(autotuner, "fn"):  # under @triton.heuristics
-        autotuner = autotuner.fn
-    given = getattr(autotuner, "configs", spec.configs)
+    autotuner = autotuner_of(spec.configs)
+    given = autotuner.configs if autotuner else spec.configs
     if not isinstance(given, list | tuple) or not given:
         raise TuningError("configs must list dicts or triton.Configs, or be a kernel with @triton.autotune.")
     if len(given) > MAX_CONFIGS:
         raise LimitError(f"There are {len(given):,} configs; the limit is {MAX_CONFIGS:,}.")
     originals = {key(_as_dict(config)): config for config in given}
     configs: list[Config] = [_as_dict(config) for config in originals.values()]
-    if hasattr(autotuner, "configs"):
-        return configs, _pinning(autotuner, originals, spec.run)
+    if autotuner:
+        return configs, PinnedRun(autotuner, originals, spec.run)
     if any(getattr(config, "pre_hook", None) for config in given):
         raise TuningError(
             "Only @triton.autotune calls a config's pre_hook: pass the autotuned kernel as configs."
         )
     return configs, spec.run
-
-
-def _pinning(autotuner: Any, originals: Mapping[str, Any], launch: Callable[..., Any]) -> Callable[..., Any]:
-    """A `run` that makes the autotuner launch one config and time nothing."""
-    own_prune = autotuner.early_config_prune
-    if getattr(own_prune, "__qualname__", type(own_prune).__name__).split(".")[0] in ("triton_hook", "Hook"):
-        own_prune = None  # an earlier run's picker, which would rule out every config but its own pick
-
-    def prune(pinned: list[Any], *arguments: Any, **keywords: Any) -> list[Any]:
-        if pinned[0] not in own_prune(list(originals.values()), *arguments, **keywords):
-            raise ValueError("the kernel's early_config_prune rules this config out here")
-        return pinned[:1]
-
-    def run(*inputs: Any, **config: Any) -> Any:
-        # Triton prunes only among several configs, so the pinned one is then listed twice.
-        pinned = [originals[key(config)]] * (2 if own_prune else 1)
-        if autotuner.configs != pinned:
-            autotuner.configs = pinned
-            autotuner.cache.clear()
-        return launch(*inputs)
-
-    if own_prune:
-        autotuner.early_config_prune = prune
-    return run
 
 
 def _as_dict(config: Any) -> dict[str, Any]:
@@ -155,9 +132,9 @@ def _mapping(spec: KernelSpec, name: str, configs: list[Config]) -> KernelMappin
         for name, values in spec.variants.items()
     }
     defaults = {name: repr(value) for name, value in firsts.items()}
-    mapping = KernelMapping(
-        name, tuple(spec.sizes), str(spec.grid), str(spec.loops), str(spec.elements), shape_defaults=defaults
-    )
+    # What the spec leaves out is worked out later, from launches.
+    grid, loops = ("1" if formula is None else str(formula) for formula in (spec.grid, spec.loops))
+    mapping = KernelMapping(name, tuple(spec.sizes), grid, loops, str(spec.elements), shape_defaults=defaults)
     for config in configs:
         if missing := sorted(mapping.macro_keys - config.keys()):
             raise TuningError(

@@ -1,0 +1,123 @@
+"""`tune --shapes`: the user's own calls are the shapes that get timed."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wavescope.errors import LimitError
+from wavescope.tuning.analysis.workload import Call, read_calls, read_config
+from wavescope.tuning.errors import TuningError
+from wavescope.tuning.live.effort import Effort
+from wavescope.tuning.live.orders import LoadedKernel
+from wavescope.tuning.live.sampling import POOL, SamplingPlan, fit_in_memory, plan_over, work_of
+from wavescope.tuning.model.fitting import MIN_SIZES
+from wavescope.tuning.shapes.labels import describe
+from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Config, Shape, key
+from wavescope.tuning.shapes.random_shapes import why_invalid, with_routing
+from wavescope.tuning.shapes.space import MAX_SPECIALIZATIONS, bounds
+
+FEW_SHAPES = 12  # so few that every tile can be timed on each
+INTERPRETER_WORK = 2000  # G times L; beyond this one launch takes the interpreter many seconds
+
+
+@dataclass(frozen=True, slots=True)
+class Recorded:
+    calls: Sequence[Call]
+    """Distinct, in the order of the file, and each small enough to time."""
+    importance: Sequence[float]
+    """Weight times work: about the share of the time that each takes."""
+    notes: Sequence[str]
+
+
+def read_recorded(text: str, source: str, kernel: LoadedKernel, current: str | None, seed: int) -> Recorded:
+    """Sizes that the file leaves out come from settings of one value, and other keys from any setting."""
+    fixed = {dim: bounds(size)[0] for dim, size in kernel.space.sizes.items() if len(set(bounds(size))) == 1}
+    given = (
+        read_config(current, replace(kernel, configs=[*kernel.configs, *kernel.vendors])) if current else None
+    )
+    merged: dict[tuple[str, str], Call] = {}
+    for call in read_calls(text, source, kernel, fixed=fixed):
+        config = _as_timed(given or call.current, kernel)
+        for shape in _completed(call.shape, kernel, source) if call.weight else ():
+            earlier = merged.get(case := (key(shape), key(config or {})), Call(shape, 0, call.name, config))
+            merged[case] = replace(earlier, weight=earlier.weight + call.weight)
+    rng = np.random.default_rng(seed)
+    calls = [
+        call if call.shape.get(COUNTS) else replace(call, shape=with_routing(kernel.mapping, call.shape, rng))
+        for call in merged.values()
+    ]
+    shapes = [call.shape for call in calls]
+    work, kept = work_of(kernel, shapes), fit_in_memory(kernel, shapes)
+    where = f"to check in {kernel.device.memory_gib} GiB"
+    if kernel.device.backend == "interpreter":
+        kept, where = kept & (work <= INTERPRETER_WORK), "for Triton's interpreter"
+    if not kept.any():
+        raise LimitError(f"Every shape in {source} is too large {where}.")
+    notes = (
+        [] if kept.all() else [f"{(~kept).sum():,} of {len(calls):,} shapes are too large {where}: left out."]
+    )
+    calls = [call for call, keep in zip(calls, kept, strict=True) if keep]
+    return Recorded(calls, (work[kept] * [call.weight for call in calls]).tolist(), notes)
+
+
+def recorded_plans(kernel: LoadedKernel, recorded: Recorded, effort: Effort) -> list[SamplingPlan]:
+    """One for each specialization. The picks are refined on the shapes that take the most time."""
+    pools: dict[str, dict[str, Shape]] = defaultdict(dict)
+    for index in np.argsort(np.negative(recorded.importance), kind="stable"):
+        shape = recorded.calls[index].shape
+        pools[key(kernel.mapping.specialization(shape))][key(shape)] = shape
+    if len(pools) > MAX_SPECIALIZATIONS:
+        raise LimitError(
+            f"A run tunes up to {MAX_SPECIALIZATIONS} specializations; these shapes have {len(pools)}."
+        )
+    plans = []
+    for own in pools.values():
+        pool = list(own.values())[:POOL]
+        refinement = pool[: effort.refinement_shapes]
+        pool += _neighbours(kernel, pool)
+        plan = replace(plan_over(kernel, pool, effort), refinement=refinement)
+        every = [(shape, range(len(plan.macros))) for shape in pool]
+        plans.append(replace(plan, sweep=every) if len(pool) <= FEW_SHAPES else plan)
+    return plans
+
+
+def _neighbours(kernel: LoadedKernel, pool: Sequence[Shape]) -> list[Shape]:
+    """Enough shapes for a fit, where the file has too few. They differ from its first in one size."""
+    dims, rng = kernel.mapping.dims, np.random.default_rng(0)
+    known = {tuple(shape[dim] for dim in dims) for shape in pool}
+    base = {name: value for name, value in pool[0].items() if name != COUNTS}
+    varying = sorted(dims, key=lambda dim: len(set(bounds(kernel.space.sizes[dim]))) == 1)
+    others = [base | {dim: int(base[dim] * factor)} for dim in varying for factor in (0.5, 2, 3)]
+    new = [s for s in others if all(s[dim] for dim in dims) and tuple(s[dim] for dim in dims) not in known]
+    valid = [shape for shape in new if not why_invalid(kernel.mapping, shape)]
+    return [with_routing(kernel.mapping, shape, rng) for shape in valid[: max(MIN_SIZES - len(known), 0)]]
+
+
+def _completed(shape: Shape, kernel: LoadedKernel, source: str) -> Iterator[Shape]:
+    stated = {name: str(value) for name, value in kernel.mapping.specialization(shape).items()}
+    sizes = {name: value for name, value in shape.items() if name not in stated}
+    try:
+        specializations = kernel.space.with_settings(stated).each_specialization()
+    except TuningError as error:
+        raise TuningError(f"{source}, at {describe(shape)}: {error}") from error
+    for specialization in specializations:
+        if reason := why_invalid(kernel.mapping, sizes | specialization):
+            raise TuningError(f"{source}, at {describe(shape)}: {reason}.")
+        yield sizes | specialization
+
+
+def _as_timed(config: Config | None, kernel: LoadedKernel) -> Config | None:
+    """The kernel's own config with these values. Only an autotuned kernel cannot run any other."""
+    if not config:
+        return None
+    options = kernel.vendors if VENDOR in config else kernel.configs
+    matches = [own for own in options if all(own.get(name) == value for name, value in config.items())]
+    if len(matches) > 1:
+        raise TuningError(
+            f"{describe(config)} fits {len(matches)} configs. Name one, as in: {describe(matches[0])}"
+        )
+    if not matches and (kernel.autotuned or VENDOR in config):
+        raise TuningError(f"This kernel has no config {describe(config)}.")
+    return matches[0] if matches else config
