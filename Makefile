@@ -4,11 +4,13 @@ BIN := .venv/bin
 PINS := .venv/pins.txt
 # uv installs PyTorch minutes sooner. To use your pip settings: make INSTALL=".venv/bin/pip install"
 INSTALL ?= $(BIN)/uv pip install --quiet --python $(BIN)/python --build-constraint $(PINS)
+GPU_PYTHON ?= 3.12
+GPU_WHEELS := duckdb moocore cffi pycparser platformdirs beautifulsoup4 soupsieve
 OLDEST := .venv/oldest
 # uv leaves compiling to the first import, which must then be allowed to keep its work.
 export PYTHONDONTWRITEBYTECODE :=
 
-.PHONY: run test test-oldest lint tools requirements benchmark-tools screenshots
+.PHONY: run test test-oldest gpu-check gpu-wheels lint tools requirements benchmark-tools screenshots
 
 run: .venv/.has-run
 	$(BIN)/wavescope dashboard --port $(PORT)
@@ -20,6 +22,16 @@ test: lint tools
 # Every lower bound of pyproject.toml at once. The browser tests are left to `make test`.
 test-oldest: $(OLDEST)/.has-test tools
 	$(OLDEST)/bin/pytest -n 2 --dist loadfile --ignore tests/browser
+
+# A GPU image's own Python is used as it is, with what it lacks from wheels/. See docs/gpu.md.
+gpu-check:
+	@if [ ! -e .venv/.has-test ] && $(PYTHON) -c 'import importlib.util as i, sys; sys.exit(not i.find_spec("torch"))'; \
+	then $(PYTHON) scripts/gpu_check $(ARGS); \
+	else $(MAKE) --silent .venv/.has-test && $(BIN)/python scripts/gpu_check $(ARGS); fi
+
+gpu-wheels: $(PINS)
+	$(PYTHON) -m pip download --quiet --no-deps --only-binary :all: --python-version $(GPU_PYTHON) \
+		--constraint $(PINS) --dest wheels $(GPU_WHEELS)
 
 lint: .venv/.has-test
 	$(BIN)/ruff check .
