@@ -98,6 +98,13 @@ def test_the_hook_ranks_a_list_that_lacks_the_pick_or_was_never_timed(change):
     assert sum(shares) / len(shares) > (0.9 if change else 0.98)
 
 
+def test_a_config_with_part_of_a_tile_is_ranked_by_the_tiles_that_have_it():
+    configs = [triton.Config({"BLOCK_M": rows}) for rows in (16, 128)]
+    kernel = loaded(source("gemm")).attach(autotuned("MNK", configs, []))
+    with pytest.warns(UserWarning, match="never timed"):
+        assert [choice(kernel, m, 4096, 4096) for m in (1, 4096)] == configs
+
+
 def test_a_key_that_hides_the_length_is_warned_of_and_attach_serves_each_length():
     picker = loaded(source("rows"))
     kernel = autotuned("TH", WARPS, ["H"], **hooked(picker.triton_hook()))

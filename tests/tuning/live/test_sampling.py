@@ -156,9 +156,9 @@ def test_routing_is_uneven_and_sends_each_token_to_distinct_experts():
 def test_impossible_and_oversized_spaces_are_refused():
     with pytest.raises(TuningError, match="topk must not exceed experts"):
         sampling_plans(kernel("grouped_gemm", experts="2", topk="4"), EFFORTS["quick"], 0)
-    with pytest.raises(LimitError, match="too many to check in 80 GiB"):
+    with pytest.raises(LimitError, match="too much to check in 80 GiB"):
         sampling_plans(kernel(n="1000000", k="1000000"), EFFORTS["quick"], 0)
-    with pytest.raises(LimitError, match="too many to check in 24 GiB"):  # idle experts take memory too
+    with pytest.raises(LimitError, match="too much to check in 24 GiB"):  # idle experts take memory too
         sampling_plans(
             kernel("grouped_gemm", 24, m="1", experts="128", n="8192", k="8192"), EFFORTS["quick"], 0
         )

@@ -153,7 +153,7 @@ def test_a_file_is_not_executed_without_leave(store, orders):
         ("def (", "mine.py: SyntaxError"),
         (
             "other = spec; del spec",
-            "has no KernelSpec named 'spec'. It has deadly, hopeless, unlucky, other.",
+            "has no KernelSpec named 'spec'. It has deadly, hopeless, unlucky, unreferenced, other.",
         ),
         ("spec = replace(spec, grid='cdiv(rows, BLOCK)')", "reads BLOCK, which is neither in sizes nor in"),
         ("spec = replace(spec, grid='open(1)')", "mine.py:spec: 'open(1)' holds something"),

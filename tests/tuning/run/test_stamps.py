@@ -17,13 +17,13 @@ from wavescope.tuning.tunables.kernel_code import built_in_sources, code_of, has
 KERNEL = """
 import triton
 
-configs = [triton.Config({"BLOCK_M": m, "BLOCK_N": m}, num_stages=4) for m in (64, 128)]
+configs = [triton.Config({"BLOCK_M": m, "BLOCK_N": m, "BLOCK_K": 32}, num_stages=4) for m in (64, 128)]
 
 @triton.jit
 def double(x):
     return x * 2
 
-@triton.autotune(configs, key=["M"])
+@triton.autotune(configs, key=["M", "N", "K"])
 @triton.jit
 def matmul(M, N, K):
     double(M)

@@ -24,42 +24,56 @@ class Ranker:
         self._timed = [spelt(config) for config in picker.data["timed"]]
         self._macro_keys = [*spelt(dict.fromkeys(picker.data["macro_keys"]))]
         self._neutral = spelt(picker.data["neutral"])
-        self._options: dict[Any, Any] = {}
+        whole = [self._neutral | config for config in self._timed if "vendor" not in config]
+        tiles = dict.fromkeys(tuple(config.get(name) for name in self._macro_keys) for config in whole)
+        self._tiles = [dict(zip(self._macro_keys, tile, strict=True)) for tile in tiles if None not in tile]
+        self._known: dict[Any, Any] = {}
 
     def rank(self, shape: Any, configs: list[dict[str, Any]], arguments: dict[str, Any]) -> list[Ranked]:
-        """Best first. Configs that failed when timed, or that lack a tile size, are left out."""
+        """Best first. Configs that failed when timed, or that give no tile, are left out."""
         tree, features, elements, launch = self._picker.pick(**shape, _choose=lambda *problem: problem)
         table, regime = self._picker.origins[id(tree)]
         given = self._neutral | spelt({name: v for name, v in arguments.items() if isinstance(v, int)})
         tile = {name: given[name] for name in self._macro_keys if name in given}
-        options = {i: self._option(table, regime, tile, config) for i, config in enumerate(configs)}
-        known = {position: option for position, option in options.items() if option}
-        if not known:
-            return []
-        leaf = (None, 0, [([position], *option[1:]) for position, option in known.items()], True)
-        costs: list[tuple[float, list[int]]] = []
-        self._picker.best(leaf, features, elements, launch, costs)
+        options = [
+            ([position, option[0]], *option[1:])
+            for position, config in enumerate(configs)
+            for option in self._options(table, regime, tile, config)
+        ]
+        costs: list[tuple[float, list[Any]]] = []
+        if options:
+            self._picker.best((None, 0, options, True), features, elements, launch, costs)
         # The shape's region knows of local effects that these costs lack, so its own pick comes first.
         shortlist = [spelt(config) for config in self._picker.ranked(**shape) if "vendor" not in config]
-        costs.sort(key=lambda pair: ([known[pair[1][0]][0]] != shortlist[:1], pair[0]))
-        return [Ranked(position, known[position][0] is not None) for _, (position,) in costs]
+        costs.sort(key=lambda pair: (pair[1][1:] != shortlist[:1], pair[0]))
+        return list(dict.fromkeys(Ranked(position, timed is not None) for _, (position, timed) in costs))
 
-    def _option(self, table: Any, regime: int, tile: dict[str, Any], config: dict[str, Any]) -> Any:
-        key = (id(table), regime, *tile.values(), *config.items())
-        if key not in self._options:
-            self._options[key] = self._predictor(table, regime, tile | spelt(config))
-        return self._options[key]
+    def _options(self, table: Any, regime: int, tile: dict[str, Any], config: dict[str, Any]) -> Any:
+        """A config that gives only part of the tile is judged by each timed tile that has that part."""
+        key = (id(table), regime, *tile.items(), *config.items())
+        if key not in self._known:
+            own = tile | spelt(config)
+            part = {name: own[name] for name in self._macro_keys if isinstance(own.get(name), int | float)}
+            if len(part) == len(self._macro_keys):
+                options = [self._option(table, regime, own)]
+            else:
+                fitting = [
+                    t for t in self._tiles if part.items() <= t.items() and part.keys() & spelt(config)
+                ]
+                found = (self._option(table, regime, own | whole) for whole in fitting)
+                options = [(None, *option[1:]) for option in found if option]
+            self._known[key] = [option for option in options if option]
+        return self._known[key]
 
-    def _predictor(self, table: Any, regime: int, own: dict[str, Any]) -> Any:
+    def _option(self, table: Any, regime: int, own: dict[str, Any]) -> Any:
         """The timed config that is this one, if any, then its terms as a region lists them. Or None."""
-        macro: list[Any] = [own.get(name) for name in self._macro_keys]
-        if not all(isinstance(size, int | float) for size in macro):
-            return None
+        macro = [own[name] for name in self._macro_keys]
         data, eligible = self._picker.data, set(table["eligible"])
         distances = sorted(
             (_apart(own, timed), index not in eligible, index)
             for index, timed in enumerate(self._timed)
             if [(self._neutral | timed).get(name) for name in self._macro_keys] == macro
+            and "vendor" not in timed
         )
         if distances and distances[0][0][0] == 0 and distances[0][1]:
             return None
