@@ -74,6 +74,20 @@ def test_the_picker_serves_the_other_kernels(mapping):
     assert score(lambda shape: picker.pick(**shape), unseen, mapping) > 0.98
 
 
+def test_a_key_that_is_left_out_keeps_its_usual_value():
+    cases = [
+        ("float16", "nt", 9, CONFIGS[0]),
+        ("bfloat16", "nn", 8, CONFIGS[2]),
+        ("bfloat16", "nt", 7, CONFIGS[4]),
+    ]
+    trials = [
+        replace(trial, shape=trial.shape | {"dtype": dtype, "layout": layout})
+        for dtype, layout, count, config in cases
+        for trial in trials_of(random_shapes(count), [config])
+    ]
+    assert loaded(picker_source(fitted(trials), STAMP)).pick(m=64, n=64, k=64, dtype="bf16") == CONFIGS[4]
+
+
 def test_names_stay_text_in_the_picker():
     name = HOSTILE + '"""\n\\'
     trials = [

@@ -31,7 +31,7 @@ def matmul(M, N, K):
 def wrapper():
     pass
 """
-HOOKED = "# tuned\n" + KERNEL.replace('["M"])', '["M"], prune_configs_by=hook)').replace("(M)", "(M)  # why")
+HOOKED = "# tuned\n" + KERNEL.replace('"K"])', '"K"], prune_configs_by=hook)').replace("(M)", "(M)  # why")
 EDITED = HOOKED.replace("x * 2", "x + x")
 H100 = Setup(GEMM, "H100", 132)
 

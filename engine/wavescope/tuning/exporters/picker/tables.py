@@ -63,7 +63,8 @@ class Picker(dict[tuple[Any, ...], Any]):
         for name in asked.keys() - known - {"dtype", *names}:
             keys = [*self.data["dims"], *sorted(known)]
             raise TypeError(f"{name!r} is not a size or variant key of this kernel: {keys}")
-        table = min(tables, key=lambda table: _distance(asked, table["specialization"]))
+        usual = tables[0]["specialization"] | asked  # keys left out keep the values of the most timed
+        table = min(tables, key=lambda t: [_distance(keys, t["specialization"]) for keys in (asked, usual)])
         if any(table["specialization"].get(name, value) != value for name, value in asked.items()):
             warnings.warn(f"{asked} was not timed; picking as for {table['specialization']}", stacklevel=3)
         if not self:
