@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from support.runs import running_run
 from wavescope.store.bundles import import_bundle
+from wavescope.store.store import Store
 from wavescope.tuning.run.runs import load_model
 
 pytest.importorskip("triton", reason="Triton is published for Linux only")
@@ -67,4 +69,13 @@ def test_scores_set_each_rival_against_the_pick():
     scores = runpy.run_path(str(SCRIPT / "steps.py"))["scores"]
     assert scores([row(1, 8, 2, 8, 1, None), row(2, 16, 1, 4, 16, 8)]) == pytest.approx(
         {"shapes": 2, "share_of_best": 0.5, "over_default": 4, "over_best_single": 0.5, "over_library": 1}
+    )
+
+
+def test_the_bundle_of_a_killed_run_is_still_written(store, tmp_path):
+    with running_run(store, "tuning", "killed"):
+        pass
+    runpy.run_path(str(SCRIPT / "steps.py"))["write_bundle"](str(tmp_path))
+    assert (
+        import_bundle(Store(tmp_path / "other.duckdb"), tmp_path / "killed.wavescope").status == "interrupted"
     )

@@ -49,7 +49,7 @@ def main() -> int:
         report = Report(out, json.loads(found.stdout))
         seconds = arguments.seconds or (GPU_SECONDS if report.on_gpu else INTERPRETER_SECONDS)
         run_steps(report, arguments.steps, started + seconds, Path(scratch))
-    print(report.text(), f"\nTook {time.monotonic() - started:.0f} s. The files are in {out}.")
+    print(f"{report.text()}\nTook {time.monotonic() - started:.0f} s. The files are in {out}.")
     return int(any(step["outcome"] != "done" for step in report.steps.values()))
 
 
@@ -119,6 +119,8 @@ def run_steps(report: Report, names: list[str], deadline: float, scratch: Path) 
             str(scratch / f"{name}.json"),
         ]
         Step(name, [str(HERE / "steps.py"), *words], seconds, scratch).finish(report)
+        if report.steps[name]["outcome"] != "done":
+            subprocess.run([sys.executable, HERE / "steps.py", "bundle", report.out])
 
 
 class Step:

@@ -75,14 +75,13 @@ def measure(name: str, deadline: str, out: str, result: str) -> None:
     """Tune, write the bundle, then time every config on shapes that the run has not seen."""
     from wavescope.files.paths import replacing
     from wavescope.jobs.execution import execute_here
-    from wavescope.store.bundles import SUFFIX, export_bundle
     from wavescope.store.store import Store
     from wavescope.tuning.run.live_requests import tune_request
 
     store, on = Store(), backend()
     # In this process, so that nothing is left on the GPU if the step is killed.
     run = execute_here(store, tune_request(name, on, settings=settings_of(name, on), name=f"{on}-{name}"))
-    export_bundle(store, run, Path(out, run.name + SUFFIX), log=False)
+    write_bundle(out)
     print(run.headline or run.error, flush=True)
     if run.status != "done":
         sys.exit(1)
@@ -96,6 +95,18 @@ def measure(name: str, deadline: str, out: str, result: str) -> None:
     faults = {t["reason"] for row in rows for t in row["trials"] if t["status"] == "wrong" or t["crashed"]}
     if faults or len(rows) != scores(rows).get("shapes"):
         sys.exit("\n".join(faults) or "A pick did not run.")
+
+
+def write_bundle(out: str) -> None:
+    """Of the latest run. One that was killed keeps the timings that it had stored."""
+    from wavescope.jobs.execution import current_runs
+    from wavescope.store.bundles import SUFFIX, export_bundle
+    from wavescope.store.store import Store
+
+    store = Store()
+    if runs := current_runs(store):
+        run = max(runs, key=lambda run: run.created_at)
+        export_bundle(store, run, Path(out, run.name + SUFFIX), log=False)
 
 
 def held_out(store: Any, run: Any, on: str) -> Any:
@@ -164,4 +175,5 @@ def scores(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    {"device": device, "compile": compile_all, "measure": measure}[sys.argv[1]](*sys.argv[2:])
+    steps = {"device": device, "compile": compile_all, "measure": measure, "bundle": write_bundle}
+    steps[sys.argv[1]](*sys.argv[2:])
