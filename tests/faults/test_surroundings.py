@@ -13,6 +13,7 @@ from support.cli import wavescope
 from support.jobs import acknowledged, counting, until, whole_batches
 from support.runs import ended_run
 from wavescope.jobs import control
+from wavescope.store import migrations
 from wavescope.store.connection import StoreError
 from wavescope.store.store import Store
 
@@ -97,3 +98,18 @@ def test_a_read_only_folder_can_be_read_and_exported_but_not_written(disk, tmp_p
     )
     assert "Read-only file system" in wavescope("runs", "--db", folder / "new.duckdb", status=1).stderr
     assert store.runs() == [run]
+
+
+def test_a_database_of_the_first_format_is_read_where_it_cannot_be_migrated(disk, monkeypatch):
+    folder, remount = disk
+    store = Store(folder / "runs.duckdb")
+    with monkeypatch.context() as released:
+        released.setattr(migrations, "current_version", lambda: 1)
+        run = ended_run(store, "tuning")
+    stored = store.path.read_bytes()
+    with notebook(store):
+        assert store.runs() == [run]
+    remount("ro")
+    assert run.id in wavescope("runs", "--db", store.path).stdout
+    assert store.query("SELECT crashed FROM tuning_trials").empty
+    assert store.path.read_bytes() == stored

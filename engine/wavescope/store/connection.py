@@ -6,11 +6,13 @@ DuckDB lets one process hold a file and fails the others at once, so every acces
 import errno
 import json
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import duckdb
 from filelock import FileLock, Timeout
@@ -112,10 +114,30 @@ def _open_current(path: Path, write: bool) -> Iterator[duckdb.DuckDBPyConnection
         if version == migrations.current_version():
             yield connection
             return
-    with _open(path, True) as writer:
-        migrations.migrate(writer, version, migrations.current_version())
+    try:
+        _migrate(path, version)
+    except (StoreError, duckdb.IOException, duckdb.TransactionException):
+        if write:
+            raise
+        # A read-only or full disk, or a notebook's hold, need not stop a read.
+        path = Path(_migrated_copy(path, version, path.stat().st_mtime_ns).name, path.name)
     with _open(path, write) as connection:
         yield connection
+
+
+def _migrate(path: Path, version: int) -> None:
+    with _open(path, True) as writer:
+        migrations.migrate(writer, version, migrations.current_version())
+
+
+@lru_cache(maxsize=1)
+def _migrated_copy(path: Path, version: int, modified_ns: int) -> TemporaryDirectory[str]:
+    """The folder goes when the file changes, or with the process."""
+    folder = TemporaryDirectory(prefix="wavescope-")
+    for file in filter(Path.exists, (path, path.with_name(f"{path.name}.wal"))):
+        shutil.copyfile(file, Path(folder.name, file.name))
+    _migrate(Path(folder.name, path.name), version)
+    return folder
 
 
 @contextmanager
