@@ -101,6 +101,8 @@ def test_names_stay_text_in_the_picker():
 def test_the_picker_warns_of_another_device_version_or_kernel():
     picker = loaded(gemm_source())
     assert picker.check("source", "NVIDIA H100 80GB HBM3") == []
+    with pytest.warns(UserWarning, match="H100, and this is NVIDIA H100 NVL"):
+        picker.check(device="NVIDIA H100 NVL")
     picker.STAMP["versions"] = {"torch": "0.1"}
     with pytest.warns(UserWarning, match="These tables were fitted for"):
         found = picker.check("edited source", "NVIDIA A100")

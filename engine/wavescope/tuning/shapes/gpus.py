@@ -9,6 +9,7 @@ from pathlib import Path
 
 from wavescope.resources import DATA
 from wavescope.tuning.errors import TuningError
+from wavescope.tuning.shapes.gpu_names import OTHER_PARTS, name_words, names_agree
 
 _DRIVER_NAMES = {
     "A100": "NVIDIA A100-SXM4-80GB",
@@ -24,8 +25,6 @@ _DRIVER_NAMES = {
     "MI300X": "AMD Instinct MI300X",
     "MI355X": "AMD Instinct MI355X",
 }
-_OTHER_PARTS = {"laptop", "mobile", "mig", "ti", "super", "d", "nvl"}
-"""Words that make another GPU of the name that they extend, as in "RTX 4090 D" and "RTX 3090 Ti"."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,10 +49,10 @@ def known_gpus() -> tuple[Gpu, ...]:
 
 def match_gpu(name: str) -> Gpu | None:
     """The GPU that a user or a driver means by `name`: "h100", "NVIDIA H100 PCIe", "rtx4090"."""
-    words = _words(name)
-    matches = [gpu for gpu in known_gpus() if _words(gpu.name) <= words]
-    best = max(matches, key=lambda gpu: len(_words(gpu.name)), default=None)
-    return None if best and (words - _words(best.name)) & _OTHER_PARTS else best
+    words = name_words(name)
+    matches = [gpu for gpu in known_gpus() if name_words(gpu.name) <= words]
+    best = max(matches, key=lambda gpu: len(name_words(gpu.name)), default=None)
+    return None if best and (words - name_words(best.name)) & OTHER_PARTS else best
 
 
 def find_gpu(name: str) -> Gpu:
@@ -67,14 +66,13 @@ def same_gpu(one: str, other: str) -> bool:
     """By their facts where both are known, and else if one name just describes the other more fully."""
     if (first := match_gpu(one)) and (second := match_gpu(other)):
         return first == second
-    shorter, longer = sorted(map(_words, (one, other)), key=len)
-    return shorter <= longer and not (longer - shorter) & _OTHER_PARTS
+    return names_agree(one, other)
 
 
 def driver_name(name: str) -> str:
     """What the driver calls the GPU that a user typed as `name`. Any other name is left as it is."""
     gpu = match_gpu(name)
-    short = gpu and _words(gpu.name) == _words(name)
+    short = gpu and name_words(gpu.name) == name_words(name)
     return _DRIVER_NAMES.get(gpu.name, f"NVIDIA {gpu.name}") if gpu and short else name
 
 
@@ -87,8 +85,3 @@ def installed_gpus(root: Path = Path("/")) -> list[str]:
         for path in root.glob("sys/class/drm/card*/device/product_name"):
             names.append(path.read_text(errors="replace"))
     return sorted({name.strip() for name in names} - {"", "Unknown"})
-
-
-def _words(name: str) -> set[str]:
-    spaced = re.sub(r"rtx|(?<=\d)(?=ti\b|pcie|sxm|nvl)", " ", name.lower())
-    return set(re.findall(r"[a-z0-9]+", spaced))

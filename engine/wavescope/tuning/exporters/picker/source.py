@@ -17,7 +17,7 @@ from wavescope.tuning.exporters.precompile import shortlist
 from wavescope.tuning.exporters.regions import Region, find_regions
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.model.waves import ALIGNMENT_CLASSES, BLOCKS_PER_SM
-from wavescope.tuning.shapes import formulas
+from wavescope.tuning.shapes import formulas, gpu_names
 from wavescope.tuning.shapes.geometry import CLASS_BY_HALVINGS, HALVINGS, Floats, macro_values, wave_count
 from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Config, KernelMapping
 from wavescope.tuning.shapes.routing import expert_tiles
@@ -77,7 +77,17 @@ def picker_source(
 def _runtime() -> str:
     """The picker's modules and the functions that they import, under one list of imports."""
     imports, bodies = {"import functools", "import json"}, []
-    for part in (wave_count, expert_tiles, function_digests, autotuner, stamp, tables, ranking, hook):
+    for part in (
+        wave_count,
+        expert_tiles,
+        function_digests,
+        gpu_names,
+        autotuner,
+        stamp,
+        tables,
+        ranking,
+        hook,
+    ):
         nodes = ast.parse(inspect.getsource(inspect.getmodule(part) or ast)).body
         own = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
         imports |= {line for line in map(ast.unparse, own) if line.split()[1].split(".")[0] in _STDLIB}

@@ -11,6 +11,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from wavescope.tuning.shapes.gpu_names import names_agree
 from wavescope.tuning.tunables.kernel_code import function_digests
 
 
@@ -31,8 +32,7 @@ def check_stamp(stamp: Any, sm_count: int, kernel_hash: str | None, device: str 
         if gpu.multi_processor_count != sm_count:
             found.append(f"{sm_count} SMs, and this GPU has {gpu.multi_processor_count}")
         device = gpu.name
-    words = [set(re.findall(r"[a-z0-9]+", name.lower())) for name in (stamp["device"], device or "")]
-    if device and stamp["device"] != "Unnamed GPU" and not (words[0] <= words[1] or words[1] <= words[0]):
+    if device and stamp["device"] != "Unnamed GPU" and not names_agree(stamp["device"], device):
         found.append(f"{stamp['device']}, and this is {device}")
     hashes = (kernel_hash, sha256(kernel_hash.encode()).hexdigest()) if kernel_hash else ()
     if hashes and not any(text.startswith(stamp["kernel_hash"]) for text in hashes):
