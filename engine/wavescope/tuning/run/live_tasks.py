@@ -43,7 +43,7 @@ def tune(job: Job) -> Outcome:
     target = _job_target(job)
     with _executor(target, job.params, str(job.scratch)) as executor:
         kernel = LoadedKernel.of(executor.facts)
-        _begin(job, kernel, "measured")
+        begin_live(job, kernel, "measured")
         recorded = _recorded(kernel, job.params, job.input, job.seed)
         effort, plans = _plans(kernel, recorded, target.effort, job.seed)
         job.progress(0, 0, "Estimating the time, from a few pilot timings")
@@ -56,7 +56,7 @@ def tune(job: Job) -> Outcome:
         dispatcher = Dispatcher(
             executor,
             interleave=kernel.device.interleaves,
-            known=_stored_trials(job),
+            known=known_trials(job),
             save=lambda trials: job.append(tuning_trials=trials_table(trials)),
             report=lambda done, stage: job.progress(done, max(expected.timings, done), stage + in_all),
         )
@@ -113,7 +113,7 @@ def occupancy(job: Job) -> Outcome:
     target = replace(_job_target(job), gpu=find_gpu(job.params["gpu"]))
     with _executor(target, job.params, str(job.scratch)) as executor:
         kernel = LoadedKernel.of(executor.facts)
-        _begin(job, kernel, "predicted")
+        begin_live(job, kernel, "predicted")
         shape = typical_shape(kernel.mapping, kernel.space)
         _inspect(job, kernel, executor, [shape])
     stored = _stored_resources(job)
@@ -179,7 +179,7 @@ def _worker(target: Target) -> Worker[Any, Any]:
     return KernelWorker(target)
 
 
-def _begin(job: Job, kernel: LoadedKernel, source: Source) -> None:
+def begin_live(job: Job, kernel: LoadedKernel, source: Source) -> None:
     device = kernel.device
     stamp = {"device": device.name, "sm_count": device.sm_count, "kernel_hash": kernel.kernel_hash}
     stamp |= {"versions": key(device.versions), "grid": kernel.mapping.grid}
@@ -248,7 +248,7 @@ def _stored_resources(job: Job) -> dict[tuple[str, str], Resources]:
     return {(row.pop("variant"), row.pop("config")): Resources(**row) for row in rows}
 
 
-def _stored_trials(job: Job) -> list[Trial]:
+def known_trials(job: Job) -> list[Trial]:
     rows = _records(
         job.store.query("SELECT * EXCLUDE (run_id) FROM tuning_trials WHERE run_id = ?", job.run.id)
     )
