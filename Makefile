@@ -7,10 +7,11 @@ INSTALL ?= $(BIN)/uv pip install --quiet --python $(BIN)/python --build-constrai
 GPU_PYTHON ?= 3.12
 GPU_WHEELS := duckdb moocore cffi pycparser platformdirs beautifulsoup4 soupsieve
 OLDEST := .venv/oldest
+VLLM := .venv/vllm
 # uv leaves compiling to the first import, which must then be allowed to keep its work.
 export PYTHONDONTWRITEBYTECODE :=
 
-.PHONY: run test test-oldest gpu-check gpu-wheels lint tools requirements benchmark-tools screenshots
+.PHONY: run test test-oldest test-vllm gpu-check gpu-wheels lint tools requirements benchmark-tools screenshots
 
 run: .venv/.has-run
 	$(BIN)/wavescope dashboard --port $(PORT)
@@ -32,6 +33,10 @@ gpu-check:
 gpu-wheels: $(PINS)
 	$(PYTHON) -m pip download --quiet --no-deps --only-binary :all: --python-version $(GPU_PYTHON) \
 		--constraint $(PINS) --dest wheels $(GPU_WHEELS)
+
+# vLLM's own kernel, with no GPU. vLLM pins its own PyTorch, so it gets an environment to itself.
+test-vllm: $(VLLM)/.has-test
+	$(VLLM)/bin/pytest tests/vllm
 
 lint: .venv/.has-test
 	$(BIN)/ruff check .
@@ -75,4 +80,9 @@ $(PINS): requirements.txt
 $(OLDEST)/.has-test: pyproject.toml | .venv/.made
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(BIN)/uv pip install --quiet --python $(OLDEST)/bin/python --resolution lowest-direct -e '.[test]'
+	@touch $@
+
+$(VLLM)/.has-test: pyproject.toml | .venv/.made
+	$(PYTHON) -m venv --clear $(VLLM)
+	$(BIN)/uv pip install --quiet --python $(VLLM)/bin/python -e . vllm==0.36.0 pytest
 	@touch $@

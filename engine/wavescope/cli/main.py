@@ -19,7 +19,7 @@ def build_app() -> typer.Typer:
     app.callback()(_before_any_verb)
     for found in pkgutil.iter_modules(cli.__path__):
         if command := getattr(importlib.import_module(f"{cli.__name__}.{found.name}"), "command", None):
-            app.command(found.name.rstrip("_"))(command)
+            app.command(found.name.rstrip("_").replace("_", "-"))(command)
     return app
 
 

@@ -4,14 +4,15 @@ ENGINE = Engine(
     tasks={
         "import": "wavescope.tuning.run.import_task:import_timings",
         "tune": "wavescope.tuning.run.live_tasks:tune",
+        "tune-moe": "wavescope.tuning.run.moe_tasks:tune_moe",
         "occupancy": "wavescope.tuning.run.live_tasks:occupancy",
     },
     compare="wavescope.tuning.run.compare:compare",
     exporters={
         "python": "wavescope.tuning.run.exports:python",
         "triton": "wavescope.tuning.run.exports:python",
-        "vllm": "wavescope.tuning.run.exports:vllm",
-        "sglang": "wavescope.tuning.run.exports:sglang",
+        "vllm": "wavescope.tuning.run.moe_exports:vllm",
+        "sglang": "wavescope.tuning.run.moe_exports:sglang",
         "precompile": "wavescope.tuning.run.exports:precompile",
         "timings": "wavescope.tuning.run.exports:timings",
         "tables": "wavescope.tuning.run.exports:tables",

@@ -13,7 +13,6 @@ from wavescope.store.store import Store
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.exporters.picker.source import picker_source
 from wavescope.tuning.exporters.precompile import shortlist
-from wavescope.tuning.exporters.vllm import Server, file_name, moe_configs, moe_layer, read_block_shape
 from wavescope.tuning.importers.plain import as_plain_table
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.model.two_tables import two_tables
@@ -24,42 +23,20 @@ from wavescope.tuning.shapes.mapping import VENDOR, checked_size
 
 FORMAT = 1
 DEFAULT_PRECOMPILED = 8
-_LAYER = ("experts", "topk", "hidden", "intermediate")
 
 
 def python(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
-    settings = _settings(options, sizes=["limit"], others=["vendor"])
+    settings = read_settings(options, sizes=["limit"], others=["vendor"])
     if settings.get("vendor", 0) not in (0, 1):
         raise TuningError(f"vendor is yes or no, not {options['vendor']!r}.")
     model = load_model(store, run.id)
-    _write(
+    write_text(
         path, picker_source(model, _stamp(store, run), bool(settings.get("vendor")), settings.get("limit"))
     )
 
 
-def vllm(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
-    _moe_file("vllm", store, run, path, options)
-
-
-def sglang(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
-    _moe_file("sglang", store, run, path, options)
-
-
-def _moe_file(server: Server, store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
-    """Into a folder, under the name that the loader looks for. It admits no stamp, so the name is that."""
-    model = load_model(store, run.id)
-    specialization = {"dtype", "dtype_b", *(name for v in model.specializations for name in v)}
-    settings = _settings(options, _LAYER, {"device", "block_shape", *specialization})
-    device = str(settings.pop("device", load_setup(store, run.id).device))
-    settings.pop("block_shape", None)
-    layer, block_shape = moe_layer(model, settings), read_block_shape(options.get("block_shape"))
-    configs = moe_configs(model, layer, block_shape)
-    path = path / file_name(server, layer, device, block_shape) if path.is_dir() else path
-    _write(path, to_json(configs, indent=4) + "\n")
-
-
 def precompile(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
-    limit = _settings(options, sizes=["limit"]).get("limit", DEFAULT_PRECOMPILED)
+    limit = read_settings(options, sizes=["limit"]).get("limit", DEFAULT_PRECOMPILED)
     model, specializations = load_model(store, run.id), []
     for index in _tiled_specializations(model):
         chosen = shortlist(model, index, limit)
@@ -67,7 +44,7 @@ def precompile(store: Store, run: Run, path: Path, options: Mapping[str, str]) -
         specializations.append(
             {"variant": model.specializations[index], "configs": configs, "share_of_best": chosen.shares}
         )
-    _write(
+    write_text(
         path,
         to_json(
             {"format": FORMAT, "stamp": _stamp(store, run), "limit": limit, "variants": specializations}, 1
@@ -76,7 +53,7 @@ def precompile(store: Store, run: Run, path: Path, options: Mapping[str, str]) -
 
 
 def tables(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
-    _settings(options)
+    read_settings(options)
     model, specializations = load_model(store, run.id), []
     for index in _tiled_specializations(model):
         both = two_tables(model, index)
@@ -87,12 +64,12 @@ def tables(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> No
         rows = {"waves": waves.to_dict("records"), "micros": micros.to_dict("records")}
         specializations.append({"variant": model.specializations[index], **rows})
     head = {"format": FORMAT, "stamp": _stamp(store, run), "mapping": json.loads(model.mapping.to_json())}
-    _write(path, to_json(head | {"variants": specializations}))
+    write_text(path, to_json(head | {"variants": specializations}))
 
 
 def timings(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
     """The trials as a plain table, which `import` reads back."""
-    _settings(options)
+    read_settings(options)
     dims, trials = load_setup(store, run.id).mapping.dims, stored_trials(store, run.id)
     if trials.empty:
         raise TuningError(f"Run {run.id} holds no timings.")
@@ -104,7 +81,7 @@ def timings(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> N
         "reason",
         *["crashed"] * int(trials["crashed"].any()),
     ]
-    _write(path, to_csv(as_plain_table(trials, dims, results)))
+    write_text(path, to_csv(as_plain_table(trials, dims, results)))
 
 
 def _tiled_specializations(model: Model) -> list[int]:
@@ -112,7 +89,7 @@ def _tiled_specializations(model: Model) -> list[int]:
     return [index for index, runs in enumerate(tiled) if runs.any()]
 
 
-def _settings(
+def read_settings(
     options: Mapping[str, str], sizes: Collection[str] = (), others: Collection[str] = ()
 ) -> dict[str, Any]:
     if unknown := [name for name in options if name not in sizes and name not in others]:
@@ -126,6 +103,6 @@ def _stamp(store: Store, run: Run) -> dict[str, Any]:
     return stamp(load_setup(store, run.id), run)
 
 
-def _write(path: Path, text: str) -> None:
+def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="")
