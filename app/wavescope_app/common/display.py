@@ -93,7 +93,7 @@ def metrics(values: Mapping[str, str]) -> None:
             st.metric(plain(name), plain(value), width="content")
 
 
-def export_button(run: Run, label: str, format: str, suffix: str, **options: str) -> None:
+def export_button(run: Run, label: str, format: str, suffix: str, name: str = "", **options: str) -> None:
     """Download what `wavescope export` writes. The file is made on the click."""
     here = store()
 
@@ -103,7 +103,7 @@ def export_button(run: Run, label: str, format: str, suffix: str, **options: str
             export_run(here, run, format, path, options)
             return path.read_bytes()
 
-    name = file_name(f"{run.name}-{run.id}", suffix)
+    name = name or file_name(f"{run.name}-{run.id}", suffix)
     key = f"export_{label}_{run.id}"
     st.download_button(label, content, name, key=key, on_click="ignore", icon=":material/download:")
 

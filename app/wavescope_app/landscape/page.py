@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from wavescope.store.runs import Run
-from wavescope.tuning.run.face import Results, Setup, Summary, mismatches, results
+from wavescope.tuning.run.face import Results, Setup, Summary, mismatches, results, tuned_file_name
 from wavescope_app.common import display
 from wavescope_app.common.data import cached, trusted
 from wavescope_app.common.runs import pick_run
@@ -34,6 +34,8 @@ def render() -> None:
 
 def views_of(run: Run, stored: Results, fit: Fitted | None) -> dict[str, Callable[[], None]]:
     views: dict[str, Callable[[], None]] = {}
+    if Summary.of(run).tokens:
+        views["vLLM file"] = partial(tables.vllm_view, Summary.of(run))
     if fit:
         if len(stored.setup.mapping.dims) > 1:
             views |= {"Maps": partial(explore.maps_view, fit), "Surface": partial(explore.surface_view, fit)}
@@ -73,12 +75,15 @@ def headline(run: Run, setup: Setup) -> None:
 
 
 def exports(run: Run) -> None:
+    if Summary.of(run).tokens:
+        display.export_button(run, "vLLM file", "vllm", ".json", name=tuned_file_name(run))
     if fit := fitted(run):
         display.export_button(run, "Python picker and Triton hook", "python", ".py")
         display.export_button(run, "Configs to precompile", "precompile", "-precompile.json")
         display.export_button(run, "The two tables", "tables", "-tables.json")
         if fit.results.serves_moe:
-            display.export_button(run, "vLLM or SGLang file", "vllm", "-vllm.json")
+            display.export_button(run, "vLLM file", "vllm", "-vllm.json")
+            display.export_button(run, "SGLang file", "sglang", "-sglang.json")
 
 
 render()

@@ -94,6 +94,13 @@ def resources_view(summary: face.Summary, stored: face.Results) -> None:
     st.caption("From real compilation. Registers and spills are per thread.")
 
 
+def vllm_view(summary: face.Summary) -> None:
+    rows = pd.DataFrame(summary.tokens).dropna(axis="columns", how="all")
+    display.table(rows.assign(config=rows["config"].map(face.config_label)), "vllm")
+    timed = "The speed-up is over the config that vLLM uses now, timed in turns with ours. "
+    st.text((timed if "speed_up" in rows else "") + face.OTHER_BACKENDS)
+
+
 def baselines_view(stored: face.Results) -> None:
     scores = stored.scored_baselines()
     display.table(face.labelled(stored.baselines) if scores is None else scores, "baselines")

@@ -16,9 +16,11 @@ from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.live.effort import EFFORTS
 from wavescope.tuning.model.observations import Observations
 from wavescope.tuning.model.scoring import Scores, with_a_choice
+from wavescope.tuning.moe.report import OTHER_BACKENDS
 from wavescope.tuning.run import runs
 from wavescope.tuning.run.compare import compared_planes
 from wavescope.tuning.run.live_requests import occupancy_request, tune_request
+from wavescope.tuning.run.moe_exports import tuned_file_name
 from wavescope.tuning.run.requests import import_request
 from wavescope.tuning.run.stamps import mismatches
 from wavescope.tuning.shapes.gpus import known_gpus
@@ -32,6 +34,7 @@ __all__ = ["EFFORTS", "KERNELS", "ImportOptions", "import_request", "known_gpus"
 __all__ += ["occupancy_request", "tune_request"]
 # Reading one.
 __all__ += ["Results", "Setup", "Summary", "held_out_picks", "mismatches", "results", "shape_list", "trials"]
+__all__ += ["OTHER_BACKENDS", "tuned_file_name"]
 # Exploring its model.
 __all__ += ["MAX_SIZE", "Axis", "Landscape", "Plane", "Timed", "compared_planes", "timed"]
 __all__ += ["presets", "workload"]
@@ -53,6 +56,8 @@ class Summary:
     shape: Shape | None = None
     occupancy: Sequence[Mapping[str, Any]] = ()
     """A row for each config compiled at `shape`."""
+    tokens: Sequence[Mapping[str, Any]] = ()
+    """A row for each token count at which vLLM's kernel was tuned."""
 
     @classmethod
     def of(cls, run: Run) -> "Summary":
