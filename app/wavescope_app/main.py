@@ -5,7 +5,7 @@ from pathlib import Path
 import streamlit as st
 
 from wavescope_app.common import url
-from wavescope_app.common.jobs import job_strip
+from wavescope_app.common.jobs import job_strip, receipt
 from wavescope_app.common.text import guarded
 from wavescope_app.preload import preload
 
@@ -35,4 +35,5 @@ page = st.navigation([st.Page(home, default=True, visibility="hidden"), *pages],
 guarded(job_strip)
 with url.deferred_writes(), st.container():  # the container keeps what follows in one place from page to page
     guarded(page.run)
+receipt()
 preload()

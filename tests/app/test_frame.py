@@ -51,7 +51,7 @@ def test_a_widget_that_the_page_changes_is_replaced_so_that_its_old_value_cannot
     app = open_page("overview")
     assert app.text_input(key="url_search").set_value("typed").run().text_input[0].key == "url_search"
     app.query_params["search"] = "linked"
-    [box] = app.run().text_input
+    box = app.run().text_input[0]
     assert (box.value, box.key) == ("linked", "url_search-1")
 
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import pytest
 from playwright.sync_api import expect
+from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
 from support.dashboard import CHART, drawn, metric, press, query, settle, view, visit
 from support.jobs import until
@@ -292,6 +293,31 @@ def test_a_poll_that_crosses_a_change_of_view_does_not_undo_it(page):
         browser.send(message)
     settle(page)
     assert query(page)["view"] == "Accuracy"
+
+
+def test_a_page_is_drawn_again_if_the_end_of_its_job_never_reached_it(served, page):
+    store, lost, losing = served[1], [], []
+
+    def relay(browser):
+        def receive(message):
+            (lost.append if losing else browser.send)(message)
+
+        browser.connect_to_server().on_message(receive)
+
+    def whole_page_lost():
+        page.wait_for_timeout(100)
+        ends = (each for each in map(ForwardMsg.FromString, lost) if each.HasField("script_finished"))
+        return any(end.script_finished == ForwardMsg.FINISHED_SUCCESSFULLY for end in ends)
+
+    page.route_web_socket("**/_stcore/stream", relay)
+    with running_run(store, "cycles") as run:
+        visit(page, f"/cycles?run={run.id}")
+        expect(page.get_by_text("This run is running")).to_be_visible()
+        losing.append(True)
+    until(whole_page_lost)
+    losing.clear()
+    expect(page.get_by_text("This run was interrupted")).to_be_visible(timeout=40_000)
+    store.delete(run.id)
 
 
 def test_four_jobs_and_two_browser_sessions_at_once(served, new_page):

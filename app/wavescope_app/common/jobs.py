@@ -4,6 +4,7 @@ import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import NoReturn
 
@@ -20,6 +21,7 @@ from wavescope_app.common.text import guarded
 
 PAGE_OF_KIND = {kind: f"{name}/page.py" for kind, name in PAGE_NAMES.items()}
 _JOBS_SHOWN = 4  # more would push the page off the screen
+_RECEIPT = "receipt"
 _POLL_S = 1
 _IDLE_POLL_S = 4  # only to notice a job that a command has started
 
@@ -77,16 +79,37 @@ def saved_uploads(uploads: Sequence[UploadedFile]) -> Iterator[list[Path]]:
 
 def job_strip() -> None:
     """Only this fragment polls, so progress never redraws a chart or resets its zoom."""
-    active = [run for run in all_runs() if run.active]
-    st.session_state["jobs_watched"] = {run.id: run.status for run in active}
+    active = st.session_state["jobs_drawn"] = control.queue_of(all_runs())
+    st.session_state[_RECEIPT] = _describe(active)  # stands if the page fails before `receipt`
+    # The first call is part of the page's own run. A rerun there would forget the click that started it.
+    calls = iter([partial(_strip, active)])
     with st.container():
-        st.fragment(lambda: guarded(_strip), run_every=_POLL_S if active else _IDLE_POLL_S)()
+        st.fragment(lambda: guarded(next(calls, _poll)), run_every=_POLL_S if active else _IDLE_POLL_S)()
 
 
-def _strip() -> None:
+def receipt() -> None:
+    """Call after the page. Each poll brings this hidden field back, and so tells what the browser shows.
+
+    The server cannot know: Streamlit drops a page's messages if a poll arrives just as its script ends,
+    and draws the run that a late poll's URL names.
+    """
+    st.session_state[_RECEIPT] = _describe(st.session_state.get("jobs_drawn", []))
+    with st.container(key="unseen_receipt"):
+        st.text_input("Drawn", key=_RECEIPT)
+
+
+def _describe(active: list[Run]) -> str:
+    return repr([st.query_params.get("run"), *((run.id, run.status) for run in active)])
+
+
+def _poll() -> None:
     active = control.queue_of(all_runs())
-    if {run.id: run.status for run in active} != st.session_state["jobs_watched"]:
+    if st.session_state.get(_RECEIPT) != _describe(active):
         st.rerun()
+    _strip(active)
+
+
+def _strip(active: list[Run]) -> None:
     for run in active[:_JOBS_SHOWN]:
         progress = control.progress_of(store(), run)
         with st.container(border=True, horizontal=True, vertical_alignment="center", key=f"job_{run.id}"):
