@@ -17,6 +17,7 @@ from wavescope.errors import WavescopeError
 from wavescope.exporting import export_run
 from wavescope.jobs.execution import execute_here
 from wavescope.jobs.job import Job
+from wavescope.tuning.importers.moe_files import read_moe_file
 from wavescope.tuning.live.devices import Device
 from wavescope.tuning.live.orders import LoadedKernel
 from wavescope.tuning.moe.candidates import Candidates
@@ -139,6 +140,12 @@ def test_an_entry_of_vllms_comes_back_as_it_was():
         as_entry(DEFAULT) | {"USE_TMA": False},
     ):
         assert as_entry(as_config(entry)) == entry
+
+
+def test_a_file_that_keeps_vllms_int4_default_can_be_imported():
+    kept = as_entry({"block_m": 16, "group_m": 1})
+    file = read_moe_file({"1": kept, "2": kept}, NAME.replace(".json", ",dtype=int4_w4a16.json"))
+    assert [(config["block_n"], config["block_k"]) for config in file.up.values()] == [(32, 64), (64, 32)]
 
 
 class LawfulGpu:

@@ -92,6 +92,9 @@ def _described(name: str, facts: dict[str, str], by_vllm: bool) -> MoeFile:
 def _config(entry: Any, file: MoeFile, tokens: str) -> Config:
     given = {config_name(name): value for name, value in entry.items()} if isinstance(entry, dict) else {}
     config = {name: value for name, value in given.items() if isinstance(value, int)}
+    if str(file.weights.get("scheme")).endswith("a16") and not given.keys() & {"block_n", "block_k"}:
+        # vLLM's defaults for grouped weights, which `tune-moe` may keep, leave these to its launcher.
+        config |= {"block_n": 32, "block_k": 64} if tokens == "1" else {"block_n": 64, "block_k": 32}
     if bad := [name for name in (*_TILE, *(n for n in _OPTIONAL if n in given)) if name not in config]:
         spelt = f"BLOCK_SIZE_{bad[0][-1].upper()}" if bad[0] in _TILE else bad[0]
         raise TuningError(f"{file.name}: the entry for {tokens} tokens needs a plain integer for {spelt}.")
