@@ -16,6 +16,7 @@ MAX_UNPACKED_BYTES = 16 << 30
 MAX_MEMBERS = 20_000
 _MAX_DIRECTORY_BYTES = 512 * MAX_MEMBERS
 _CHUNK_BYTES = 1 << 20
+_READ_AHEAD_BYTES = 16 << 10  # unpacks to an eighth of the sample at most
 _SAMPLE_BYTES = 128 << 20
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -41,6 +42,13 @@ class _ZipSource(io.BufferedReader):
         if not self.listed and size and size > _MAX_DIRECTORY_BYTES:
             raise LimitError(f"{Path(self.name).name} lists more than the limit of {MAX_MEMBERS:,} members.")
         return super().read(size)
+
+
+class _GzipSource(io.BufferedReader):
+    """From Python 3.12 `gzip` reads so far ahead that the position would not say what it has unpacked."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(size and min(size, _READ_AHEAD_BYTES))
 
 
 @contextmanager
@@ -83,7 +91,7 @@ def gunzip(path: Path, target: Path, max_bytes: int = MAX_UNPACKED_BYTES, *, ski
     """Unpack into the file `target`. False means that the stream was cut, and `target` holds its start."""
     packed_bytes = path.stat().st_size
     try:
-        with path.open("rb") as packed, gzip.open(packed) as source, target.open("wb") as copy:
+        with _GzipSource(io.FileIO(path)) as packed, gzip.open(packed) as source, target.open("wb") as copy:
             packed.seek(skip_bytes)
             while chunk := source.read1(_CHUNK_BYTES):
                 done_bytes = copy.tell() + len(chunk)
