@@ -73,7 +73,7 @@ def test_improve_on_a_cluster_that_loses_a_worker_equals_a_local_run(address, st
     def a_busy_worker():
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
-                if "".join(process.cmdline()).startswith("ray::_Host.work"):
+                if "".join(process.cmdline()).startswith("ray::_Actor.work"):
                     return process
         return None
 
