@@ -1,6 +1,11 @@
 import os
 import subprocess
 import sys
+from functools import partial
+
+import torch
+
+from wavescope.kernels.precision import exact_fp32
 
 # The switches belong to the process, and the override is read when PyTorch starts.
 PROGRAM = """
@@ -44,3 +49,16 @@ def test_tf32_is_off_inside_and_as_it_was_afterwards_however_it_was_turned_on():
     environment = os.environ | {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"}
     done = subprocess.run([sys.executable, "-c", PROGRAM], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_overlapping_users_leave_tf32_off_until_the_last_has_left():
+    conv, first, second = torch.backends.cudnn.conv, exact_fp32(), exact_fp32()
+    seen = []
+    for step in (
+        first.__enter__,
+        second.__enter__,
+        *(partial(user.__exit__, *[None] * 3) for user in (first, second)),
+    ):
+        step()
+        seen.append(conv.fp32_precision)
+    assert seen == ["ieee", "ieee", "ieee", "tf32"]

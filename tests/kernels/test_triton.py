@@ -1,12 +1,16 @@
 import os
+import re
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import torch
 
 pytest.importorskip("triton", reason="Triton is published for Linux only")
+
+import triton
 
 from wavescope.kernels.gpu.attention import flash_attention
 from wavescope.kernels.gpu.compilation import compile_launches, usage_of
@@ -51,6 +55,41 @@ def test_each_kernel_compiles_to_matrix_instructions_and_wide_loads(name, arch, 
     assert (usage.warps, usage.spill_bytes) == (4, 0)
     assert 32 <= usage.registers <= 256
     assert usage.shared_bytes >= 4096
+
+
+@pytest.mark.parametrize(
+    ("name", "arch", "listing", "instruction"),
+    [
+        *((name, "sm_90", "ptx", r"wgmma\.mma_async.*\.tf32") for name in LAUNCHES),
+        ("gemm", "gfx942", "amdgcn", r"v_mfma_f32_\w+_f32"),
+    ],
+)
+def test_fp32_runs_on_the_matrix_units(name, arch, listing, instruction, monkeypatch):
+    monkeypatch.setitem(globals(), "half", lambda *size: torch.empty(size, device="meta"))
+    (kernel,) = compile_launches(LAUNCHES[name], arch)
+    assert re.search(instruction, kernel.asm[listing])
+    assert ("inputPrecision = tf32x3" in kernel.asm["ttir"]) == (arch == "sm_90")
+    assert usage_of(kernel).spill_bytes == 0
+
+
+@pytest.mark.parametrize("name", LAUNCHES)
+def test_each_kernel_launches_with_its_operands_gpu_current(name, monkeypatch):
+    @contextmanager
+    def device_of(tensor):
+        events.append(tensor.device.type)
+        yield
+        events.append("left")
+
+    events = []
+    monkeypatch.setattr(torch.cuda, "device_of", device_of)
+    monkeypatch.setattr(triton.JITFunction, "run", lambda *_, **__: events.append("launch"))
+    LAUNCHES[name]()
+    assert events == ["meta", "launch", "left"]
+
+
+def test_one_binary_serves_every_number_of_rows():
+    kernels = compile_launches(lambda: [gemm(half(m, 24), half(24, 32)) for m in (1, 2, 3, 16)], "sm_90")
+    assert len({kernel.hash for kernel in kernels}) == 1
 
 
 def test_shared_memory_holds_one_pair_of_tiles_per_stage():

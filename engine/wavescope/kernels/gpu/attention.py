@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from wavescope.kernels.gpu.gemm import FUSED
+from wavescope.kernels.gpu.gemm import FUSED, dot, on_gpu_of
 from wavescope.kernels.operands import check_alike, check_attention
 
 
@@ -21,14 +21,14 @@ def _attend(
     for start in range(first, end, block_n):
         keys = start + tl.arange(0, block_n)
         present = (keys < end)[:, None] & real[None, :] if masked else real[None, :]
-        scores = tl.dot(queries, tl.load(k + start * dim, present, 0.0).T, input_precision="ieee") * scale
+        scores = dot(queries, tl.load(k + start * dim, present, 0.0).T, None) * scale
         if masked:
             scores = tl.where(keys[None, :] < visible[:, None], scores, float("-inf"))
         higher = tl.maximum(peak, tl.max(scores, 1))
         weights = tl.exp2(scores - higher[:, None])
         decay = tl.exp2(peak - higher)
         values = tl.load(v + start * dim, present, 0.0)
-        total = tl.dot(weights.to(values.dtype), values, total * decay[:, None], input_precision="ieee")
+        total = dot(weights.to(values.dtype), values, total * decay[:, None])
         mass = mass * decay + tl.sum(weights, 1)
         peak = higher
     return total, peak, mass
@@ -74,7 +74,7 @@ def flash_attention(
     scale: float | None = None,
     *,
     block_m: int = 64,
-    block_n: int = 64,
+    block_n: int | None = None,
     **options: int,
 ) -> Tensor:
     """softmax(q @ k.T * scale) @ v, for q [batch, heads, seq_q, dim] and k, v [batch, kv_heads, seq_kv, dim].
@@ -87,8 +87,12 @@ def flash_attention(
     (batch, heads, seq_q, dim), (_, kv_heads, seq_kv, _) = q.shape, k.shape
     out = torch.empty_like(q)
     sizes = (seq_q, seq_kv, heads // kv_heads, (dim**-0.5 if scale is None else scale) * math.log2(math.e))
+    if block_n is None:
+        # Split for the tensor cores, fp32 operands take several times the shared memory of 16-bit ones.
+        block_n = 64 if q.element_size() < 4 else 32
+        options = ({} if q.element_size() < 4 else {"num_stages": 2}) | options
     constants = (dim, max(16, triton.next_power_of_2(dim)), causal, block_m, block_n)
-    attention_kernel[(batch * heads * triton.cdiv(seq_q, block_m),)](
-        q, k, v, out, *sizes, *constants, **FUSED | options
-    )
+    grid = (batch * heads * triton.cdiv(seq_q, block_m),)
+    with on_gpu_of(q):
+        attention_kernel[grid](q, k, v, out, *sizes, *constants, **FUSED | options)
     return out

@@ -1,11 +1,13 @@
 """Dense GEMM in Triton: batched, any strides, split along k if asked, with a linear layer's epilogue."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language import target_info
 
 from wavescope.kernels.operands import OperandError, check_alike, describe
 
@@ -20,6 +22,20 @@ def swizzle(index: tl.tensor, rows: tl.tensor, columns: tl.tensor, group_m: tl.c
     height = tl.minimum(rows - band * group_m, group_m)
     within = index % (group_m * columns)
     return band * group_m + within % height, within // height
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor) -> tl.tensor:
+    """a @ b + total on the matrix units, without losing the precision of fp32 operands.
+
+    NVIDIA's take fp32 only as TF32, so each operand is split in a high and a low part and three products are
+    summed. AMD's take it as it is.
+    """
+    if a.dtype == tl.float32 and target_info.cuda_capability_geq(8, 0):
+        total = tl.dot(a, b, total, input_precision="tf32x3")
+    else:
+        total = tl.dot(a, b, total, input_precision="ieee")
+    return total
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -58,13 +74,18 @@ def gemm_kernel(
         inside = depths < k - start
         left = tl.load(a, (rows < m)[:, None] & inside[None, :], 0.0)
         right = tl.load(b, inside[:, None] & (columns < n)[None, :], 0.0)
-        total = tl.dot(left, right, total, input_precision="ieee")
+        total = dot(left, right, total)
         a += block_k * split_k * a_column
         b += block_k * split_k * b_row
     if bias is not None:
         total += tl.load(bias + columns, columns < n, 0.0)[None, :]
     out += ((batch * split_k + part) * m + rows[:, None]) * n + columns[None, :]
     tl.store(out, _activate(total, activation), (rows < m)[:, None] & (columns < n)[None, :])
+
+
+def on_gpu_of(operand: Tensor) -> AbstractContextManager[None]:
+    """Triton launches on the current GPU, wherever the operands are."""
+    return torch.cuda.device_of(operand)  # type: ignore[no-untyped-call]
 
 
 def gemm(
@@ -98,7 +119,10 @@ def gemm(
     grid = (triton.cdiv(m, block_m) * triton.cdiv(n, block_n), batch, split_k)
     operands = (left, right, None if bias is None else bias.contiguous(), parts, m, n, k)
     blocks = (block_m, block_n, block_k, split_k, group_m)
-    gemm_kernel[grid](*operands, *left.stride(), *right.stride(), *blocks, activation, **FUSED | options)
+    # Triton compiles again when a stride's alignment changes, as that of a lone matrix would with m.
+    strides = [stride for x in (left, right) for stride in (x.stride(0) * (batch > 1), *x.stride()[1:])]
+    with on_gpu_of(a):
+        gemm_kernel[grid](*operands, *strides, *blocks, activation, **FUSED | options)
     return (parts if split_k == 1 else parts.sum(1).to(a.dtype)).view(*a.shape[:-1], n)
 
 

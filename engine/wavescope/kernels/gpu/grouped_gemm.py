@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from wavescope.kernels.gpu.gemm import FUSED, swizzle
+from wavescope.kernels.gpu.gemm import FUSED, dot, on_gpu_of, swizzle
 from wavescope.kernels.operands import OperandError, check_alike, describe
 
 
@@ -35,7 +35,7 @@ def grouped_gemm_kernel(
         inside = depths < k - start
         left = tl.load(x + start, (rows < end)[:, None] & inside[None, :], 0.0)
         right = tl.load(weight + start, inside[:, None] & (columns < n)[None, :], 0.0)
-        total = tl.dot(left, right, total, input_precision="ieee")
+        total = dot(left, right, total)
     tl.store(
         out + rows[:, None] * n + columns[None, :], total, (rows < end)[:, None] & (columns < n)[None, :]
     )
@@ -70,5 +70,6 @@ def grouped_gemm(
     operands = (x.contiguous(), weight.contiguous(), counts.contiguous(), out, m, n, k, experts)
     slots = max(256, triton.next_power_of_2(experts))  # one binary for all usual numbers of experts
     grid = (row_tiles * triton.cdiv(n, block_n),)
-    grouped_gemm_kernel[grid](*operands, slots, block_m, block_n, block_k, group_m, **FUSED | options)
+    with on_gpu_of(x):
+        grouped_gemm_kernel[grid](*operands, slots, block_m, block_n, block_k, group_m, **FUSED | options)
     return out
