@@ -10,6 +10,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from wavescope.variants.capture.samples import Captured, capture
 from wavescope.variants.errors import CaptureError, PlanError, SearchError, TrainingError
 from wavescope.variants.runtime.module import Optimized
 from wavescope.variants.runtime.plan_loading import apply
+from wavescope.variants.search import timing
 from wavescope.variants.search.plan_transfer import transfer
 from wavescope.variants.search.planning import find
 from wavescope.variants.search.searcher import Observer
@@ -152,7 +154,7 @@ class _Compiled:
         except (CaptureError, PlanError) as error:
             warnings.warn(f"Wavescope leaves one graph as it is. {error}", stacklevel=1)
             return None
-        for warning in result.faults():
+        for warning in replace(result, unserved=[]).warnings({}):  # the other sizes were our own guesses
             warnings.warn(warning, stacklevel=1)
         return _SEARCHED.setdefault(key, result.module)
 
@@ -163,14 +165,15 @@ def _neighbours(captured: Captured, symbolic: Collection[tuple[int, int]]) -> li
     sizes = captured.program.sizes
     found = []
     free = [(index, dim) for index, dim in symbolic if dim in sizes.free_dims(index)]
-    for scale in _SCALES if free else ():
+    # A longer input may run off a table of positions. On a GPU, that would spoil the process's context.
+    scales = [scale for scale in _SCALES if scale < 1 or not timing.on_gpu(captured.device)]
+    for scale in scales if free else ():
         tensors = list(example)
         for index, dim in free:
             size = example[index].shape[dim]
             factor = scale ** (1 / sum(place[0] == index for place in free))
             wanted = torch.arange(max(2, round(size * factor)), device=example[index].device) % size
             tensors[index] = tensors[index].index_select(dim, wanted)
-        # A longer input may run off a table of positions, which only running shows.
         with contextlib.suppress(RuntimeError, IndexError, ValueError), torch.no_grad():
             captured.eager(tensors)
             found.append(tensors)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from wavescope.errors import LimitError
 from wavescope.variants.errors import PlanError
 from wavescope.variants.graph import Graph, Node, walk
@@ -16,6 +18,7 @@ PATTERNS = 2
 """The version of the capture. A plan fits only the subgraphs that its own version cuts, so each is kept."""
 PLAN_FILE = "plan.json"
 MAX_PLAN_BYTES = 64 << 20
+MIN_GAIN = 0.02  # a smaller one does not survive a new process
 _MAX_NODES = 400  # in one variant
 
 
@@ -51,6 +54,15 @@ class Plan:
     max_weight_mb: float | None = None
     pin: tuple[str, ...] = ()
     patterns: int = PATTERNS
+    over_eager: tuple[tuple[float, ...], ...] = ()
+    """On a GPU, each sample's input elements and the whole module's speed-up there: 1 if within the noise."""
+
+    def prefers_eager(self, elements: int) -> bool:
+        """Whether the original model is predicted to be faster. A pin overrules that."""
+        if self.pin or not self.over_eager:
+            return False
+        sizes, speedups = np.log(sorted(self.over_eager)).T
+        return bool(np.interp(math.log(elements), sizes, speedups) < -math.log1p(MIN_GAIN))
 
     def check_pins(self) -> None:
         known = {*NAMED_PINS, *(variant.id for front in self.fronts for variant in front.variants)}
@@ -149,4 +161,5 @@ def _plan(saved: dict[str, Any]) -> Plan:
         None if saved["max_weight_mb"] is None else float(saved["max_weight_mb"]),
         tuple(map(str, saved["pin"])),
         int(saved.get("patterns", 1)),
+        tuple(tuple(_positive(point, 2)) for point in saved.get("over_eager", ())),
     )

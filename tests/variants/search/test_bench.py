@@ -4,7 +4,7 @@ from torch import nn
 from wavescope.variants.capture.samples import capture
 from wavescope.variants.runtime.binding import Binder
 from wavescope.variants.search.bench import Bench
-from wavescope.variants.search.timing import cache_flusher
+from wavescope.variants.search.timing import Clock, cache_flusher
 
 
 def test_a_kernel_call_is_timed_once_for_each_layout_of_its_operands():
@@ -12,7 +12,9 @@ def test_a_kernel_call_is_timed_once_for_each_layout_of_its_operands():
     program = capture(nn.Linear(8, 8), [(x,)]).program
     graph, timings = program.classes[0].graph, {}
     samples = [[x], [x + 1], [x[:2]], [x.T.contiguous().T]]
-    objectives = Bench(graph, program.weights(0), samples, samples, Binder(), timings, lambda: None)(graph)
+    objectives = Bench(graph, program.weights(0), samples, samples, Binder(), timings, lambda: None, Clock())(
+        graph
+    )
     assert len(timings) == 3
     assert objectives[0] == objectives[1]
     assert objectives[-1] == 4 * (8 * 8 + 8)

@@ -89,6 +89,7 @@ def test_errors_that_pass_one_by_one_but_add_up_send_a_class_back_to_its_origina
     monkeypatch.setattr(selection, "choose", choose_the_rollout)
     monkeypatch.setitem(lowering.FUNCTIONS, "linear.packed", scaled(lambda rows: 1 + 8e-5))
     model, x = Lambda(chain, layer=nn.Linear(32, 32, bias=False)), torch.randn(3, 32)
-    fast = optimize(model, (x,))
+    with pytest.warns(UserWarning, match="added up .* run unchanged: s0"):
+        fast = optimize(model, (x,))
     assert offered == [["s0v1"], []]
     assert fast.choices(x) == {0: "s0v0"}

@@ -206,6 +206,9 @@ def test_cuda_is_offered_triton_and_no_cpu_kernel():
     offered = {move.rule.name for move in moves(graph, Target(triton=True))}
     assert offered == {
         "triton_gemm",
+        "triton_gemm_16x32",
+        "triton_gemm_64x128",
+        "triton_gemm_128x128",
         "triton_attention",
         "merge_projections",
         "swap_operands",
@@ -255,7 +258,7 @@ def test_the_triton_rules_keep_the_meaning_in_tritons_interpreter():
         variants.CPU = rule.Target(triton=True)
         layer, examples = built_ins.Layer(32, 2).eval(), [(torch.randn(2, 5, 32),), (torch.randn(1, 1, 32),)]
         layer.mlp.forward = lambda x: 0
-        rules = (kernels.TRITON_ATTENTION, kernels.TRITON)
+        rules = (kernels.TRITON_ATTENTION, kernels.TRITON_GEMMS[1])
         print([len(variants.rewrites(rule, layer, *examples)) for rule in rules])
     """
     environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(sys.path)}

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from wavescope.kernels.precision import exact_fp32
 from wavescope.variants.adapters.aten import name
 from wavescope.variants.adapters.symbolic_shapes import expression, hint
 from wavescope.variants.capture import effects
@@ -72,7 +73,7 @@ class Program:
 
     def _compute(self, stage: Stage, values: dict[fx.Node, Any], binding: Binding) -> None:
         symbols = set(self.sizes.places)
-        with torch.no_grad():
+        with torch.no_grad(), exact_fp32():  # computed once, so speed is no reason for TF32
             for node in self._traced.graph.nodes:
                 if self._stages[node] is not stage or node in values:
                     continue

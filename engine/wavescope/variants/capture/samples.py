@@ -40,6 +40,12 @@ class Captured:
     program: Program
     examples: list[list[Tensor]]
 
+    @property
+    def device(self) -> torch.device:
+        """Where the model computes: not the CPU, if any input or weight is elsewhere."""
+        devices = [tensor.device for tensor in (*self.examples[0], *self.program.sources)]
+        return next((device for device in devices if device.type != "cpu"), devices[0])
+
     def eager(self, tensors: Sequence[Tensor]) -> list[Any]:
         args, kwargs = self.convention.call(tensors)
         return pytree.tree_leaves(self.model(*args, **kwargs))

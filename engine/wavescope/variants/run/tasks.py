@@ -37,8 +37,8 @@ def search(job: Job) -> Outcome:
     require_named_model(job.run)
     params = job.params
     settings = Settings(params["budget_s"], job.seed, params["max_weight_mb"], tuple(params["pin"]))
-    if params["device"] != "cpu" and not torch.cuda.is_available():
-        raise SearchError("PyTorch finds no CUDA device on this machine. Use --device cpu.")
+    if params["device"] != "cpu":
+        _make_current(params["device"])
     torch.set_num_threads(min(params["threads"] or torch.get_num_threads(), MAX_THREADS))
     job.progress(0, 1, "Loading the model")
     spec = check_model(params["model"])
@@ -53,6 +53,17 @@ def search(job: Job) -> Outcome:
         examples = list(map(loaded.example, shapes))
         names = list(map(shape_text, shapes))
     return _search(job, model, examples, settings, names)[0]
+
+
+def _make_current(device: str) -> None:
+    """So that a model's own "cuda" means this GPU too, and no other is touched."""
+    index = int(device.partition(":")[2] or 0)
+    count = torch.cuda.device_count()
+    if not torch.cuda.is_available():
+        raise SearchError("PyTorch finds no CUDA device on this machine. Use --device cpu.")
+    if index >= count:
+        raise SearchError(f"There is no {device}: PyTorch finds {count} CUDA device(s), numbered from 0.")
+    torch.cuda.set_device(index)
 
 
 def _from_file(
@@ -89,7 +100,7 @@ def _search(
     job.progress(CAPTURING, 1, "Capturing the graph")
     start = time.perf_counter()
     captured = capture(model, examples)
-    device = captured.examples[0][0].device
+    device = captured.device
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     job.describe(device=name, threads=torch.get_num_threads())
     labels = dict(zip(map(shape_label, captured.examples), names, strict=False))
@@ -132,7 +143,9 @@ def _time_whole(
         )
         args, kwargs = captured.convention.call(sample.tensors)
         calls = [partial(peer, *args, **kwargs) for peer in peers.values()]
-        timings = dict(zip(peers, compare_calls(calls, _SECONDS_A_SHAPE, job.seed), strict=True))
+        timings = dict(
+            zip(peers, compare_calls(calls, captured.device, _SECONDS_A_SHAPE, job.seed), strict=True)
+        )
         rows = [
             {"sample": index, "shape": shape, "system": system, "latency_us": latency_us, "noise": noise}
             for system, (latency_us, noise) in timings.items()

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from wavescope.kernels.cpu.tape import Taped
+from wavescope.kernels.precision import exact_fp32
 from wavescope.variants.adapters.aten import version
 from wavescope.variants.graph import Node
 from wavescope.variants.runtime.lowering import FUNCTIONS, OWN_KERNELS, Schedule
@@ -109,7 +110,8 @@ class Binder:
         key = (node.digest, *((x.data_ptr(), x.stride(), x.is_inference() or version(x)) for x in sources))
         derived = self._alive.get(key)
         if derived is None:
-            derived = self._alive[key] = _Derived(_compute(node, weights), sources)
+            with exact_fp32():  # a weight folded in TF32 would keep that error for good
+                derived = self._alive[key] = _Derived(_compute(node, weights), sources)
         if self._keep_bytes and node.op != "weight":
             self._recent[derived] = torch.Size(node.dims).numel() * sources[0].element_size()
             self._recent.move_to_end(derived)

@@ -1,4 +1,4 @@
-"""How far a result is from the original's."""
+"""How far a result is from the original's. Compute both under `exact_fp32`: TF32 is past these limits."""
 
 import math
 from typing import Any

@@ -46,11 +46,14 @@ def rebuild(plan: Plan, model: nn.Module) -> list[FullCall]:
     signature = inspect.signature(model.forward)
     generator = torch.Generator().manual_seed(0)
     calls = []
+    devices = {weight.device for weight in model.parameters()}
     if unknown := plan.arguments.keys() - signature.parameters.keys():
         raise PlanError(f"The plan was made for another model: this one takes no argument {min(unknown)!r}.")
     try:
         for shapes in map(iter, plan.shapes):
-            named = {name: _rebuild(saved, shapes, generator) for name, saved in plan.arguments.items()}
+            named = {
+                name: _rebuild(saved, shapes, generator, devices) for name, saved in plan.arguments.items()
+            }
             bound = inspect.BoundArguments(signature, named)
             calls.append(FullCall(bound.args, bound.kwargs))
     except _UNBUILDABLE as error:
@@ -58,19 +61,27 @@ def rebuild(plan: Plan, model: nn.Module) -> list[FullCall]:
     return calls
 
 
-def _rebuild(saved: dict[str, Any], shapes: Iterator[list[int]], generator: torch.Generator) -> Any:
+def _rebuild(
+    saved: dict[str, Any], shapes: Iterator[list[int]], generator: torch.Generator, devices: set[torch.device]
+) -> Any:
     if "tensor" in saved:
         dtype = getattr(torch, saved["tensor"])
         shape = next(shapes)
         made = torch.randn(shape, generator=generator) if dtype.is_floating_point else torch.ones(shape)
-        return made.to(saved["device"], dtype)
+        return made.to(_device(saved["device"], devices), dtype)
     if "dict" in saved:
-        return {key: _rebuild(item, shapes, generator) for key, item in saved["dict"].items()}
+        return {key: _rebuild(item, shapes, generator, devices) for key, item in saved["dict"].items()}
     if "other" in saved:
         raise PlanError(
             f"An argument of the plan's examples is a {saved['other']}, which is not saved. {_PASS_EXAMPLES}"
         )
     for kind in (tuple, list):
         if kind.__name__ in saved:
-            return kind([_rebuild(item, shapes, generator) for item in saved[kind.__name__]])
+            return kind([_rebuild(item, shapes, generator, devices) for item in saved[kind.__name__]])
     return saved["value"]
+
+
+def _device(saved: str, devices: set[torch.device]) -> torch.device:
+    """A plan from one GPU serves the model on another: `devices` are those of its weights."""
+    alike = [device for device in devices if device.type == torch.device(saved).type]
+    return alike[0] if len(alike) == 1 else torch.device(saved)

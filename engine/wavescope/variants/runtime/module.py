@@ -10,6 +10,7 @@ from typing import Any, NoReturn, Self
 import torch
 from torch import Tensor
 
+from wavescope.kernels.precision import exact_fp32
 from wavescope.tuning.model.model import Model
 from wavescope.variants.adapters.aten import ModuleWatchingMoves, pytree, version
 from wavescope.variants.capture.calls import Call, FullCall
@@ -111,7 +112,7 @@ class Dispatcher:
             return None
         program = self.captured.program
         fit, binding = program.sizes.bind(tensors)
-        if fit is Fit.NONE:
+        if fit is Fit.NONE or self.plan.prefers_eager(sum(tensor.numel() for tensor in tensors)):
             return None
         try:
             precomputed, size_bytes = program.precompute(binding)
@@ -136,7 +137,7 @@ class Dispatcher:
         return [self._runners[site][picks.get(site, 0)] for site in range(len(program.sites))], choices
 
     def _agrees(self, route: Route, tensors: list[Tensor]) -> bool:
-        with torch.no_grad():
+        with torch.no_grad(), exact_fp32():
             expected = self.captured.eager(tensors)  # bad input raises here, as it would in the original
             try:
                 return checking.model_error(

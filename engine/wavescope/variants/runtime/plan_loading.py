@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from wavescope.errors import WavescopeError
+from wavescope.kernels.precision import exact_fp32
 from wavescope.variants.capture.samples import Captured, Sample, capture
 from wavescope.variants.errors import PlanError
 from wavescope.variants.plan import Plan
@@ -65,6 +66,7 @@ def apply(captured: Captured, plan: Plan, binder: Binder | None = None) -> Optim
     return module
 
 
+@exact_fp32()
 def check_module(module: Optimized, captured: Captured, samples: Sequence[Sample]) -> tuple[float, bool]:
     """The largest error against the original model, and whether it is within the tolerance."""
     worst = 0.0

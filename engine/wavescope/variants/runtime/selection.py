@@ -9,11 +9,10 @@ import numpy as np
 
 from wavescope.variants.capture.program import Program
 from wavescope.variants.errors import SearchError
-from wavescope.variants.plan import Front, Plan, Variant
+from wavescope.variants.plan import MIN_GAIN, Front, Plan, Variant
 from wavescope.variants.runtime.lowering import lower
 
 _MAX_KEPT = 3  # of one class; every subset up to this size is tried
-_MIN_GAIN = 0.02  # a smaller one does not survive a new process
 _DEFAULT_COPIES = 2.35  # of the model's weights, the originals included
 _DEFAULT_ROOM_BYTES = 32 << 20  # so that a small model is not starved of a few megabytes
 
@@ -30,7 +29,7 @@ class Portfolio:
 def beats(winner: Variant, other: Variant, sample: int) -> bool:
     """Whether the gain at this sample stands out from the noise of both timings."""
     noise = math.hypot(*((v.noise or [0.0] * (sample + 1))[sample] for v in (winner, other)))
-    return bool(other.latency_us[sample] > winner.latency_us[sample] * (1 + max(_MIN_GAIN, 2 * noise)))
+    return bool(other.latency_us[sample] > winner.latency_us[sample] * (1 + max(MIN_GAIN, 2 * noise)))
 
 
 def own_bytes(program: Program) -> int:

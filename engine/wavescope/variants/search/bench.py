@@ -9,6 +9,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from subprocess import CalledProcessError
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +19,14 @@ import torch
 from torch import Tensor
 
 from wavescope.kernels.operands import OperandError
+from wavescope.kernels.precision import exact_fp32
 from wavescope.kernels.timing import rounds
 from wavescope.variants.graph import Graph, Node
 from wavescope.variants.runtime import checking
 from wavescope.variants.runtime.binding import Binder, Runner
 from wavescope.variants.runtime.lowering import Schedule, lower
+from wavescope.variants.search import timing
 from wavescope.variants.search.pareto import Floats
-from wavescope.variants.search.timing import timed
 
 _REPEATS = 3  # enough to rank variants; the race decides
 _REASON_CHARS = 300
@@ -45,6 +49,14 @@ class Verdict:
         return Verdict(error, reason, excess > checking.MODEL_FACTOR)
 
 
+class _Call(NamedTuple):
+    run: Callable[[], Any]
+    activations: list[Any]
+    layout: Any  # of the result
+    first: timing.Lap
+    times_us: list[float]
+
+
 class Bench:
     def __init__(
         self,
@@ -55,6 +67,7 @@ class Bench:
         binder: Binder,
         timings: Timings,
         flush: Callable[[], None],
+        clock: timing.Clock,
     ) -> None:
         self._weights = weights
         self._samples = samples
@@ -62,8 +75,12 @@ class Bench:
         self._timings = timings
         self._flush = flush
         reference = binder.bind(lower(original), weights)
-        self._checks = [(inputs, reference(*inputs)) for inputs in checks]
+        self._clock = clock
+        self._compiled: set[Any] = set()
+        with exact_fp32():
+            self._checks = [(inputs, reference(*inputs)) for inputs in checks]
         self._dtype: torch.dtype = self._checks[0][1].dtype
+        self._device: torch.device = self._checks[0][1].device
         self._own_bytes = max(1, sum(weight.nbytes for weight in weights))
         self.verdicts: dict[str, Verdict] = {}
 
@@ -76,16 +93,32 @@ class Bench:
         schedule = lower(graph)
         try:
             runner = self._binder.bind(schedule, self._weights)
-            error = max(checking.error(runner(*inputs), expected) for inputs, expected in self._checks)
+            self._compile(runner)
+            with exact_fp32():
+                error = max(checking.error(runner(*inputs), expected) for inputs, expected in self._checks)
             verdict = Verdict.of(error, self._dtype)
             latencies = [self._latency_us(runner, inputs) for inputs in self._samples if not verdict.reason]
-        except (OperandError, RuntimeError) as failure:  # how our kernels refuse, and how PyTorch's fail
-            reason = f"{type(failure).__name__}: {failure}".splitlines()[0][:_REASON_CHARS]
-            verdict = Verdict(
-                math.nan, reason, not isinstance(failure, OperandError | torch.OutOfMemoryError)
-            )
+        except (*_refusals(), *_failures()) as failure:
+            lines = str(getattr(failure, "error_message", None) or failure).strip().splitlines() or [""]
+            reason = f"{type(failure).__name__}: {lines[0]}"[:_REASON_CHARS]
+            verdict = Verdict(math.nan, reason, broken=not isinstance(failure, _refusals()))
         self.verdicts[graph.root.structure] = verdict
         return None if verdict.reason else np.array([*latencies, self.weight_bytes(schedule)], dtype=float)
+
+    def _compile(self, runner: Runner) -> None:
+        """Make each kernel's first call outside the budget: compiling or loading it takes seconds."""
+        kernels = {
+            (step.op, *step.params.items(), *(arg and arg.shape for arg in step.args))
+            for step in runner.schedule.steps
+        }
+        if kernels <= self._compiled:
+            return
+        # Our CPU kernels compile once for all sizes. A GPU's libraries choose and load code for each.
+        every = [*self._samples, *(inputs for inputs, _ in self._checks)]
+        with self._clock.paused():
+            for inputs in every if timing.on_gpu(self._device) else every[:1]:
+                runner(*inputs)
+        self._compiled |= kernels
 
     def _latency_us(self, runner: Runner, inputs: Sequence[Any]) -> float:
         layouts = {node: _layout(inputs[node["index"]]) for node in runner.schedule.inputs}
@@ -105,31 +138,39 @@ class Bench:
         new: dict[Any, _Call] = {}
         for step, (kernel, operands, result, _) in zip(runner.schedule.steps, runner.steps, strict=True):
             args = [values[slot] for slot in operands]
-            first_us, values[result] = timed(kernel, *args)
+            first, values[result] = timing.lap(self._device, kernel, *args)
             layouts[step] = _layout(values[result])
             if (key := _key(step, layouts, self._weights)) not in self._timings:
                 activations = [x for arg, x in zip(step.args, args, strict=True) if arg in layouts]
-                times_us = [first_us] if first_us > _LONG_CALL_US else []
-                new[key] = _Call(partial(kernel, *args), activations, layouts[step], times_us)
+                new[key] = _Call(partial(kernel, *args), activations, layouts[step], first, [])
+        for call in new.values():
+            call.times_us.extend(us for us in [call.first()] if us > _LONG_CALL_US)
         for repeat in range(_REPEATS):
             if due := [call for call in new.values() if not repeat or min(call.times_us) < _LONG_CALL_US]:
                 self._flush()
-                next(rounds(due, _Call.measure, 1, seed=repeat))
+                [laps] = rounds(due, self._lap, 1, seed=repeat)
+                for call, lap in zip(due, laps, strict=True):
+                    call.times_us.append(lap())
         # Other work on the machine only ever adds time, so the fastest repeat is the cleanest.
         self._timings.update({key: (min(call.times_us), call.layout) for key, call in new.items()})
 
-
-class _Call(NamedTuple):
-    run: Callable[[], Any]
-    activations: list[Any]
-    layout: Any  # of the result
-    times_us: list[float]
-
-    def measure(self) -> None:
-        for operand in self.activations:
+    def _lap(self, call: _Call) -> timing.Lap:
+        for operand in call.activations:
             if isinstance(operand, Tensor):
                 operand.sum()  # in the model, the kernel before has just left it in cache
-        self.times_us.append(timed(self.run)[0])
+        return timing.lap(self._device, call.run)[0]
+
+
+def _refusals() -> tuple[type[Exception], ...]:
+    """How a sound kernel says that these operands, or this device, are not for it."""
+    triton = [import_module("triton").OutOfResources] if find_spec("triton") else []
+    return (OperandError, torch.OutOfMemoryError, *triton)
+
+
+def _failures() -> tuple[type[Exception], ...]:
+    """How PyTorch's kernels, Triton, and the C compiler that Triton calls break. Anything else is our bug."""
+    triton = [import_module("triton").TritonError] if find_spec("triton") else []
+    return (RuntimeError, CalledProcessError, *triton)
 
 
 def _layout(value: Any) -> Any:

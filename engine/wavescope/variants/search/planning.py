@@ -1,18 +1,22 @@
 """From a search to a plan, and a module that has been checked against the original."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
 from wavescope.variants.capture.samples import Captured, Sample, shape_label
-from wavescope.variants.plan import Plan
+from wavescope.variants.plan import MIN_GAIN, Plan
 from wavescope.variants.runtime import dummy_inputs, selection
 from wavescope.variants.runtime.module import Optimized
 from wavescope.variants.runtime.plan_loading import check_module
+from wavescope.variants.search import timing
 from wavescope.variants.search.searcher import Observer, Searcher, Study
 from wavescope.variants.settings import Settings
 
+_COMPARISON_SHARE = 0.1  # of the budget, on top of it
 _MAX_FAULTS = 3  # one broken kernel fails in many variants, each time with other numbers
 
 
@@ -24,24 +28,32 @@ class Result:
     studies: list[Study]
     choices: list[dict[int, str]]  # each class's variant at each sample
     error: float  # of the whole module, over the samples
-    unserved: list[str]  # the shapes of examples at which the original model runs
+    unserved: list[str]  # the shapes of examples that the captured graph cannot serve
+    reverted: list[int]  # classes that went back to their originals
 
-    def faults(self) -> list[str]:
-        """One message for each way in which a kernel broke, since the module may be slower for it."""
+    def warnings(self, labels: Mapping[str, str]) -> list[str]:
+        """Why the module may be slower than it could be. `labels` are the user's names for shapes."""
+        found = []
+        if shapes := "; ".join(labels.get(shape, shape) for shape in self.unserved):
+            found.append(
+                f"The captured graph cannot serve {shapes}, so the original model runs there. The model "
+                "branches on a size, or fixes one: len(x) and int(size) do, and x.shape[0] does not."
+            )
+        timed = zip(self.plan.samples, self.plan.over_eager, strict=False)
+        if shapes := "; ".join(labels.get(shape, shape) for shape, (_, speedup) in timed if speedup < 1):
+            outcome = (
+                "Its pin keeps it in use" if self.plan.pin else "The original runs at and near those sizes"
+            )
+            found.append(f"The rewritten model is slower than the original at {shapes}. {outcome}.")
+        if subgraphs := ", ".join(f"s{index}" for index in self.reverted):
+            found.append(
+                f"Rounding errors added up past the model's limit, so these run unchanged: {subgraphs}."
+            )
         broken = {v.reason for study in self.studies for v in study.verdicts.values() if v.broken}
-        return [
+        return found + [
             f"A variant was rejected unexpectedly, so the module is right but may be slower: {reason}"
             for reason in sorted(filter(None, broken))[:_MAX_FAULTS]
         ]
-
-    def warnings(self, labels: Mapping[str, str]) -> list[str]:
-        """`labels` gives the user's names for shapes."""
-        shapes = "; ".join(labels.get(shape, shape) for shape in self.unserved)
-        unserved = (
-            f"The captured graph cannot serve {shapes}, so the original model runs there. The model "
-            "branches on a size, or fixes one: len(x) and int(size) do, and x.shape[0] does not."
-        )
-        return [unserved] * bool(shapes) + self.faults()
 
 
 def find(captured: Captured, settings: Settings, observer: Observer) -> Result:
@@ -60,14 +72,38 @@ def find(captured: Captured, settings: Settings, observer: Observer) -> Result:
             settings.max_weight_mb,
             settings.pin,
         )
-        # Errors that each pass alone can add up. Then the least exact classes go back to their originals.
-        for front in [*sorted(fronts, key=lambda front: -max(v.error for v in front.variants)), None]:
-            module = Optimized(captured, plan)
-            error, agrees = check_module(module, captured, searcher.samples)
-            if agrees or front is None:
-                break
-            plain = replace(front, variants=front.variants[:1])
-            plan = replace(plan, fronts=[plain if other is front else other for other in plan.fronts])
+        module, error, reverted = _checked(captured, plan, searcher.samples)
+        plan = module._dispatcher.plan
+        # On a GPU small kernels wait for the host, so the module's own Python can cost more than it saves.
+        if timing.on_gpu(captured.device):
+            observer.advanced(1, "Timing the whole module against the original")
+            seconds = _COMPARISON_SHARE * searcher.budget_s / len(searcher.samples)
+            points = [(s.size, _speedup(module, captured, s, seconds)) for s in searcher.samples]
+            plan = replace(plan, over_eager=tuple(points))
+            module = Optimized(captured, plan, module._dispatcher.binder)
     choices = [module._dispatcher.choose(sample.binding)[1] for sample in searcher.samples]
     unserved = [label for label in map(shape_label, captured.examples) if label not in plan.samples]
-    return Result(module, plan, searcher.samples, searcher.studies, choices, error, unserved)
+    return Result(module, plan, searcher.samples, searcher.studies, choices, error, unserved, reverted)
+
+
+def _checked(captured: Captured, plan: Plan, samples: list[Sample]) -> tuple[Optimized, float, list[int]]:
+    """Errors that each pass alone can add up. Then the least exact classes go back to their originals."""
+    reverted: list[int] = []
+    for front in [*sorted(plan.fronts, key=lambda front: -max(v.error for v in front.variants)), None]:
+        module = Optimized(captured, plan)
+        error, agrees = check_module(module, captured, samples)
+        if agrees or front is None:
+            break
+        plain = replace(front, variants=front.variants[:1])
+        plan = replace(plan, fronts=[plain if other is front else other for other in plan.fronts])
+        reverted.append(front.subgraph)
+    return module, error, reverted
+
+
+def _speedup(module: Optimized, captured: Captured, sample: Sample, seconds: float) -> float:
+    """Over the original model; 1 if the difference is within the noise."""
+    args, kwargs = captured.convention.call(sample.tensors)
+    calls = [partial(model, *args, **kwargs) for model in (captured.model, module)]
+    (eager_us, eager_noise), (ours_us, noise) = timing.compare_calls(calls, captured.device, seconds, 0)
+    margin = math.log1p(max(MIN_GAIN, 2 * math.hypot(eager_noise, noise)))
+    return eager_us / ours_us if abs(math.log(eager_us / ours_us)) > margin else 1.0

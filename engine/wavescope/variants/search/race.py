@@ -9,13 +9,14 @@ from typing import Any
 
 from torch import Tensor
 
+from wavescope.kernels.precision import exact_fp32
 from wavescope.kernels.timing import rounds
 from wavescope.variants.capture.program import Program
 from wavescope.variants.graph import Graph
 from wavescope.variants.runtime import checking
 from wavescope.variants.runtime.binding import Binder, Runner
 from wavescope.variants.runtime.lowering import lower
-from wavescope.variants.search.timing import summarise, timed
+from wavescope.variants.search import timing
 
 _MAX_PASSES = 60  # at one sample; more would sharpen a median by less than the machine drifts
 
@@ -41,6 +42,7 @@ class Race:
         self._program = program
         self._finalists = finalists
         self._rng = random.Random(seed)
+        self._devices = {site: group.device for group in program.classes for site in group.sites}
         self._originals: dict[int, Runner] = {}
         self._by_site: dict[int, list[tuple[Finalist, Runner]]] = {}
         for index, group in enumerate(program.classes):
@@ -56,20 +58,26 @@ class Race:
     def run(self, tensors: Sequence[Tensor], precomputed: Sequence[Any], seconds: float) -> None:
         """Append each finalist's latency and noise at this sample."""
         sites = range(len(self._program.sites))
-        self._program.run(tensors, precomputed, [partial(self._check, site) for site in sites])
+        turns = range(max(map(len, self._by_site.values()), default=1))
         times: dict[Finalist, list[float]] = defaultdict(list)
 
         def run_pass(turn: int) -> None:
-            runners = [partial(self._time, site, turn, times) for site in sites]
-            self._program.run(tensors, precomputed, runners)
+            laps: list[tuple[Finalist, timing.Lap]] = []
+            self._program.run(tensors, precomputed, [partial(self._time, site, turn, laps) for site in sites])
+            for finalist, lap in laps:
+                times[finalist].append(lap())
 
-        turns = range(max(map(len, self._by_site.values()), default=1))
+        with exact_fp32():
+            self._program.run(tensors, precomputed, [partial(self._check, site) for site in sites])
+        if any(map(timing.on_gpu, self._devices.values())):
+            list(map(run_pass, turns))  # with TF32 as the user has it, the libraries take other kernels
+            times.clear()
         for _ in rounds(turns, run_pass, 1, _MAX_PASSES // len(turns), seconds):
             # What ran at the site before decides the layout that a variant meets, so that changes too.
             for at_site in self._by_site.values():
                 self._rng.shuffle(at_site)
         for finalists in self._finalists.values():
-            summary = summarise([times[finalist] for finalist in finalists])
+            summary = timing.summarise([times[finalist] for finalist in finalists])
             for finalist, (latency_us, noise) in zip(finalists, summary, strict=True):
                 finalist.latency_us.append(latency_us)
                 finalist.noise.append(noise)
@@ -85,9 +93,9 @@ class Race:
                 result = found if finalist.error <= checking.tolerance(expected.dtype) else result
         return result
 
-    def _time(self, site: int, turn: int, times: dict[Finalist, list[float]], *inputs: Any) -> Any:
+    def _time(self, site: int, turn: int, laps: list[tuple[Finalist, timing.Lap]], *inputs: Any) -> Any:
         finalist, runner = self._by_site[site][turn % len(self._by_site[site])]
-        latency_us, result = timed(runner, *inputs)
-        times[finalist].append(latency_us)
+        lap, result = timing.lap(self._devices[site], runner, *inputs)
+        laps.append((finalist, lap))
         correct = finalist.error <= checking.tolerance(result.dtype)
         return result if correct else self._originals[site](*inputs)

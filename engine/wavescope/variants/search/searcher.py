@@ -1,8 +1,8 @@
 """A whole search: record activations, grow a tree for each class of subgraphs, then race the finalists."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
@@ -12,7 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wavescope.kernels.precision import exact_fp32
 from wavescope.tuning.model.model import Model
+from wavescope.variants.capture.nodes import value
 from wavescope.variants.capture.program import SiteClass
 from wavescope.variants.capture.samples import Captured, Sample
 from wavescope.variants.errors import CaptureError, SearchError
@@ -21,14 +23,13 @@ from wavescope.variants.runtime import checking, predictor
 from wavescope.variants.runtime.binding import Binder, Runner
 from wavescope.variants.runtime.lowering import lower
 from wavescope.variants.runtime.tile_picker import picker
-from wavescope.variants.search import tiles
+from wavescope.variants.search import tiles, timing
 from wavescope.variants.search.bench import Bench, Timings, Verdict
 from wavescope.variants.search.mcts import Search, TreeNode
 from wavescope.variants.search.pareto import Floats, undominated
 from wavescope.variants.search.race import Finalist, Race
 from wavescope.variants.search.rules.catalogue import RULES, moves
 from wavescope.variants.search.rules.rule import Rule, Target
-from wavescope.variants.search.timing import cache_flusher, timed
 
 # Shares of the budget. The race keeps its least share even when the trees have overrun theirs.
 _TILES_SHARE, _RACE_SHARE, _MIN_RACE_SHARE = 0.06, 0.3, 0.1
@@ -36,9 +37,10 @@ _MAX_VARIANTS = 400  # of one class
 _MAX_FINALISTS = 4  # each costs passes through the whole model
 _MEMORY_LEVELS = (math.inf, 2.1, 1.0)  # as copies of a site's weights: any, one packed copy, and none
 _MIN_SPECIALIST_GAIN = 0.04  # below this, a lead in summed kernel times is likely to be noise
+_GPU_RERUNS = 2  # of the model, with TF32 as the user has it: one loads its kernels, and one is timed
 _RECENT_WEIGHTS_BYTES = 48 << 20  # of packed weights, kept in case the next variant reads them too
 
-_Seen = tuple[list[Any], float]  # a site's inputs, and the microseconds that it took
+_Seen = tuple[list[Any], timing.Lap]  # a site's inputs, and the time that it took
 
 
 @dataclass
@@ -99,7 +101,7 @@ class Searcher:
         self._seed = seed
         self._observer = observer
         self._rules = rules
-        self._started = time.perf_counter()
+        self._clock = timing.Clock()
         self._binder = Binder()
         self._timings: Timings = {}
         self.tiles: Model | None = None
@@ -109,11 +111,10 @@ class Searcher:
             if moves(group.graph, target_of(group), rules)
         ]
         self.model_us: list[float] = []
-        self.samples = self._record()
+        # On a GPU, the first runs of a model are mostly spent in setting its libraries up.
+        with self._clock.paused() if timing.on_gpu(captured.device) else nullcontext():
+            self.samples = self._record()
         self.budget_s = budget_s or _default_budget_s(len(self.studies), sum(self.model_us) / 1e6)
-
-    def elapsed_s(self) -> float:
-        return time.perf_counter() - self._started
 
     def run(self) -> list[Front]:
         self._observer.began(self.samples, self.studies, self.model_us)
@@ -121,9 +122,9 @@ class Searcher:
         # Small classes first: what they leave unused goes to those that matter most.
         waiting = sorted(self.studies, key=self._budget_weight)
         while waiting:
-            left_s = (1 - _RACE_SHARE) * self.budget_s - self.elapsed_s()
+            left_s = (1 - _RACE_SHARE) * self.budget_s - self._clock.elapsed_s()
             seconds = left_s * self._budget_weight(waiting[0]) / sum(map(self._budget_weight, waiting))
-            self._grow(waiting.pop(0), self.elapsed_s() + seconds)
+            self._grow(waiting.pop(0), self._clock.elapsed_s() + seconds)
         self._binder.keep_recent(0)
         self._race()
         return [self._front(study) for study in self.studies]
@@ -154,7 +155,8 @@ class Searcher:
     def _observe(self, sample: Sample, is_example: bool) -> bool:
         """Whether the graph agrees with the model here. If so, each study gets its inputs."""
         try:
-            expected = self._captured.eager(sample.tensors)
+            with exact_fp32():
+                expected = self._captured.eager(sample.tensors)
         except Exception as error:  # the user's code
             if is_example:
                 raise SearchError(
@@ -162,19 +164,22 @@ class Searcher:
                 ) from error
             return False
         seen: dict[int, _Seen] = {}
+        device = self._captured.device
+        run = partial(self._program.run, sample.tensors, sample.precomputed, self._watchers(seen))
         try:
-            model_us, results = timed(
-                self._program.run, sample.tensors, sample.precomputed, self._watchers(seen)
-            )
+            with exact_fp32():
+                whole, results = timing.lap(device, run)
         except (RuntimeError, IndexError):
             return False
         if not checking.model_error(results, expected)[1]:
             return False
+        for _ in range(_GPU_RERUNS if timing.on_gpu(device) else 0):
+            whole = timing.lap(device, run)[0]
         for study in self.studies:
-            inputs, latency_us = seen[study.group.sites[0]]
+            inputs, lap = seen[study.group.sites[0]]
             study.inputs.append(inputs)
-            study.original_us += [latency_us] * is_example
-        self.model_us += [model_us] * is_example
+            study.original_us += [lap()] * is_example
+        self.model_us += [whole()] * is_example
         return True
 
     def _watchers(self, seen: dict[int, _Seen]) -> list[Callable[..., Tensor]]:
@@ -182,9 +187,9 @@ class Searcher:
         firsts = {study.group.sites[0] for study in self.studies}
 
         def watch(site: int, runner: Runner, has_conv: bool, *inputs: Any) -> Any:
-            latency_us, result = timed(runner, *inputs)
+            lap, result = timing.lap(value(self._program.sites[site].root).device, runner, *inputs)
             if site in firsts:
-                seen[site] = ([x.clone() if isinstance(x, Tensor) else x for x in inputs], latency_us)
+                seen[site] = ([x.clone() if isinstance(x, Tensor) else x for x in inputs], lap)
             # Fast convolutions leave channels innermost, so that is what the next site will meet.
             is_image = has_conv and result.dim() == 4
             return result.contiguous(memory_format=torch.channels_last) if is_image else result
@@ -200,23 +205,32 @@ class Searcher:
         studies.sort(key=lambda study: -len(study.group.sites) * sum(study.original_us))
         if studies:
             self._observer.advanced(0, "Tuning GEMM tiles")
+            with self._clock.paused():
+                tiles.compile_gemm()
             weights = [node.arg(1).dims for study in studies for node in study.group.graph.find("linear")]
             rows = [
                 max(1, math.prod(inputs[0].shape[:-1])) for inputs in studies[0].inputs[: len(self.samples)]
             ]
             self.tiles = tiles.tune_tiles(
-                rows, weights, cache_flusher(self._program.sources, []), _TILES_SHARE * self.budget_s
+                rows, weights, timing.cache_flusher(self._program.sources, []), _TILES_SHARE * self.budget_s
             )
             self._binder.pick = picker(self.tiles)
 
     def bench(self, study: Study) -> Bench:
         weights = self._program.weights(study.group.sites[0])
         count = len(self.samples)
-        flush = cache_flusher(self._program.sources, weights)
+        flush = timing.cache_flusher(self._program.sources, weights)
         checks = [study.inputs[0], *study.inputs[count:]]
         self._binder.keep_recent(_RECENT_WEIGHTS_BYTES)
         return Bench(
-            study.group.graph, weights, study.inputs[:count], checks, self._binder, self._timings, flush
+            study.group.graph,
+            weights,
+            study.inputs[:count],
+            checks,
+            self._binder,
+            self._timings,
+            flush,
+            self._clock,
         )
 
     def _grow(self, study: Study, until_s: float) -> None:
@@ -228,7 +242,9 @@ class Searcher:
         study.inputs = []
         self._report(study)
         # However short the budget, the first rollout is tried.
-        while len(search.nodes) < 2 or (self.elapsed_s() < until_s and len(search.nodes) < _MAX_VARIANTS):
+        while len(search.nodes) < 2 or (
+            self._clock.elapsed_s() < until_s and len(search.nodes) < _MAX_VARIANTS
+        ):
             if not search.step():
                 break
             self._report(study)
@@ -241,10 +257,10 @@ class Searcher:
                 self._report(study)
 
     def _report(self, study: Study) -> None:
-        before = time.perf_counter()
-        self._observer.found(study, self.elapsed_s())
-        self._observer.advanced(self.elapsed_s() / self.budget_s, f"Searching subgraph {study.index}")
-        self._started += time.perf_counter() - before
+        elapsed_s = self._clock.elapsed_s()
+        with self._clock.paused():
+            self._observer.found(study, elapsed_s)
+            self._observer.advanced(elapsed_s / self.budget_s, f"Searching subgraph {study.index}")
 
     def _race(self) -> None:
         race = Race(
@@ -254,10 +270,10 @@ class Searcher:
         for index in reversed(range(len(self.samples))):
             sample = self.samples[index]
             self._observer.advanced(
-                self.elapsed_s() / self.budget_s, f"Timing finalists in the model at {sample.label}"
+                self._clock.elapsed_s() / self.budget_s, f"Timing finalists in the model at {sample.label}"
             )
             left_s = self.budget_s * np.clip(
-                1 - self.elapsed_s() / self.budget_s, _MIN_RACE_SHARE, _RACE_SHARE
+                1 - self._clock.elapsed_s() / self.budget_s, _MIN_RACE_SHARE, _RACE_SHARE
             )
             race.run(sample.tensors, sample.precomputed, left_s * shares[index] / shares[: index + 1].sum())
         for study in self.studies:

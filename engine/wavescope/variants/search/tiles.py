@@ -22,6 +22,10 @@ _MAX_COLUMNS = 3072  # of a timed shape; the wave model carries the timings furt
 _MAX_WEIGHTS = 3  # shapes of weight to time, the costliest first
 
 
+def compile_gemm() -> None:
+    gemm(torch.ones(1, 1, dtype=torch.float32), pack(torch.ones(1, 1, dtype=torch.float32)))
+
+
 def tune_tiles(
     rows: Sequence[int], weights: Sequence[tuple[int, ...]], flush: Callable[[], None], seconds: float
 ) -> Model | None:

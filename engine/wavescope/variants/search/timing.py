@@ -1,13 +1,15 @@
 """Clocks, cold caches, and the noise of a median."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from wavescope.kernels import timing
+from wavescope.kernels.timing import rounds, timed
 
 _LAST_LEVEL_CACHE_BYTES = 48 << 20
 _MIN_FLUSH_BYTES = 1 << 18  # reading a smaller weight costs a call and evicts next to nothing
@@ -18,13 +20,51 @@ _MEDIAN_GAP = 0.95  # between successive samples of normal noise, in deviations
 _MEDIAN_ERROR = 1.25  # a median's standard error over a mean's
 
 
-def timed(function: Callable[..., Any], *args: Any) -> tuple[float, Any]:
-    """Microseconds, and the result."""
-    if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        return timing.timed(function, *args)
-    torch.cuda.synchronize()
-    latency_us, result = timing.timed(function, *args)
-    return latency_us + timing.timed(torch.cuda.synchronize)[0], result
+Lap = Callable[[], float]
+"""Gives a call's microseconds. On a GPU, reading it waits for that call."""
+
+
+def on_gpu(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def lap(device: torch.device, function: Callable[..., Any], *args: Any) -> tuple[Lap, Any]:
+    """Call the function, without waiting for a GPU before or after: in use, nothing does.
+
+    There the host launches while the device computes, so a call costs the longer of the two times.
+    """
+    if not on_gpu(device):
+        host_us, result = timed(function, *args)
+        return lambda: host_us, result
+    stream = torch.cuda.current_stream(device)
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    start.record(stream)
+    host_us, result = timed(function, *args)
+    end.record(stream)
+
+    def read() -> float:
+        end.synchronize()
+        return max(host_us, 1e3 * float(start.elapsed_time(end)))
+
+    return read, result
+
+
+class Clock:
+    """The seconds that count against a search's budget."""
+
+    def __init__(self) -> None:
+        self._started = time.perf_counter()
+
+    def elapsed_s(self) -> float:
+        return time.perf_counter() - self._started
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        before_s = self.elapsed_s()
+        try:
+            yield
+        finally:
+            self._started = time.perf_counter() - before_s
 
 
 def cache_flusher(weights: Sequence[Tensor], spared: Sequence[Tensor]) -> Callable[[], None]:
@@ -60,9 +100,11 @@ def summarise(samples: Sequence[Sequence[float]]) -> list[tuple[float, float]]:
 
 
 @torch.no_grad()
-def compare_calls(calls: Sequence[Callable[[], Any]], seconds: float, seed: int) -> list[tuple[float, float]]:
+def compare_calls(
+    calls: Sequence[Callable[[], Any]], device: torch.device, seconds: float, seed: int
+) -> list[tuple[float, float]]:
     """Each call's median microseconds and relative noise, after one round to warm up."""
     for call in calls:
-        call()
-    taken = timing.rounds(calls, lambda call: timed(call)[0], _MIN_ROUNDS, _MAX_ROUNDS, seconds, seed)
+        lap(device, call)[0]()
+    taken = rounds(calls, lambda call: lap(device, call)[0](), _MIN_ROUNDS, _MAX_ROUNDS, seconds, seed)
     return summarise(list(zip(*taken, strict=True)))

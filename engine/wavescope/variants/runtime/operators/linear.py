@@ -1,6 +1,7 @@
 """Kernels for activation(x W^T + bias + residual)."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from wavescope.kernels.cpu.gemm import PackedWeight, gemm, pack
 from wavescope.variants.adapters import onednn
 from wavescope.variants.runtime.operators.pointwise import finish
 from wavescope.variants.runtime.tile_picker import TilePicker
+from wavescope.variants.triton_tiles import TRITON_TILES, TritonTile
 
 
 def vendor(
@@ -45,13 +47,18 @@ def tuned(
 
 
 def triton(
-    x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, activation: str | None
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    activation: str | None,
+    tile: TritonTile,
 ) -> Tensor:
     from wavescope.kernels.gpu.gemm import linear  # not every platform has Triton
 
-    if residual is None:
-        return linear(x, weight, bias, activation)
-    return finish(linear(x, weight, bias), residual, activation)
+    fused = activation if residual is None else None
+    out = linear(x, weight, bias, fused, tile.config(x.element_size()))
+    return finish(out, residual, None if fused else activation)
 
 
 KERNELS: dict[str, Callable[..., Any]] = {
@@ -60,7 +67,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "linear.onednn": on_onednn,
     "linear.packed": packed,
     "linear.tuned": tuned,
-    "linear.triton": triton,
+    **{f"linear.{name}": partial(triton, tile=tile) for name, tile in TRITON_TILES.items()},
     "pack.linear_onednn": onednn.pack_linear,
     "pack.linear": pack,
 }

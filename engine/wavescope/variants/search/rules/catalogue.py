@@ -40,7 +40,7 @@ RULES = (
     kernels.ONEDNN,
     kernels.PACKED,
     kernels.TUNED,
-    kernels.TRITON,
+    *kernels.TRITON_GEMMS,
     kernels.ROWWISE,
     rotation.RULE,
 )

@@ -1,6 +1,7 @@
 """Kernel choices that leave the graph's structure as it is."""
 
 from wavescope.variants.search.rules.rule import kernel_rule
+from wavescope.variants.triton_tiles import TRITON_TILES
 
 VENDOR = kernel_rule("vendor_kernel", "PyTorch's own kernel.", "vendor", lambda node, _: True, -0.1)
 ONEDNN = kernel_rule(
@@ -25,13 +26,17 @@ TUNED = kernel_rule(
     0.1,
     shape_sensitive=True,
 )
-TRITON = kernel_rule(
-    "triton_gemm",
-    "Our Triton GEMM.",
-    "triton",
-    lambda node, target: target.triton and node.op == "linear",
-    0.05,
-)
+TRITON_GEMMS = [
+    kernel_rule(
+        kernel.replace("triton", "triton_gemm"),
+        f"Our Triton GEMM, in tiles of {tile.block_m} by {tile.block_n}.",
+        kernel,
+        lambda node, target: target.triton and node.op == "linear",
+        0.05 if kernel == "triton" else 0.04,
+        shape_sensitive=kernel != "triton",
+    )
+    for kernel, tile in TRITON_TILES.items()
+]
 ROWWISE = kernel_rule(
     "fused_kernel",
     "Our one-pass kernel for a norm or a pooling.",
