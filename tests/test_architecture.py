@@ -183,6 +183,13 @@ def test_starting_or_listing_runs_imports_no_table_library():
     assert loaded & {*HEAVY, "pandas", "pyarrow"} == set()
 
 
+def test_a_released_import_path_still_works():
+    from wavescope.variants.api import Optimized, load_plan, optimize
+
+    assert (load_plan, optimize) == (wavescope.load_plan, wavescope.optimize)
+    assert optimize.__annotations__["return"] is Optimized
+
+
 def test_the_public_api_is_what_the_manual_lists():
     manual = (ROOT / "docs" / "python.md").read_text()
     assert wavescope.__all__

@@ -10,9 +10,12 @@ from torch import nn
 
 from wavescope.variants.capture.samples import capture
 from wavescope.variants.runtime.module import Optimized
+from wavescope.variants.runtime.plan_loading import load_plan
 from wavescope.variants.search.planning import find
 from wavescope.variants.search.searcher import Observer
 from wavescope.variants.settings import Settings, as_pins
+
+__all__ = ["Optimized", "load_plan", "optimize"]
 
 
 def optimize(
