@@ -21,7 +21,7 @@ from wavescope.cycles.rtl.handshakes import find_channels, read_channel
 from wavescope.cycles.rtl.state_machines import find_state_registers, state_frames
 from wavescope.cycles.rtl.toggles import Toggles
 from wavescope.cycles.spans import Ints
-from wavescope.cycles.waveforms.clocks import NO_CLOCK, Clock, Timing, choose_clock, named_clock
+from wavescope.cycles.waveforms.clocks import NO_CLOCK, Clock, Timing, choose_clock, named_bit
 from wavescope.cycles.waveforms.formats import open_waveform
 from wavescope.cycles.waveforms.sampling import Recorder, Sampler, Ticks
 from wavescope.cycles.waveforms.signals import Progress, Waveform
@@ -64,7 +64,7 @@ def profile_waveform(
     if sidecars.program and "enable-pos.json" not in sidecars.present:
         sidecars.enable_lines = enable_lines(sidecars.sources[sidecars.program], sidecars.descriptors)
     if clock:
-        variable = named_clock(waveform, clock)
+        variable = named_bit(waveform, clock)
         return _calyx_profile(waveform, entry, Clock(variable.net, variable.path), sidecars, progress)
     return _calyx_profile(waveform, entry, Clock(entry.ports["clk"], f"{entry.path}.clk"), sidecars, progress)
 

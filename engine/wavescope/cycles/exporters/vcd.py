@@ -30,12 +30,12 @@ def write_vcd(
     rows = np.concatenate(changes)
     with (
         path.open("w", encoding="utf-8") as file,
-        VCDWriter(file, timescale=f"1 {unit}", date="", version="Wavescope") as writer,
+        VCDWriter(file, timescale=(factor, unit), date="", version="Wavescope") as writer,
     ):
         variables = [writer.register_var(scope, name, "wire", 1, init=0) for scope, name in wires]
         for part in np.array_split(rows[np.lexsort((rows[:, 1], rows[:, 0]))], len(rows) // _BATCH_ROWS + 1):
             for time, level, wire in part.tolist():
-                writer.change(variables[wire], time * factor, level)
+                writer.change(variables[wire], time, level)
 
 
 def wires_of(frames: pd.DataFrame) -> Wires:

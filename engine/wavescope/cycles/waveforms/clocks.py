@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
@@ -16,14 +17,15 @@ from wavescope.cycles.waveforms.sampling import Ticks, rising_edges
 from wavescope.cycles.waveforms.signals import Progress, Variable, Waveform
 
 NO_CLOCK = "none"
-_CLOCK_NAME = re.compile(r"clk|clock|(?<![a-z])(tck|sck|scl|ck)(?![a-z])", re.IGNORECASE)
+CLOCK_NAME = re.compile(r"clk|clock|(?<![a-z])(tck|sck|scl|ck)(?![a-z])", re.IGNORECASE)
 _ENOUGH_EDGES = 1000  # to rank clocks by, without reading the whole trace
 _FEWEST_EDGES = 8  # of a clock without a clock's name; fewer can be evenly spaced by chance
 _STEADY_SHARE = 0.9  # of its periods; a clock may pause for a reset
 _CLOCK_LEAD = 1.5  # a clock changes twice a cycle, and what it drives at most once
 _MAX_TICKS = 2_000_000  # beyond these, a step is widened
 _MAX_CHOICES = 20  # for a menu
-_UNITS = ("fs", "ps", "ns", "us", "ms", "s")
+_TIME = re.compile(r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18}) ?([zafpnum]?s)?")
+_UNITS = ("zs", "as", "fs", "ps", "ns", "us", "ms", "s")
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +62,25 @@ class Timing:
 
 
 def split_timescale(timescale: str) -> tuple[int, str] | None:
-    parts = re.fullmatch(r"(\d{1,18})([fpnum]?s)", timescale.lower())
-    return (int(parts[1]), parts[2]) if parts else None
+    """A whole number of a unit: 2.5 ns is 2500 ps."""
+    if not (parts := _TIME.fullmatch(timescale.lower())) or not parts[2]:
+        return None
+    factor, unit = Fraction(parts[1]), _UNITS.index(parts[2])
+    while factor.denominator > 1 and unit:
+        factor, unit = factor * 1000, unit - 1
+    return (int(factor), _UNITS[unit]) if factor and factor.denominator == 1 else None
+
+
+def parse_time(text: str, timescale: str) -> int:
+    """A time such as `1.5us` in the trace's unit, rounded up. A bare number is in that unit already."""
+    if not (parts := _TIME.fullmatch(text.strip().lower().replace(",", "").replace("µ", "u"))):
+        raise TraceError(f"{text!r} is not a time. Write one like 200ns or 1.5us.")
+    time = Fraction(parts[1])
+    if parts[2]:
+        if not (scale := split_timescale(timescale)):
+            raise TraceError(f"The trace has no timescale, so give {text!r} as a bare number of its steps.")
+        time *= Fraction(1000) ** (_UNITS.index(parts[2]) - _UNITS.index(scale[1])) / scale[0]
+    return min(math.ceil(time), (1 << 63) - 1)
 
 
 def time_text(time: int, timescale: str) -> str:
@@ -74,7 +93,7 @@ def time_text(time: int, timescale: str) -> str:
     return f"{time:,} {_UNITS[unit]}"
 
 
-def named_clock(waveform: Waveform, path: str) -> Variable:
+def named_signal(waveform: Waveform, path: str, likely: re.Pattern[str] = CLOCK_NAME) -> Variable:
     """By its whole path or the end of it, in any letter case that leaves no doubt."""
     wanted = path.strip()
     dotted = wanted.strip("/").replace("/", ".").lower()
@@ -83,32 +102,39 @@ def named_clock(waveform: Waveform, path: str) -> Variable:
     ]
     if not matches:
         bits = [v.path for v in waveform.variables if v.is_bit]
-        likely = [name for name in bits if _CLOCK_NAME.search(name)] or bits
-        near = difflib.get_close_matches(wanted, likely[:5000], 3, 0)
+        near = difflib.get_close_matches(wanted, ([*filter(likely.search, bits)] or bits)[:5000], 3, 0)
         raise TraceError(f"{waveform.name} has no signal {path!r}. Nearest: {', '.join(near) or 'none'}.")
     depth = min(len(v.scope) for v in matches)
     matches = [v for v in matches if len(v.scope) == depth]
     if len({v.net for v in matches}) > 1:
         listed = ", ".join(v.path for v in matches[:4])
         raise TraceError(f"{path!r} names several signals ({listed}). Give the whole path of one.")
-    if not matches[0].is_bit:
-        raise TraceError(f"{matches[0].path} is not a one-bit signal, so it cannot be the clock.")
     return matches[0]
+
+
+def named_bit(waveform: Waveform, path: str, role: str = "clock", likely: re.Pattern[str] = CLOCK_NAME) -> Variable:
+    variable = named_signal(waveform, path, likely)
+    if not variable.is_bit:
+        raise TraceError(f"{variable.path} is not a one-bit signal, so it cannot be the {role}.")
+    return variable
 
 
 def choose_clock(waveform: Waveform, wanted: str | None, progress: Progress | None = None) -> Clock:
     """The fastest signal with a clock's name; else one that beats steadily and outruns all; else ticks."""
-    names = _first_names(waveform.variables)
-    likely = [net for net, v in names.items() if v.is_bit and _CLOCK_NAME.search(v.name)]
+    names = first_names(waveform.variables)
+    likely = [net for net, v in names.items() if v.is_bit and CLOCK_NAME.search(v.name)]
     named = _edge_counts(waveform, likely)
     ranked = sorted(named, key=lambda net: (-named[net], len(names[net].scope), len(names[net].name)))
     choices = tuple(names[net].path for net in ranked[:_MAX_CHOICES])
     if wanted and wanted.lower() != NO_CLOCK:
-        variable = named_clock(waveform, wanted)
+        variable = named_bit(waveform, wanted)
         return Clock(variable.net, variable.path, "", choices)
     if ranked and not wanted:
         others = named[ranked[-1]] < named[ranked[0]] - 1
-        note = f"Sampled on {choices[0]}, the fastest of several clocks. Choose another with --clock."
+        note = (
+            f"The timeline counts cycles of {choices[0]}, the fastest of several clocks. "
+            "Each bus and state register is counted on its own."
+        )
         return Clock(ranked[0], choices[0], note if others else "", choices)
     ticks, busiest = _survey(waveform, list(names), progress)
     if busiest is not None and not wanted and names[busiest].is_bit and _steady(waveform, busiest):
@@ -121,9 +147,9 @@ def choose_clock(waveform: Waveform, wanted: str | None, progress: Progress | No
     return Clock(ticks, "", note, choices)
 
 
-def _first_names(variables: Sequence[Variable]) -> dict[int, Variable]:
+def first_names(variables: Sequence[Variable]) -> dict[int, Variable]:
     """For each net its shallowest name, or the shallowest that sounds like a clock."""
-    ordered = sorted(variables, key=lambda v: (not _CLOCK_NAME.search(v.name), len(v.scope), len(v.name)))
+    ordered = sorted(variables, key=lambda v: (not CLOCK_NAME.search(v.name), len(v.scope), len(v.name)))
     return {variable.net: variable for variable in reversed(ordered)}
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from wavescope.cycles.errors import TraceError
 from wavescope.cycles.inputs import first_bytes
 from wavescope.cycles.waveforms import fst_blocks
+from wavescope.cycles.waveforms.fst_hierarchy import numbered_copy
 from wavescope.cycles.waveforms.signals import Waveform
 from wavescope.cycles.waveforms.vcd import VcdFile
 from wavescope.cycles.waveforms.wellen import WellenFile
@@ -31,9 +32,14 @@ def open_waveform(path: Path, scratch: Path) -> Waveform:
     start = first_bytes(path)
     if not start:
         raise TraceError(f"{path.name} is empty. Did the simulation run with tracing on?")
-    if is_fst := start.startswith(fst_blocks.PLAIN_START):
+    waveform: Waveform
+    if start.startswith(fst_blocks.PLAIN_START):
         fst_blocks.check_sizes(path)
-    waveform: Waveform = WellenFile(path) if is_fst or start.startswith(_GHW) else VcdFile(path)
+        copy = scratch / "numbered" / path.name
+        copy.parent.mkdir()
+        waveform = WellenFile(copy, numbered_copy(path, copy), fst_blocks.end_time(path))
+    else:
+        waveform = WellenFile(path) if start.startswith(_GHW) else VcdFile(path)
     if not waveform.variables:
         raise TraceError(f"{path.name} declares no signals. Check the simulation's $dumpvars call.")
     waveform.notes.extend(notes)

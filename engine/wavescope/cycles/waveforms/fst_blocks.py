@@ -22,6 +22,7 @@ _CHANGE_BLOCKS = (1, 5, 8)
 _CLAIMS = {0: (32, 40, 48, 56), 3: (0, 8), 4: (0,), 6: (0,), 7: (0,)}
 _CLAIMS |= dict.fromkeys(_CHANGE_BLOCKS, (-24, -16, -8))
 _STAMP_COUNT = -8
+_END_TIME_AT = 17
 _MOST_PACKING = 255 * 255  # LZ4 applied twice
 
 
@@ -33,7 +34,15 @@ def check_sizes(path: Path) -> None:
         raise damaged(path.name, "it claims more than a file of its size can hold")
 
 
-def _claims(path: Path) -> Iterator[tuple[int, int]]:
+def end_time(path: Path) -> int:
+    """That of the last time stamp, under which nothing need change."""
+    with path.open("rb") as file:
+        file.seek(_END_TIME_AT)
+        return min(int.from_bytes(file.read(8)), (1 << 63) - 1)
+
+
+def blocks_of(path: Path) -> Iterator[tuple[int, int, int]]:
+    """Each block's kind, start and end."""
     with path.open("rb") as file:
         start = 0
         size_bytes = os.fstat(file.fileno()).st_size
@@ -43,9 +52,15 @@ def _claims(path: Path) -> Iterator[tuple[int, int]]:
             end = start + 1 + length
             if end > size_bytes:
                 raise damaged(path.name, "a block runs past the end of the file")
-            if length < 8:  # as in a block still being written, which pywellen names
+            if length < 8:  # as in a block still being written
                 return
+            yield kind, start, end
+            start = end
+
+
+def _claims(path: Path) -> Iterator[tuple[int, int]]:
+    with path.open("rb") as file:
+        for kind, start, end in blocks_of(path):
             for offset in _CLAIMS.get(kind, ()):
                 file.seek(max(offset + (end if offset < 0 else start + _HEAD.size), 0))
                 yield offset, int.from_bytes(file.read(8))
-            start = end

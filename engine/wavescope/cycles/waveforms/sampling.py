@@ -4,7 +4,8 @@ Sample `k` holds each net's value just before rising edge `k`, which is what a f
 sample holds the values at the end of the trace.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,17 @@ class Ticks:
 
     start: int
     period: int
+
+
+@dataclass(frozen=True, slots=True)
+class Period:
+    """A half-open stretch of a trace's time, in its own unit."""
+
+    start: int = 0
+    end: int = 1 << 63
+
+
+ALWAYS = Period()
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +71,11 @@ class Series:
 class Sampler:
     """Iterate once for the changes; after that, `edge_times` and `last_time` describe the whole trace."""
 
-    def __init__(self, waveform: Waveform, clock: int | Ticks, nets: Iterable[int]) -> None:
+    def __init__(
+        self, waveform: Waveform, clock: int | Ticks, nets: Iterable[int], period: Period = ALWAYS
+    ) -> None:
         self._waveform = waveform
+        self._period = period
         self._clock = clock
         self._nets = sorted({*nets, clock} if isinstance(clock, int) else set(nets))
         self._held = np.full(max(self._nets, default=0) + 1, UNKNOWN, np.int64)
@@ -73,13 +88,20 @@ class Sampler:
     def edge_times(self) -> Ints:
         return np.frombuffer(self._edges, np.int64)
 
-    def changes(self, progress: Progress | None = None, *, tail: bool = True) -> Iterator[Changes]:
+    def changes(
+        self,
+        progress: Progress | None = None,
+        *,
+        tail: bool = True,
+        on_block: Callable[[Block], None] = lambda _: None,
+    ) -> Iterator[Changes]:
         """Each batch holds all the changes of its samples. `tail` includes the one after the last edge."""
-        if isinstance(self._clock, int):
+        if isinstance(self._clock, int) and self._period == ALWAYS:
             # Reading up to the limit can take minutes. The margin is for the estimate's error.
             within(self._waveform.likely_rises(self._clock) * 2 // 3, errors.MAX_CYCLES, "cycles")
         unsettled = Changes(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0, np.int64))
-        for block in self._waveform.blocks(self._nets, progress):
+        for block in blocks_before(self._waveform, self._nets, self._period.end, progress):
+            on_block(block)
             changes = self._last_in_each_sample(unsettled, self._sampled(block))
             still_open = changes.at == self._edge_count
             unsettled = changes.where(still_open)
@@ -100,6 +122,7 @@ class Sampler:
             ticks, others = np.flatnonzero(clocked), np.flatnonzero(~clocked)
             levels = block.value.take(ticks)
             edges = rising_edges(block.times.take(block.step.take(ticks)), levels, self._level)
+            edges = edges[np.searchsorted(edges, self._period.start) :]
             self._level = int(levels[-1]) if len(levels) else self._level
         sample = (self._edge_count + np.searchsorted(edges, block.times, "right")).astype(np.int32)
         self._edges += edges.astype(np.int64, copy=False).data
@@ -127,6 +150,17 @@ class Sampler:
         lasts = np.append(firsts[1:], len(changes.net)) - 1
         self._held[changes.net[lasts]] = np.where(settled[lasts], changes.value[lasts], previous[lasts])
         return changes.where(settled & (changes.value != previous))
+
+
+def blocks_before(
+    waveform: Waveform, nets: Sequence[int], time: int, progress: Progress | None = None
+) -> Iterator[Block]:
+    with closing(waveform.blocks(nets, progress)) as blocks:
+        for block in blocks:
+            if int(block.times[-1]) >= time:
+                yield block.before(time)
+                return
+            yield block
 
 
 def _differs(values: Ints) -> Mask:

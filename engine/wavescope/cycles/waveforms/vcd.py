@@ -17,7 +17,7 @@ from vcd import reader as pyvcd
 from wavescope.cycles import errors
 from wavescope.cycles.errors import TraceError, within
 from wavescope.cycles.waveforms import wellen
-from wavescope.cycles.waveforms.signals import Block, Codes, Progress, Variable
+from wavescope.cycles.waveforms.signals import HASH_BIT, MAX_MIXED_BITS, Block, Codes, Progress, Variable
 from wavescope.cycles.waveforms.vcd_header import read_header
 from wavescope.cycles.waveforms.vcd_scanner import LineScanner, Scan, is_scannable
 
@@ -49,12 +49,16 @@ class VcdFile:
         self.codes = Codes()
         self.notes: list[str] = []
         self._undeclared_noted = False
+        if skipped := [variable.path for variable in self._header.skipped.values()]:
+            more = f" and {len(skipped) - 3:,} more" * (len(skipped) > 3)
+            self.notes.append(f"Skipped, as declared with no type or width: {', '.join(skipped[:3])}{more}.")
 
     def blocks(self, nets: Sequence[int], progress: Progress | None = None) -> Generator[Block, None, None]:
         chosen = set(nets)
         wanted = {code: variable for code, variable in self._header.nets.items() if variable.net in chosen}
         now = 0
-        simple = {code: each for code, each in wanted.items() if self._scan and is_scannable(code, each)}
+        most_bits = (HASH_BIT if self.codes.label_all else MAX_MIXED_BITS) if self._scan else -1
+        simple = {code: each for code, each in wanted.items() if is_scannable(code, each, most_bits)}
         wide = {code: variable for code, variable in wanted.items() if code not in simple}
         for offset, body, scan in self._scanned(LineScanner(simple, self._header.nets) if simple else None):
             if scan is None or scan.block.times[0] < now:

@@ -2,7 +2,7 @@
 
 import mmap
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -30,6 +30,7 @@ class Header:
     nets: dict[bytes, Variable] = field(default_factory=dict)  # each id code's first name, in net order
     timescale: str = ""
     size_bytes: int = 0
+    skipped: dict[bytes, Variable] = field(default_factory=dict)  # declared with no type or width
 
 
 def read_header(path: Path) -> Header:
@@ -47,6 +48,8 @@ def read_header(path: Path) -> Header:
         except ValueError as error:
             line = text[: header.size_bytes].count(b"\n") + 2
             raise TraceError(f"{path.name}, near line {line}: {error}.") from error
+    for code, variable in header.skipped.items():  # known, so that their changes raise no alarm
+        header.nets.setdefault(code, replace(variable, net=len(header.nets)))
     return header
 
 
@@ -73,11 +76,11 @@ def _read_commands(text: mmap.mmap, header: Header) -> None:
         if keyword == b"var":
             _declare(header, named, words)
         elif keyword in (b"scope", b"upscope"):
-            scope = (*scope, _name(words[1:])) if keyword == b"scope" else scope[:-1]
+            scope = (*scope, scope_name(words[1:])) if keyword == b"scope" else scope[:-1]
             named = tuple(filter(None, scope))
             check_scope(scope)
         elif keyword == b"timescale":
-            header.timescale = _name(words)
+            header.timescale = b"".join(words).decode(errors="replace")
         header.size_bytes = end.end()
         if keyword == b"enddefinitions":
             break
@@ -86,18 +89,26 @@ def _read_commands(text: mmap.mmap, header: Header) -> None:
 def _declare(header: Header, scope: Scope, words: list[bytes]) -> None:
     if words[:1] == [b"port"]:
         raise ValueError("this is an extended VCD ($dumpports). Dump with $dumpvars instead")
+    unranged = words[:-1] if words[3:] and not words[1].isdigit() and words[-1].startswith(b"[") else words
+    if len(unranged) in (2, 3):
+        header.skipped[unranged[-2]] = Variable(scope, variable_name(unranged[-1:]), -1, 0, "text")
+        return
     if len(words) < 4 or not words[1].isdigit():
         raise ValueError("a $var needs a type, a width, an id code and a name")
-    kind = _name(words[:1])
+    kind = words[0].decode(errors="replace")
     width_bits = int(words[1][:20])
     code = words[2]
     within(width_bits, errors.MAX_WIDTH_BITS, "bits in a signal")
     within(len(header.variables) + 1, errors.MAX_VARIABLES, "signals")
     net = header.nets[code].net if code in header.nets else len(header.nets)
-    variable = Variable(scope, _RANGE.sub("", _name(words[3:])), net, width_bits, _KINDS.get(kind, "bits"))
+    variable = Variable(scope, variable_name(words[3:]), net, width_bits, _KINDS.get(kind, "bits"), (), kind)
     header.variables.append(variable)
     header.nets.setdefault(code, variable)
 
 
-def _name(words: list[bytes]) -> str:
+def variable_name(words: list[bytes]) -> str:
+    return _RANGE.sub("", scope_name(words))
+
+
+def scope_name(words: list[bytes]) -> str:
     return b"".join(words).decode(errors="replace").removeprefix("\\")

@@ -1,24 +1,26 @@
-"""Pick nets of up to 32 bits out of a VCD body that has one change a line, as simulators write it.
+"""Pick nets of up to 1,024 bits out of a VCD body that has one change a line, as simulators write it.
 
 pywellen parses every net and hands each change over as a Python tuple, which costs more than all the rest of
 a Calyx profile. This does the common case with whole-array operations, and declines any text it is unsure of.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wavescope.cycles.spans import Ints
-from wavescope.cycles.waveforms.signals import UNKNOWN, Block, Variable
+from wavescope.cycles.waveforms.signals import MAX_MIXED_BITS, UNKNOWN, WORD_BITS, Block, Variable, hashed
 
 Bytes = NDArray[np.uint8]
 
-_MAX_WIDTH_BITS = 32
 _MAX_CODE_BYTES = 7  # a code is compared as one 64-bit word
 _MAX_TIME_DIGITS = 18  # so that a time fits in 63 bits
-_PADDING = b"\0" * (_MAX_WIDTH_BITS - 1) + b"\n"  # lets any line be read backwards from its end
+_PADDING = b"\0" * 63 + b"\n"  # lets any line be read backwards from its end
+_MASKS = np.array([(1 << bits) - 1 for bits in range(WORD_BITS + 1)], np.uint64)
 _COMMANDS = {b"$dumpvars", b"$dumpall", b"$dumpon", b"$dumpoff", b"$end"}
 _SCALAR, _VECTOR, _OTHER_VALUE, _TIME, _BLANK, _COMMAND, _ODD = range(7)
 _OURS, _DECLARED, _UNDECLARED = range(3)
@@ -37,8 +39,8 @@ _KIND = _table(_ODD, _VALUE_KINDS | {b"#": _TIME, b"\n": _BLANK, b"$": _COMMAND}
 _BIT = _table(255, {b"0lL": 0, b"1hH": 1})
 
 
-def is_scannable(code: bytes, variable: Variable) -> bool:
-    return len(code) <= _MAX_CODE_BYTES and variable.kind == "bits" and variable.width_bits <= _MAX_WIDTH_BITS
+def is_scannable(code: bytes, variable: Variable, most_bits: int) -> bool:
+    return len(code) <= _MAX_CODE_BYTES and variable.kind == "bits" and variable.width_bits <= most_bits
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +57,9 @@ class LineScanner:
         self._keys = np.array([key for key, _ in keyed], np.uint64)
         self._nets = np.array([net for _, net in keyed], np.int32)
         self._longest_code = max(map(len, declared))
+        # Looking up is several times faster than searching, and two bytes name 8,000 nets.
+        short = max(map(len, nets)) <= 2
+        self._places = np.searchsorted(self._keys[:-1], np.arange(1 << 16, dtype=np.uint64)) if short else None
         # By a line's last two bytes, whose change it could be.
         owners = np.full((256, 256), _UNDECLARED, np.uint8)
         for owner, codes in ((_DECLARED, declared), (_OURS, nets)):
@@ -73,8 +78,8 @@ class LineScanner:
         if code_bytes is None:
             return None
         stamps = np.flatnonzero(kind == _TIME)
-        times = _numbers(text, starts[stamps] + 2, ends[stamps], 10, _MAX_TIME_DIGITS)
-        if times is None or (times < 0).any() or (times[1:] < times[:-1]).any():
+        times = _times(text, starts[stamps] + 2, ends[stamps])
+        if times is None or (times[1:] < times[:-1]).any():
             return None
         pair = ends - 2
         owner = self._owners.take(text[1:].take(pair).astype(np.uint16) * 256 + text.take(pair))
@@ -99,12 +104,15 @@ class LineScanner:
         # The shift leaves a line's code; it leaves 0, which is no key, for a code that is too long.
         words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))  # the word that starts at each byte
         keys = words[ends - 8] >> (64 - 8 * code_bytes).astype(np.uint64)
-        place = np.searchsorted(self._keys[:-1], keys)
+        if self._places is None:
+            place = np.searchsorted(self._keys[:-1], keys)
+        else:
+            place = self._places.take(keys.view(np.int64), mode="clip")
         matches = self._keys.take(place) == keys
         value = _mapped(first, _BIT).view(np.int8).astype(np.int64)
         vectors = vectors[matches[vectors]]
         digits_end = ends[vectors] - code_bytes[vectors] - 1
-        numbers = _numbers(text, starts[vectors] + 1, digits_end, 2, _MAX_WIDTH_BITS)
+        numbers = _binary(text, starts[vectors] + 1, digits_end)
         if numbers is None:
             return None
         value[vectors] = numbers
@@ -136,25 +144,61 @@ def _code_bytes(data: bytes, kind: Bytes, breaks: Ints) -> Ints | None:
     return lengths if known and not ((lengths < 1) & (kind <= _OTHER_VALUE)).any() else None
 
 
-def _numbers(text: Bytes, starts: Ints, ends: Ints, base: int, max_digits: int) -> Ints | None:
-    """The number in each range, or UNKNOWN where a character is no digit. None if one is empty or long."""
-    if not len(starts):
-        return np.zeros(0, np.int64)
+def _times(text: Bytes, starts: Ints, ends: Ints) -> Ints | None:
+    """The decimal number in each range. None if one is empty, long or not a number."""
+    numbers = np.zeros(len(starts), np.int64)
     lengths = ends - starts
-    width = int(lengths.max())
-    shortest = int(lengths.min())
-    if width > max_digits or shortest < 1:
+    width, shortest = int(lengths.max(initial=0)), int(lengths.min(initial=_MAX_TIME_DIGITS))
+    if width > _MAX_TIME_DIGITS or shortest < 1:
         return None
     firsts = ends - width
-    numbers = np.zeros(len(starts), np.int64)
-    unknown = np.zeros(len(starts), np.bool_)
     for column in range(width):
-        characters = text[column:].take(firsts)
-        digits = _mapped(characters, _BIT) if base == 2 else characters - ord("0")
+        digits = text[column:].take(firsts) - ord("0")
         if width - column > shortest:
-            digits = digits * (lengths >= width - column)
-        numbers *= base
+            digits *= lengths >= width - column
+        if digits.max() > 9:
+            return None
+        numbers *= 10
         numbers += digits
-        unknown |= digits >= base
-    numbers[unknown] = UNKNOWN
     return numbers
+
+
+def _binary(text: Bytes, starts: Ints, ends: Ints) -> Ints | None:
+    """The code of the binary number in each range. None if one is empty or long.
+
+    With the text packed to a bit a character, a few shifts read a number however many digits it has.
+    """
+    lengths = ends - starts
+    if not len(starts):
+        return np.zeros(0, np.int64)
+    if lengths.max() > MAX_MIXED_BITS or lengths.min() < 1:
+        return None
+    ones, zeros = (np.packbits(text == ord(digit)) for digit in "10")
+    codes = _codes(ones, ~(ones | zeros), ends, lengths)
+    if len(odd := np.flatnonzero(codes == UNKNOWN)):  # VHDL's weak levels are numbers too
+        high, low = (np.packbits(text | 0x20 == ord(level)) for level in "hl")
+        codes[odd] = _codes(ones | high, ~(ones | zeros | high | low), ends[odd], lengths[odd])
+    return codes
+
+
+def _codes(ones: Bytes, others: Bytes, ends: Ints, lengths: Ints) -> Ints:
+    [(lowest, unknown)] = _words(ones, others, ends, lengths, 1)
+    codes = lowest.view(np.int64)
+    if len(wide := np.flatnonzero(lengths > WORD_BITS)):
+        count = -(-int(lengths.max()) // WORD_BITS)
+        words, strays = zip(*_words(ones, others, ends[wide], lengths[wide], count), strict=True)
+        fits = reduce(np.bitwise_or, words[2:], words[1] >> 63 - WORD_BITS) == 0
+        codes[wide] = np.where(fits, words[1] << WORD_BITS | words[0], hashed(reversed(words)))
+        unknown[wide] = reduce(np.bitwise_or, strays)
+    codes[unknown != 0] = UNKNOWN
+    return codes
+
+
+def _words(ones: Bytes, others: Bytes, ends: Ints, lengths: Ints, count: int) -> Iterator[list[Any]]:
+    """Each range's bits in both planes, a word at a time from the least significant."""
+    planes = [np.ndarray(len(plane) - 7, ">u8", plane, strides=(1,)) for plane in (ones, others)]
+    for low in range(0, count * WORD_BITS, WORD_BITS):
+        last = ends - (low + 1)
+        place, shift = np.maximum((last >> 3) - 7, 0), (~last & 7).view(np.uint64)
+        mask = _MASKS.take(lengths - low, mode="clip")
+        yield [plane[place] >> shift & mask for plane in planes]

@@ -63,30 +63,39 @@ def read_slice(path: Path, wanted: Sequence[Variable], codes: Codes, last_time: 
 
 
 class WellenFile:
-    """An FST or GHW file."""
+    """An FST or GHW file. `names` are the true scope and name of variables that it calls `n0`, `n1`..."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, names: Sequence[tuple[Scope, str]] = (), end_time: int = 0) -> None:
         self.name = path.name
         self.codes = Codes()
         self.notes: list[str] = []
         self.variables: list[Variable] = []
         self._nets: list[tuple[Variable, Any]] = []
         self._numbers: dict[str, int] = {}
+        self._end_time = end_time
         with _refusals(self.name):
             self._waveform = pywellen.Waveform(str(path))
             self.timescale = str(self._waveform.timescale or "")
-            self._declare(self._waveform, ())
+            if names:
+                numbered = {var.name: var for var in self._waveform.all_vars()}
+                for number, (scope, name) in enumerate(names):
+                    self._add(numbered[f"n{number}"], scope, name)
+            else:
+                self._declare(self._waveform, ())
 
     def _declare(self, parent: Any, scope: Scope) -> None:
         check_scope(scope)
         for var in parent.vars():
-            net = self._numbers.setdefault(str(var.signal_id), len(self._numbers))
-            self.variables.append(_variable(var, scope, net))
-            within(len(self.variables), errors.MAX_VARIABLES, "signals")
-            if net == len(self._nets):
-                self._nets.append((self.variables[-1], var))
+            self._add(var, scope, var.name.removeprefix("\\"))
         for child in parent.scopes():
             self._declare(child, (*scope, child.name))
+
+    def _add(self, var: Any, scope: Scope, name: str) -> None:
+        net = self._numbers.setdefault(str(var.signal_id), len(self._numbers))
+        self.variables.append(_variable(var, scope, name, net))
+        within(len(self.variables), errors.MAX_VARIABLES, "signals")
+        if net == len(self._nets):
+            self._nets.append((self.variables[-1], var))
 
     def likely_rises(self, net: int) -> int:
         with _refusals(self.name):
@@ -106,7 +115,8 @@ class WellenFile:
             with _refusals(self.name):
                 upto = [bisect.bisect_left(signal, stop, key=itemgetter(0)) for _, signal in loaded]
                 ranges = zip(loaded, done, upto, strict=True)
-                block = _block(((v, signal[a:b]) for (v, signal), a, b in ranges if a < b), self.codes, 0)
+                histories = ((v, signal[a:b]) for (v, signal), a, b in ranges if a < b)
+                block = _block(histories, self.codes, self._end_time if part == count else 0)
             done = upto
             if progress:
                 progress(part, count)
@@ -114,8 +124,7 @@ class WellenFile:
                 yield block
 
 
-def _variable(var: Any, scope: Scope, net: int) -> Variable:
-    name = var.name.removeprefix("\\")
+def _variable(var: Any, scope: Scope, name: str, net: int) -> Variable:
     if var.is_real or var.is_string:
         return Variable(scope, name, net, 0, "real" if var.is_real else "text")
     if str(var.var_type) == "Event":
@@ -123,4 +132,4 @@ def _variable(var: Any, scope: Scope, net: int) -> Variable:
     within(var.bitwidth, errors.MAX_WIDTH_BITS, "bits in a signal")
     members = var.enum_type[1] if var.enum_type else []
     enum = tuple((int(bits, 2), label) for bits, label in members if bits and not bits.strip("01"))
-    return Variable(scope, name, net, var.bitwidth, "bits", enum)
+    return Variable(scope, name, net, var.bitwidth, "bits", enum, str(var.var_type).lower())
