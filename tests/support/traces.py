@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+from wavescope import profile_trace
+
 DATA = Path(__file__).parents[1] / "cycles" / "data"
 
 
@@ -44,6 +46,12 @@ def _change(name, value, code):
 
 def levels(text):
     return [int(level) if level.isdigit() else "x" if level == "x" else 0 for level in text]
+
+
+def profiled(folder, signals, **options):
+    """Paths are below `top`. Every signal is 0 in cycle 0, so value `k` is that of cycle `k + 1`."""
+    values = {f"top.{name}": levels(v) if isinstance(v, str) else v for name, v in signals.items()}
+    return profile_trace(write_vcd(folder / "t.vcd", values), **options)
 
 
 def write_calyx(path, signals, repeats=1):

@@ -4,7 +4,9 @@ from wavescope.cycles.run import face
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope_app.common.sections import Section
-from wavescope_app.cycles.figures import flame, timeline
+from wavescope_app.cycles.figures import buses, flame, timeline
+
+_BUS_CHANGES = 16  # the largest; their table has all
 
 
 def _flame_graph(store: Store, baseline: Run, candidate: Run) -> list[Section]:
@@ -26,4 +28,17 @@ def _timelines(store: Store, baseline: Run, candidate: Run) -> list[Section]:
     return [Section("Both timelines", figure, f"{timeline.HOW_TO_READ} {zoom}", ["measured"])]
 
 
-VIEWS = {"Flame graph": _flame_graph, "Timelines": _timelines}
+def _differences(store: Store, baseline: Run, candidate: Run) -> list[Section]:
+    return [*_buses(store, baseline, candidate), *_flame_graph(store, baseline, candidate)]
+
+
+def _buses(store: Store, baseline: Run, candidate: Run) -> list[Section]:
+    changes = face.bus_changes(store, baseline.id, candidate.id).dropna().query("measure != 'stalled'")
+    if changes.empty:
+        return []
+    how = "Throughput is transfers a cycle. Blue is better: more throughput, or less latency."
+    figure = buses.changes_figure(changes.head(_BUS_CHANGES))
+    return [Section("Changes in throughput and latency", figure, how, ["measured"])]
+
+
+VIEWS = {"Flame graph": _differences, "Timelines": _timelines}

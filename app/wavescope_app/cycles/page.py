@@ -13,9 +13,9 @@ from wavescope_app.common.display import export_button, metrics
 from wavescope_app.common.runs import pick_run
 from wavescope_app.common.text import notice
 from wavescope_app.common.views import switch
-from wavescope_app.cycles import calyx_forms, calyx_results, views
+from wavescope_app.cycles import bus_views, calyx_forms, calyx_results, views
 from wavescope_app.cycles.timeline import timeline_view
-from wavescope_app.cycles.trace_forms import clock_form, trace_form
+from wavescope_app.cycles.trace_forms import bus_form, options_form, trace_form
 
 _EMPTY = "No profiles yet. Upload a trace or a Calyx program below, or run `wavescope profile trace.vcd`."
 
@@ -29,7 +29,11 @@ def render() -> None:
         if profile.cycles:
             _headline(profile)
         if run.task == "trace" and not run.active and not profile.classes:
-            clock_form(run, profile)
+            options_form(run, profile)
+            bus_form(run)
+    if profile.answer:
+        with st.container(border=True, key="answer"):
+            st.text(profile.answer, width="stretch")
     for note in profile.notes:
         notice("info", str(note))
     if results := calyx.results(run):
@@ -54,13 +58,20 @@ def _headline(profile: face.StoredProfile) -> None:
     else:
         figures["Signals that change"] = f"{profile.active_signals:,} of {profile.signals:,}"
         figures["Clock"] = (profile.clock or "none").rpartition(".")[2]
+        if profile.reset:
+            figures["In reset, left out"] = f"{profile.reset_cycles:,}"
     metrics(figures)
 
 
 def _views(run: Run, profile: face.StoredProfile) -> dict[str, Callable[[], None]]:
     shown: dict[str, Callable[[], None]] = {}
     if profile.cycles:
+        if "buses" in profile.tables:
+            shown["Bottleneck"] = lambda: bus_views.bottleneck_view(run, profile)
+            shown["Buses"] = lambda: bus_views.buses_view(run)
         shown["Timeline"] = lambda: timeline_view(run, profile)
+        if "transitions" in profile.tables:
+            shown["State machines"] = lambda: bus_views.states_view(run)
         shown["Flame graph"] = lambda: views.flame_view(profile)
         shown["Statistics"] = lambda: views.statistics_view(run, profile)
         if "lines" in profile.tables:

@@ -11,6 +11,10 @@ from wavescope_app.cycles.figures import calyx as calyx_figures
 from wavescope_app.cycles.figures import flame, shares, timeline
 
 TABLES = {
+    "stages": ("Stages", "Shares of the time in which the design has traffic."),
+    "buses": ("Buses", "Counts are in cycles of each bus's own clock, outside reset."),
+    "latencies": ("Latency", "Cycles from the accepted address to the accepted last beat or response."),
+    "violations": ("Broken rules", "The first 100 of each rule and signal."),
     "groups": ("Groups", "An activation is an unbroken run of cycles. Constant groups always took as long."),
     "instances": ("Instances", "Each cycle has one class for the whole design."),
     "controls": ("Control", "Own cycles are those in which the statement is active and runs no group."),
@@ -35,12 +39,16 @@ def run_sections(store: Store, run: Run) -> list[Section]:
     stacks = profile.stacks.query("view == 'calls'")
     flames = flame.flame_figure(stacks, "scaled", modules=profile.mode == "generic")
     sections = [
+        *([Section("What holds it back", profile.answer)] if profile.answer else ()),
         *(_source_sections(store, run, results) if (results := calyx.results(run)) else ()),
         *(Section("Note", str(note)) for note in profile.notes),
         Section("Timeline", lanes, timeline.HOW_TO_READ, ["measured"]),
         Section("Flame graph", flames, flame.HOW_TO_READ["scaled"], ["measured"]),
     ]
     tables = TABLES | {"lines": ("Source", "Cycles in which each line is active.")}
+    tables["waits"] = "Who waits on whom", "From that cycle to the end of the trace."
+    tables["transactions"] = "The slowest transactions", "Of each kind on each bus."
+    tables["transitions"] = "State transitions", "How often each step was taken."
     for name, (title, meaning) in tables.items():
         if name in profile.tables:
             rows = face.table(store, run.id, name).drop(columns="track", errors="ignore")

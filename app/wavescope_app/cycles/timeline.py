@@ -11,10 +11,12 @@ from wavescope_app.common import url
 from wavescope_app.common.data import all_runs, cached
 from wavescope_app.common.display import chart, table
 from wavescope_app.common.runs import run_label
+from wavescope_app.common.text import guarded
 from wavescope_app.cycles.figures.timeline import HOW_TO_READ, timeline_figure
 from wavescope_app.cycles.pointer import follow_pointer
 
 _ZOOM = 4
+_QUICK_BYTES = 10 << 20  # the values of a larger trace are read on request
 _INSPECTED_FRAMES = 400  # as text; the table below it has them all
 _cycle_input = partial(url.number, width=150)
 
@@ -87,10 +89,29 @@ def _inspector(run: Run, profile: face.StoredProfile, cycle: int) -> None:
     classes = frames.loc[frames["view"] == "classes", "label"].tolist()
     st.markdown(f"##### Cycle {cycle:,}")
     st.text(", ".join([*classes, f"from {profile.start_time(cycle)} in the trace"]))
+    if profile.mode == "generic":
+        guarded(lambda: _values(run, cycle))
     with st.container(border=True, key="outline"):
         st.text(_indented(frames.head(_INSPECTED_FRAMES)) or "Nothing changes.", width="stretch")
     with st.expander(f"Its {len(frames):,} frames, as a table"):
         table(frames[["view", "kind", "instance", "label", "line", "start_cycle", "end_cycle"]], "cycle")
+
+
+def _values(run: Run, cycle: int) -> None:
+    at = cached(face.moment, run, cycle)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        wanted = url.toggle("Signal values", "values", default=at.size_bytes <= _QUICK_BYTES)
+        search = url.text("Only signals whose path holds", "signals", width=400).strip() if wanted else ""
+    if wanted:
+        rows, found = _read_values(at, search)
+        table(rows, "values")
+        if found > len(rows):
+            st.caption(f"The outermost {len(rows):,} of {found:,} signals. Filter them to see others.")
+
+
+@st.cache_data(max_entries=64, show_spinner="Reading the trace")
+def _read_values(at: face.Moment, search: str) -> tuple[pd.DataFrame, int]:
+    return face.signal_values(at, search)
 
 
 def _indented(frames: pd.DataFrame) -> str:
@@ -101,6 +122,7 @@ def _indented(frames: pd.DataFrame) -> str:
     for frame, parent, view, label, name, instance, start, end in rows[columns].to_numpy(object):
         text = {
             "registers": f"{instance} writes {label}",
+            "resets": f"{name}: in reset",
             "states": f"{name} = {label}",
             "handshakes": f"{name}: {label}",
         }

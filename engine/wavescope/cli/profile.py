@@ -21,16 +21,33 @@ Extras = Annotated[
     typer.Option("--with", help="A side-car, source file or utilisation report of the trace. Repeatable."),
 ]
 Clock = Annotated[
-    str | None, typer.Option(metavar="PATH", help="The clock signal, or `none` for even steps of time.")
+    str | None,
+    typer.Option(metavar="PATH", help="Sample everything on this clock, or `none`: even steps of time."),
+]
+Reset = Annotated[
+    str | None,
+    typer.Option(metavar="PATH", help="The reset signal; PATH=0 or PATH=1 with its active level; or `none`."),
+]
+Start = Annotated[str | None, typer.Option("--from", metavar="TIME", help="Start at this time, such as 2us.")]
+End = Annotated[str | None, typer.Option("--to", metavar="TIME", help="Stop before this time.")]
+Buses = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--bus",
+        metavar="SPEC",
+        help="Declare a bus, as in valid/ready:valid=top.push,ready=top.room. Repeatable.",
+    ),
 ]
 
 _ROWS_SHOWN = 8
 _SHOWN = {
     "groups": ["instance", "name", "total_cycles", "activations", "mean_cycles"],
     "arms": ["instance", "line", "label", "activations", "critical", "wait_cycles"],
+    "buses": ["name", "protocol", "source", "sink", "transfers", "stall_cycles", "starved_cycles"],
+    "latencies": ["bus", "kind", "count", "min", "median", "max", "most_outstanding"],
+    "violations": ["cycle", "rule", "signal"],
     "modules": ["module", "active_cycles", "changes"],
     "states": ["register", "state", "total_cycles", "visits"],
-    "handshakes": ["channel", "transfers", "stall_cycles"],
 }
 
 
@@ -38,6 +55,10 @@ def command(
     path: Input,
     extras: Extras = None,
     clock: Clock = None,
+    reset: Reset = None,
+    start: Start = None,
+    end: End = None,
+    buses: Buses = None,
     data: Data = None,
     simulator: Simulator = "auto",
     max_cycles: MaxCycles = DEFAULT_MAX_CYCLES,
@@ -50,20 +71,25 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Find where the cycles of a trace or a Calyx program go."""
-    from wavescope.calyx.run.requests import profile_request
+    from wavescope.cycles.rtl.options import TraceOptions
     from wavescope.cycles.run.requests import trace_request
 
+    options = TraceOptions.of({"clock": clock, "reset": reset, "start": start, "end": end, "buses": buses})
     passes = {"disable": disable or (), "enable": enable or (), "options": option or ()}
     if path.suffix.lower() == ".futil" or str(path).startswith("sample:"):
-        if extras or clock:
-            raise typer.BadParameter("--with and --clock are for a trace, not for a program.")
+        from wavescope.calyx.run.requests import profile_request
+
+        if extras or options.flags():
+            raise typer.BadParameter(
+                "--with, --clock, --reset, --from, --to and --bus are for a trace, not for a program."
+            )
         request = profile_request(
             path, data, name=name, simulator=simulator, max_cycles=max_cycles, flat=False, **passes
         )
     else:
         if data or any(passes.values()) or (simulator, max_cycles) != ("auto", DEFAULT_MAX_CYCLES):
             raise typer.BadParameter("data, simulator, cycle limit and passes are for a .futil program.")
-        request = trace_request(path, extras=extras or (), clock=clock, name=name)
+        request = trace_request(path, extras=extras or (), options=options, name=name)
     store = open_store(db)
     run_job(store, request, as_json=as_json, detach=detach, details=lambda run: _details(store, run))
 
@@ -75,8 +101,10 @@ def _details(store: "Store", run: "Run") -> None:
 
     if classes := run.summary.get("classes"):
         say(", ".join(f"{count:,} {CLASS_LABELS[name]}" for name, count in classes.items() if count))
-    elif run.summary.get("clock"):
-        say(f"Clock: {run.summary['clock']}")
+    else:
+        say(f"\n{run.summary['answer']}\n\nClock: {run.summary['clock'] or 'none'}")
+        left_out = f", {run.summary['reset_cycles']:,} cycles left out" * bool(run.summary["reset"])
+        say(f"Reset: {run.summary['reset'] or 'none'}{left_out}")
     for name, columns in _SHOWN.items():
         rows = queries.table(store, run.id, name)[columns]
         if len(rows):

@@ -18,12 +18,12 @@ from wavescope.cycles.records import (
     Enable,
     Execution,
     Frame,
-    Handshake,
     Mode,
     ParArm,
     SignalActivity,
     Stack,
 )
+from wavescope.cycles.rtl.results import Bus, Findings, Handshake
 from wavescope.cycles.spans import Spans
 from wavescope.cycles.waveforms.clocks import Clock, Timing
 
@@ -54,7 +54,7 @@ class Profile:
     design: CalyxTrace | None = None
     marks: Sequence[Frame] = ()
     signals: Sequence[SignalActivity] = ()
-    handshakes: Sequence[Handshake] = ()
+    findings: Findings = field(default_factory=Findings)
 
     def __repr__(self) -> str:
         return f"<Profile: {self.cycles:,} cycles, {len(self.calls):,} frames, mode {self.mode}>"
@@ -71,6 +71,23 @@ class Profile:
         """The stacks of one cycle: each path of labels from the root to a leaf."""
         leaves = (frame for frame in self.calls if frame.own.edges.searchsorted(cycle, "right") % 2)
         return sorted(tuple(above.label for above in leaf.stack()) for leaf in leaves)
+
+    @property
+    def answer(self) -> str:
+        """What holds the design back, in words. Empty for a Calyx trace."""
+        return self.findings.answer
+
+    @property
+    def bottleneck(self) -> str | None:
+        return self.findings.bottleneck
+
+    @property
+    def buses(self) -> Sequence[Bus]:
+        return self.findings.buses
+
+    @property
+    def handshakes(self) -> Sequence[Handshake]:
+        return self.findings.handshakes
 
     @cached_property
     def stacks(self) -> list[Stack]:

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,15 +16,15 @@ from wavescope.cycles.petal.source_lines import enable_lines
 from wavescope.cycles.petal.unprobed import unprobed_frames
 from wavescope.cycles.profile import CalyxTrace, Profile
 from wavescope.cycles.records import Frame, Mode
-from wavescope.cycles.rtl.handshakes import find_channels, read_channel
-from wavescope.cycles.rtl.state_machines import find_state_registers, state_frames
-from wavescope.cycles.rtl.toggles import Toggles
+from wavescope.cycles.rtl.options import TraceOptions
+from wavescope.cycles.rtl.profiler import rtl_profile
 from wavescope.cycles.spans import Ints
-from wavescope.cycles.waveforms.clocks import NO_CLOCK, Clock, Timing, choose_clock, named_bit
+from wavescope.cycles.waveforms.clocks import NO_CLOCK, Clock, Timing, named_bit
 from wavescope.cycles.waveforms.formats import open_waveform
-from wavescope.cycles.waveforms.sampling import Recorder, Sampler, Ticks
+from wavescope.cycles.waveforms.sampling import Recorder, Sampler
 from wavescope.cycles.waveforms.signals import Progress, Waveform
 
+_FOUND = TraceOptions()
 _LATEST = (1 << 63) - 1  # times are stored in 64 bits
 _CONTROL_FILES = ("fsm.json", "path-descriptors.json", "ctrl-pos.json")
 _NO_PROBES = (
@@ -41,26 +40,39 @@ def profile_trace(
     clock: str | None = None,
     extras: Sequence[str | Path] = (),
     progress: Progress | None = None,
+    reset: str | None = None,
+    start: str | int | None = None,
+    end: str | int | None = None,
+    buses: Sequence[str] = (),
 ) -> Profile:
     """Profile a VCD, FST or GHW file, gzipped or not, or a Petal build folder, zipped or not.
 
-    `clock` is a signal's path, or `none` for even steps of time. `extras` are side-sidecars, source files and
+    `clock` is a signal's path, or `none` for even steps of time. `extras` are side-cars, source files and
     a utilisation report. `progress` is called with the amount read and the whole.
+
+    The rest are for a trace that is not Calyx's. `reset` is a path, `PATH=0`, `PATH=1` or `none`. `start` and
+    `end` are times such as `2us`. Each of `buses` declares one, as in `valid=top.push,ready=top.room`.
     """
+    options = TraceOptions.of({"clock": clock, "reset": reset, "start": start, "end": end, "buses": buses})
     with tempfile.TemporaryDirectory(prefix="wavescope-") as folder:
         scratch = Path(folder)
         inputs = unpacked(find_inputs(Path(path), [Path(extra) for extra in extras]), scratch / "zip")
         sidecars = read_sidecars(inputs.companions)
-        return profile_waveform(open_waveform(inputs.trace, scratch), sidecars, clock, progress)
+        return profile_waveform(open_waveform(inputs.trace, scratch), sidecars, options, progress)
 
 
 def profile_waveform(
-    waveform: Waveform, sidecars: Sidecars, clock: str | None = None, progress: Progress | None = None
+    waveform: Waveform, sidecars: Sidecars, options: TraceOptions = _FOUND, progress: Progress | None = None
 ) -> Profile:
-    clock = (clock or "").strip() or None
-    entry = None if clock and clock.lower() == NO_CLOCK else find_design(waveform.variables, sidecars)
+    clock = options.clock
+    entry = None if clock.lower() == NO_CLOCK else find_design(waveform.variables, sidecars)
     if entry is None:
-        return _generic_profile(waveform, choose_clock(waveform, clock, progress), progress)
+        return rtl_profile(waveform, options, progress)
+    if options != TraceOptions(clock):
+        raise TraceError(
+            f"{waveform.name} is a Calyx trace, which is profiled from go to done. A reset, a window of time "
+            "and buses are for other traces, or for this one with --clock none."
+        )
     if sidecars.program and "enable-pos.json" not in sidecars.present:
         sidecars.enable_lines = enable_lines(sidecars.sources[sidecars.program], sidecars.descriptors)
     if clock:
@@ -101,41 +113,6 @@ def _read_activity(
     # A last cycle that no edge ends is taken to be as long as the one before.
     last_end = min(max(sampler.last_time, 2 * int(edges[-1]) - int(edges[-2:][0])), _LATEST)
     return activity, Timing.of(np.append(edges, last_end), activity.running[1:])
-
-
-def _generic_profile(waveform: Waveform, clock: Clock, progress: Progress | None) -> Profile:
-    variables = [variable for variable in waveform.variables if variable.net != clock.source]
-    if not variables:
-        raise TraceError(f"{waveform.name} holds a clock and nothing else. Dump more signals.")
-    registers = find_state_registers(variables)
-    channels = find_channels(variables)
-    kept = [net for register in registers for net, _ in register.parts]
-    recorder = Recorder(
-        kept + [end.net for channel in channels for end in (channel.request, channel.response)]
-    )
-    sampler = Sampler(waveform, clock.source, [variable.net for variable in variables])
-    toggles = Toggles(variables)
-    for changes in sampler.changes(progress, tail=isinstance(clock.source, Ticks)):
-        recorder.add(changes)
-        toggles.add(changes)
-    bounds = _bounds(sampler, waveform, clock)
-    cycles = len(bounds) - 1
-    series = recorder.series()
-    labels = waveform.codes.labels
-    marks = [frame for register in registers for frame in state_frames(register, series, labels, cycles)]
-    read = [read_channel(channel, series, cycles) for channel in channels]
-    marks += [frame for _, frames in read for frame in frames]
-    notes = [*waveform.notes, *filter(None, [clock.note]), *toggles.notes()]
-    timing = Timing.of(bounds, np.ones(cycles, np.bool_))
-    profile = Profile("generic", cycles, clock, waveform.timescale, timing, toggles.frames(), notes)
-    return replace(profile, marks=marks, signals=[*toggles.signals(cycles)], handshakes=[h for h, _ in read])
-
-
-def _bounds(sampler: Sampler, waveform: Waveform, clock: Clock) -> Ints:
-    """When each cycle starts, and the last one ends."""
-    if isinstance(clock.source, Ticks):
-        return clock.source.start + clock.source.period * np.arange(len(sampler.edge_times) + 2)
-    return np.append(0, _edges(sampler, waveform, clock))
 
 
 def _edges(sampler: Sampler, waveform: Waveform, clock: Clock) -> Ints:

@@ -126,15 +126,3 @@ class SignalActivity:
     changes: int
     high_cycles: int | None
     unknown_cycles: int
-
-
-@dataclass(frozen=True, slots=True)
-class Handshake:
-    """`stall_cycles` wait for the receiver, or for done. `starved_cycles` are ready with nothing offered."""
-
-    channel: str
-    protocol: str
-    transfers: int
-    stall_cycles: int
-    starved_cycles: int | None
-    longest_stall: int

@@ -47,7 +47,12 @@ class Spans:
 
     @classmethod
     def from_cycles(cls, cycles: Ints) -> Self:
-        return cls.of(cycles, cycles + 1)
+        """From sorted cycles, none repeated."""
+        lasts = np.flatnonzero(np.diff(cycles) != 1)
+        edges = np.empty(2 * len(lasts) + 2 if len(cycles) else 0, np.int32)
+        edges[:1], edges[2::2] = cycles[:1], cycles[1:].take(lasts)
+        edges[1:-1:2], edges[-1:] = cycles.take(lasts) + 1, cycles[-1:] + 1
+        return cls(edges)
 
     def bits(self) -> int:
         """Cycle `k` is bit `k`."""

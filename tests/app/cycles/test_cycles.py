@@ -109,7 +109,7 @@ def test_hostile_names_stay_text(store, tmp_path):
     signals = {f"top.{name}.{name}_{end}": levels("1.11.1") for end in ("valid", "ready", "state:2")}
     run = run_here(store, trace_request(write_vcd(tmp_path / "t.vcd", signals), name=HOSTILE))
     for query in (
-        {},
+        {"view": "Timeline"},
         {"view": "Flame graph"},
         *({"view": "Statistics", "table": t} for t in ("states", "handshakes")),
     ):

@@ -6,23 +6,15 @@ from itertools import accumulate, pairwise
 
 import pytest
 
-from support.traces import levels, slow_samples, write_vcd
+from support.traces import profiled, slow_samples, write_vcd
 from wavescope.cycles.errors import TraceError
 from wavescope.cycles.profiler import profile_trace
 from wavescope.cycles.rtl import toggles
-from wavescope.cycles.rtl.handshakes import find_channels
-from wavescope.cycles.tables import statistics
 from wavescope.cycles.waveforms import vcd
-from wavescope.cycles.waveforms.signals import Variable
 from wavescope.cycles.waveforms.vcd_header import read_header
 from wavescope.resources import DATA
 
 CLOCKLESS = ("gameroy", "ghdl__alu", "icarus__pull", "nvc__manytypes2", "treadle", "vivado")
-
-
-def profiled(tmp_path, signals, **options):
-    values = {f"top.{name}": levels(v) if isinstance(v, str) else v for name, v in signals.items()}
-    return profile_trace(write_vcd(tmp_path / "t.vcd", values), **options)
 
 
 def known(text):
@@ -34,7 +26,8 @@ def test_every_public_waveform_opens_and_agrees_with_a_slow_reading(shared):
     paths = [path for path in sorted((shared / "waveforms").iterdir()) if path.suffix != ".md"]
     assert len(paths) >= 28
     for path in paths:
-        profile = profile_trace(path)
+        assert not profile_trace(path).findings.waits, path.name
+        profile = profile_trace(path, reset="none")
         assert profile.cycles > 0
         assert bool(profile.clock.path) != path.name.startswith(CLOCKLESS), path.name
         if path.suffix == ".vcd" and profile.clock.path and "migen" not in path.name:
@@ -55,20 +48,19 @@ def test_every_public_waveform_opens_and_agrees_with_a_slow_reading(shared):
 def test_an_fst_gives_what_its_vcd_gives(shared, name):
     text, binary = (profile_trace(shared / "waveforms" / file) for file in (name, f"{name}.fst"))
     assert binary.folded() == text.folded()
-    assert list(statistics.state_rows(binary)) == list(statistics.state_rows(text))
+    assert (binary.signals, binary.findings) == (text.signals, text.findings)
 
 
 @pytest.mark.parametrize(
     ("name", "states"),
     [
         ("verilator__many_sv_datatypes.fst", {"A", "B", "C", "D"}),
+        ("riviera-pro__dump.vcd", {"IDLE", "PLAYER", "COMPUTER", "GAME_DONE"}),
         ("my-hdl__sigmoid_tb.vcd", {"count", "result"}),
     ],
 )
 def test_states_have_their_names(shared, name, states):
-    assert {
-        row["state"] for row in statistics.state_rows(profile_trace(shared / "waveforms" / name))
-    } == states
+    assert {row.state for row in profile_trace(shared / "waveforms" / name).findings.states} == states
 
 
 def test_events_are_counted(shared):
@@ -103,30 +95,16 @@ def test_transfers_stalls_and_states(tmp_path):
         ("valid/ready", 3, 2, 2, 2),
         ("start/done", 2, 5, None, 3),
     ]
-    assert {row["state"]: (row["total_cycles"], row["visits"]) for row in statistics.state_rows(profile)} == {
+    assert {row.state: (row.total_cycles, row.visits) for row in profile.findings.states} == {
         "unknown": (1, 1), "0": (3, 2), "1": (2, 1), "2": (3, 2),
     }  # fmt: skip
 
 
 def test_a_register_dumped_bit_by_bit_is_one_register(tmp_path):
     profile = profiled(tmp_path, {"state[0]": "1.1.", "state[1]": ".11.", "next_state:2": "1230"})
-    assert [(row["register"], row["state"]) for row in statistics.state_rows(profile)] == [
+    assert [(row.register, row.state) for row in profile.findings.states] == [
         ("top.state", s) for s in "0123"
     ]
-
-
-@pytest.mark.parametrize(
-    ("names", "pairs"),
-    [
-        ("valid_i ready_o valid_o ready_i", {("valid_i", "ready_o"), ("valid_o", "ready_i")}),
-        ("in_valid in_ready out_valid out_ready", {("in_valid", "in_ready"), ("out_valid", "out_ready")}),
-        ("M_AXI_AWVALID M_AXI_AWREADY sram_valid", {("M_AXI_AWVALID", "M_AXI_AWREADY")}),
-        ("ap_start ap_done", {("ap_start", "ap_done")}),
-    ],
-)
-def test_channels_are_paired_by_name(names, pairs):
-    variables = [Variable(("top",), name, net, 1) for net, name in enumerate(names.split())]
-    assert {(channel.request.name, channel.response.name) for channel in find_channels(variables)} == pairs
 
 
 def test_the_clock_can_be_chosen(tmp_path):
@@ -186,7 +164,7 @@ def test_past_the_budget_deep_modules_lose_their_lanes_but_not_their_counts(tmp_
 @pytest.mark.parametrize(("values", "states"), [(256, 256), (257, 0)])
 def test_a_register_with_too_many_values_is_no_state_machine(tmp_path, values, states):
     profile = profiled(tmp_path, {"state:9": [*range(values), 0]})
-    assert len(list(statistics.state_rows(profile))) == states
+    assert len(profile.findings.states) == states
 
 
 @pytest.mark.parametrize(("gaps", "clock"), [((10, 10, 10), "beat"), ((10, 20, 50), "")])

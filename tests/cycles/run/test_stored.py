@@ -13,8 +13,9 @@ from support.runs import ended_run, run_here
 from support.traces import AREA, WORKERS, workers_folder, write_vcd
 from wavescope.comparison import compare_results
 from wavescope.cycles.profiler import profile_trace
+from wavescope.cycles.rtl.options import TraceOptions
 from wavescope.cycles.run import queries
-from wavescope.cycles.run.requests import clock_request, trace_request
+from wavescope.cycles.run.requests import changed_request, trace_request
 from wavescope.cycles.run.timeline import Window, area_in_use, timeline
 from wavescope.cycles.tables import tabulate
 from wavescope.cycles.tables.lanes import lanes_of
@@ -178,9 +179,9 @@ def test_a_run_that_was_cut_cannot_pass_a_gate(store, tmp_path):
 
 def test_the_same_trace_on_another_clock(store, tmp_path):
     trace = write_vcd(tmp_path / "t.vcd", {"top.half": [1, 0] * 4, "top.n:4": list(range(8))})
-    run = run_here(store, trace_request(trace, clock="clk"))
+    run = run_here(store, trace_request(trace, options=TraceOptions("clk")))
     trace.unlink()
-    again = run_here(store, clock_request(store, run, "half"))
+    again = run_here(store, changed_request(store, run, TraceOptions("half")))
     assert (run.summary["cycles"], again.summary["cycles"], again.parent_id) == (8, 4, run.id)
     assert again.command.endswith("t.vcd --clock half")
     for format in ("vcd", "perfetto", "csv", "html"):

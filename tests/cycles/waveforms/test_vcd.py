@@ -20,7 +20,7 @@ CODES = ["#", "$", "0", "1", "b", "x", "0#", "1#", "b0", "#1", "abc", "bc", "1bc
 
 def random_vcd(rng):
     """Id codes that look like values, time stamps and each other's endings. Also each net's samples."""
-    widths = {code: rng.choice([1, 1, 3, 32]) for code in CODES}
+    widths = {code: rng.choice([1, 1, 3, 32, 57, 63]) for code in CODES}
     lines = [
         "$var wire 1 ! clk $end",
         *(f"$var wire {w} {c} n{i} $end" for i, (c, w) in enumerate(widths.items())),
@@ -128,6 +128,28 @@ def test_a_trace_past_a_limit_is_refused(tmp_path, monkeypatch, limit, what):
     monkeypatch.setattr(errors, limit, 1)
     with pytest.raises(LimitError, match=f"limit of 1 {what}"):
         profile_trace(workers_folder(tmp_path))
+
+
+@pytest.mark.parametrize("width", [2, 56, 64, 113, 1024])
+def test_the_scan_gives_wide_values_the_codes_that_the_libraries_give(tmp_path, width):
+    """There are enough changes for NumPy to work in place on its temporary arrays."""
+    rng = random.Random(width)
+    digits = [f"{rng.getrandbits(rng.randint(1, width)):b}" for _ in range(40_000 if width == 2 else 300)]
+    digits += ["x" + "0" * (width - 1), "1" * (width - 1) + "z", "h" * (width - 1) + "L"]
+    body = "".join(f"#{time}\nb{each} a\n" for time, each in enumerate(digits))
+    (tmp_path / "t.vcd").write_text(HEAD.replace("wire 2", f"wire {width}") + body)
+    waveform = VcdFile(tmp_path / "t.vcd")
+    waveform._parse = None
+    [block] = waveform.blocks([1])
+    assert block.value.tolist() == [waveform.codes.encode(each, "bits") for each in digits]
+
+
+@pytest.mark.parametrize("odd", ["$var ? odd $end", "$var  8 ? odd $end", "$var reg ? odd [7:0] $end"])
+def test_a_declaration_with_no_type_or_width_is_skipped_with_a_note(tmp_path, odd):
+    (tmp_path / "t.vcd").write_text(f"{odd}\n{HEAD}#0\n0!\nb10 ?\n#1\n1!\nb1 a\n#2\n0!\n#3\n1!\n")
+    profile = profile_trace(tmp_path / "t.vcd")
+    assert weights(profile.folded()) == {"(trace);v": 1}
+    assert profile.notes == ["Skipped, as declared with no type or width: odd."]
 
 
 def test_names_in_any_script_survive(tmp_path):

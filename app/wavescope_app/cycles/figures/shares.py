@@ -11,6 +11,10 @@ HOW_TO_READ = {
     "instances": "While each instance runs, what the whole design does in each cycle.",
     "arms": "Cycles that each arm runs, then waits for the last arm. Shorten the arm that waits least.",
     "states": "Cycles in each state. Hover over a part for its name.",
+    "stages": (
+        "An instance is starved while it waits for input, blocked while its output is not taken, and "
+        "otherwise busy. The bottleneck is the busiest of those that keep others waiting."
+    ),
     "handshakes": "Cycles in which data is passed, is kept waiting, or is not offered to a ready receiver.",
 }
 _MAX_BARS = 30
@@ -25,6 +29,12 @@ def shares_figure(table: str, rows: pd.DataFrame) -> go.Figure:
     if table == "instances":
         parts = {name: (f"{k.replace('+', '_')}_cycles", KIND_COLOURS[k]) for k, name in CLASS_LABELS.items()}
         return _stacked(rows["instance"].tolist(), rows, parts)
+    if table == "stages":
+        waiting = (1 - rows["busy"] - rows["blocked"]).clip(lower=0)
+        shares = 100 * rows[["busy", "blocked"]].assign(starved=waiting)
+        colours = {"busy": theme.BLUE, "blocked": theme.VERMILION, "starved": theme.GREY}
+        figure = _stacked(rows["instance"].tolist(), shares, {name: (name, c) for name, c in colours.items()})
+        return figure.update_xaxes(title_text="time with traffic (%)")
     if table == "arms":
         names = [
             f"{instance} · {par if pd.isna(line) else f'L{line:.0f}'} · {label}"

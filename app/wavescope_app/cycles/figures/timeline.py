@@ -30,6 +30,7 @@ KIND_COLOURS = {
     "par": theme.PINK,
     "fsm+par": theme.VERMILION,
     "padding": theme.GREY,
+    "reset": theme.GREY,
     "transfer": theme.BLUE,
     "stall": theme.VERMILION,
 }

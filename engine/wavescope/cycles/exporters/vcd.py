@@ -45,6 +45,8 @@ def wires_of(frames: pd.DataFrame) -> Wires:
     for view, kind, label, name, instance, track in shown.to_numpy(object):
         if view in ("states", "handshakes"):
             name = f"{name.removeprefix(instance + '.')}:{label}"
+        elif kind == "reset":
+            name = f"{name}:active"
         elif kind in ("instance", "module"):
             name = "is_active"
         scope = ["cycle_class"] if view == "classes" else instance.split(".")

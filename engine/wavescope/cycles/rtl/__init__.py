@@ -1,1 +1,1 @@
-"""The profile of any other design: signal activity, state registers and handshakes."""
+"""The profile of any other design: signal activity, state machines, buses and the bottleneck."""

@@ -8,20 +8,23 @@ import numpy as np
 from wavescope.cycles import errors
 from wavescope.cycles.errors import within
 from wavescope.cycles.records import Frame, SignalActivity
-from wavescope.cycles.spans import NEVER, Ints, Spans
+from wavescope.cycles.spans import NEVER, Ints, Mask, Spans
 from wavescope.cycles.waveforms.sampling import Changes
 from wavescope.cycles.waveforms.signals import UNKNOWN, Scope, Variable
 
 MAX_SIGNAL_SPANS = 4_000_000  # each span is a stored row, so these two bound the database
 MAX_MODULE_SPANS = 12_000_000
+_SPARSE = 16  # cycles for each change, past which sorting them is quicker than marking them
 _ROOT = "(trace)"  # above signals that are in no one module
 
 
 class Toggles:
     """A change is a cycle in which a signal differs from the cycle before. A module is active when a
-    signal in or below it changes."""
+    signal in or below it changes. Cycles count only while the net in `running` is at the level beside it."""
 
-    def __init__(self, variables: Sequence[Variable]) -> None:
+    def __init__(self, variables: Sequence[Variable], running: tuple[int, int] | None = None) -> None:
+        self._running = running
+        self._counted = (0, 0, running is None)  # a cycle, those counted before it, and whether it counts
         self._variables = variables
         self._names = np.bincount([variable.net for variable in variables])
         nets = len(self._names)
@@ -55,31 +58,51 @@ class Toggles:
     def add(self, changes: Changes) -> None:
         if not len(changes.net):
             return
-        self._add_levels(changes)
-        changes = changes.where(changes.at > 0)
+        before, counts = self._counted_before(changes)
+        self._add_levels(Changes(changes.net, before, changes.value))
+        if not (counts := counts & (changes.at > 0)).all():
+            changes = changes.where(counts)
         if not len(changes.net):
             return
         first = int(changes.at.min())
-        nets = len(self._names)
-        leaves = np.bincount(changes.at - first, self._names[changes.net])
-        self._changes += np.bincount(changes.net, minlength=nets)
-        self._shares += np.bincount(changes.net, 1 / leaves[changes.at - first], nets)
-        when = {net: changes.at[rows] for net, rows in changes.by_net()}
+        rows_of = dict(changes.by_net())
+        nets, firsts = list(rows_of), [rows.start for rows in rows_of.values()]
+        counts = np.diff(firsts, append=len(changes.net))
+        cycles = np.subtract(changes.at, first, dtype=np.intp)
+        leaves = np.bincount(cycles, self._names[nets].astype(float).repeat(counts))
+        self._changes[nets] += counts
+        self._shares[nets] += np.add.reduceat(1 / leaves.take(cycles), firsts)
+        when = {net: changes.at[rows] for net, rows in rows_of.items()}
         self._add_modules(when)
-        for net, cycles in when.items() if self.has_signal_spans else ():
-            self._signal_spans[net].append(Spans.from_cycles(cycles))
+        for net, at in when.items() if self.has_signal_spans else ():
+            self._signal_spans[net].append(Spans.from_cycles(at))
             self._span_count += len(self._signal_spans[net][-1]) * int(self._names[net])
         if not self.has_signal_spans:
             self._signal_spans.clear()
 
+    def _counted_before(self, changes: Changes) -> tuple[Ints, Mask | bool]:
+        """For each change, how many cycles count before its own, and whether that one does."""
+        cycle, total, counts = self._counted
+        net, level = self._running or (-1, 0)
+        rows = slice(*np.searchsorted(changes.net, np.array([net, net + 1], changes.net.dtype)))
+        if counts and rows.start == rows.stop:
+            return changes.at + (total - cycle), True
+        starts, counting = np.append(cycle, changes.at[rows]), np.append(counts, changes.value[rows] == level)
+        totals = total + np.append(0, np.cumsum(np.diff(starts) * counting[:-1]))
+        self._counted = int(starts[-1]), int(totals[-1]), bool(counting[-1])
+        piece = np.searchsorted(starts, changes.at, "right") - 1
+        return totals[piece] + (changes.at - starts[piece]) * counting[piece], counting[piece]
+
     def _add_levels(self, changes: Changes) -> None:
         previous = np.roll(changes.value, 1)
-        for net, rows in changes.by_net():
-            previous[rows.start] = self._held[net]
-            self._held[net] = changes.value[rows.stop - 1]
+        rows_of = dict(changes.by_net())
+        nets, firsts = list(rows_of), [rows.start for rows in rows_of.values()]
+        previous[firsts] = self._held[nets]
+        self._held[nets] = changes.value[[rows.stop - 1 for rows in rows_of.values()]]
         for total, level in ((self._high, 1), (self._unknown, UNKNOWN)):
-            sign = (previous == level).astype(np.int8) - (changes.value == level)
-            total += np.bincount(changes.net, sign * changes.at, len(total))
+            sign = (previous == level).view(np.int8) - (changes.value == level).view(np.int8)
+            if sign.any():
+                total[nets] += np.add.reduceat(sign * changes.at, firsts, dtype=np.int64)
 
     def _add_modules(self, when: dict[int, Ints]) -> None:
         below: dict[Scope, list[Ints]] = defaultdict(list)
@@ -98,12 +121,14 @@ class Toggles:
                 del self._module_spans[scope]
 
     def signals(self, cycles: int) -> Iterator[SignalActivity]:
+        cycle, total, counts = self._counted
+        cycles = total + (cycles - cycle) * counts
         high = (self._high + cycles * (self._held == 1)).astype(np.int64).tolist()
         unknown = (self._unknown + cycles * (self._held == UNKNOWN)).astype(np.int64).tolist()
         changes = self._changes.tolist()
         for v in self._variables:
-            counts = changes[v.net], high[v.net] if v.is_bit else None, unknown[v.net]
-            yield SignalActivity(v.path, self._path(v.scope), v.width_bits, *counts)
+            totals = changes[v.net], high[v.net] if v.is_bit else None, unknown[v.net]
+            yield SignalActivity(v.path, self._path(v.scope), v.width_bits, *totals)
 
     def frames(self) -> list[Frame]:
         """The module tree, with the signals that changed as its leaves. Call it once."""
@@ -131,10 +156,18 @@ class Toggles:
 
 
 def _distinct(cycles: Ints) -> Ints:
-    ordered = np.sort(cycles)
-    return ordered.compress(np.append(True, ordered[1:] != ordered[:-1]))
+    first, last = int(cycles.min()), int(cycles.max())
+    if last - first > _SPARSE * len(cycles):
+        ordered = np.sort(cycles)
+        return ordered.compress(np.append(True, ordered[1:] != ordered[:-1]))
+    present = np.zeros(last - first + 1, np.bool_)
+    present[cycles - first] = True
+    return (np.flatnonzero(present) + first).astype(np.int32)
 
 
 def _joined(parts: list[Spans]) -> Spans:
-    whole = Spans(np.concatenate([NEVER.edges, *(part.edges for part in parts)]))
-    return Spans.of(whole.starts, whole.ends)
+    """A span that goes on in the next part becomes one."""
+    edges = np.concatenate([NEVER.edges, *(part.edges for part in parts)])
+    seams = np.cumsum([len(part.edges) for part in parts[:-1]], dtype=np.int64)
+    seams = seams[edges[seams - 1] == edges[seams]]
+    return Spans(np.delete(edges, np.concatenate([seams - 1, seams])))

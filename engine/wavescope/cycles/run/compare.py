@@ -1,5 +1,7 @@
 """Two profiles: cycles won and lost, by stack path."""
 
+import math
+
 import pandas as pd
 
 from wavescope.comparison import Comparison, Metric
@@ -9,6 +11,8 @@ from wavescope.store.runs import Run
 from wavescope.store.store import Store
 
 OVERHEAD = "(control and padding)"
+THROUGHPUT = "throughput"
+_BUS_METRICS = 12  # those that changed most; their table has all
 _EPSILON_CYCLES = 1e-3  # scaled weights are sums of floats
 
 
@@ -31,7 +35,50 @@ def compare(store: Store, baseline: Run, candidate: Run) -> Comparison:
         if None not in counts and any(counts):
             metrics.append(Metric(label, "cycles", counts[0], counts[1], gates=False))
     paths = path_changes(store, baseline.id, candidate.id)
-    return Comparison(metrics, {"Cycles won and lost": paths[paths["change"] != 0].round(2)}, notes)
+    tables = {"Cycles won and lost": paths[paths["change"] != 0].round(2)}
+    if len(buses := bus_changes(store, baseline.id, candidate.id)):
+        tables = {"Throughput and latency": buses.round(3)} | tables
+        metrics += _bus_metrics(buses)
+    if "answer" in old and "answer" in new:
+        before, after = (summary["bottleneck"] or "none" for summary in (old, new))
+        notes.append(f"The bottleneck was {before}, and is {'still' if before == after else 'now'} {after}.")
+    return Comparison(metrics, tables, notes)
+
+
+def bus_changes(store: Store, baseline_id: str, candidate_id: str) -> pd.DataFrame:
+    """Each measure of each bus that either run has, largest change first."""
+    both = {"baseline": _bus_measures(store, baseline_id), "candidate": _bus_measures(store, candidate_id)}
+    keys = dict.fromkeys(key for measures in both.values() for key in measures)
+    rows = [(*key, *(measures.get(key, math.nan) for measures in both.values())) for key in keys]
+    table = pd.DataFrame(rows, columns=["bus", "measure", "unit", *both])
+    table["change_percent"] = 100 * (table["candidate"] / table["baseline"].where(table["baseline"] > 0) - 1)
+    return table.sort_values("change_percent", key=abs, ascending=False, kind="stable", ignore_index=True)
+
+
+def _bus_measures(store: Store, run_id: str) -> dict[tuple[str, str, str], float]:
+    measures = {}
+    buses = queries.table(store, run_id, "buses").query("transfers + stall_cycles > 0")
+    for name, cycles, transfers, stalls in buses[["name", "cycles", "transfers", "stall_cycles"]].to_numpy(
+        object
+    ):
+        measures[name, THROUGHPUT, "transfers a cycle"] = transfers / cycles
+        measures[name, "stalled", "% of cycles"] = 100 * stalls / cycles
+    latencies = queries.table(store, run_id, "latencies").query("count > 0")
+    for name, kind, median, most in latencies[["bus", "kind", "median", "max"]].to_numpy(object):
+        measures[name, f"median {kind} latency", "cycles"] = float(median)
+        measures[name, f"longest {kind} latency", "cycles"] = float(most)
+    # Verilator puts a scope above the design's own, so two simulators' runs would share no bus.
+    return {(name.removeprefix("TOP."), what, unit): value for (name, what, unit), value in measures.items()}
+
+
+def _bus_metrics(buses: pd.DataFrame) -> list[Metric]:
+    telling = buses[buses["measure"].str.match(f"{THROUGHPUT}|median")].dropna(
+        subset=["baseline", "candidate"]
+    )
+    return [
+        Metric(f"{bus} {measure}", unit, old, new, lower_is_better=measure != THROUGHPUT, gates=False)
+        for bus, measure, unit, old, new, _ in telling.head(_BUS_METRICS).to_numpy(object)
+    ]
 
 
 def path_changes(store: Store, baseline_id: str, candidate_id: str) -> pd.DataFrame:

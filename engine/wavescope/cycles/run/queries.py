@@ -26,6 +26,16 @@ _ORDER = {
     "signals": "changes DESC, signal",
     "states": "rowid",
     "handshakes": "stall_cycles DESC, transfers DESC, channel",
+    "buses": "stall_cycles DESC, transfers DESC, name",
+    "latencies": "rowid",
+    "transactions": "latency DESC, start_cycle, rowid",
+    "violations": "cycle, rowid",
+    "histograms": "rowid",
+    "series": "rowid",
+    "stages": "busy DESC, instance",
+    "phases": "start_cycle",
+    "waits": "rowid",
+    "transitions": "rowid",
 }
 
 
@@ -34,6 +44,22 @@ def table(store: Store, run_id: str, name: str) -> pd.DataFrame:
     return store.query(
         f"SELECT * EXCLUDE (run_id) FROM cycle_{name} WHERE run_id = ? ORDER BY {_ORDER[name]}", run_id
     )
+
+
+def distribution(store: Store, run_id: str, name: str, subject: str) -> pd.DataFrame:
+    """The `histograms` or the `series` of one bus or FIFO."""
+    sql = f"SELECT * EXCLUDE (run_id) FROM cycle_{name} WHERE run_id = ? AND subject = ? ORDER BY rowid"
+    return store.query(sql, run_id, subject)
+
+
+def fifos(store: Store, run_id: str) -> pd.DataFrame:
+    sql = """
+        SELECT subject AS fifo, sum(value * count) / sum(count) AS mean_items, max(value) AS most_items,
+               100 * arg_max(count, value) / sum(count) AS at_most_percent,
+               100 * sum(count * (value = 0)::INTEGER) / sum(count) AS empty_percent
+        FROM cycle_histograms WHERE run_id = ? AND measure = 'occupancy' GROUP BY subject ORDER BY subject
+    """
+    return store.query(sql, run_id)
 
 
 def filled_tables(store: Store, run_id: str) -> list[str]:

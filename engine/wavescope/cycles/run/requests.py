@@ -6,24 +6,29 @@ from pathlib import Path
 
 from wavescope.cycles.errors import TraceError
 from wavescope.cycles.inputs import find_inputs, is_companion, is_trace
+from wavescope.cycles.rtl.options import TraceOptions
 from wavescope.jobs.rerun import same_request
 from wavescope.store.runs import Run, RunRequest
 from wavescope.store.store import Store
 
+_FOUND = TraceOptions()
+
 
 def trace_request(
-    path: Path, *, extras: Sequence[Path] = (), clock: str | None = None, name: str | None = None
+    path: Path, *, extras: Sequence[Path] = (), options: TraceOptions = _FOUND, name: str | None = None
 ) -> RunRequest:
-    """The trace is the first input; its side-sidecars, sources and utilisation report follow."""
+    """The trace is the first input; its side-cars, sources and utilisation report follow."""
+    _check_buses(options)
     inputs = find_inputs(path, extras)
-    clock = (clock or "").strip() or None
     command = ["profile", str(path), *(part for extra in extras for part in ("--with", str(extra)))]
-    command += [*(["--clock", clock] if clock else []), *(["--name", name] if name else [])]
+    command += [*options.flags(), *(["--name", name] if name else [])]
     files = {file.name: file for file in (inputs.trace, *inputs.companions)}
-    return RunRequest("cycles", "trace", name or _name(inputs.trace), {"clock": clock}, 0, files, command)
+    return RunRequest("cycles", "trace", name or _name(inputs.trace), options.params(), 0, files, command)
 
 
-def upload_request(files: Sequence[Path], *, clock: str | None = None, name: str | None = None) -> RunRequest:
+def upload_request(
+    files: Sequence[Path], *, options: TraceOptions = _FOUND, name: str | None = None
+) -> RunRequest:
     """For files saved in one folder. Among a whole build folder's, those that play no part are left out."""
     extras = [file for file in files if is_companion(file)]
     others = [file for file in files if file not in extras]
@@ -34,18 +39,25 @@ def upload_request(files: Sequence[Path], *, clock: str | None = None, name: str
         raise TraceError("None of the uploads is a trace, or the only zip. Add a VCD or FST file.")
     [trace] = others
     name = name or trace.name.partition(".")[0] or "trace"
-    request = trace_request(trace, extras=extras, clock=clock, name=name)
+    request = trace_request(trace, extras=extras, options=options, name=name)
     local = {str(file): file.name for file in files}
     return replace(request, command=[local.get(part, part) for part in request.command])
 
 
-def clock_request(store: Store, run: Run, clock: str) -> RunRequest:
-    """The same trace again, on another clock."""
+def changed_request(store: Store, run: Run, options: TraceOptions) -> RunRequest:
+    """The same trace again, with other options."""
     request = same_request(store, run)
-    command = list(request.command)
-    if "--clock" in command:
-        del command[command.index("--clock") : command.index("--clock") + 2]
-    return replace(request, params={**run.params, "clock": clock}, command=[*command, "--clock", clock])
+    _check_buses(options)
+    command = [*TraceOptions.without_flags(request.command), *options.flags()]
+    return replace(request, params=options.params(), command=command)
+
+
+def _check_buses(options: TraceOptions) -> None:
+    """What can be checked without the trace, so that a slip is refused before a job is queued."""
+    for text in options.buses:
+        from wavescope.cycles.rtl.buses.declared import parse_declaration  # slow to load, and seldom needed
+
+        parse_declaration(text)
 
 
 def _name(trace: Path) -> str:

@@ -1,10 +1,17 @@
 """Profile a trace as a run, and store what was found."""
 
+from dataclasses import asdict
+from typing import Any
+
 from wavescope.cycles.errors import TraceError
 from wavescope.cycles.profile import Profile
 from wavescope.cycles.profiler import profile_trace
+from wavescope.cycles.rtl.options import TraceOptions
+from wavescope.cycles.rtl.results import Findings, Violation
 from wavescope.cycles.tables.tabulate import tabulate
 from wavescope.jobs.job import Job, Outcome
+
+_VIOLATIONS_SHOWN = 100  # in the summary; their table has more
 
 
 def profile(job: Job) -> Outcome:
@@ -13,7 +20,7 @@ def profile(job: Job) -> Outcome:
         raise TraceError("This run was exported without its trace, so it cannot be profiled again.")
     found = profile_trace(
         paths[0],
-        clock=str(job.params.get("clock") or ""),
+        **asdict(TraceOptions.of(job.params)),
         extras=paths[1:],
         progress=lambda done, total: job.progress(done, total, "Reading the trace"),
     )
@@ -46,12 +53,21 @@ def outcome_of(profile: Profile) -> Outcome:
         "clocks": list(profile.clock.choices),
         "timescale": profile.timescale,
         "notes": list(profile.notes),
+        "bottleneck": profile.bottleneck,
+        "buses": _buses(profile.findings),
     }
     unit = ("cycle" if profile.clock.path else "time step") + "s" * (profile.cycles != 1)
     if profile.design is None:
         changing = sum(signal.changes > 0 for signal in profile.signals)
         headline = f"{profile.cycles:,} {unit}, {changing:,} of {len(profile.signals):,} signals active"
-        return Outcome(headline, summary | {"signals": len(profile.signals), "active_signals": changing})
+        found = profile.findings
+        if found.bottleneck or found.waits:
+            verdict = "hangs" if found.waits else f"held back by {found.bottleneck}"
+            headline = f"{profile.cycles:,} {unit}, {verdict}"
+        summary |= {"signals": len(profile.signals), "active_signals": changing, "answer": found.answer}
+        summary |= {"reset": found.reset, "reset_cycles": found.reset_cycles}
+        summary |= {name: [*map(asdict, getattr(found, name))] for name in ("phases", "waits")}
+        return Outcome(headline, summary | {"violations": [*map(asdict, _earliest(found.violations))]})
     share = profile.control_cycles / profile.cycles
     finished = profile.executions[-1].finished
     summary |= {
@@ -63,3 +79,21 @@ def outcome_of(profile: Profile) -> Outcome:
     }
     length = f"{profile.cycles:,} {unit}{'' if finished else ', unfinished'}"
     return Outcome(f"{length}, {share:.1%} lost to control", summary)
+
+
+def _earliest(violations: list[Violation]) -> list[Violation]:
+    return sorted(violations, key=lambda violation: violation.cycle)[:_VIOLATIONS_SHOWN]
+
+
+def _buses(findings: Findings) -> list[dict[str, Any]]:
+    buses: dict[str, dict[str, Any]] = {bus.name: asdict(bus) | {"channels": []} for bus in findings.buses}
+    for channel in map(asdict, findings.handshakes):
+        del channel["protocol"]
+        buses[channel.pop("bus")]["channels"].append(channel)
+    for latency in map(asdict, findings.latencies):
+        bus, kind = buses[latency.pop("bus")], latency.pop("kind")
+        if kind != "call":  # half of an AXI bus has both keys too
+            none = dict.fromkeys(latency) | {"count": 0, "most_outstanding": 0, "unanswered": 0}
+            bus |= {key: bus.get(key, none) for key in ("read_latency", "write_latency")}
+        bus[f"{kind}_latency"] = latency
+    return list(buses.values())

@@ -63,7 +63,7 @@ def _instance_lanes(profile: Profile, instance: str, frames: dict[str, list[Fram
 
 
 def _generic_lanes(profile: Profile) -> Iterator[Lane]:
-    for view in ("handshakes", "states"):
+    for view in ("resets", "handshakes", "states"):
         for name, same in _by_name([frame for frame in profile.marks if frame.view == view]).items():
             yield Lane(same[0].instance, name.removeprefix(f"{same[0].instance}."), same)
     active = [frame for frame in profile.calls if len(frame.active)]

@@ -106,15 +106,3 @@ def module_rows(profile: Profile) -> Iterator[Row]:
     for frame in (frame for frame in profile.calls if frame.kind == "module"):
         counts = {"signals": signals[frame.instance], "changes": changes[frame.instance]}
         yield {"module": frame.instance, "active_cycles": frame.total_cycles, **counts}
-
-
-def state_rows(profile: Profile) -> Iterator[Row]:
-    for frame in profile.marks:
-        if frame.kind == "state":
-            yield {
-                "register": frame.name,
-                "state": frame.label,
-                "total_cycles": frame.active.total,
-                "visits": len(frame.active),
-                "longest_cycles": int(frame.active.lengths.max()),
-            }

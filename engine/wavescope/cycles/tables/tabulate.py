@@ -73,8 +73,11 @@ def tabulate(profile: Profile) -> tuple[dict[str, pa.Table], Tracks]:
         "lines": _records([*frontend_lines(profile.calls, profile.dahlia, profile.sidecars), *lines]),
         "modules": statistics.module_rows(profile),
         "signals": _records(profile.signals),
-        "states": statistics.state_rows(profile),
-        "handshakes": _records(profile.handshakes),
+    }
+    rows |= {
+        name: _records(found)
+        for name, found in next(_records([profile.findings])).items()
+        if isinstance(found, list)
     }
     tables = {f"cycle_{name}": pa.Table.from_pylist(list(each)) for name, each in rows.items()}
     return tables | {"cycle_timing": pa.table(next(_records([profile.timing])))}, tracks

@@ -112,7 +112,9 @@ def named_signal(waveform: Waveform, path: str, likely: re.Pattern[str] = CLOCK_
     return matches[0]
 
 
-def named_bit(waveform: Waveform, path: str, role: str = "clock", likely: re.Pattern[str] = CLOCK_NAME) -> Variable:
+def named_bit(
+    waveform: Waveform, path: str, role: str = "clock", likely: re.Pattern[str] = CLOCK_NAME
+) -> Variable:
     variable = named_signal(waveform, path, likely)
     if not variable.is_bit:
         raise TraceError(f"{variable.path} is not a one-bit signal, so it cannot be the {role}.")

@@ -83,6 +83,7 @@ class Sampler:
         self._edge_count = 0
         self._level = UNKNOWN
         self.last_time = 0
+        self.edges_before_period = 0  # they end no sample, but are among the `edge_times`
 
     @property
     def edge_times(self) -> Ints:
@@ -115,17 +116,19 @@ class Sampler:
             start, period = self._clock.start, self._clock.period
             count = max(0, (self.last_time - start) // period)
             within(count, errors.MAX_CYCLES, "cycles")
-            edges = start + period * np.arange(self._edge_count + 1, count + 1)
+            edges = start + period * np.arange(self.edges_before_period + self._edge_count + 1, count + 1)
             others = np.arange(len(block.net))
         else:
             clocked = block.net == self._clock
             ticks, others = np.flatnonzero(clocked), np.flatnonzero(~clocked)
             levels = block.value.take(ticks)
             edges = rising_edges(block.times.take(block.step.take(ticks)), levels, self._level)
-            edges = edges[np.searchsorted(edges, self._period.start) :]
             self._level = int(levels[-1]) if len(levels) else self._level
-        sample = (self._edge_count + np.searchsorted(edges, block.times, "right")).astype(np.int32)
         self._edges += edges.astype(np.int64, copy=False).data
+        early = int(np.searchsorted(edges, self._period.start))
+        self.edges_before_period += early
+        edges = edges[early:]
+        sample = (self._edge_count + np.searchsorted(edges, block.times, "right")).astype(np.int32)
         self._edge_count += len(edges)
         within(self._edge_count, errors.MAX_CYCLES, "cycles")
         return Changes(block.net.take(others), sample.take(block.step.take(others)), block.value.take(others))

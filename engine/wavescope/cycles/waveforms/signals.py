@@ -71,7 +71,9 @@ class Block:
     def before(self, time: int) -> "Block":
         count = int(np.searchsorted(self.times, time))
         kept = self.step < count
-        return Block(np.append(self.times[:count], time - 1), self.step[kept], self.net[kept], self.value[kept])
+        return Block(
+            np.append(self.times[:count], time - 1), self.step[kept], self.net[kept], self.value[kept]
+        )
 
     def joined(self, other: "Block") -> "Block":
         """With other nets' changes over the same time stamps."""
@@ -113,7 +115,7 @@ class Codes:
         text = hex(value) if isinstance(value, int) else str(value)
         data = text.encode(errors="replace")
         code = 1 << HASH_BIT | int.from_bytes(hashlib.blake2b(data, digest_size=7).digest())
-        if self.label_all or isinstance(value, str) and len(self.labels) < _MAX_LABELS:
+        if self.label_all or (isinstance(value, str) and len(self.labels) < _MAX_LABELS):
             self.labels[code] = text
         return code
 

@@ -59,7 +59,9 @@ class LineScanner:
         self._longest_code = max(map(len, declared))
         # Looking up is several times faster than searching, and two bytes name 8,000 nets.
         short = max(map(len, nets)) <= 2
-        self._places = np.searchsorted(self._keys[:-1], np.arange(1 << 16, dtype=np.uint64)) if short else None
+        self._places = (
+            np.searchsorted(self._keys[:-1], np.arange(1 << 16, dtype=np.uint64)) if short else None
+        )
         # By a line's last two bytes, whose change it could be.
         owners = np.full((256, 256), _UNDECLARED, np.uint8)
         for owner, codes in ((_DECLARED, declared), (_OURS, nets)):
@@ -183,7 +185,7 @@ def _binary(text: Bytes, starts: Ints, ends: Ints) -> Ints | None:
 
 def _codes(ones: Bytes, others: Bytes, ends: Ints, lengths: Ints) -> Ints:
     [(lowest, unknown)] = _words(ones, others, ends, lengths, 1)
-    codes = lowest.view(np.int64)
+    codes: Ints = lowest.view(np.int64)
     if len(wide := np.flatnonzero(lengths > WORD_BITS)):
         count = -(-int(lengths.max()) // WORD_BITS)
         words, strays = zip(*_words(ones, others, ends[wide], lengths[wide], count), strict=True)
@@ -201,4 +203,4 @@ def _words(ones: Bytes, others: Bytes, ends: Ints, lengths: Ints, count: int) ->
         last = ends - (low + 1)
         place, shift = np.maximum((last >> 3) - 7, 0), (~last & 7).view(np.uint64)
         mask = _MASKS.take(lengths - low, mode="clip")
-        yield [plane[place] >> shift & mask for plane in planes]
+        yield [plane[place].astype(np.uint64) >> shift & mask for plane in planes]

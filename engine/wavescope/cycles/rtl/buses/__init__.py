@@ -1,0 +1,1 @@
+"""Find buses by their names, tell which are one, and measure them."""

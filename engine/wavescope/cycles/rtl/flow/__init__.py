@@ -1,0 +1,1 @@
+"""From buses between instances to the one that holds the others back."""
