@@ -14,6 +14,7 @@ from wavescope.tuning.shapes.mapping import KernelMapping
 from wavescope.tuning.trials import Trial
 
 triton = pytest.importorskip("triton")
+CompileTimeAssertionFailure = triton.compiler.errors.CompileTimeAssertionFailure
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 STAMP = {"device": "H100", "versions": {}, "kernel_hash": ""}
@@ -83,7 +84,7 @@ def test_with_every_config_on_offer_the_hook_gives_the_pick():
         assert as_timed(choice(kernel, *sizes.values())) == picker.pick(**sizes)
 
 
-@pytest.mark.parametrize("change", [{}, {"num_stages": 7}, {"block_k": 16}])
+@pytest.mark.parametrize("change", [{}, {"num_stages": 3}, {"block_k": 16}])
 def test_the_hook_ranks_a_list_that_lacks_the_pick_or_was_never_timed(change):
     picker, shares = loaded(source("gemm")), []
     for shape in random_shapes(30, seed=4):
@@ -150,13 +151,24 @@ def test_configs_that_cannot_be_ranked_go_back_to_triton_with_a_warning(way):
     assert len(timed) == 3
 
 
-def test_attach_passes_over_a_config_that_does_not_fit():
+def test_a_config_larger_than_any_that_ran_is_not_chosen():
+    larger, small = CONFIGS[-1] | {"block_n": 256}, CONFIGS[0]
+    kernel = autotuned(
+        "MNK", tiled([larger, small]), list("MNK"), **hooked(loaded(source("gemm")).triton_hook())
+    )
+    assert as_timed(choice(kernel, 4096, 4096, 4096)) == small
+
+
+@pytest.mark.parametrize(
+    "error", [triton.OutOfResources(2, 1, "memory"), CompileTimeAssertionFailure(None, None)]
+)
+def test_attach_passes_over_a_config_that_triton_would(error):
     def body(num_warps, **_):
         if num_warps == 8:
-            raise triton.OutOfResources(2, 1, "shared memory")
+            raise error
 
     kernel = loaded(source("rows")).attach(autotuned("T", WARPS, [], body))
-    with pytest.warns(UserWarning, match="does not fit, so the next best runs"):
+    with pytest.warns(UserWarning, match="cannot run here, so the next best runs"):
         assert choice(kernel, 64).num_warps == 4
     assert choice(kernel, 64).num_warps == 4
 

@@ -1,5 +1,6 @@
 """Formulas from real launches. Nothing is compiled or run: a launch is stopped before it starts."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -117,3 +118,13 @@ def test_where_nothing_fits_the_formula_is_asked_for(changes, message):
 def test_formulas_that_the_spec_gives_are_kept():
     spec = rows_spec(lambda x, block: (len(x) // block + x.shape[1],), grid="M // BLOCK + N")
     assert formulas(spec) == ("M // BLOCK + N", "1")
+
+
+def test_a_tie_between_keys_and_a_size_that_takes_another_path_are_reported():
+    def run(x, BLOCK, TWIN):
+        if x.shape[1] <= 512:
+            rows_kernel[(triton.cdiv(len(x), TWIN),)](x, *x.shape, BLOCK)
+
+    notes = completed(rows_spec(None, run=run, configs=[{"BLOCK": n, "TWIN": n} for n in (4, 16)])).notes
+    assert notes[2].startswith("BLOCK and TWIN are equal in every config")
+    assert int(re.search(r"does not launch this kernel at every size: .* N=(\d+)", notes[3])[1]) > 512

@@ -43,7 +43,9 @@ CALLS = "T,H,weight\n16,1,10\n4096,1,1\n256,1,0\n4096,1,1\n4096,2,1\n"
 def tune(store, orders, tmp_path, monkeypatch):
     pytest.importorskip("triton")
     monkeypatch.setitem(worker._TIMERS, "cpu", lambda calls, _: [[call()[1]] for call in calls])
-    monkeypatch.setattr(worker.KernelWorker, "_autotune_key", lambda _, shape: str(shape["H"]))
+    monkeypatch.setattr(
+        worker.KernelWorker, "_autotune_key", lambda _, s: str(s["H"]) if s["H"] < 3 else None
+    )
     (tmp_path / "mine.py").write_text(SPEC)
 
     def tune(table, kernel="listed", **options):
@@ -99,6 +101,16 @@ def test_a_table_that_does_not_suit_the_kernel_is_refused_before_any_timing(
     with pytest.raises(WavescopeError, match=message):
         tune(table, kernel)
     assert orders == []
+
+
+def test_what_is_left_out_or_overridden_is_said(tune):
+    run = tune("T,H,wieght\n16,1,5\n64,1,5\n64,3,5\n", "spec")
+    assert run.summary["notes"][:3] == [
+        "calls.csv goes outside the sizes set, as at H=3 T=64. Its own are timed.",
+        "Columns not used: wieght. The column of weights is named weight.",
+        "`run` does not reach the kernel on 1 of the shapes, as H=3 T=64: left out.",
+    ]
+    assert len(run.summary["gain"]["shapes"]) == 2
 
 
 def test_a_built_in_kernel_is_set_against_the_library(store, orders, tmp_path):

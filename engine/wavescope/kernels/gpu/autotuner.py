@@ -58,6 +58,11 @@ def launch(autotuner: Any, config: Any, positional: Arguments, keywords: Argumen
     return autotuner.fn.run(*positional.values(), **keywords, **config.all_kwargs())
 
 
+def is_refusal(error: BaseException) -> bool:
+    """Whether the autotuner would pass over a config that raised this, before it has written anything."""
+    return type(error).__name__ in ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
+
+
 def take_over(autotuner: Any, run: Callable[[Arguments, Arguments], Any]) -> None:
     """From now on a launch of the kernel calls `run(positional, keywords)`, and nothing is timed."""
     names = autotuner.arg_names

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,7 @@ class Call:
     weight: float = 1
     name: str = ""
     current: Config | None = None
+    unused_columns: Sequence[str] = field(default=(), kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +98,16 @@ def read_calls(
     if not weights.sum():
         raise TuningError(f"{source} lists no shape with a weight above 0.")
     names = next((cells[name] for name in _NAMES if name in cells), [""] * len(cells))
-    return list(map(Call, as_the_model_spells(model, shapes), weights.tolist(), names, current))
+    used = [*dims, *specialization, *knobs, *_WEIGHTS, *_NAMES, ""]
+    unused = [name for name in cells.columns if name not in used]
+    rows = zip(as_the_model_spells(model, shapes), weights.tolist(), names, current, strict=True)
+    return [Call(*row, unused_columns=unused) for row in rows]
+
+
+def column_notes(calls: Sequence[Call]) -> list[str]:
+    """A misspelt `weight` would otherwise make every weight 1, with no sign."""
+    unused = calls[0].unused_columns if calls else ()
+    return [f"Columns not used: {', '.join(unused)}. The column of weights is named weight."] * bool(unused)
 
 
 def read_config(text: str, model: Vocabulary) -> Config:
@@ -190,7 +200,9 @@ def total_time(
         "outside_timings": model.outside(batch),
     }
     totals = float(weight @ pick_us), float(weight @ current_us)
-    return Totals(pd.DataFrame(rows), title, *totals, model.error, assumptions(model, shapes))
+    return Totals(
+        pd.DataFrame(rows), title, *totals, model.error, [*column_notes(calls), *assumptions(model, shapes)]
+    )
 
 
 def _best_single(model: Model, batch: Shapes, weight: np.ndarray) -> Config:

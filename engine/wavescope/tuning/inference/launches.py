@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from wavescope.kernels.gpu.autotuner import autotune_key
+from wavescope.tuning.errors import NotLaunchedError
 from wavescope.tuning.inference.trip_counts import trip_counts
 from wavescope.tuning.shapes.mapping import Config, Shape
 from wavescope.tuning.shapes.random_shapes import draw_sizes
@@ -59,6 +60,8 @@ def observe(kernel: Tunable, shape: Shape, config: Config, inputs: Sequence[Any]
             kernel.bind(config, inputs)()
     except _Reached:
         return found[0]
+    except NotLaunchedError:
+        pass
     return None
 
 
@@ -87,6 +90,8 @@ class Observer:
         self._configs: list[Config] = []
         self.error: Exception | None = None
         """The first that `inputs` or `run` raised. A prune or a size that a kernel refuses raises too."""
+        self.not_launched: Shape | None = None
+        """A shape of the first space at which the wrapper returned without launching the kernel."""
 
     def more(self) -> list[Observation]:
         found = []
@@ -97,6 +102,8 @@ class Observer:
                     configs = self._kernel.configs
                     self._configs = [configs[index] for index in self._random.permutation(len(configs))]
                 found.append(self._attempt(observe, self._kernel, shape, self._configs.pop(), inputs))
+                if found[-1] is None and self._spaces[0].holds(shape):
+                    self.not_launched = self.not_launched or shape
         return [each for each in found if each and min(each.grid) > 0]
 
     def _attempt(self, call: Callable[..., Any], *arguments: Any) -> Any:
@@ -104,7 +111,7 @@ class Observer:
             return call(*arguments)
         except Exception as error:
             self.error = self.error or error
-            return None
+            return False
 
     def _shapes(self) -> list[Shape]:
         shapes: list[Shape] = []

@@ -14,18 +14,21 @@ from wavescope.tuning.inference.formula_search import Column, find_capped, find_
 from wavescope.tuning.inference.launches import Observation, Observer
 from wavescope.tuning.shapes import formulas
 from wavescope.tuning.shapes.labels import describe
+from wavescope.tuning.shapes.mapping import Shape
 from wavescope.tuning.shapes.space import Space, bounds
 from wavescope.tuning.tunables.spec import KernelSpec
 from wavescope.tuning.tunables.tunable import Tunable
 
 MIN_LAUNCHES = 12
 BATCHES = 4  # a formula is fitted to one, and fitted again each time that the next refutes it
+_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")  # may match a tile's size by chance
 Quantity = Callable[[Observation], int]
 
 
 @dataclass(frozen=True, slots=True)
 class _Launches:
     batches: Sequence[Sequence[Observation]]
+    not_launched: Shape | None
 
     @property
     def all(self) -> list[Observation]:
@@ -85,7 +88,8 @@ def _attempts(kernel: Tunable, space: Space, devices: Sequence[str]) -> Iterator
             first = observer.more()
             if len(first) >= MIN_LAUNCHES:
                 usable = True
-                yield _Launches([first, *(observer.more() for _ in range(BATCHES - 1))])
+                batches = [first, *(observer.more() for _ in range(BATCHES - 1))]
+                yield _Launches(batches, observer.not_launched)
         if usable:
             return
     if observer.error:
@@ -118,6 +122,7 @@ def _completed(kernel: Tunable, spec: KernelSpec, launches: _Launches, grid: str
         notes.append(f"loops = {loops}, {origin}.")
     if spec.grid is None and spec.elements == "0":
         mapping = replace(mapping, elements=_elements(launches, mapping.dims))
+    notes += _caveats(launches, formulas.names(grid) if spec.grid is None else frozenset())
     arguments = _arguments(launches.all)
     if kernel.autotuner and (unread := [dim for dim in mapping.dims if dim not in arguments]):
         notes.append(
@@ -126,6 +131,22 @@ def _completed(kernel: Tunable, spec: KernelSpec, launches: _Launches, grid: str
         )
     completed = kernel.with_source_of(launches.all[0].function)
     return replace(completed, mapping=mapping, arguments=arguments, notes=[*notes, *kernel.notes])
+
+
+def _caveats(launches: _Launches, in_grid: frozenset[str]) -> list[str]:
+    knobs = _columns(launches.all)[1]
+    notes = [
+        f"{name} and {other} are equal in every config, so launches cannot tell which one the grid reads."
+        for name in sorted(in_grid & knobs.keys())
+        for other in sorted(knobs.keys() - in_grid - set(_OPTIONS))
+        if (knobs[name] == knobs[other]).all()
+    ]
+    if launches.not_launched:
+        notes.append(
+            f"`run` does not launch this kernel at every size: not at {describe(launches.not_launched)}. "
+            "Picks mean nothing there, so narrow the sizes."
+        )
+    return notes
 
 
 def _loops(launches: _Launches, grid: str, space: Space) -> tuple[str, str]:
@@ -197,8 +218,7 @@ def _columns(seen: Sequence[Observation]) -> tuple[dict[str, Column], dict[str, 
         return {name: np.array([row[name] for row in rows]) for name in names if name.isidentifier()}
 
     knobs = whole([each.config for each in seen])
-    options = ("num_warps", "num_stages", "num_ctas", "maxnreg")  # may match a tile's size by chance
-    return whole([each.shape for each in seen]), dict(sorted(knobs.items(), key=lambda k: k[0] in options))
+    return whole([each.shape for each in seen]), dict(sorted(knobs.items(), key=lambda k: k[0] in _OPTIONS))
 
 
 def _constants(seen: Sequence[Observation]) -> list[int]:

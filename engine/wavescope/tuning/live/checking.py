@@ -45,7 +45,7 @@ class Expected:
         tensors = tensors_of(output)
         found, wanted = ([list(x.shape) for x in group] for group in (tensors, self._tensors))
         if found != wanted:
-            return f"returned tensors of shapes {found}; the reference has {wanted}"
+            return f"returned tensors of shapes {found}; the reference has {wanted}, and the two must match"
         for actual, reference, scale in zip(tensors, self._tensors, self._scales, strict=True):
             default = _TOLERANCES.get(actual.dtype, _FP8_TOLERANCE if actual.is_floating_point() else 0.0)
             tolerance = default if self._tolerance is None else self._tolerance

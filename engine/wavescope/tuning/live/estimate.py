@@ -74,9 +74,7 @@ def estimate(
         seconds = float(timing_s + max(cold_s - light_s, 0) * len(kernel.configs) * len(plans))
     distinct = len(set(map(key, shapes)))
     configs = len(kernel.configs)
-    return Estimate(
-        kernel.device.name, configs, distinct, sum(counts), configs * distinct, seconds, kernel.notes
-    )
+    return Estimate(kernel.device.name, configs, distinct, sum(counts), configs * distinct, seconds)
 
 
 def _elapsed(executor: Executor[Any, Any], runs: Sequence[Sequence[TimingOrder]]) -> list[float] | None:

@@ -10,7 +10,7 @@ from wavescope.executor import Executor, Lost
 from wavescope.tuning.analysis.workload import Call
 from wavescope.tuning.live.calibration import Measure
 from wavescope.tuning.live.effort import Effort
-from wavescope.tuning.live.orders import KeyQuery, LoadedKernel, TimingOrder
+from wavescope.tuning.live.orders import LoadedKernel, TimingOrder
 from wavescope.tuning.live.recorded import Recorded
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.shapes.labels import config_label, duration
@@ -54,15 +54,14 @@ class Gain:
     def describe(self) -> str:
         part = "" if self.share_of_time > 0.9995 else f", about {self.share_of_time:.0%} of the file's time"
         failed = f" On {self.not_compared} more, one of the two did not run." * bool(self.not_compared)
+        advice = " The picks gain nothing here, so keep today's choice." * (self.speed_up <= 1)
         return (
             f"Measured on {len(self.shapes):,} of your shapes{part}: {duration(self.pick_us)} with our "
-            f"picks, {duration(self.current_us)} with {self.current}: {self.speed_up:.2f}x.{failed}"
+            f"picks, {duration(self.current_us)} with {self.current}: {self.speed_up:.2f}x.{failed}{advice}"
         )
 
 
-def baseline(
-    kernel: LoadedKernel, recorded: Recorded, effort: Effort, executor: Executor[Any, Any], measure: Measure
-) -> Baseline:
+def baseline(kernel: LoadedKernel, recorded: Recorded, effort: Effort, measure: Measure) -> Baseline:
     """The config that the user named; else the autotuner's choice, the library call, or the first config."""
     order = np.argsort(np.negative(recorded.importance), kind="stable")
     calls = [recorded.calls[index] for index in order[: effort.refinement_shapes]]
@@ -74,7 +73,7 @@ def baseline(
         most = int(effort.refinement_shapes * KEYS_PER_SHAPE) + 1
         default, chosen = (
             "triton.autotune's choices",
-            _autotuned(kernel, recorded, calls, most, executor, measure),
+            _autotuned(kernel, recorded, calls, most, measure),
         )
     else:
         library = kernel.vendors and kernel.mapping.is_built_in
@@ -89,12 +88,10 @@ def _autotuned(
     recorded: Recorded,
     calls: Sequence[Call],
     most_keys: int,
-    executor: Executor[Any, Any],
     measure: Measure,
 ) -> list[Call]:
     """Triton times every config at the first shape that it meets with a key, and keeps the winner."""
-    answers = executor.map(KeyQuery(call.shape) for call in recorded.calls)
-    keys = {key(query.shape): answer for query, answer in answers if isinstance(answer, str)}
+    keys = recorded.autotune_keys
     wanted = [*dict.fromkeys(keys.get(key(call.shape)) for call in calls if not call.current)][:most_keys]
     first = {keys.get(key(call.shape)): call.shape for call in reversed(recorded.calls)}
     winners: dict[str | None, Config | None] = {None: None}

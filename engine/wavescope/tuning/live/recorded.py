@@ -1,16 +1,18 @@
 """`tune --shapes`: the user's own calls are the shapes that get timed."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from wavescope.errors import LimitError
-from wavescope.tuning.analysis.workload import Call, read_calls, read_config
+from wavescope.executor import Executor
+from wavescope.tuning.analysis.workload import Call, column_notes, read_calls, read_config
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.live.effort import Effort
-from wavescope.tuning.live.orders import LoadedKernel
+from wavescope.tuning.live.orders import KeyQuery, LoadedKernel
 from wavescope.tuning.live.sampling import POOL, SamplingPlan, fit_in_memory, plan_over, work_of
 from wavescope.tuning.model.fitting import MIN_SIZES
 from wavescope.tuning.shapes.labels import describe
@@ -29,6 +31,8 @@ class Recorded:
     importance: Sequence[float]
     """Weight times work: about the share of the time that each takes."""
     notes: Sequence[str]
+    autotune_keys: Mapping[str, str] = field(default_factory=dict)
+    """By the `key` of each shape."""
 
 
 def read_recorded(text: str, source: str, kernel: LoadedKernel, current: str | None, seed: int) -> Recorded:
@@ -41,7 +45,9 @@ def read_recorded(text: str, source: str, kernel: LoadedKernel, current: str | N
     for call in read_calls(text, source, kernel, fixed=fixed):
         config = _as_timed(given or call.current, kernel)
         for shape in _completed(call.shape, kernel, source) if call.weight else ():
-            earlier = merged.get(case := (key(shape), key(config or {})), Call(shape, 0, call.name, config))
+            earlier = merged.get(
+                case := (key(shape), key(config or {})), replace(call, shape=shape, weight=0, current=config)
+            )
             merged[case] = replace(earlier, weight=earlier.weight + call.weight)
     rng = np.random.default_rng(seed)
     calls = [
@@ -58,8 +64,30 @@ def read_recorded(text: str, source: str, kernel: LoadedKernel, current: str | N
     notes = (
         [] if kept.all() else [f"{(~kept).sum():,} of {len(calls):,} shapes are too large {where}: left out."]
     )
+    if outside := [shape for shape in shapes if not kernel.space.holds(shape)]:
+        notes.append(f"{source} goes outside the sizes set, as at {describe(outside[0])}. Its own are timed.")
+    notes += column_notes(calls)
     calls = [call for call, keep in zip(calls, kept, strict=True) if keep]
     return Recorded(calls, (work[kept] * [call.weight for call in calls]).tolist(), notes)
+
+
+def launching(
+    recorded: Recorded | None, kernel: LoadedKernel, executor: Executor[Any, Any]
+) -> Recorded | None:
+    """With each call's autotune key, and without the calls for which the wrapper takes another kernel."""
+    if recorded is None or not kernel.autotuned:
+        return recorded
+    answers = executor.map(KeyQuery(call.shape) for call in recorded.calls)
+    keys = {key(query.shape): answer for query, answer in answers if isinstance(answer, str)}
+    if not keys:  # a timing will give the reason
+        return recorded
+    notes = list(recorded.notes)
+    if missed := [describe(call.shape) for call in recorded.calls if key(call.shape) not in keys]:
+        notes.append(
+            f"`run` does not reach the kernel on {len(missed)} of the shapes, as {missed[0]}: left out."
+        )
+    kept = [index for index, call in enumerate(recorded.calls) if key(call.shape) in keys]
+    return Recorded([recorded.calls[i] for i in kept], [recorded.importance[i] for i in kept], notes, keys)
 
 
 def recorded_plans(kernel: LoadedKernel, recorded: Recorded, effort: Effort) -> list[SamplingPlan]:

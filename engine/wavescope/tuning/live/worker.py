@@ -157,8 +157,8 @@ class KernelWorker:
         for device in ("meta", TENSOR_DEVICES[self._device.backend]):
             for config in kernel.configs:
                 with suppress(Exception):
-                    if seen := observe(kernel, shape, config, kernel.inputs_for(device, shape)):
-                        return seen.autotune_key
+                    seen = observe(kernel, shape, config, kernel.inputs_for(device, shape))
+                    return seen.autotune_key if seen else None
         return None
 
     def _failure_reason(self, error: Exception) -> str:

@@ -23,16 +23,17 @@ from wavescope.tuning.live.calibration import calibrate
 from wavescope.tuning.live.dispatcher import Dispatcher
 from wavescope.tuning.live.effort import Effort, effort_named
 from wavescope.tuning.live.estimate import Estimate, estimate
+from wavescope.tuning.live.failures import failure_notes, require_a_result
 from wavescope.tuning.live.gain import Gain, baseline, measure_gain
 from wavescope.tuning.live.occupancy import Resources
 from wavescope.tuning.live.orders import Inspection, LoadedKernel, Target
-from wavescope.tuning.live.recorded import Recorded, read_recorded, recorded_plans
+from wavescope.tuning.live.recorded import Recorded, launching, read_recorded, recorded_plans
 from wavescope.tuning.live.sampling import SamplingPlan, effort_on, sampling_plans
 from wavescope.tuning.run import runs
 from wavescope.tuning.run.live_requests import DEFAULT_TIMEOUT_S
 from wavescope.tuning.shapes.geometry import Launch
 from wavescope.tuning.shapes.gpus import find_gpu
-from wavescope.tuning.shapes.mapping import VENDOR, Shape, key
+from wavescope.tuning.shapes.mapping import Shape, key
 from wavescope.tuning.shapes.random_shapes import typical_shape
 from wavescope.tuning.trials import LOST, Setup, Source, Trial, trials_table
 from wavescope.tuning.tunables.catalog import DEVICES, KERNELS
@@ -44,7 +45,7 @@ def tune(job: Job) -> Outcome:
     with _executor(target, job.params, str(job.scratch)) as executor:
         kernel = LoadedKernel.of(executor.facts)
         begin_live(job, kernel, "measured")
-        recorded = _recorded(kernel, job.params, job.input, job.seed)
+        recorded = launching(_recorded(kernel, job.params, job.input, job.seed), kernel, executor)
         effort, plans = _plans(kernel, recorded, target.effort, job.seed)
         job.progress(0, 0, "Estimating the time, from a few pilot timings")
         expected = estimate(kernel, plans, effort, executor)
@@ -65,8 +66,9 @@ def tune(job: Job) -> Outcome:
             trials += calibrate(
                 kernel, plan, effort, dispatcher.measure, np.random.default_rng([job.seed, number])
             )
-        _require_a_result(trials)
-        today = recorded and baseline(kernel, recorded, target.effort, executor, dispatcher.measure)
+        require_a_result(trials)
+        notes += failure_notes(trials)
+        today = recorded and baseline(kernel, recorded, target.effort, dispatcher.measure)
         job.progress(expected.timings, expected.timings, "Fitting")
         outcome = runs.finish(job)
         summary = {**outcome.summary, "estimate": asdict(expected), **_understood(kernel, notes)}
@@ -134,8 +136,10 @@ def estimate_request(request: RunRequest) -> Estimate:
     with TemporaryDirectory() as scratch, _executor(target, request.params, scratch) as executor:
         kernel = LoadedKernel.of(executor.facts)
         recorded = _recorded(kernel, request.params, request.inputs.__getitem__, request.seed)
+        recorded = launching(recorded, kernel, executor)
         effort, plans = _plans(kernel, recorded, target.effort, request.seed)
-        return estimate(kernel, plans, effort, executor)
+        notes = [*kernel.notes, *(recorded.notes if recorded else ())]
+        return replace(estimate(kernel, plans, effort, executor), notes=notes)
 
 
 def _job_target(job: Job) -> Target:
@@ -258,14 +262,3 @@ def known_trials(job: Job) -> list[Trial]:
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
     """Rows with None, not NaN, for NULL."""
     return list(pa.Table.from_pandas(table, preserve_index=False).to_pylist())
-
-
-def _require_a_result(trials: Sequence[Trial]) -> None:
-    ours = [trial for trial in trials if VENDOR not in trial.config]
-    if not any(trial.status == "ok" for trial in ours):
-        hint = ". If that is only rounding, as with TF32, raise the spec's `tolerance`" * (
-            ours[0].status == "wrong"
-        )
-        raise TuningError(
-            f"No config ran correctly. The first, {key(ours[0].config)}: {ours[0].reason}{hint}"
-        )

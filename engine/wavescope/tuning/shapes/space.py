@@ -36,6 +36,10 @@ class Space:
                 f"A run tunes 1 to {MAX_SPECIALIZATIONS} specializations; these settings make {count}."
             )
 
+    def holds(self, shape: Mapping[str, Any]) -> bool:
+        """Whether each size lies between the least and the most of its dimension."""
+        return all(bounds(size)[0] <= shape[name] <= bounds(size)[1] for name, size in self.sizes.items())
+
     def each_specialization(self) -> list[dict[str, Any]]:
         combinations = itertools.product(*self.specializations.values())
         return [dict(zip(self.specializations, values, strict=True)) for values in combinations]

@@ -11,6 +11,7 @@ from wavescope.kernels.gpu.autotuner import (
     take_over,
     valid_configs,
 )
+from wavescope.tuning.errors import NotLaunchedError
 from wavescope.tuning.shapes.mapping import key
 
 
@@ -32,7 +33,7 @@ class PinnedRun:
         self._launches = 0
         output = self._wrapper(*inputs)
         if not self._launches:
-            raise ValueError(f"`run` did not launch {self._autotuner.base_fn.__name__} at this shape")
+            raise NotLaunchedError(f"`run` did not launch {self._autotuner.base_fn.__name__} at this shape")
         return output
 
     def _launch(self, positional: Arguments, keywords: Arguments) -> Any:

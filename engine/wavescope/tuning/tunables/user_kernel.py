@@ -42,11 +42,10 @@ def load_spec(file: UserFile, scratch: Path) -> KernelSpec:
     try:
         found.loader.exec_module(module)
     except (Exception, SystemExit) as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
-        ]
-        where = f"{file.name}, line {lines[-1]}" if lines else file.name
-        raise TuningError(f"{where}: {type(error).__name__}: {error}") from error
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        where = f"{file.name}, line {frames[-1].lineno}" if frames else file.name
+        detail = str(error) or (frames[-1].line if frames else "")  # a bare assert has no message
+        raise TuningError(f"{where}: {type(error).__name__}: {detail}") from error
     spec = getattr(module, file.variable, None)
     if not isinstance(spec, KernelSpec):
         others = [name for name, value in vars(module).items() if isinstance(value, KernelSpec)]

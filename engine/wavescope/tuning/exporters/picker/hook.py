@@ -1,6 +1,5 @@
 """Lets an autotuned Triton kernel take a pick, and time nothing."""
 
-import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +9,7 @@ from wavescope.kernels.gpu.autotuner import (
     autotune_key,
     autotuner_of,
     calling_autotuner,
+    is_refusal,
     launch,
     reset_to_zero,
     set_timing,
@@ -63,7 +63,7 @@ class Hook:
         ranking = self._ranker.rank(shape, [config.all_kwargs() for config in configs], arguments)
         if not ranking:
             needed = ", ".join(self._data["macro_keys"])
-            why = "failed or was not run when this picker was tuned" + f", or lacks {needed}" * bool(needed)
+            why = "failed in tuning, or is larger than any that ran" + f", or lacks {needed}" * bool(needed)
             self._warn(f"Each config of this kernel {why}. Triton times them all.")
         elif not ranking[0].timed:
             self._warn(
@@ -126,8 +126,12 @@ def attach_picker(picker: Picker, kernel: Any, shape: ShapeOf | None = None) -> 
                 reset_to_zero(autotuner, ranking[0], arguments)
             try:
                 return launch(autotuner, ranking[0], positional, keywords)
-            except sys.modules["triton"].OutOfResources as error:
-                warnings.warn(f"{ranking.pop(0)} does not fit, so the next best runs: {error}", stacklevel=3)
+            except Exception as error:
+                if not is_refusal(error):
+                    raise
+                warnings.warn(
+                    f"{ranking.pop(0)} cannot run here, so the next best runs: {error}", stacklevel=3
+                )
         return timed_run(autotuner, *positional.values(), **keywords)
 
     take_over(autotuner, run)

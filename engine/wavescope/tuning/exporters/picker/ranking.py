@@ -9,6 +9,7 @@ from wavescope.tuning.exporters.picker.tables import Picker
 
 _UNTIMED_TILE = 1.15  # such a prediction is rougher, so it must win clearly
 _PER_OCTAVE = 0.1  # the same, for each halving or doubling from the nearest timed micro
+_DEFAULT_STAGES = 3  # Triton's, for timings that name none
 _TILE_KEY = re.compile(r"^(?:b|(?:block|tile|cta)_?(?:size_?)?)([mnk])$")
 
 
@@ -30,7 +31,7 @@ class Ranker:
         self._known: dict[Any, Any] = {}
 
     def rank(self, shape: Any, configs: list[dict[str, Any]], arguments: dict[str, Any]) -> list[Ranked]:
-        """Best first. Configs that failed when timed, or that give no tile, are left out."""
+        """Best first. Left out are configs that failed, that may be too large, or that give no tile."""
         tree, features, elements, launch = self._picker.pick(**shape, _choose=lambda *problem: problem)
         table, regime = self._picker.origins[id(tree)]
         given = self._neutral | spelt({name: v for name, v in arguments.items() if isinstance(v, int)})
@@ -77,6 +78,9 @@ class Ranker:
         )
         if distances and distances[0][0][0] == 0 and distances[0][1]:
             return None
+        ran = [self._timed[index] for index in eligible if "vendor" not in self._timed[index]]
+        if self._footprint(own) > max(map(self._footprint, ran), default=0):  # it may overflow shared memory
+            return None
         for (octaves, _), failed, index in distances:
             if not failed:
                 factor = (1 + data["margins"][index]) * (1 + _PER_OCTAVE * octaves)
@@ -86,6 +90,13 @@ class Ranker:
         pooled = zip(*data["pooled"][str(regime)], strict=True)
         backbone = [math.fsum(x * y for x, y in zip(products, term, strict=True)) for term in pooled]
         return None, _UNTIMED_TILE * (1 + max(data["margins"])), *self._picker.terms(backbone), macro
+
+    def _footprint(self, config: dict[str, Any]) -> float:
+        """In proportion to a block's shared memory: a product buffers a slice of each operand per stage."""
+        tile = {name: config.get(name, 1) for name in self._macro_keys if name not in self._neutral}
+        depth = tile.pop("block_k", None)
+        per_stage = math.prod(tile.values()) if depth is None else depth * max(sum(tile.values()), 1)
+        return float(per_stage * (config.get("num_stages") or _DEFAULT_STAGES))
 
 
 def _apart(own: dict[str, Any], timed: dict[str, Any]) -> tuple[float, int]:
