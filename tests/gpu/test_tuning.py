@@ -16,6 +16,10 @@ from wavescope.tuning.live.worker import KernelWorker
 from wavescope.tuning.shapes.gpus import match_gpu
 from wavescope.tuning.tunables.user_kernel import UserFile
 
+triton = pytest.importorskip("triton")
+
+import triton.language as tl  # noqa: E402
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "rms_norm.py"
 SHAPES = {
     "gemm": {"m": 33, "n": 48, "k": 80, "batch": 1, "layout": "nt"},
@@ -100,3 +104,15 @@ def test_the_second_gpu_is_the_one_timed(cuda):
         worker, before = worker_on(cuda, "gemm", index=1), torch.cuda.memory_allocated(1)
         [trial] = worker(TimingOrder(SHAPES["gemm"] | {"dtype": "float16"}, [{}]))
         assert (trial.status, torch.cuda.memory_allocated(1) > before) == ("ok", True)
+
+
+@triton.jit
+def count_up(out, count):
+    for index in range(count):
+        tl.store(out + index.to(tl.int64), index)
+
+
+def test_a_loops_bound_and_index_are_tensors_as_when_compiled(device):
+    out = torch.zeros(3, dtype=torch.int32, device=device)
+    count_up[(1,)](out, 3)
+    assert out.tolist() == [0, 1, 2]

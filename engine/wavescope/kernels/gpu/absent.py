@@ -1,5 +1,7 @@
 """What a kernel's module is told when it asks Triton or PyTorch about a GPU that is not here."""
 
+import ast
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -102,5 +104,17 @@ def interpreting() -> Iterator[None]:
     with (
         as_triton_driver(AbsentGpu(INTERPRETER)),
         patch.object(interpreter, "_patch_lang_tensor", with_index),
+        patch.object(interpreter.ASTTransformer, "visit_For", _with_tensor_index, create=True),
     ):
         yield
+
+
+def _with_tensor_index(transformer: ast.NodeTransformer, loop: ast.For) -> ast.AST:
+    """A compiled loop's index is a tensor, with methods such as `to`. The interpreter leaves it an int.
+
+    It turns whatever is assigned into a tensor, so the index is assigned to itself.
+    """
+    if isinstance(loop.target, ast.Name) and re.match(r"(\w+\.)?range\(", ast.unparse(loop.iter)):
+        assignment = ast.Assign([ast.Name(loop.target.id, ast.Store())], ast.Name(loop.target.id, ast.Load()))
+        loop.body.insert(0, ast.fix_missing_locations(ast.copy_location(assignment, loop)))
+    return transformer.generic_visit(loop)
