@@ -7,9 +7,9 @@ import torch
 from triton.runtime.jit import JITFunction
 
 from wavescope.kernels.gpu.compilation import compile_launches, usage_of
-from wavescope.tuning.live.occupancy import resources_on
 from wavescope.tuning.moe.problem import per_token, random_batch, random_weights
 from wavescope.tuning.shapes.gpus import find_gpu
+from wavescope.tuning.shapes.occupancy import resources_on
 
 PACKAGE = "vllm.model_executor.layers.fused_moe"
 

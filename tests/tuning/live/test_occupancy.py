@@ -2,8 +2,8 @@ import pytest
 
 from support.cli import wavescope, wavescope_json
 from wavescope.resources import DATA
-from wavescope.tuning.live.occupancy import resources_on
 from wavescope.tuning.shapes.gpus import find_gpu
+from wavescope.tuning.shapes.occupancy import resources_on
 
 
 @pytest.mark.parametrize(

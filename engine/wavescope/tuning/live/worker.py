@@ -18,9 +18,9 @@ from wavescope.tuning.live.checking import Expected, copy_inputs
 from wavescope.tuning.live.consensus import consensus, output_of
 from wavescope.tuning.live.devices import Device
 from wavescope.tuning.live.loading import TENSOR_DEVICES, driver_for, load, triton_context
-from wavescope.tuning.live.occupancy import Resources, resources_on
 from wavescope.tuning.live.orders import Inspection, KeyQuery, Target, TimingOrder
 from wavescope.tuning.shapes.mapping import Config, Shape, key
+from wavescope.tuning.shapes.occupancy import Resources, resources_on
 from wavescope.tuning.trials import Trial
 from wavescope.tuning.tunables.kernel_code import code_of
 from wavescope.tuning.tunables.tunable import Tunable

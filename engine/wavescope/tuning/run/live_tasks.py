@@ -25,7 +25,6 @@ from wavescope.tuning.live.effort import Effort, effort_named
 from wavescope.tuning.live.estimate import Estimate, estimate
 from wavescope.tuning.live.failures import failure_notes, require_a_result
 from wavescope.tuning.live.gain import Gain, baseline, measure_gain
-from wavescope.tuning.live.occupancy import Resources
 from wavescope.tuning.live.orders import Inspection, LoadedKernel, Target
 from wavescope.tuning.live.recorded import Recorded, launching, read_recorded, recorded_plans
 from wavescope.tuning.live.sampling import SamplingPlan, effort_on, sampling_plans
@@ -34,6 +33,7 @@ from wavescope.tuning.run.live_requests import DEFAULT_TIMEOUT_S
 from wavescope.tuning.shapes.geometry import Launch
 from wavescope.tuning.shapes.gpus import find_gpu
 from wavescope.tuning.shapes.mapping import Shape, key
+from wavescope.tuning.shapes.occupancy import Resources
 from wavescope.tuning.shapes.random_shapes import typical_shape
 from wavescope.tuning.trials import LOST, Setup, Source, Trial, trials_table
 from wavescope.tuning.tunables.catalog import DEVICES, KERNELS
