@@ -61,7 +61,7 @@ def test_every_view_draws_other_kernels_with_hostile_names(store, tmp_path, mapp
 
 
 def test_every_view_of_the_sample_runs_draws(store):
-    samples = [run for run in load_samples(store) if run.kind == "tuning"]
+    samples = [run for run in load_samples(store) if run.kind == "tuning" and run.task != "trace"]
     assert samples
     for run in samples:
         assert [view for view, _ in each_view(run)][:7] == VIEWS[:7]
@@ -151,5 +151,6 @@ def test_two_devices_compare_as_maps_and_as_a_workload(store, tmp_path, run):
     assert ratio["data"][0]["zmax"] == pytest.approx(0.301, abs=0.01)
     assert changed["data"][0]["colorbar"]["ticktext"] == ["same", "changed"]
     assert both["layout"]["annotations"][1]["text"] == "Candidate: Z9"
-    totals = open_page("compare", a=run.id, b=other.id, view="Workload").dataframe[-2].value
+    app = open_page("compare", a=run.id, b=other.id, view="Workload")
+    [totals] = [table.value for table in app.dataframe if "picks_ms" in table.value]
     assert totals["picks_ms"][1] == pytest.approx(2 * totals["picks_ms"][0], rel=0.02)

@@ -11,6 +11,7 @@ from wavescope.comparison import compare_results
 from wavescope.cycles.run.face import path_changes
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
+from wavescope.tuning.run.face import is_trace_run
 from wavescope_app.common import url
 from wavescope_app.common.data import all_runs, cached, store
 from wavescope_app.common.display import sections
@@ -50,7 +51,9 @@ def render() -> None:
     }
     if results.tables:
         views["Tables"] = partial(sections, table_sections(results), "tables")
-    if baseline.kind == "tuning":
+    if is_trace_run(baseline) or is_trace_run(candidate):
+        del views["Side by side"]
+    elif baseline.kind == "tuning":
         views["Workload"] = partial(workload, [baseline, candidate])
     if baseline.kind == "cycles" and results.metrics:
         views["Flame graph"] = lambda: difference_view(_of_pair(_path_changes, baseline, candidate))
@@ -97,7 +100,8 @@ def _pick_pair(runs: list[Run]) -> tuple[Run, Run] | None:
 
 def _baseline_rank(run: Run, candidate: Run) -> tuple[bool, ...]:
     related = run.id == candidate.parent_id or run.parent_id == candidate.id
-    return run.pinned, related, run.name == candidate.name, run.params == candidate.params
+    alike = is_trace_run(run) == is_trace_run(candidate)
+    return alike, run.pinned, related, run.name == candidate.name, run.params == candidate.params
 
 
 def _actions(baseline: Run, candidate: Run) -> None:

@@ -1,14 +1,17 @@
 """The difference between two tuning runs, in maps."""
 
+from wavescope.comparison import compare_results
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
-from wavescope.tuning.run.face import compared_planes
+from wavescope.tuning.run.face import compared_planes, is_trace_run
 from wavescope_app.common.sections import Section
-from wavescope_app.landscape.figures import maps
+from wavescope_app.landscape.figures import maps, traces
 from wavescope_app.landscape.report import RATIO, where_fixed
 
 
 def _differences(store: Store, baseline: Run, candidate: Run) -> list[Section]:
+    if is_trace_run(candidate):
+        return _won_and_lost(store, baseline, candidate)
     if not (planes := compared_planes(store, baseline, candidate)):
         return []
     at = where_fixed(planes.fixed)
@@ -17,6 +20,14 @@ def _differences(store: Store, baseline: Run, candidate: Run) -> list[Section]:
     return [
         Section(f"Candidate's latency over the baseline's {at}", ratio, RATIO, ["predicted"]),
         Section(f"Where the winner changed {at}", changed, "Hover for both configs.", ["predicted"]),
+    ]
+
+
+def _won_and_lost(store: Store, baseline: Run, candidate: Run) -> list[Section]:
+    tables = list(compare_results(store, baseline, candidate).tables.items())
+    how = "Blue is time won, orange is time lost, and grey is within noise. Tables lists every row."
+    return [
+        Section(title, traces.change_bars(rows), how, ["imported"]) for title, rows in tables[:2] if len(rows)
     ]
 
 

@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import replace
+from pathlib import Path
 
 import streamlit as st
 
@@ -19,8 +20,13 @@ _FORMATS = (
 
 
 def new_run() -> None:
-    importing, tuning, compiling = st.tabs(["Import timings", "Tune a kernel here", "Compile for a GPU"])
-    for tab, form in ((importing, _import_form), (tuning, _tune_form), (compiling, _occupancy_form)):
+    forms = {
+        "Import timings": _import_form,
+        "Import a profiler trace": _trace_form,
+        "Tune a kernel here": _tune_form,
+        "Compile for a GPU": _occupancy_form,
+    }
+    for tab, form in zip(st.tabs(list(forms)), forms.values(), strict=True):
         with tab:
             form()
 
@@ -72,8 +78,47 @@ def _import_form() -> None:
         with jobs.saved_uploads(uploads) as paths:
             if len(paths) == 1 and is_bundle(paths[0]):
                 jobs.open_run(import_bundle(store(), paths[0]))
+            _start_if_trace(paths, options)
             command = ["import", *(path.name for path in paths), *options.arguments()]
             jobs.start(replace(face.import_request(paths, options), command=command))
+
+
+def _trace_form() -> None:
+    hint = "What torch.profiler's export_chrome_trace wrote, packed or not. Record with record_shapes=True."
+    uploads = st.file_uploader(
+        "A trace, or one for each rank", accept_multiple_files=True, help=hint, key="traces"
+    )
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        rank, device, gpu = trace_choices("import")
+        pressed = st.button("Read the trace", type="primary", disabled=not uploads)
+    if pressed:
+        with jobs.saved_uploads(uploads) as paths:
+            _start_if_trace(paths, face.ImportOptions(gpu), rank, device)
+        raise WavescopeError(f"{uploads[0].name} is not a torch.profiler trace: it has no traceEvents.")
+
+
+def trace_choices(key: str) -> tuple[int | None, str | None, str | None]:
+    only = "The only one"
+    rank = st.number_input("Rank (--rank)", 0, value=None, placeholder=only, width=150, key=f"{key}_rank")
+    device = st.text_input("Device (--device)", placeholder=only, width=150, key=f"{key}_device")
+    gpu = st.selectbox(
+        "Its GPU (--gpu)",
+        _GPUS,
+        None,
+        placeholder="As the trace says",
+        accept_new_options=True,
+        width=220,
+        key=f"{key}_gpu",
+    )
+    return rank, device.strip() or None, gpu
+
+
+def _start_if_trace(
+    paths: list[Path], options: face.ImportOptions, rank: int | None = None, device: str | None = None
+) -> None:
+    if request := face.trace_request(paths, options, rank, device):
+        verb, _, *flags = request.command
+        jobs.start(replace(request, command=[verb, *request.inputs, *flags]))
 
 
 def _tune_form() -> None:

@@ -4,7 +4,15 @@ from collections.abc import Callable
 from functools import partial
 
 from wavescope.store.runs import Run
-from wavescope.tuning.run.face import Results, Setup, Summary, mismatches, results, tuned_file_name
+from wavescope.tuning.run.face import (
+    Results,
+    Setup,
+    Summary,
+    is_trace_run,
+    mismatches,
+    results,
+    tuned_file_name,
+)
 from wavescope_app.common import display
 from wavescope_app.common.data import cached, trusted
 from wavescope_app.common.runs import pick_run
@@ -13,14 +21,18 @@ from wavescope_app.common.views import switch
 from wavescope_app.landscape import explore, tables
 from wavescope_app.landscape.data import Fitted, fitted
 from wavescope_app.landscape.forms import new_run
+from wavescope_app.landscape.trace_views import trace_page
 from wavescope_app.landscape.workload import workload
 
-EMPTY = "No tuning runs yet. Import timings or tune a kernel below, or run `wavescope tune gemm`."
+EMPTY = "No tuning runs yet. Import timings or a trace, or tune a kernel below, or run `wavescope tune gemm`."
 
 
 def render() -> None:
     run = pick_run("tuning", new_run=new_run, exports=exports, empty=EMPTY)
     if run is None:
+        return
+    if is_trace_run(run):
+        trace_page(run)
         return
     stored = cached(results, run)
     if not (stored and (views := views_of(run, stored, fitted(run)))):

@@ -9,6 +9,7 @@ from wavescope_app.common import theme
 from wavescope_app.common.sections import Section, Source
 from wavescope_app.landscape.figures import curves, maps
 from wavescope_app.landscape.figures.surface import surface
+from wavescope_app.landscape.trace_report import trace_sections
 
 TRIALS_SHOWN = 200
 WINNERS = "Each colour is the config that the model picks there."
@@ -25,6 +26,8 @@ def wave_lines(plane: face.Plane) -> str:
 
 
 def run_sections(store: Store, run: Run) -> list[Section]:
+    if face.is_trace_run(run) and run.status == "done":
+        return trace_sections(face.stored_profile(store, run.id))
     if not (stored := face.results(store, run.id)):
         return [Section("Results", "This run has stored nothing.")]
     setup, summary = stored.setup, face.Summary.of(run)

@@ -1,22 +1,27 @@
 """Total time of a user's shapes under our picks, against the config that they run today."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 import streamlit as st
 
 from wavescope.errors import WavescopeError
 from wavescope.files.tables import read_text
 from wavescope.store.runs import Run
-from wavescope.tuning.run.face import duration, presets
+from wavescope.tuning.run.face import Workload, duration, of_layers, of_preset, presets, token_curve
 from wavescope.tuning.run.face import workload as totals
 from wavescope_app.common import display, url
+from wavescope_app.common.data import cached
 from wavescope_app.common.jobs import saved_uploads
-from wavescope_app.common.text import notice
+from wavescope_app.common.text import notice, plain
 from wavescope_app.landscape.controls import allow_vendor
 from wavescope_app.landscape.data import Fitted, fitted
 from wavescope_app.landscape.figures.curves import workload_bars
+from wavescope_app.landscape.figures.traces import token_steps
 from wavescope_app.landscape.forms import decimal_mark
+from wavescope_app.landscape.workload_sources import choose_model, choose_trace
 
-_OWN = "My own list"
+_OWN, _MODEL, _TRACE = "My own list", "A Hugging Face model", "A profiler trace"
 _URL_CHARS = 2000
 
 
@@ -27,25 +32,31 @@ def workload(runs: list[Run]) -> None:
     if not fits:
         return
     try:
-        calls, current, vendor = _inputs(fits[-1])
+        source, calls, current, vendor = _inputs(fits)
         if calls:
             config = totals.read_config(current, fits[-1].landscape.model) if current.strip() else None
             _results(fits, [totals.total_time(fit.landscape.model, calls, config, vendor) for fit in fits])
+            _curve(fits[-1], source, vendor)
     except WavescopeError as error:
         notice("error", str(error))
 
 
-def _inputs(fit: Fitted) -> tuple[list[totals.Call], str, bool]:
-    model = fit.landscape.model
+def _inputs(fits: list[Fitted]) -> tuple[Workload, Sequence[totals.Call], str, bool]:
+    fit, model = fits[-1], fits[-1].landscape.model
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        source = url.choice("Shapes", [*presets.preset_names(model.mapping), _OWN], "preset", width=200)
+        kinds = [*presets.preset_names(model.mapping), _OWN, _MODEL, _TRACE]
+        kind = url.choice("Shapes", kinds, "preset", width=200)
         usual = " ".join(map(str, presets.DEFAULT_TOKENS))
-        if source != _OWN:
-            tokens = url.text("Tokens a pass", "tokens", placeholder=usual, width=200)
+        tokens = (
+            ""
+            if kind in (_OWN, _TRACE)
+            else url.text("Tokens a pass", "tokens", placeholder=usual, width=200)
+        )
         hint = "The best single config. Or: 128x128x64 w4 s3, block_m=128 ..., vendor"
         current = url.text("Your current config", "current", placeholder=hint)
         vendor = allow_vendor(fit)
-    calls = _own_list(fit) if source == _OWN else presets.preset(source, model, presets.read_tokens(tokens))
+    source = _source(fits, kind, presets.read_tokens(tokens))
+    calls = source.calls
     label = "Or your current vLLM or SGLang file, with its _down.json if it has one"
     if (
         fit.results.serves_moe
@@ -57,7 +68,39 @@ def _inputs(fit: Fitted) -> tuple[list[totals.Call], str, bool]:
         if notes:
             notice("info", " ".join(notes))
         current = ""
-    return calls, current, vendor
+    return source, calls, current, vendor
+
+
+def _source(fits: list[Fitted], kind: str, tokens: list[int]) -> Workload:
+    if kind == _OWN:
+        return Workload(_own_list(fits[-1]))
+    if kind not in (_MODEL, _TRACE):
+        return of_preset(kind, fits[-1].landscape.model, tokens)
+    if not (layers := choose_model() if kind == _MODEL else choose_trace()):
+        return Workload([])
+    each = [of_layers(layers, fit.landscape.model, fit.results.setup, tokens) for fit in fits]
+    if warnings := dict.fromkeys(text for source in each for text in source.warnings):
+        notice("warning", "\n".join(warnings))
+    if each[-1].notes:
+        st.caption(plain(" ".join(each[-1].notes)))
+    return each[-1]
+
+
+def _curve(fit: Fitted, source: Workload, vendor: bool) -> None:
+    if not source.calls_at:
+        return
+    calls_at, model = source.calls_at, fit.landscape.model
+    # The calls say which model this is, and how many tokens were asked for.
+    curve = cached(
+        lambda *_: token_curve(model, calls_at, source.most_tokens, vendor), fit.run, source.calls, vendor
+    )
+    caption = (
+        f"One pass with our picks on {fit.results.setup.device}. Serve at the marked counts: one token more "
+        "starts another wave or another row of tiles."
+    )
+    display.chart(token_steps(curve), caption, key="token_curve", sources=["predicted"])
+    if len(curve.serve_at):
+        display.table(curve.serve_at, "serve-at", title="Token counts just under a step")
 
 
 def _own_list(fit: Fitted) -> list[totals.Call]:

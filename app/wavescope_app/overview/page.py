@@ -75,7 +75,8 @@ def _queue() -> None:
 def _import() -> None:
     st.caption(
         "A bundle is one run in one file, from any run's Export menu or `wavescope export RUN --format "
-        "bundle -o FILE`. Importing one runs no code. Timings go to Landscape, and traces to Cycles."
+        "bundle -o FILE`. Importing one runs no code. Timings and profiler traces go to Landscape, and "
+        "waveforms to Cycles."
     )
     uploads = st.file_uploader("Run bundles", accept_multiple_files=True)
     if st.button("Import", type="primary", disabled=not uploads):

@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from wavescope.store.store import Store
 
 _FILES = (
-    "Run bundles, or timings: CSV or Parquet tables, AutoHeuristic logs, CUTLASS or aiter CSV, Kernel Tuner "
-    "or T4 JSON, Triton's cache, Helion measurements, vLLM MoE JSON. Zip, gzip and folders are read too."
+    "Run bundles, a torch.profiler trace, or timings: CSV or Parquet tables, AutoHeuristic logs, CUTLASS or "
+    "aiter CSV, Kernel Tuner or T4 JSON, Triton's cache, Helion measurements, vLLM MoE JSON. Zip, gzip and "
+    "folders are read too."
 )
 Columns = Annotated[
     list[str] | None,
@@ -27,6 +28,9 @@ DecimalMark = Annotated[
     str | None,
     typer.Option(metavar="point|comma", help="The decimal mark, where a table's 4.233 could also be 4233."),
 ]
+Rank = Annotated[int | None, typer.Option(min=0, help="Which rank's profiler trace to read, of several.")]
+TraceDevice = Annotated[str | None, typer.Option(metavar="N", help="Which GPU of a profiler trace to read.")]
+_ADVICE_SHOWN = 5
 
 
 def command(
@@ -42,15 +46,18 @@ def command(
     column: Columns = None,
     shape: FixedShape = None,
     decimal: DecimalMark = None,
+    rank: Rank = None,
+    device: TraceDevice = None,
     name: Name = None,
     seed: Seed = 0,
     detach: Detach = False,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Read kernel timings and fit them, or read run bundles."""
+    """Read kernel timings and fit them, or read a torch.profiler trace, or run bundles."""
     from wavescope.store.bundles import is_bundle
     from wavescope.tuning.run.requests import import_request
+    from wavescope.tuning.run.trace_runs import trace_request
 
     store = open_store(db)
     bundles = [file for file in files if file.is_file() and is_bundle(file)]
@@ -61,8 +68,11 @@ def command(
     else:
         renames, fixed = key_values(column), key_values(shape)
         options = ImportOptions(gpu, sms, kernel, keys, grid, loops, renames, fixed, decimal)
-        request = import_request(files, options, name=name, seed=seed)
-        run_job(store, request, as_json=as_json, detach=detach, details=describe_fit)
+        trace = trace_request(files, options, rank, device, name)
+        request = trace or import_request(files, options, name=name, seed=seed)
+        run_job(
+            store, request, as_json=as_json, detach=detach, details=describe_trace if trace else describe_fit
+        )
 
 
 def _import_bundles(store: "Store", bundles: list[Path], name: str | None, as_json: bool) -> None:
@@ -77,6 +87,21 @@ def _import_bundles(store: "Store", bundles: list[Path], name: str | None, as_js
     if as_json:
         last = runs[-1]
         print_json({**last.summary, "run": last.id, "status": last.status, "runs": [run.id for run in runs]})
+
+
+def describe_trace(run: "Run") -> None:
+    from wavescope.tuning.shapes.labels import duration
+    from wavescope.tuning.traces.summary import Totals
+
+    totals = Totals.from_summary(run.summary)
+    if totals.timeline.span_us:
+        say(totals.wall_time)
+    for advice in run.summary["advice"][:_ADVICE_SHOWN]:
+        call = f"{advice['operator']} {advice['inputs']}".strip()
+        say(f"Up to {duration(advice['stake_us'])} in {call}: {advice['finding']} {advice['change']}")
+    for note in totals.notes:
+        say(f"Note: {note}")
+    say("Next: `wavescope dashboard` shows it under Landscape.")
 
 
 def describe_fit(run: "Run") -> None:

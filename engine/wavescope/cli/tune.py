@@ -1,11 +1,12 @@
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from wavescope.cli.common import Db, Detach, Json, Name, Ray, Seed, Threads, key_values, open_store, run_job
+from wavescope.cli.import_ import Rank, TraceDevice
 from wavescope.cli.output import print_json, print_table, say
+from wavescope.cli.workload import TensorParallel, Tokens
 
 if TYPE_CHECKING:
     from wavescope.store.runs import Run
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 Kernel = Annotated[
     str, typer.Argument(metavar="KERNEL", help="gemm, grouped_gemm, attention, or your own as FILE.py:SPEC.")
 ]
-_SHAPES = "Time the shapes in this table, by their `weight`, and measure the gain on them."
+_SHAPES = "Time the shapes of this table, profiler trace or hf:NAME, and measure the gain on them."
 _CURRENT = "The config that those shapes run today: NAME=VALUE pairs, or vendor."
 
 
@@ -25,7 +26,11 @@ def command(
             metavar="[NAME=VALUE]...", help="Sizes and variants: m=1:4096 n=1024,4096 dtype=bfloat16."
         ),
     ] = None,
-    shapes: Annotated[Path | None, typer.Option(metavar="FILE", help=_SHAPES)] = None,
+    shapes: Annotated[str | None, typer.Option(metavar="SOURCE", help=_SHAPES)] = None,
+    tokens: Tokens = None,
+    tp: TensorParallel = None,
+    rank: Rank = None,
+    trace_device: TraceDevice = None,
     current: Annotated[str | None, typer.Option(help=_CURRENT)] = None,
     device: Annotated[
         str, typer.Option(help="auto, cpu, cuda, cuda:N, or interpreter (Triton's, on the CPU).")
@@ -45,6 +50,7 @@ def command(
 ) -> None:
     """Time a tile kernel on a sparse sample of shapes, and fit a model that picks a config for any shape."""
     from wavescope.tuning.run.live_requests import tune_request
+    from wavescope.tuning.workloads.choices import SourceChoices
 
     request = tune_request(
         kernel,
@@ -58,6 +64,7 @@ def command(
         name=name,
         shapes=shapes,
         current=current,
+        choices=SourceChoices(tokens or None, tp, rank=rank, device=trace_device),
     )
     if not estimate:
         run_job(open_store(db), request, as_json=as_json, detach=detach, details=_next_step)

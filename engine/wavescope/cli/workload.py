@@ -1,62 +1,91 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from wavescope.cli.common import Db, Json, RunRef, open_store
-from wavescope.cli.import_ import DecimalMark
+from wavescope.cli.import_ import DecimalMark, Rank, TraceDevice
 from wavescope.cli.output import print_json, print_table, say
 from wavescope.cli.pick import Vendor, warn_of_mismatches
 
-_SHAPES = "A table of shapes with optional weight and config columns, or a preset such as llama-3-8b."
+if TYPE_CHECKING:
+    from wavescope.tuning.analysis.workload import Totals
+    from wavescope.tuning.workloads.curve import TokenCurve
+
+_SHAPES = (
+    "A table of shapes with optional weight and config columns, a preset such as llama-3-8b, a "
+    "torch.profiler trace (a file or a run), or hf:NAME for a model's name, folder or config.json."
+)
 _CURRENT = "Today's config: NAME=VALUE pairs, a label such as '128x64x32 w4 s3', vendor, or a vLLM JSON file."
+Tokens = Annotated[
+    list[int] | None, typer.Option(min=1, help="Tokens in one pass of a preset or an hf: model; may repeat.")
+]
+TensorParallel = Annotated[
+    int | None,
+    typer.Option("--tp", "--tensor-parallel-size", min=1, help="GPUs that share each layer of an hf: model."),
+]
 
 
 def command(
     reference: RunRef,
-    shapes: Annotated[str, typer.Argument(metavar="FILE|PRESET", help=_SHAPES)],
+    shapes: Annotated[str, typer.Argument(metavar="SOURCE", help=_SHAPES)],
     current: Annotated[str | None, typer.Option(help=_CURRENT)] = None,
-    tokens: Annotated[
-        list[int] | None, typer.Option(min=1, help="A preset's token count; may repeat.")
-    ] = None,
+    tokens: Tokens = None,
+    tp: TensorParallel = None,
+    dtype: Annotated[str | None, typer.Option(help="An hf: model's dtype. Default: its config's.")] = None,
     vendor: Vendor = True,
     decimal: DecimalMark = None,
+    rank: Rank = None,
+    device: TraceDevice = None,
+    gpu: Annotated[str | None, typer.Option(help="The GPU of a profiler trace that names none.")] = None,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
     """Total the predicted time of a list of shapes, under our picks and under your current config."""
-    from wavescope.files.tables import read_text
-    from wavescope.tuning.analysis import presets, workload
-    from wavescope.tuning.run.runs import load_model
-    from wavescope.tuning.shapes.labels import duration
+    from wavescope.tuning.analysis import workload
+    from wavescope.tuning.run.runs import load_model, load_setup
+    from wavescope.tuning.run.workload_sources import named_workload
+    from wavescope.tuning.workloads.choices import SourceChoices
+    from wavescope.tuning.workloads.curve import token_curve
 
     store = open_store(db)
     run = store.run(reference)
-    model, path = load_model(store, run.id), Path(shapes)
-    if path.is_file() or path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        calls = workload.read_calls(read_text(path), path.name, model, decimal)
-    else:
-        calls = presets.preset(shapes, model, tokens or presets.DEFAULT_TOKENS)
-    notes: list[str] = []
+    model = load_model(store, run.id)
+    asked = SourceChoices(tokens or None, tp, dtype, decimal, rank, device, gpu)
+    source = named_workload(store, shapes, model, load_setup(store, run.id), asked)
+    calls, notes = source.calls, list(source.notes)
     if current and current.lower().endswith(".json"):
-        calls, notes = workload.with_vllm(calls, _server_files(Path(current)), model)
-        current = None
-    totals = workload.total_time(
-        model, calls, workload.read_config(current, model) if current else None, vendor
-    )
+        calls, of_files = workload.with_vllm(calls, _server_files(Path(current)), model)
+        current, notes = None, notes + of_files
+    config = workload.read_config(current, model) if current else None
+    totals = workload.total_time(model, calls, config, vendor)
+    curve = token_curve(model, source.calls_at, source.most_tokens, vendor) if source.calls_at else None
     warn_of_mismatches(store, run)
     notes += totals.assumed
-    for note in notes:
-        say(f"Note: {note}", err=True)
-    if as_json:
-        facts = ("current", "pick_us", "current_us", "speed_up", "within_noise")
-        rows = totals.rows.to_dict("records")
-        figures = {name: getattr(totals, name) for name in facts}
-        print_json({"run": run.id, **figures, "shapes": rows, "notes": notes})
+    for line in (*(f"Note: {note}" for note in notes), *(f"Warning: {text}" for text in source.warnings)):
+        say(line, err=True)
+    if not as_json:
+        _print(totals, curve)
         return
-    print_table(list(totals.rows), totals.rows.to_numpy().tolist())
-    if outside := int(totals.rows["outside_timings"].sum()):
-        say(f"Warning: {outside} of {len(calls)} shapes lie outside what was timed.", err=True)
+    facts = ("current", "pick_us", "current_us", "speed_up", "within_noise")
+    tables = {"shapes": totals.rows} | ({"curve": curve.points, "serve_at": curve.serve_at} if curve else {})
+    figures = {name: getattr(totals, name) for name in facts} | {"notes": notes, "warnings": source.warnings}
+    print_json({"run": run.id, **figures, **{name: rows.to_dict("records") for name, rows in tables.items()}})
+
+
+def _print(totals: "Totals", curve: "TokenCurve | None") -> None:
+    from wavescope.tuning.shapes.labels import duration
+
+    rows = totals.rows
+    print_table(list(rows), rows.astype(object).where(rows.notna(), None).to_numpy().tolist())
+    if outside := int(rows["outside_timings"].sum()):
+        say(f"Warning: {outside} of {len(rows)} shapes lie outside what was timed.", err=True)
+    if curve and len(curve.serve_at):
+        steps = curve.serve_at[["tokens", "one_more_token_percent", "outside_timings"]].itertuples(
+            index=False
+        )
+        listed = ", ".join(f"{at:,} (+{step:.0f}%{', extrapolated' * far})" for at, step, far in steps)
+        say(f"Token counts just under a predicted step, with what one more token adds: {listed}.")
     noise = ", within the expected error" if totals.within_noise else ""
     say(
         f"Predicted total: {duration(totals.pick_us)} with our picks, {duration(totals.current_us)} with "

@@ -3,6 +3,7 @@ from wavescope.engines import Engine
 ENGINE = Engine(
     tasks={
         "import": "wavescope.tuning.run.import_task:import_timings",
+        "trace": "wavescope.tuning.run.trace_runs:import_trace",
         "tune": "wavescope.tuning.run.live_tasks:tune",
         "tune-moe": "wavescope.tuning.run.moe_tasks:tune_moe",
         "occupancy": "wavescope.tuning.run.live_tasks:occupancy",

@@ -26,7 +26,7 @@ from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.importers.timings import config_name
 from wavescope.tuning.importers.tuners import parse_json
 from wavescope.tuning.model.model import Model
-from wavescope.tuning.shapes.geometry import Shapes
+from wavescope.tuning.shapes.geometry import Floats, Ints, Shapes, wave_counts
 from wavescope.tuning.shapes.labels import config_label, describe, read_value
 from wavescope.tuning.shapes.mapping import VENDOR, Config, Shape, checked_size
 
@@ -42,11 +42,13 @@ class Call:
     name: str = ""
     current: Config | None = None
     unused_columns: Sequence[str] = field(default=(), kw_only=True)
+    measured_us: float | None = None
+    """Of one call, where the shape comes from a profiler trace."""
 
 
 @dataclass(frozen=True, slots=True)
 class Totals:
-    """Every latency here is predicted."""
+    """Every latency here is predicted, but for a column `measured_us`."""
 
     rows: pd.DataFrame
     current: str
@@ -193,6 +195,9 @@ def total_time(
         "weight": weight,
         "pick": [config_label(model.configs[index]) for index in winner],
         "pick_us": pick_us,
+        **_measured(calls),
+        "share_percent": 100 * weight * pick_us / (weight @ pick_us),
+        **_waves(model, batch, winner),
         "current": [config_label(config) for config in configs],
         "current_us": current_us,
         "speed_up": current_us / pick_us,
@@ -203,6 +208,20 @@ def total_time(
     return Totals(
         pd.DataFrame(rows), title, *totals, model.error, [*column_notes(calls), *assumptions(model, shapes)]
     )
+
+
+def _measured(calls: Sequence[Call]) -> dict[str, Floats]:
+    measured_us = np.array([call.measured_us for call in calls], float)
+    return {} if np.isnan(measured_us).all() else {"measured_us": measured_us}
+
+
+def _waves(model: Model, batch: Shapes, winner: Ints) -> dict[str, Floats]:
+    """Of each shape's pick. A vendor library's are not known."""
+    used, position = np.unique(winner, return_inverse=True)
+    grid = batch.launches(model.configs_at(used))[0][np.arange(len(batch)), position]
+    grid = np.where(model.is_vendor[winner], np.nan, grid)
+    waves = wave_counts(grid, model.sm_count)
+    return {"waves": waves, "last_wave_fill": grid / model.sm_count - (waves - 1)}
 
 
 def _best_single(model: Model, batch: Shapes, weight: np.ndarray) -> Config:

@@ -38,13 +38,19 @@ class Recorded:
 def read_recorded(text: str, source: str, kernel: LoadedKernel, current: str | None, seed: int) -> Recorded:
     """Sizes that the file leaves out come from settings of one value, and other keys from any setting."""
     fixed = {dim: bounds(size)[0] for dim, size in kernel.space.sizes.items() if len(set(bounds(size))) == 1}
+    return recorded_calls(read_calls(text, source, kernel, fixed=fixed), source, kernel, current, seed)
+
+
+def recorded_calls(
+    listed: Sequence[Call], source: str, kernel: LoadedKernel, current: str | None, seed: int
+) -> Recorded:
     given = (
         read_config(current, replace(kernel, configs=[*kernel.configs, *kernel.vendors])) if current else None
     )
     merged: dict[tuple[str, str], Call] = {}
-    for call in read_calls(text, source, kernel, fixed=fixed):
+    for call in listed:
         config = _as_timed(given or call.current, kernel)
-        for shape in _completed(call.shape, kernel, source) if call.weight else ():
+        for shape in _completed(kernel.mapping.complete(call.shape), kernel, source) if call.weight else ():
             earlier = merged.get(
                 case := (key(shape), key(config or {})), replace(call, shape=shape, weight=0, current=config)
             )

@@ -15,6 +15,7 @@ from wavescope.tuning.model.model import Model
 from wavescope.tuning.model.representative import representative_shapes
 from wavescope.tuning.model.scoring import geometric_mean
 from wavescope.tuning.run import runs
+from wavescope.tuning.run.trace_compare import compare_traces
 from wavescope.tuning.shapes.geometry import Shapes
 from wavescope.tuning.shapes.labels import config_label, describe, stored_label
 from wavescope.tuning.shapes.mapping import Shape
@@ -38,6 +39,8 @@ class Planes:
 
 
 def compare(store: Store, baseline: Run, candidate: Run) -> Comparison:
+    if runs.TRACE in (baseline.task, candidate.task):
+        return compare_traces(store, baseline, candidate)
     setups = [runs.find_setup(store, run.id) for run in (baseline, candidate)]
     if not (setups[0] and setups[1]):
         return Comparison([], notes=["One of the runs has stored nothing to compare."])

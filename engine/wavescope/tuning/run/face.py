@@ -23,11 +23,23 @@ from wavescope.tuning.run.live_requests import occupancy_request, tune_request
 from wavescope.tuning.run.moe_exports import tuned_file_name
 from wavescope.tuning.run.requests import import_request
 from wavescope.tuning.run.stamps import mismatches
+from wavescope.tuning.run.trace_runs import (
+    devices_of,
+    is_trace_run,
+    stored_profile,
+    trace_again,
+    trace_request,
+)
+from wavescope.tuning.run.workload_sources import Workload, of_layers, of_preset
 from wavescope.tuning.shapes.gpus import known_gpus
 from wavescope.tuning.shapes.labels import columns_of, config_label, describe, duration
 from wavescope.tuning.shapes.mapping import MAX_SIZE, Config, Shape
+from wavescope.tuning.traces import breakdown
+from wavescope.tuning.traces.summary import CATEGORIES, COMPUTE, Profile, TraceOptions
 from wavescope.tuning.trials import Setup
 from wavescope.tuning.tunables.catalog import KERNELS
+from wavescope.tuning.workloads import layers, overlay, sources
+from wavescope.tuning.workloads.curve import TokenCurve, token_curve
 
 # Starting a run.
 __all__ = ["EFFORTS", "KERNELS", "ImportOptions", "import_request", "known_gpus"]
@@ -38,6 +50,10 @@ __all__ += ["OTHER_BACKENDS", "tuned_file_name"]
 # Exploring its model.
 __all__ += ["MAX_SIZE", "Axis", "Landscape", "Plane", "Timed", "compared_planes", "timed"]
 __all__ += ["presets", "workload"]
+# Profiler traces, and shapes from them or from a model.
+__all__ += ["CATEGORIES", "COMPUTE", "Profile", "TraceOptions", "breakdown", "devices_of", "is_trace_run"]
+__all__ += ["stored_profile", "trace_again", "trace_request"]
+__all__ += ["TokenCurve", "Workload", "layers", "of_layers", "of_preset", "overlay", "sources", "token_curve"]
 # Showing values.
 __all__ += ["columns_of", "config_label", "describe", "duration", "labelled", "with_a_choice"]
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,10 @@ from wavescope.store.runs import Code, RunRequest
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.live.effort import effort_named
 from wavescope.tuning.shapes.gpus import find_gpu
+from wavescope.tuning.traces.files import choose_rank, is_zip, traces_in
 from wavescope.tuning.tunables.catalog import DEVICES, KERNELS, default_space
+from wavescope.tuning.workloads.choices import SourceChoices
+from wavescope.tuning.workloads.layers import config_file, is_model
 
 DEFAULT_TIMEOUT_S = 120
 MAX_TIMEOUT_S = 86_400
@@ -35,12 +39,14 @@ def tune_request(
     ray: str | None = None,
     seed: int = 0,
     name: str | None = None,
-    shapes: Path | None = None,
+    shapes: Path | str | None = None,
     current: str | None = None,
+    choices: SourceChoices | None = None,
 ) -> RunRequest:
     """`kernel` is a built-in's name or "file.py:spec". `settings` look like {"m": "1:4096", "n": "4096"}.
 
-    `shapes` is a table of the calls to tune for, and `current` the config that they run today.
+    `shapes` is a table of the calls to tune for, a profiler trace or `hf:NAME`. `current` is the config
+    that they run today.
     """
     asked = device.strip().lower()
     device, index = _device(asked, ray)
@@ -52,9 +58,11 @@ def tune_request(
     params |= {"device": device, "threads": threads, "timeout_s": timeout_s, "ray": ray}
     params |= {} if index is None else {"gpu_index": index}
     code: Code | None = "python" if inputs else None
-    if shapes or current:
-        table = _shapes_file(shapes)
-        params, inputs = params | {"shapes": table.name, "current": current}, inputs | {table.name: table}
+    choices = choices or SourceChoices()
+    if shapes or current or choices.arguments():
+        table, origin = _shapes_file(shapes, choices)
+        params |= {"shapes": table.name, "current": current} | origin
+        inputs = inputs | {table.name: table}
     timeout = None if timeout_s == DEFAULT_TIMEOUT_S else f"{timeout_s:g}"
     options = {
         "device": asked,
@@ -67,7 +75,7 @@ def tune_request(
         "seed": seed,
     }
     flags = [word for flag, value in options.items() if value for word in (f"--{flag}", str(value))]
-    command = ["tune", *words, *flags]
+    command = ["tune", *words, *flags, *choices.arguments("--trace-device")]
     title = name or params["kernel"] + ("" if device == "auto" else f" on {asked}")
     return RunRequest("tuning", "tune", title, params, seed, inputs, command, code)
 
@@ -87,12 +95,26 @@ def _device(asked: str, ray: str | None) -> tuple[str, int | None]:
     return asked, None
 
 
-def _shapes_file(shapes: Path | None) -> Path:
+def _shapes_file(shapes: Path | str | None, choices: SourceChoices) -> tuple[Path, dict[str, Any]]:
+    """The file to keep with the run and, unless it is a table, the parameters that say how to read it."""
     if shapes is None:
-        raise TuningError("--current is what the shapes of --shapes run today, so give --shapes too.")
-    if not shapes.expanduser().is_file():
+        first = next(iter(choices.arguments("--trace-device")), None)
+        what = (
+            f"{first} goes with" if first else "--current is what the shapes of --shapes run today, so give"
+        )
+        raise TuningError(f"{what} --shapes{'' if first else ' too'}.")
+    path, chosen = Path(shapes).expanduser(), asdict(choices)
+    if is_model(str(shapes)):
+        choices.allow("tokens", "tp")
+        return config_file(str(shapes)), {"shapes_from": chosen | {"kind": "model"}}
+    if traces := traces_in([path]):
+        choices.allow("rank", "device")
+        trace = path if traces == [path] and is_zip(path) else choose_rank(traces, choices.rank)
+        return trace, {"shapes_from": chosen | {"kind": "trace"}}
+    if not path.is_file():
         raise TuningError(f"There is no file {shapes}.")
-    return shapes.expanduser()
+    choices.allow()
+    return path, {}
 
 
 def occupancy_request(

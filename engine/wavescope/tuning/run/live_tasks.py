@@ -30,6 +30,7 @@ from wavescope.tuning.live.recorded import Recorded, launching, read_recorded, r
 from wavescope.tuning.live.sampling import SamplingPlan, effort_on, sampling_plans
 from wavescope.tuning.run import runs
 from wavescope.tuning.run.live_requests import DEFAULT_TIMEOUT_S
+from wavescope.tuning.run.workload_sources import recorded_from
 from wavescope.tuning.shapes.geometry import Launch
 from wavescope.tuning.shapes.gpus import find_gpu
 from wavescope.tuning.shapes.mapping import Shape, key
@@ -99,6 +100,8 @@ def _recorded(
 ) -> Recorded | None:
     if not (name := params.get("shapes")):
         return None
+    if params.get("shapes_from"):
+        return recorded_from(source(name), kernel, params, seed)
     return read_recorded(read_text(source(name)), name, kernel, params.get("current"), seed)
 
 

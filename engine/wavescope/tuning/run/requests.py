@@ -11,6 +11,7 @@ from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.importers.sources import timing_files
 from wavescope.tuning.run.live_requests import tune_request
 from wavescope.tuning.run.runs import find_setup
+from wavescope.tuning.run.trace_runs import is_trace_run, trace_again
 
 
 def import_request(
@@ -27,6 +28,8 @@ def import_request(
 
 def again(store: Store, run: Run) -> RunRequest:
     """An import is read again. Shipped tables have no timings to read, so their kernel is measured here."""
+    if is_trace_run(run):
+        return trace_again(store, run)
     setup = find_setup(store, run.id)
     if run.task == "import" and setup and setup.source == "predicted":
         return replace(tune_request(setup.mapping.name, "auto", "quick"), parent_id=run.id)

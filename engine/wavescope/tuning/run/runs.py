@@ -19,6 +19,9 @@ from wavescope.tuning.model.scoring import scores
 from wavescope.tuning.shapes.mapping import KernelMapping
 from wavescope.tuning.trials import Setup
 
+TRACE = "trace"
+"""The task that reads a profiler trace. Its runs hold no timings and no model."""
+
 
 def begin(job: Job, setup: Setup) -> None:
     """Record what the run times, and where. Call it before storing trials; calling again replaces it."""
@@ -101,6 +104,8 @@ def load_model(store: Store, run_id: str) -> Model:
 def _no_model(run: Run) -> str:
     if run.kind != "tuning":
         return f"Run {run.id} is a {run.kind} run. Name a run of `wavescope tune` or `wavescope import`."
+    if run.task == TRACE:
+        return f"Run {run.id} is a profiler trace, which has no model. Name a run of timings."
     usual = "It holds no timings." if run.status == "done" else f"It is {run.status}."
     return f"Run {run.id} has no fitted model. {run.summary.get('why_not_fitted', usual)}"
 

@@ -1,0 +1,116 @@
+"""Two profiler traces: the time won and lost, by operator and shape."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pandas as pd
+
+from wavescope.comparison import Comparison, Metric
+from wavescope.store.runs import Run
+from wavescope.store.store import Store
+from wavescope.tuning.run.trace_runs import is_trace_run, stored_profile
+from wavescope.tuning.shapes.gpus import same_gpu
+from wavescope.tuning.traces.names import short_name
+from wavescope.tuning.traces.summary import Profile, Totals
+
+NOISE = 0.02
+"""A trace has no repeats to measure its noise by; two sessions on one device differ by about this much."""
+BY_OPERATOR, BY_SHAPE = "Time won and lost by operator", "Time won and lost by operator and shape"
+BY_KERNEL = "Time won and lost by kernel"
+
+
+def compare_traces(store: Store, baseline: Run, candidate: Run) -> Comparison:
+    if other := next((run for run in (baseline, candidate) if not is_trace_run(run)), None):
+        note = f"Run {other.id} is not a profiler trace. Compare two traces, or two runs of timings."
+        return Comparison([], notes=[note])
+    if unread := next((run for run in (baseline, candidate) if run.status != "done"), None):
+        return Comparison([], notes=[f"Run {unread.id} has stored nothing to compare."])
+    return difference(*(stored_profile(store, run.id) for run in (baseline, candidate)))
+
+
+def difference(old: Profile, new: Profile) -> Comparison:
+    """For each profiler step where both traces mark steps, so that their lengths may differ."""
+    stepped = bool(old.totals.steps and new.totals.steps)
+    steps = [profile.totals.steps if stepped else 1 for profile in (old, new)]
+    on_gpu = bool(len(old.kernels) and len(new.kernels))
+    sides = [_timed(old, on_gpu, steps[0]), _timed(new, on_gpu, steps[1])]
+    first = ["category", "operator"] if on_gpu else ["operator"]
+    tables = {BY_OPERATOR: _changes(sides, first)}
+    if all((side["inputs"] != "").any() for side in sides):
+        tables[BY_SHAPE] = _changes(sides, [*first, "inputs", "dtype"])
+    unit = "µs a step" if stepped else "µs"
+    if on_gpu:
+        tables[BY_KERNEL] = _changes(sides, ["category", "kernel"])
+        before, after = _figures(old.totals), _figures(new.totals)
+        metrics = [
+            Metric(
+                name,
+                unit,
+                before[name] / steps[0],
+                after[name] / steps[1],
+                NOISE,
+                gates=name == "compute kernels",
+            )
+            for name in before
+            if name in after
+        ]
+    else:
+        metrics = [
+            Metric(
+                "CPU time in operators", unit, sides[0]["us"].sum(), sides[1]["us"].sum(), NOISE, gates=False
+            )
+        ]
+    if old.totals.cut_off or new.totals.cut_off:  # half a trace would pass any gate
+        metrics = [replace(metric, gates=False) for metric in metrics]
+    return Comparison(metrics, tables, list(_notes(old.totals, new.totals, on_gpu, BY_SHAPE in tables)))
+
+
+def _timed(profile: Profile, on_gpu: bool, steps: int) -> pd.DataFrame:
+    rows = profile.kernels if on_gpu else profile.operators
+    rows = rows.assign(calls=rows["calls"] / steps, us=rows["time_us" if on_gpu else "cpu_us"] / steps)
+    return rows.assign(kernel=rows["kernel"].map(short_name)) if on_gpu else rows
+
+
+def _figures(totals: Totals) -> dict[str, float]:
+    figures = {
+        "compute kernels": totals.compute_time_us,
+        "communication kernels": totals.communication_time_us,
+        "copies": totals.copy_time_us,
+        "gaps with no GPU work": totals.timeline.gaps_us,
+        "wall time on the GPU": totals.timeline.span_us,
+    }
+    return figures if totals.idle_bound_us is None else figures | {"idle SMs, at most": totals.idle_bound_us}
+
+
+def _changes(sides: list[pd.DataFrame], keys: list[str]) -> pd.DataFrame:
+    """Largest change first. What only one side ran counts as 0 on the other."""
+    old, new = (side.groupby(keys)[["calls", "us"]].sum() for side in sides)
+    both = old.add_prefix("baseline_").join(new.add_prefix("candidate_"), how="outer").fillna(0)
+    change_us = (both["candidate_us"] - both["baseline_us"]).round(3)
+    verdict = change_us.gt(0).map({True: "lost", False: "won"})
+    verdict = verdict.mask(change_us.abs() <= NOISE * both["baseline_us"], "within noise").mask(
+        change_us == 0, "same"
+    )
+    table = both.assign(change_us=change_us, verdict=verdict)
+    columns = ["change_us", "verdict", "baseline_us", "candidate_us", "baseline_calls", "candidate_calls"]
+    return table[columns].sort_values("change_us", key=abs, ascending=False, kind="stable").reset_index()
+
+
+def _notes(old: Totals, new: Totals, on_gpu: bool, by_shape: bool) -> Iterator[str]:
+    named = old.device and new.device
+    if on_gpu and not (named and same_gpu(old.device, new.device) and old.sm_count == new.sm_count):
+        one, other = (
+            f"{each.device or 'an unnamed GPU'} ({each.sm_count or '?'} SMs)" for each in (old, new)
+        )
+        yield f"The baseline ran on {one} and the candidate on {other}."
+    if not on_gpu:
+        yield "Not both traces have GPU work, so these are the operators' CPU times."
+    if old.steps and new.steps:
+        yield f"Figures are for one profiler step: of {old.steps:,} before, and of {new.steps:,} after."
+    else:
+        yield "Not both traces mark steps with `profiler.step()`, so whole traces are compared."
+    if not by_shape:
+        yield "Not both traces have sizes, so shapes are not compared. Record with record_shapes=True."
+    for role, totals in (("baseline", old), ("candidate", new)):
+        if totals.cut_off:
+            yield f"The {role}'s trace is cut off, so its times are too low."

@@ -1,0 +1,1 @@
+"""Weighted shapes from a profiler trace or from a model's config."""
