@@ -23,7 +23,7 @@ from wavescope.store import migrations
 _LOCK_WAIT_S = 600  # longer than the import of the largest bundle
 _POLL_S = 0.005  # about as long as a short read holds the lock
 _RETRY_S = 0.2  # a foreign program holds the file for seconds or hours, so there is no hurry
-_OPEN_IN_THIS_PROCESS = ("Resource In Use", "Binder")  # the type of the error, in DuckDB 2 and 1
+_OPEN_IN_THIS_PROCESS = "Resource In Use"  # the type of DuckDB's error
 CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "storage_compatibility_version": "v1.4.0",  # so that a user's DuckDB 1.x opens the file
@@ -160,14 +160,14 @@ def _open(path: Path, write: bool) -> Iterator[duckdb.DuckDBPyConnection]:
 
 
 def _attach(engine: duckdb.DuckDBPyConnection, path: Path, write: bool) -> None:
-    # DuckDB 1 binds no parameter here. The prefix stops it from reading another kind of file as a table.
+    # The prefix stops DuckDB from reading another kind of file as a table.
     literal = duckdb.ConstantExpression(f"duckdb:{path}")
     try:
         engine.execute(f"ATTACH {literal} AS store ({'READ_WRITE' if write else 'READ_ONLY'})")
     except duckdb.Error as error:
         report = json.loads(str(error).partition(": ")[2])
         cause = report["exception_message"]
-        if report.get("errno") == str(errno.EAGAIN) or report["exception_type"] in _OPEN_IN_THIS_PROCESS:
+        if report.get("errno") == str(errno.EAGAIN) or report["exception_type"] == _OPEN_IN_THIS_PROCESS:
             raise _HeldError(
                 f"Another program, such as a notebook, has {path} open. "
                 f"Close its connection and try again. DuckDB says: {cause}"
