@@ -13,6 +13,8 @@ from wavescope.resources import DATA
 from wavescope.store.bundles import import_bundle
 from wavescope.tuning.run.face import ImportOptions, trace_again, trace_request
 from wavescope.tuning.run.trace_runs import import_trace
+from wavescope.tuning.workloads import layers
+from wavescope.tuning.workloads.meta_model import model_layers
 from wavescope_app.reports.html import render_report
 
 VIEWS = ("Savings", "Advice", "Time", "Wall time", "GEMMs")
@@ -95,6 +97,8 @@ def test_the_workload_view_takes_a_trace_or_a_model(store, tmp_path, monkeypatch
     monkeypatch.setattr("wavescope_app.landscape.workload_sources.trusted", lambda: False)
     assert "is not a model's name" in texts(open_page("landscape", **where))
     monkeypatch.setattr("wavescope_app.landscape.workload_sources.trusted", lambda: True)
+    # The command's test pays for the process that this normally starts.
+    monkeypatch.setattr(layers, "read_layers", lambda config, tp, dtype: model_layers(config, tp))
     page = open_page("landscape", **where)
     assert page.dataframe[-2].value["shape"][0] == "m=512 n=6144 k=4096 layout=nt"
     assert "states no dtype, so float16 is assumed" in texts(page)
@@ -109,3 +113,12 @@ def test_an_upload_in_either_form_makes_a_run(store, uploader, button):
     next(each for each in page.button if each.label == button).click().run()
     run = control.wait(store, store.run("mine.json").id, lambda progress: None)
     assert (run.summary["kernel_time_us"], run.command) == (20, "wavescope import mine.json")
+
+
+def test_the_workload_view_reads_an_uploaded_trace(store):
+    page = open_page(
+        "landscape", run=sample(store, "h100-gemm").id, view="Workload", preset="A profiler trace"
+    )
+    content = Trace(H100).mm(512, 1024, 1024, 20).text().encode()
+    page.file_uploader(key="workload_trace").set_value(("mine.json", content, "application/json")).run()
+    assert page.dataframe[-1].value[["name", "measured_us"]].to_numpy().tolist() == [["mm 512×1024×1024", 20]]
