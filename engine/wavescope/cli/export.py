@@ -31,11 +31,11 @@ def command(
     run = current_run(store, reference)
     export_run(store, run, format.lower(), output, key_values(options))
     if run.kind == "tuning" and format.lower() not in ("bundle", "html", "csv", "timings"):
-        from wavescope.tuning.run.moe_exports import cautions
+        from wavescope.tuning.run.moe_exports import export_notes
 
         warn_of_mismatches(store, run)
-        for caution in cautions(store, run, format.lower(), key_values(options)):
-            say(f"Note: {caution}", err=True)
+        for note in export_notes(store, run, format.lower(), key_values(options)):
+            say(f"Note: {note}", err=True)
     if as_json:
         print_json({"run": run.id, "format": format.lower(), "path": output})
     else:

@@ -76,8 +76,8 @@ def _observation(kernel: Tunable, shape: Shape, config: Config, call: "KernelCal
     scalars = {name: v for name, v in arguments.items() if isinstance(v, int | str) and name not in config}
     x, y, z = (*call.grid, 1, 1)[:3]
     key = repr(autotune_key(kernel.autotuner, arguments)) if kernel.autotuner else ""
-    trips = trip_counts(call.function, arguments)
-    return Observation(shape, config, call.function, (x, y, z), scalars, tensors, trips, key)
+    counts = trip_counts(call.function, arguments)
+    return Observation(shape, config, call.function, (x, y, z), scalars, tensors, counts, key)
 
 
 class Observer:

@@ -158,7 +158,7 @@ def _loops(launches: _Launches, grid: str, space: Space) -> tuple[str, str]:
         line for line in launches.all[0].trip_counts if all(line in e.trip_counts for e in launches.all)
     ]
     for line in sorted(everywhere, key=lambda line: -sum(each.trip_counts[line] for each in launches.all)):
-        found = launches.formula(partial(_trips, line))
+        found = launches.formula(partial(_trip_count, line))
         if found and formulas.names(found) & space.sizes.keys():
             return product([*rounds, found]), "from the kernel's longest loop"
     unread = [name for name in space.sizes if name not in formulas.names(grid)]
@@ -169,7 +169,7 @@ def _loops(launches: _Launches, grid: str, space: Space) -> tuple[str, str]:
     return product([*rounds, *scaled]), f"{origin}; no loop in the kernel follows a size"
 
 
-def _trips(line: str, each: Observation) -> int:
+def _trip_count(line: str, each: Observation) -> int:
     return each.trip_counts[line]
 
 

@@ -42,12 +42,12 @@ def _walk(statements: Sequence[ast.stmt], known: dict[str, Any], outer: int, fou
                 _walk(body if taken else orelse, known, outer, found)
             case ast.For(iter=ast.Call(func=called, args=bounds)) if ast.unparse(called).endswith(_RANGES):
                 values = [_value(bound, known) for bound in bounds[:3]]
-                trips = max(len(range(*values)), 1) if all(isinstance(v, int) for v in values) else None
+                trip_count = max(len(range(*values)), 1) if all(isinstance(v, int) for v in values) else None
                 _forget(statement, known)
-                if trips:
-                    found[f"{statement.lineno}"] = trips
-                    found[f"{statement.lineno} in all"] = trips * outer
-                _walk(statement.body, known, outer * (trips or 1), found)
+                if trip_count:
+                    found[f"{statement.lineno}"] = trip_count
+                    found[f"{statement.lineno} in all"] = trip_count * outer
+                _walk(statement.body, known, outer * (trip_count or 1), found)
             case (
                 ast.Assign(targets=[target], value=ast.expr() as value)
                 | ast.AnnAssign(target=target, value=ast.expr() as value)

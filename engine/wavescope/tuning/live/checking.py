@@ -72,8 +72,8 @@ def tensors_of(output: Any) -> list[Tensor]:
 
 
 def _widened(tensor: Tensor) -> Tensor:
-    narrow = tensor.is_floating_point() and tensor.dtype != torch.float64
-    return (tensor.float() if narrow else tensor.double()).reshape(tensor.shape or (1,))
+    fits_fp32 = tensor.is_floating_point() and tensor.dtype != torch.float64
+    return (tensor.float() if fits_fp32 else tensor.double()).reshape(tensor.shape or (1,))
 
 
 def _scale(reference: Tensor) -> Tensor:

@@ -59,7 +59,7 @@ def tuned_file_name(run: Run, device: str | None = None) -> str:
     return parts[1] + (files.device_in_name("vllm", device) if device else parts[2]) + parts[3]
 
 
-def cautions(store: Store, run: Run, format: str, options: Mapping[str, str]) -> list[str]:
+def export_notes(store: Store, run: Run, format: str, options: Mapping[str, str]) -> list[str]:
     """What an export that has succeeded does not vouch for."""
     if format not in ("vllm", "sglang"):
         return []
