@@ -67,7 +67,7 @@ def views_of(run: Run, stored: Results, fit: Fitted | None) -> dict[str, Callabl
 
 def headline(run: Run, setup: Setup) -> None:
     facts = Summary.of(run)
-    figures = {f"{setup.mapping.name} on": setup.device[:34]}
+    figures = {f"{setup.mapping.name} on": setup.device.partition(" (")[0][:34]}
     if facts.shapes:
         figures["Shapes × configs"] = f"{facts.shapes:,} × {facts.configs:,}"
     if held := facts.held_out:
@@ -77,7 +77,7 @@ def headline(run: Run, setup: Setup) -> None:
     display.metrics(figures)
     units = "threads" if run.environment.get("backend") == "cpu" else "SMs"
     wave = f"With {setup.sm_count} {units}, this device runs {setup.sm_count} tiles at a time: one wave."
-    wave = wave if setup.sm_count and run.task != "occupancy" else ""
+    wave = wave if setup.sm_count > 1 and run.task != "occupancy" else ""
     # The check reads the kernel's file where the run says it is, and a visitor's bundle can name any.
     stale = mismatches(setup, run) if trusted() or run.origin != "bundle" else []
     notes = " ".join([wave, setup.credit, *facts.notes, *stale])
