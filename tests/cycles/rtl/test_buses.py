@@ -6,7 +6,8 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from support.traces import profiled
+from support.traces import profiled, write_vcd
+from wavescope import profile_trace
 from wavescope.cycles.errors import TraceError
 from wavescope.cycles.rtl.buses import transactions
 
@@ -217,3 +218,10 @@ def test_a_deadlock_is_a_circle_and_a_stall_at_the_end_is_no_hang(tmp_path):
 
     assert "They wait on each other in a circle" in profiled(tmp_path, ring(40)).answer
     assert not profiled(tmp_path, ring(12)).findings.waits
+
+
+def test_ports_that_nothing_drives_are_no_bus_and_no_hang(tmp_path):
+    trace = write_vcd(tmp_path / "t.vcd", {"top.n:6": list(range(40))})
+    unused = "$var wire 1 ? wr_en $end $var wire 1 @ full $end\n$enddefinitions"
+    trace.write_text(trace.read_text().replace("$enddefinitions", unused).replace("#0\n", "#0\nz?\nx@\n"))
+    assert profile_trace(trace).buses == []

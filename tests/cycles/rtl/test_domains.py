@@ -144,3 +144,11 @@ def test_transitions_are_counted(tmp_path):
         "12": 1,
         "20": 1,
     }
+
+
+def test_the_sides_of_a_two_clock_fifo_go_by_their_names(tmp_path):
+    signals = {"q.wr_clk": "1." * 28, "q.rd_clk": SLOW, "q.wr_en": slowly("11"), "q.full": "."}
+    signals |= {"q.rd_en": slowly("..1111"), "q.empty": slowly("1.....1")}
+    found = profiled(tmp_path, signals).findings
+    assert [(bus.clock, bus.transfers) for bus in found.buses] == [("top.q.wr_clk", 4), ("top.q.rd_clk", 4)]
+    assert max(bar.value for bar in found.histograms if bar.measure == "occupancy") == 4

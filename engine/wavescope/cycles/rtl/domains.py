@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wavescope.cycles.rtl.history import History, Wire
-from wavescope.cycles.rtl.names import likeness, outwards, snake
+from wavescope.cycles.rtl.names import likeness, outwards, snake, words
 from wavescope.cycles.rtl.resets import Reset, as_named, as_seen, is_reset
 from wavescope.cycles.spans import Ints, Mask, Spans
 from wavescope.cycles.waveforms.clocks import CLOCK_NAME, first_names
@@ -178,10 +178,16 @@ class Domains:
         return {}
 
     def _best_fit(self, clocks: dict[Beat, str], scope: Scope, name: str, wires: Sequence[Wire]) -> Beat:
-        """Of the clocks that the changes keep step with, the one named most alike, and then the slowest.
+        """The one clock that shares a word of the name, or else the slowest that the changes keep step with.
 
         What a slow clock drives also keeps step with a multiple of it, but not the other way round.
         """
+        own = {word for word in words(name) if not word.isdigit()}
+        namesakes = [
+            clock for clock in clocks if own & set(words(_CLOCK_WORDS.sub("_", snake(clocks[clock]))))
+        ]
+        if len(namesakes) == 1:
+            return namesakes[0]
         changes = [self._change_times(wire) for wire in wires]
         periods = {clock: float(np.median(np.diff(clock.edges[:_CHANGES_COMPARED]))) for clock in clocks}
         fits = {clock: _fit(changes, clock.edges, periods[clock], min(periods.values())) for clock in clocks}

@@ -118,6 +118,7 @@ def read(port: Port, signals: Signals) -> Traffic:
 
 def find_buses(ports: Sequence[Port], domains: Domains, levels: Levels, parents: set[Scope]) -> list[Found]:
     """`parents` are the scopes that hold others."""
+    ports = [port for port in ports if port.declared or not _is_floating(port, levels)]
     scopes = defaultdict(list)
     for port in ports:
         scopes[port.control].append(port.scope)
@@ -149,8 +150,16 @@ def _is_tied(port: Port, levels: Levels) -> bool:
     return all(levels.history.count(net) <= 2 for wire in port.control for net in wire.nets)
 
 
+def _is_floating(port: Port, levels: Levels) -> bool:
+    """As in a module that was compiled and never instantiated, which a simulator takes for another top."""
+    return _is_tied(port, levels) and all(levels.history.read(wire).values.max() < 0 for wire in port.control)
+
+
 def _domain(port: Port, scopes: Sequence[Scope], domains: Domains) -> Domain:
-    domain = domains.of(scopes, port.stem, list(dict.fromkeys([*port.control, *port.wires.values()]))[:4])
+    name = "/".join(port.names[role] for role in port.protocol.needs[0][:2] if role in port.names)
+    domain = domains.of(
+        scopes, name or port.stem, list(dict.fromkeys([*port.control, *port.wires.values()]))[:4]
+    )
     clock = domains.beat(port.clock) if port.clock else domain.clock
     return domains.domain(clock, domains.reset(*port.reset) if port.reset else domain.reset)
 

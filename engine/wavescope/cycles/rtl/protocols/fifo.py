@@ -11,14 +11,11 @@ from wavescope.cycles.spans import Mask
 def _sides(signals: Signals, enable: str, flag: str) -> tuple[str, Mask, Mask, Mask]:
     """The flag's role, and the cycles of success, of waiting on the flag, and of leaving a chance unused."""
     role = flag if flag in signals else f"{flag}_n"
-    possible, wanted = signals.equals(role, int(role != flag)), signals.high(enable)
-    refused = wanted & ~possible
-    return (
-        role,
-        wanted & possible,
-        refused if refused[signals.domain.running].any() else ~possible,
-        possible & ~wanted,
-    )
+    possible, impossible = (signals.equals(role, int(level)) for level in (role != flag, role == flag))
+    wanted = signals.high(enable)
+    refused = wanted & impossible
+    waiting = refused if refused[signals.domain.running].any() else impossible
+    return role, wanted & possible, waiting, possible & ~wanted
 
 
 def _write(signals: Signals) -> Traffic:
