@@ -1,5 +1,6 @@
 """Buses are found, told apart and measured."""
 
+import os
 import random
 from collections import defaultdict
 
@@ -10,6 +11,7 @@ from support.traces import profiled, write_vcd
 from wavescope import profile_trace
 from wavescope.cycles.errors import TraceError
 from wavescope.cycles.rtl.buses import transactions
+from wavescope.cycles.tables.tabulate import tabulate
 
 READS = "arvalid arready rvalid rready"
 WRITES = "awvalid awready wvalid wready bvalid bready"
@@ -225,3 +227,27 @@ def test_ports_that_nothing_drives_are_no_bus_and_no_hang(tmp_path):
     unused = "$var wire 1 ? wr_en $end $var wire 1 @ full $end\n$enddefinitions"
     trace.write_text(trace.read_text().replace("$enddefinitions", unused).replace("#0\n", "#0\nz?\nx@\n"))
     assert profile_trace(trace).buses == []
+
+
+WORDS = f"""{READS} {WRITES} rlast wlast arid:2 rid:2 tvalid tready tlast tdata:70 htrans:2 hready hsel psel penable
+    pready cyc stb ack stall valid ready credit data:8 wr_en full rd_en empty ap_start ap_done ap_ready req
+    state:2 rst rst_n slow_clk"""
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("WAVESCOPE_BUS_SEEDS", "25"))))
+def test_any_traffic_gives_a_profile_whose_cycles_add_up(tmp_path, seed):
+    rng = random.Random(seed)
+    cycles, signals = rng.choice([1, 2, 9, 120]), {}
+    for word in WORDS.split():
+        shares = rng.choice([(1, 1, 0), (9, 1, 0), (1, 9, 0), (5, 5, 1), (1, 0, 0), (0, 1, 0)])
+        values = rng.choices([0, rng.choice([1, 3]) if ":" in word else 1, "x"], shares, k=cycles)
+        values[rng.randrange(2 * cycles) :] = values[-1:] * cycles
+        views = ("", "a.m_", "b.s_", "b.m_", "b.fifo.", "c.in_")
+        signals |= {view + word: values[:cycles] for view in views if rng.random() < 0.7}
+    options = rng.choice([{}, {}, {"clock": "none"}, {"start": 20 * (cycles // 2)}, {"reset": "none"}])
+    profile = profiled(tmp_path, signals, **options)
+    assert profile.answer
+    assert tabulate(profile)
+    for bus in (bus for bus in profile.buses if not bus.protocol.startswith("AXI4")):
+        kinds = bus.transfer_cycles, bus.stall_cycles, bus.starved_cycles, bus.idle_cycles
+        assert sum(kinds) == bus.cycles, bus

@@ -6,7 +6,7 @@ from wavescope.cycles.rtl.domains import Domain
 from wavescope.cycles.rtl.results import Bar, Point
 from wavescope.cycles.spans import Ints, Mask
 
-_POINTS = 200
+_POINTS = 100
 _FEWEST_CYCLES = 8  # in a point; a rate over fewer is all peaks
 _MAX_BARS = 500
 
@@ -24,7 +24,7 @@ def histogram(subject: str, measure: str, values: Ints) -> list[Bar]:
 
 
 def over_time(
-    subject: str, measure: str, values: Ints | Mask, domain: Domain, *, peaks: bool = False
+    subject: str, measure: str, values: Ints | Mask, domain: Domain, *, scale: float = 1, peaks: bool = False
 ) -> list[Point]:
     """`values` has one for each cycle of the domain."""
     first, cycles = domain.clock.first, len(values)
@@ -32,7 +32,7 @@ def over_time(
         return []
     starts = np.arange(first, cycles, max(-(-(cycles - first) // _POINTS), 1 if peaks else _FEWEST_CYCLES))
     bounds = np.append(starts, cycles)
-    means = [float(part.sum()) / len(part) for part in np.split(values, starts)[1:]]
+    means = (np.add.reduceat(values, starts, dtype=np.int64) / np.diff(bounds) * scale).tolist()
     highest = np.maximum.reduceat(values, starts).astype(float).tolist() if peaks else [None] * len(starts)
     places = domain.to_timeline(bounds).tolist()
     return [

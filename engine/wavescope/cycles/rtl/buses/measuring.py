@@ -1,7 +1,6 @@
 """The statistics, broken rules and timeline marks of one bus."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -117,12 +116,8 @@ class Measurement:
             transfers += _count(moved)
             sizes += [_count(moved) * width_bits // 8] if widths else []
             side = ("read " if channel.response else "write ") * (len(self.channels) > 1)
-            points = over_time(self.name, f"{side}transfers", moved, self.domain)
-            self._findings.series += points
-            for point in points if widths else ():
-                self._findings.series.append(
-                    replace(point, measure=f"{side}bytes", mean=point.mean * width_bits / 8)
-                )
+            unit, scale = ("bytes", width_bits / 8) if widths else ("transfers", 1)
+            self._findings.series += over_time(self.name, side + unit, moved, self.domain, scale=scale)
         return transfers, sum(sizes) if sizes else None
 
     def _check(self, channel: Channel) -> None:
