@@ -32,7 +32,7 @@ def _main(database, request, after_table):
                 _die()
 
         job.append = append
-        pkgutil.resolve_name(engine_of(request.kind).tasks[request.task])(job)
+        job.replace(**pkgutil.resolve_name(engine_of(request.kind).tasks[request.task])(job).tables)
         assert not after_table
         _die()
 

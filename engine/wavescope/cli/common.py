@@ -10,6 +10,7 @@ from wavescope.cli.output import print_json, printable, say
 from wavescope.environment import MAX_THREADS
 
 if TYPE_CHECKING:
+    from wavescope.jobs.launch import Worker
     from wavescope.jobs.liveness import Progress
     from wavescope.store.runs import Run, RunRequest
     from wavescope.store.store import Store
@@ -53,11 +54,12 @@ def run_job(
     as_json: bool,
     detach: bool = False,
     details: "Callable[[Run], None] | None" = None,
+    worker: "Worker | None" = None,
 ) -> "Run":
     """Start a job, follow it, and print its result. `details` prints more for people after the headline."""
     from wavescope.jobs.control import submit
 
-    return follow(store, submit(store, request), as_json=as_json, detach=detach, details=details)
+    return follow(store, submit(store, request, worker), as_json=as_json, detach=detach, details=details)
 
 
 def follow(

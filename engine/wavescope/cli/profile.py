@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,9 +8,10 @@ from wavescope.calyx.limits import DEFAULT_MAX_CYCLES
 from wavescope.cli.common import Db, Detach, Json, Name, open_store, run_job
 from wavescope.cli.improve import Data, Disable, Enable, MaxCycles, PassOption, Simulator
 from wavescope.cli.output import print_table, say
+from wavescope.jobs.launch import Worker, forked
 
 if TYPE_CHECKING:
-    from wavescope.store.runs import Run
+    from wavescope.store.runs import Run, RunRequest
     from wavescope.store.store import Store
 
 Input = Annotated[
@@ -72,7 +74,6 @@ def command(
 ) -> None:
     """Find where the cycles of a trace or a Calyx program go."""
     from wavescope.cycles.rtl.options import TraceOptions
-    from wavescope.cycles.run.requests import trace_request
 
     options = TraceOptions.of({"clock": clock, "reset": reset, "start": start, "end": end, "buses": buses})
     passes = {"disable": disable or (), "enable": enable or (), "options": option or ()}
@@ -86,34 +87,49 @@ def command(
         request = profile_request(
             path, data, name=name, simulator=simulator, max_cycles=max_cycles, flat=False, **passes
         )
+        _run(request, db, as_json, detach)
     else:
         if data or any(passes.values()) or (simulator, max_cycles) != ("auto", DEFAULT_MAX_CYCLES):
             raise typer.BadParameter("data, simulator, cycle limit and passes are for a .futil program.")
-        request = trace_request(path, extras=extras or (), options=options, name=name)
+        with forked("wavescope.cycles.run.tasks") as worker:
+            from wavescope.cycles.run.requests import trace_request
+
+            _run(
+                trace_request(path, extras=extras or (), options=options, name=name),
+                db,
+                as_json,
+                detach,
+                worker,
+            )
+
+
+def _run(
+    request: "RunRequest", db: Path | None, as_json: bool, detach: bool, worker: Worker | None = None
+) -> None:
     store = open_store(db)
-    run_job(store, request, as_json=as_json, detach=detach, details=lambda run: _details(store, run))
+    run_job(store, request, as_json=as_json, detach=detach, details=partial(_details, store), worker=worker)
 
 
 def _details(store: "Store", run: "Run") -> None:
     from wavescope.calyx.run.report import describe
-    from wavescope.cycles.records import CLASS_LABELS
-    from wavescope.cycles.run import queries
+    from wavescope.cycles.run.ranking import first_rows
 
     if classes := run.summary.get("classes"):
+        from wavescope.cycles.records import CLASS_LABELS
+
         say(", ".join(f"{count:,} {CLASS_LABELS[name]}" for name, count in classes.items() if count))
     else:
         say(f"\n{run.summary['answer']}\n\nClock: {run.summary['clock'] or 'none'}")
         left_out = f", {run.summary['reset_cycles']:,} cycles left out" * bool(run.summary["reset"])
         say(f"Reset: {run.summary['reset'] or 'none'}{left_out}")
-    for name, columns in _SHOWN.items():
-        rows = queries.table(store, run.id, name)[columns]
-        if len(rows):
-            say(
-                f"\n{name.capitalize()}"
-                + (f" (first {_ROWS_SHOWN} of {len(rows):,})" * (len(rows) > _ROWS_SHOWN))
-            )
-            shown = rows.head(_ROWS_SHOWN)
-            print_table(columns, shown.astype(object).where(shown.notna(), "").to_numpy().tolist())
+    with store.reading() as reader:
+        tables = {
+            name: first_rows(reader, run.id, name, shown, _ROWS_SHOWN) for name, shown in _SHOWN.items()
+        }
+    for name, (rows, count) in tables.items():
+        if rows:
+            say(f"\n{name.capitalize()}" + f" (first {_ROWS_SHOWN} of {count:,})" * (count > _ROWS_SHOWN))
+            print_table(_SHOWN[name], rows)
     for note in run.summary.get("notes", []):
         say(f"\nNote: {note}")
     if "checks" in run.summary:

@@ -1,14 +1,14 @@
 """Start, watch, cancel and resume jobs. The CLI and the dashboard both come through here."""
 
+import json
+import os
 import shlex
 import shutil
-import subprocess
-import sys
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from wavescope.jobs.launch import Worker, launch
 from wavescope.jobs.liveness import JobFiles, Progress
 from wavescope.jobs.processes import kill_tree
 from wavescope.store.connection import StoreError, unusable
@@ -21,10 +21,10 @@ _LOG_TAIL_BYTES = 200_000  # a page still draws this much at once
 _FULL_BELOW_BYTES = 4 << 20  # a failed write gives back a few blocks, so a full disk is not quite empty
 
 
-def submit(store: Store, request: RunRequest) -> Run:
-    """Queue a run in a process of its own, which outlives the caller."""
+def submit(store: Store, request: RunRequest, worker: Worker | None = None) -> Run:
+    """Queue a run in a process of its own, which outlives the caller. That may have been forked ahead."""
     run_id = new_run_id()
-    with _worker(store, run_id):
+    with _worker(store, run_id, worker):
         return enqueue(store, run_id, request)
 
 
@@ -158,25 +158,27 @@ def _checked(store: Store, run: Run) -> Run:
 
 
 @contextmanager
-def _worker(store: Store, run_id: str) -> Iterator[None]:
+def _worker(store: Store, run_id: str, launched: Worker | None = None) -> Iterator[None]:
     """Start a worker that holds the job's lock during the block, and looks for its run afterwards.
 
     So a queued run never lacks a live process, even if the caller is killed half way.
     """
     store.runs()  # an unusable database is reported before anything is written beside it
     log_path = store.log_path(run_id)
-    command = [sys.executable, "-P", "-u", "-m", "wavescope.jobs.worker", str(store.path), run_id]
     try:
         log_path.parent.mkdir(parents=True, exist_ok=True)
-        with log_path.open("ab") as log:
-            pipe = subprocess.PIPE
-            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, start_new_session=True)
+        log_path.touch()
+        worker = launched or launch()
     except OSError as error:
         raise unusable(store.folder, error) from error
-    threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie in the dashboard
-    assert process.stdin and process.stdout
-    with process.stdin, process.stdout:
-        if not process.stdout.readline():
-            cause = read_log(store, run_id).strip().rpartition("\n")[2] or "is the disk full?"
-            raise StoreError(f"The job could not start in {store.folder}: {cause}")
+    with worker.orders, worker.replies:
+        with suppress(BrokenPipeError):  # it has ended, and its last words say why
+            os.write(
+                worker.orders.fileno(), json.dumps([str(store.path), run_id, str(log_path)]).encode() + b"\n"
+            )
+        cause = "is the disk full?"
+        while (line := worker.replies.readline()) != b"ready\n":
+            if not line:
+                raise StoreError(f"The job could not start in {store.folder}: {cause}")
+            cause = line.decode(errors="replace").strip() or cause
         yield

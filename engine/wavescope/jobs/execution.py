@@ -9,7 +9,7 @@ from wavescope.engines import engine_of
 from wavescope.environment import describe_machine
 from wavescope.errors import WavescopeError
 from wavescope.jobs.control import current_runs, end_run, enqueue, queue_of
-from wavescope.jobs.job import Job, Outcome
+from wavescope.jobs.job import Job, Outcome, replace_rows
 from wavescope.jobs.liveness import JobFiles, Progress
 from wavescope.store.runs import Run, RunRequest, new_run_id, utc_now
 from wavescope.store.store import RunError, Store
@@ -31,12 +31,13 @@ def execute(store: Store, run_id: str, task: Task | None = None) -> None:
             [run] = db.runs("id = ?", run_id)
         print(f"{time.strftime('%H:%M:%S')} started {run.task}: {run.name}")
         outcome = (task or _task_of(run))(Job(store, run))
+        with store.write() as db:
+            if end_run(db, run_id, "done", headline=outcome.headline, summary=outcome.summary):
+                replace_rows(db, run_id, outcome.tables)
     except (Exception, SystemExit) as error:
         with store.write() as db:
             end_run(db, run_id, "failed", error=_explain(error, run_id))
         raise
-    with store.write() as db:
-        end_run(db, run_id, "done", headline=outcome.headline, summary=outcome.summary)
     print(f"{time.strftime('%H:%M:%S')} done: {outcome.headline}")
 
 

@@ -18,10 +18,14 @@ _LOG_EVERY_S = 5  # keeps an hour's log under a thousand lines
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """`headline` is the main result in a few words; `summary` is what `--json` prints beside `run`."""
+    """`headline` is the main result in a few words; `summary` is what `--json` prints beside `run`.
+
+    `tables` replace the run's rows in the transaction that ends it, which saves a turn at the database.
+    """
 
     headline: str
     summary: Mapping[str, Any] = field(default_factory=dict)
+    tables: Mapping[str, Rows] = field(default_factory=dict)
 
 
 class Job:
@@ -41,12 +45,14 @@ class Job:
     def inputs(self) -> dict[str, Path]:
         """Every input under its own name, in the order given, in one folder. Read them only."""
         found = {}
-        for file in self.store.files(self.run.id):
-            if file.role == "input":
-                found[file.name] = path = self.scratch / "inputs" / file.name
-                if not path.exists():
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    _link(self.store.file(self.run.id, file.name), path)
+        with self.store.reading() as store:
+            names = [file.name for file in store.files(self.run.id) if file.role == "input"]
+            kept = {name: store.file(self.run.id, name) for name in names}
+        for name, content in kept.items():
+            found[name] = path = self.scratch / "inputs" / name
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                _link(content, path)
         return found
 
     def input(self, name: str) -> Path:
@@ -85,9 +91,7 @@ class Job:
     def replace(self, **tables: Rows) -> None:
         """Like `append`, after dropping the run's earlier rows of those tables."""
         with self._write() as db:
-            for table, rows in tables.items():
-                db.clear(self.run.id, table)
-                db.append(self.run.id, table, rows)
+            replace_rows(db, self.run.id, tables)
 
     def describe(self, **facts: object) -> None:
         """Record facts such as `device` or `threads` in the run's environment."""
@@ -107,6 +111,15 @@ class Job:
             if not db.runs("id = ? AND status = 'running'", self.run.id):
                 raise RunError(f"Run {self.run.id} was cancelled.")
             yield db
+
+
+def replace_rows(db: Session, run_id: str, tables: Mapping[str, Rows]) -> None:
+    # A profile has dozens of tables, and they hold nothing of this run unless it is resumed.
+    tests = [f"(SELECT '{table}' FROM {table} WHERE run_id = $1 LIMIT 1)" for table in tables]
+    for (table,) in db.execute(" UNION ALL ".join(tests), run_id) if tests else ():
+        db.clear(run_id, table)
+    for table, rows in tables.items():
+        db.append(run_id, table, rows)
 
 
 def _link(kept: Path, path: Path) -> None:

@@ -14,6 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 PROGRESS_EVERY_S = 0.1  # smooth to the eye, and too seldom to disturb a timing
+_BRIEF_JOB_S, _BRIEF_POLL_S = 1, 0.01  # a job that ends at once is not waited for much longer than it takes
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,9 +58,10 @@ class JobFiles:
 
     def watch(self, on_progress: Callable[[Progress], None] = lambda _: None) -> None:
         """Block while the job is alive. It polls small files and not the database, to leave timings alone."""
+        started = time.monotonic()
         while self.alive():
             on_progress(self.progress())
-            time.sleep(PROGRESS_EVERY_S)
+            time.sleep(_BRIEF_POLL_S if time.monotonic() - started < _BRIEF_JOB_S else PROGRESS_EVERY_S)
 
     def begin(self, pid: int) -> None:
         self.clean()

@@ -1,8 +1,12 @@
-"""The process of one job: `python -m wavescope.jobs.worker DATABASE RUN_ID`. See `control._worker`."""
+"""The process of one job: `python -m wavescope.jobs.worker`. See `control._worker`."""
 
+import gc
+import importlib
+import json
 import os
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 from wavescope.errors import WavescopeError
@@ -13,16 +17,30 @@ _BUSY_TIMEOUT_S = 3600
 _LOCK_WAIT_S = 10  # others take the lock for an instant, to see whether the job is alive
 
 
-def main(database: str, run_id: str) -> None:
+def main(*modules: str) -> None:
+    """With modules to load, it was forked ahead, and its caller is still loading DuckDB too."""
+    gc.disable()  # imports make no garbage, and searching for it takes a fifth of their time
+    if modules:
+        importlib.import_module("wavescope.jobs.execution")
+    if not (order := sys.stdin.readline()):
+        return
+    database, run_id, log_path = json.loads(order)
     files = JobFiles(Path(f"{database}.files"), run_id)
     with files.lock().acquire(timeout=_LOCK_WAIT_S):
         files.begin(os.getpid())
-        print("ready", flush=True)
-        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        with Path(log_path).open("ab") as log:
+            os.write(sys.stdout.fileno(), b"ready\n")
+            for stream in (1, 2):
+                os.dup2(log.fileno(), stream)
         # Imported late, so that the caller is not kept waiting for DuckDB.
         from wavescope.jobs.execution import execute
         from wavescope.store.store import Store
 
+        for module in modules:
+            with suppress(Exception):  # the run will meet the same error, and record it
+                importlib.import_module(module)
+        gc.freeze()
+        gc.enable()
         sys.stdin.read()
         try:
             execute(Store(database, busy_timeout_s=_BUSY_TIMEOUT_S), run_id)
@@ -35,4 +53,4 @@ def main(database: str, run_id: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

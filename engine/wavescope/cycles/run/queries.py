@@ -5,44 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from wavescope.cycles.run.ranking import ORDER
 from wavescope.cycles.spans import NEVER, Spans
 from wavescope.cycles.waveforms.clocks import Timing
 from wavescope.store.store import RunError, Store
-
-_ORDER = {
-    "frames": "frame",
-    "lanes": "lane",
-    "stacks": "view, stack",
-    "timing": "start_cycle",
-    "executions": "start_cycle",
-    "groups": "total_cycles DESC, instance, name",
-    "instances": "total_cycles DESC, instance",
-    "controls": "own_cycles DESC, total_cycles DESC, instance, line",
-    "arms": "rowid",
-    "cells": "total_cycles DESC, cell",
-    "area": "rowid",
-    "lines": "rowid",
-    "modules": "active_cycles DESC, changes DESC, module",
-    "signals": "changes DESC, signal",
-    "states": "rowid",
-    "handshakes": "stall_cycles DESC, transfers DESC, channel",
-    "buses": "stall_cycles DESC, transfers DESC, name",
-    "latencies": "rowid",
-    "transactions": "latency DESC, start_cycle, rowid",
-    "violations": "cycle, rowid",
-    "histograms": "rowid",
-    "series": "rowid",
-    "stages": "busy DESC, instance",
-    "phases": "start_cycle",
-    "waits": "rowid",
-    "transitions": "rowid",
-}
 
 
 def table(store: Store, run_id: str, name: str) -> pd.DataFrame:
     """The run's rows of `cycle_<name>`, the most telling first."""
     return store.query(
-        f"SELECT * EXCLUDE (run_id) FROM cycle_{name} WHERE run_id = ? ORDER BY {_ORDER[name]}", run_id
+        f"SELECT * EXCLUDE (run_id) FROM cycle_{name} WHERE run_id = ? ORDER BY {ORDER[name]}", run_id
     )
 
 
@@ -64,7 +36,7 @@ def fifos(store: Store, run_id: str) -> pd.DataFrame:
 
 def filled_tables(store: Store, run_id: str) -> list[str]:
     tests = " UNION ALL ".join(
-        f"(SELECT '{name}' FROM cycle_{name} WHERE run_id = $1 LIMIT 1)" for name in _ORDER
+        f"(SELECT '{name}' FROM cycle_{name} WHERE run_id = $1 LIMIT 1)" for name in ORDER
     )
     with store.read() as db:
         return [name for (name,) in db.execute(tests, run_id)]

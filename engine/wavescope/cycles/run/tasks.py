@@ -1,6 +1,7 @@
 """Profile a trace as a run, and store what was found."""
 
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
 from wavescope.cycles.errors import TraceError
@@ -8,8 +9,10 @@ from wavescope.cycles.profile import Profile
 from wavescope.cycles.profiler import profile_trace
 from wavescope.cycles.rtl.options import TraceOptions
 from wavescope.cycles.rtl.results import Findings, Violation
+from wavescope.cycles.tables.arrow import table_of_rows
 from wavescope.cycles.tables.tabulate import tabulate
 from wavescope.jobs.job import Job, Outcome
+from wavescope.store.session import Rows
 
 _VIOLATIONS_SHOWN = 100  # in the summary; their table has more
 
@@ -24,25 +27,30 @@ def profile(job: Job) -> Outcome:
         extras=paths[1:],
         progress=lambda done, total: job.progress(done, total, "Reading the trace"),
     )
-    return store_profile(job, found)
+    return replace(outcome_of(found), tables=_store_spans(job, found))
 
 
 def store_profile(job: Job, profile: Profile) -> Outcome:
-    """Replace the run's `cycle_*` tables. The frames go last, so that no reader sees half a profile."""
+    """Replace the run's `cycle_*` tables."""
+    job.replace(**_store_spans(job, profile))
+    return outcome_of(profile)
+
+
+def _store_spans(job: Job, profile: Profile) -> Mapping[str, Rows]:
+    """Store them if they are too many for one batch. Returns the rest, with which the profile is whole."""
     job.progress(0, 1, "Storing the profile")
-    tables, tracks = tabulate(profile)
-    stored = 0
-    for place, batch in enumerate(tracks.batches()):
-        if place:
-            job.append(cycle_spans=batch)
-        else:
-            job.replace(cycle_spans=batch, **{name: table.slice(0, 0) for name, table in tables.items()})
-        stored += len(batch)
-        job.progress(stored, max(tracks.rows, 1), "Storing the profile")
-    job.append(**tables)
     for note in profile.notes:
         print(note)
-    return outcome_of(profile)
+    tables, tracks = tabulate(profile)
+    if tracks.fit_one_batch:
+        return {"cycle_spans": next(tracks.batches()), **tables}
+    job.replace(**dict.fromkeys(["cycle_spans", *tables], table_of_rows([])))
+    stored = 0
+    for batch in tracks.batches():
+        job.append(cycle_spans=batch)
+        stored += len(batch)
+        job.progress(stored, tracks.rows, "Storing the profile")
+    return tables
 
 
 def outcome_of(profile: Profile) -> Outcome:

@@ -11,6 +11,7 @@ from wavescope.cycles.petal.source_lines import calyx_lines, frontend_lines
 from wavescope.cycles.profile import Profile
 from wavescope.cycles.spans import Spans
 from wavescope.cycles.tables import statistics
+from wavescope.cycles.tables.arrow import table_of_arrays, table_of_rows
 from wavescope.cycles.tables.lanes import Lane, lanes_of
 from wavescope.cycles.tables.statistics import Row
 
@@ -30,6 +31,10 @@ class Tracks:
     def rows(self) -> int:
         return sum(map(len, self._numbers))
 
+    @property
+    def fit_one_batch(self) -> bool:
+        return self.rows < _BATCH_ROWS
+
     def batches(self) -> Iterator[pa.Table]:
         """The rows of `cycle_spans`, by track and then by start. There is at least one batch."""
         pending: list[tuple[int, Spans]] = []
@@ -48,7 +53,7 @@ class Tracks:
 def _span_table(tracks: Sequence[tuple[int, Spans]]) -> pa.Table:
     spans = Spans(np.concatenate([np.zeros(0, np.int32), *(spans.edges for _, spans in tracks)]))
     track = np.array([number for number, _ in tracks], np.int32).repeat([len(spans) for _, spans in tracks])
-    return pa.table({"track": track, "start_cycle": spans.starts, "end_cycle": spans.ends})
+    return table_of_arrays({"track": track, "start_cycle": spans.starts, "end_cycle": spans.ends})
 
 
 def tabulate(profile: Profile) -> tuple[dict[str, pa.Table], Tracks]:
@@ -79,8 +84,8 @@ def tabulate(profile: Profile) -> tuple[dict[str, pa.Table], Tracks]:
         for name, found in next(_records([profile.findings])).items()
         if isinstance(found, list)
     }
-    tables = {f"cycle_{name}": pa.Table.from_pylist(list(each)) for name, each in rows.items()}
-    return tables | {"cycle_timing": pa.table(next(_records([profile.timing])))}, tracks
+    tables = {f"cycle_{name}": table_of_rows(each) for name, each in rows.items()}
+    return tables | {"cycle_timing": table_of_arrays(next(_records([profile.timing])))}, tracks
 
 
 def _records(values: Iterable[Any]) -> Iterator[Row]:
