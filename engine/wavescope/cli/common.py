@@ -1,5 +1,7 @@
 """Options and steps that verbs share. The store is imported on use, so that `--help` stays instant."""
 
+import atexit
+import gc
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -58,6 +60,9 @@ def run_job(
 ) -> "Run":
     """Start a job, follow it, and print its result. `details` prints more for people after the headline."""
     from wavescope.jobs.control import submit
+
+    # On exit Python would search every loaded library for garbage, which takes a tenth of a second.
+    atexit.register(gc.freeze)
 
     return follow(store, submit(store, request, worker), as_json=as_json, detach=detach, details=details)
 

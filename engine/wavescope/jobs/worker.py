@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,7 +22,8 @@ def main(*modules: str) -> None:
     """With modules to load, it was forked ahead, and its caller is still loading DuckDB too."""
     gc.disable()  # imports make no garbage, and searching for it takes a fifth of their time
     if modules:
-        importlib.import_module("wavescope.jobs.execution")
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, on the caller's core
+        _load("wavescope.jobs.execution", "numpy")
     if not (order := sys.stdin.readline()):
         return
     database, run_id, log_path = json.loads(order)
@@ -36,20 +38,28 @@ def main(*modules: str) -> None:
         from wavescope.jobs.execution import execute
         from wavescope.store.store import Store
 
-        for module in modules:
-            with suppress(Exception):  # the run will meet the same error, and record it
-                importlib.import_module(module)
+        store = Store(database, busy_timeout_s=_BUSY_TIMEOUT_S)
+        if modules:
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(store.runs)  # starts DuckDB's engine, which needs no interpreter meanwhile
+                _load(*modules)
         gc.freeze()
         gc.enable()
         sys.stdin.read()
         try:
-            execute(Store(database, busy_timeout_s=_BUSY_TIMEOUT_S), run_id)
+            execute(store, run_id)
         except WavescopeError as error:
             print(f"Failed: {error}")
         except Exception:
             traceback.print_exc()
         finally:
             files.clean()
+
+
+def _load(*modules: str) -> None:
+    for module in modules:
+        with suppress(Exception):  # the run will meet the same error, and record it
+            importlib.import_module(module)
 
 
 if __name__ == "__main__":

@@ -229,9 +229,9 @@ def test_ports_that_nothing_drives_are_no_bus_and_no_hang(tmp_path):
     assert profile_trace(trace).buses == []
 
 
-WORDS = f"""{READS} {WRITES} rlast wlast arid:2 rid:2 tvalid tready tlast tdata:70 htrans:2 hready hsel psel penable
-    pready cyc stb ack stall valid ready credit data:8 wr_en full rd_en empty ap_start ap_done ap_ready req
-    state:2 rst rst_n slow_clk"""
+WORDS = f"""{READS} {WRITES} rlast wlast arid:2 rid:2 tvalid tready tlast tdata:70 htrans:2 hready hsel
+    psel penable pready cyc stb ack stall valid ready credit data:8 wr_en full rd_en empty
+    ap_start ap_done ap_ready req state:2 rst rst_n slow_clk"""
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("WAVESCOPE_BUS_SEEDS", "25"))))
