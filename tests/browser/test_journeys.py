@@ -328,7 +328,8 @@ def test_four_jobs_and_two_browser_sessions_at_once(served, new_page):
     known = {run.id for run in store.runs()}
     commands = [subprocess.Popen([program, "rerun", original.id, "--db", store.path]) for _ in range(2)]
     for page in pages:
-        page.get_by_role("button", name="Rerun").click()
+        # By key: the strip of those jobs may move the button between a mouse's press and its release.
+        page.get_by_role("button", name="Rerun").press("Enter")
     for page in pages:
         finished(page, store, original.id)
         expect(metric(page, "Cycles")).to_have_text("644")

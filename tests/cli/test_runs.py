@@ -2,6 +2,7 @@ import os
 import pty
 import signal
 import subprocess
+from functools import partial
 
 from support.cli import wavescope, wavescope_json
 from support.dashboard import CHECKOUT
@@ -44,7 +45,9 @@ def test_a_terminal_shows_a_bar_with_time_left_and_ctrl_c_cancels(jobs):
     until(lambda: len(acknowledged(jobs, run)) > 2)
     screen, terminal = pty.openpty()
     env = os.environ | {"TERM": "xterm"}
-    with subprocess.Popen([*CHECKOUT, "wait", run.id], stderr=terminal, env=env) as command:
+    # A suite that a shell started in the background ignores Ctrl-C, and its children would too.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([*CHECKOUT, "wait", run.id], stderr=terminal, env=env, preexec_fn=heed) as command:
         os.close(terminal)
         shown = b""
         while b" left)" not in shown:
