@@ -12,7 +12,7 @@ from wavescope.tuning.errors import NotLaunchedError
 from wavescope.tuning.inference.trip_counts import trip_counts
 from wavescope.tuning.shapes.mapping import Config, Shape
 from wavescope.tuning.shapes.random_shapes import draw_sizes
-from wavescope.tuning.shapes.space import Space, bounds
+from wavescope.tuning.shapes.space import Space, is_fixed
 from wavescope.tuning.tunables.tunable import Tunable
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ class Observer:
             space = self._spaces[turn % len(self._spaces)]
             shape = {name: draw_sizes(size, 1, self._random)[0] for name, size in space.sizes.items()}
             for name, size in space.sizes.items():
-                if self._vary_fixed and len(set(bounds(size))) == 1:
+                if self._vary_fixed and is_fixed(size):
                     shape[name] *= int(self._random.choice([1, 1, 2, 3, 4]))
             specializations = space.each_specialization()
             shapes.append(shape | specializations[self._random.integers(len(specializations))])

@@ -18,7 +18,7 @@ from wavescope.tuning.model.fitting import MIN_SIZES
 from wavescope.tuning.shapes.labels import describe
 from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Config, Shape, key
 from wavescope.tuning.shapes.random_shapes import why_invalid, with_routing
-from wavescope.tuning.shapes.space import MAX_SPECIALIZATIONS, bounds
+from wavescope.tuning.shapes.space import MAX_SPECIALIZATIONS, bounds, is_fixed
 
 FEW_SHAPES = 12  # so few that every tile can be timed on each
 INTERPRETER_WORK = 2000  # G times L; beyond this one launch takes the interpreter many seconds
@@ -37,7 +37,7 @@ class Recorded:
 
 def read_recorded(text: str, source: str, kernel: LoadedKernel, current: str | None, seed: int) -> Recorded:
     """Sizes that the file leaves out come from settings of one value, and other keys from any setting."""
-    fixed = {dim: bounds(size)[0] for dim, size in kernel.space.sizes.items() if len(set(bounds(size))) == 1}
+    fixed = {dim: bounds(size)[0] for dim, size in kernel.space.sizes.items() if is_fixed(size)}
     return recorded_calls(read_calls(text, source, kernel, fixed=fixed), source, kernel, current, seed)
 
 
@@ -122,7 +122,7 @@ def _neighbours(kernel: LoadedKernel, pool: Sequence[Shape]) -> list[Shape]:
     dims, rng = kernel.mapping.dims, np.random.default_rng(0)
     known = {tuple(shape[dim] for dim in dims) for shape in pool}
     base = {name: value for name, value in pool[0].items() if name != COUNTS}
-    varying = sorted(dims, key=lambda dim: len(set(bounds(kernel.space.sizes[dim]))) == 1)
+    varying = sorted(dims, key=lambda dim: is_fixed(kernel.space.sizes[dim]))
     others = [base | {dim: int(base[dim] * factor)} for dim in varying for factor in (0.5, 2, 3)]
     new = [s for s in others if all(s[dim] for dim in dims) and tuple(s[dim] for dim in dims) not in known]
     valid = [shape for shape in new if not why_invalid(kernel.mapping, shape)]

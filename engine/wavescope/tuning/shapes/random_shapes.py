@@ -17,7 +17,7 @@ from wavescope.tuning.shapes.mapping import (
     Shape,
     key,
 )
-from wavescope.tuning.shapes.space import Size, Space, bounds
+from wavescope.tuning.shapes.space import Size, Space, bounds, is_fixed
 
 _ALIGNMENT = 16
 _ROUND_SHARE = 0.4  # real sizes favour round numbers (768, 4096), where caches alias and tiles fit exactly
@@ -43,9 +43,9 @@ def draw_shapes(
 def typical_shape(mapping: KernelMapping, space: Space) -> dict[str, Any]:
     """One shape in the upper middle of the space, in its first specialization, with rows dealt evenly."""
     shape = {name: _typical_size(size) for name, size in space.sizes.items()} | space.each_specialization()[0]
-    if _is(mapping, ATTENTION) and not _is_fixed(space.sizes["seq_kv"]):
+    if _is(mapping, ATTENTION) and not is_fixed(space.sizes["seq_kv"]):
         shape["seq_kv"] = max(shape["seq_q"], shape["seq_kv"])
-    if _is(mapping, ATTENTION) and not _is_fixed(space.sizes["kv_heads"]):
+    if _is(mapping, ATTENTION) and not is_fixed(space.sizes["kv_heads"]):
         shape["kv_heads"] = math.gcd(shape["heads"], shape["kv_heads"])
     if reason := why_invalid(mapping, shape):
         raise TuningError(f"No shape has these sizes: {reason}.")
@@ -110,10 +110,6 @@ def _typical_size(size: Size) -> int:
         return sorted(size)[len(size) // 2]
     lowest, highest = bounds(size)
     return max(lowest, min(highest, 1 << max(highest.bit_length() - 3, 0)))
-
-
-def _is_fixed(size: Size) -> bool:
-    return len(set(bounds(size))) == 1
 
 
 def _checked_experts(shape: Shape) -> int:

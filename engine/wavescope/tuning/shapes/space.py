@@ -77,6 +77,10 @@ def bounds(size: Size) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else (min(size), max(size))
 
 
+def is_fixed(size: Size) -> bool:
+    return len(set(bounds(size))) == 1
+
+
 def _parse_size(name: str, text: str) -> Size:
     if re.fullmatch(r"\s*\d{1,3}(,\d{3})*,0\d\d(,\d{3})*\s*", text):
         raise TuningError(f"{name}={text}: commas separate sizes, so write a number without them.")
