@@ -1,4 +1,4 @@
-"""Charts, tables and figures of merit, shown the same way on every page."""
+"""Answers, charts, tables and figures of merit, shown the same way on every page."""
 
 import re
 import tempfile
@@ -16,6 +16,7 @@ from wavescope.files.tables import to_csv
 from wavescope.store.runs import Run
 from wavescope_app.common.columns import heading
 from wavescope_app.common.data import store
+from wavescope_app.common.glossary import explain, explain_label
 from wavescope_app.common.plain_figure import PlainFigure
 from wavescope_app.common.sections import Section, Source
 from wavescope_app.common.text import plain
@@ -27,29 +28,51 @@ _BRIEF_ROWS = 5  # two such tables leave room for a chart below
 _MAX_STEM = 100  # file systems take names of 255 bytes
 
 
+def answer(sentence: str, detail: str = "", *, terms: Sequence[str] = (), key: str = "view") -> None:
+    """The plain sentence on which a page or a view opens, and under it any reasons. Both are shown as text.
+
+    `terms` are words of the glossary, explained beside it. A second answer on one screen needs its own `key`.
+    """
+    with st.container(gap="xxsmall"):
+        st.container(key=f"answer_{key}").text(sentence, help=explain(*terms), width="stretch")
+        if detail:
+            st.text(detail, width="stretch")
+
+
 def chart(
-    figure: go.Figure, how_to_read: str, *, key: str, sources: Sequence[Source] = (), **options: Any
+    figure: go.Figure,
+    how_to_read: str,
+    *,
+    key: str,
+    sources: Sequence[Source] = (),
+    terms: Sequence[str] = (),
+    **options: Any,
 ) -> Any:
     """A chart with its line of explanation. `options`, such as `on_select`, go to `st.plotly_chart`."""
     config = {"displaylogo": False} | options.pop("config", {})
     event = st.plotly_chart(PlainFigure(figure), key=key, theme=None, config=config, **options)
-    caption(how_to_read, sources)
+    caption(how_to_read, sources, terms)
     return event
 
 
-def caption(text: str, sources: Sequence[Source]) -> None:
+def caption(text: str, sources: Sequence[Source] = (), terms: Sequence[str] = ()) -> None:
     badges = " ".join(f":{_SOURCE_COLOURS[source]}-badge[{source}]" for source in sources)
-    st.caption(f"{badges} {plain(text)}")
+    st.caption(f"{badges} {plain(text)}", help=explain(*terms))
 
 
-def table(frame: pd.DataFrame, name: str, *, title: str = "", **options: Any) -> Any:
-    """A sortable table with a download. `name` is its file name and key; `options` go to `st.dataframe`."""
-    columns = {column: _column(frame, column) for column in frame} | options.pop("column_config", {})
+def table(
+    frame: pd.DataFrame, name: str, *, title: str = "", terms: Sequence[str] = (), **options: Any
+) -> Any:
+    """A sortable table with a download. `name` is its file name and key; `options` go to `st.dataframe`.
+
+    A heading that uses one of the glossary's `terms` explains it.
+    """
+    columns = {column: _column(frame, column, terms) for column in frame} | options.pop("column_config", {})
     options.setdefault("key", f"table_{name}")
     options.setdefault("row_height", _ROW_PX)
     if title:
         with st.container(horizontal=True, vertical_alignment="center", horizontal_alignment="distribute"):
-            st.markdown(f"**{plain(title)}**", width="content")
+            st.markdown(f"**{plain(title)}**", help=explain(*terms), width="content")
             _csv_button(frame, name)
     event = st.dataframe(frame, hide_index=True, column_config=columns, placeholder="", **options)
     if not title:
@@ -70,11 +93,12 @@ def _csv_button(frame: pd.DataFrame, name: str) -> None:
     )
 
 
-def _column(frame: pd.DataFrame, column: Hashable) -> Any:
+def _column(frame: pd.DataFrame, column: Hashable, terms: Sequence[str]) -> Any:
     values = frame[column]
     label = heading(column)
+    meaning = explain_label(label, terms)
     if not pd.api.types.is_any_real_numeric_dtype(values):
-        return label
+        return st.column_config.Column(label, help=meaning)
     sizes = np.abs(values.to_numpy(float, na_value=np.nan))
     sizes = sizes[np.isfinite(sizes)]
     if (sizes % 1 == 0).all():
@@ -83,14 +107,14 @@ def _column(frame: pd.DataFrame, column: Hashable) -> Any:
         digits = "%,.1f"
     else:
         digits = "%,.3f" if sizes.max() >= 0.01 else "%.1e"
-    return st.column_config.NumberColumn(label, format=digits)
+    return st.column_config.NumberColumn(label, help=meaning, format=digits)
 
 
-def metrics(values: Mapping[str, str]) -> None:
-    """A row of headline figures."""
+def metrics(values: Mapping[str, str], terms: Sequence[str] = ()) -> None:
+    """A row of headline figures. A name that uses one of the glossary's `terms` explains it."""
     with st.container(horizontal=True, gap="large"):
         for name, value in values.items():
-            st.metric(plain(name), plain(value), width="content")
+            st.metric(plain(name), plain(value), help=explain_label(name, terms), width="content")
 
 
 def export_button(run: Run, label: str, format: str, suffix: str, name: str = "", **options: str) -> None:
@@ -123,11 +147,11 @@ def _section(section: Section, key: str, brief: bool) -> None:
     if isinstance(content, pd.DataFrame):
         rows = _BRIEF_ROWS if brief else _ROWS
         height = "content" if len(content) <= rows else (rows + 1) * _ROW_PX + _ROW_PX // 2
-        table(content, section.title, title=section.title, key=key, height=height)
+        table(content, section.title, title=section.title, terms=section.terms, key=key, height=height)
     else:
         st.markdown(f"**{plain(section.title)}**")
         if not isinstance(content, str):
-            chart(content, section.how_to_read, key=key, sources=section.sources)
+            chart(content, section.how_to_read, key=key, sources=section.sources, terms=section.terms)
             return  # a chart captions itself
         st.text(content)
     if section.how_to_read:

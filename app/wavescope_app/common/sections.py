@@ -22,12 +22,16 @@ PAGE_NAMES = {"tuning": "landscape", "variants": "variants", "cycles": "cycles"}
 
 @dataclass(frozen=True, slots=True)
 class Section:
-    """`content` is a figure, a table or preformatted text. `title` and `how_to_read` are plain text."""
+    """`content` is a figure, a table or preformatted text. `title` and `how_to_read` are plain text.
+
+    `terms` are the glossary's words that it uses.
+    """
 
     title: str
     content: go.Figure | pd.DataFrame | str
     how_to_read: str = ""
     sources: Sequence[Source] = ()
+    terms: Sequence[str] = ()
 
 
 ComparisonView = Callable[[Store, Run, Run], list[Section]]
