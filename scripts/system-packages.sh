@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs the programs that the tests need and this machine lacks: two simulators, cargo and Chromium.
+# Installs the programs that the tests need and this machine lacks: two simulators, cargo, Chromium, and
+# on Debian and its kin an emulator and a linker for the NEON kernels.
 set -euo pipefail
 export PATH="$PATH:$HOME/.cargo/bin"
 
@@ -8,6 +9,10 @@ for program in iverilog verilator cargo; do
   command -v "$program" >/dev/null || missing+=("$program")
 done
 command -v chromium >/dev/null || command -v chromium-browser >/dev/null || missing+=(chromium)
+if command -v apt-get >/dev/null; then
+  command -v qemu-aarch64 >/dev/null || missing+=(qemu-user)
+  command -v aarch64-linux-gnu-ld >/dev/null || missing+=(binutils-aarch64-linux-gnu)
+fi
 [ ${#missing[@]} -gt 0 ] || exit 0
 
 if command -v apt-get >/dev/null; then

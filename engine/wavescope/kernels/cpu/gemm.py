@@ -1,10 +1,9 @@
-"""Packed fp32 GEMM on torch tensors: dense, batched and grouped. Inference only; no gradients."""
+"""Packed GEMM on torch tensors: dense, batched and grouped. Inference only; no gradients."""
 
 import functools
 import itertools
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -14,8 +13,12 @@ from wavescope.kernels.cpu import gemm_code
 from wavescope.kernels.cpu.codegen import jit
 from wavescope.kernels.cpu.codegen.register_tile import ROWS, UNROLL
 from wavescope.kernels.cpu.codegen.vector_math import ACTIVATIONS
+from wavescope.kernels.cpu.elements import BYTES, FP32, Precision
 from wavescope.kernels.cpu.launching import address, allocate, start_team
+from wavescope.kernels.cpu.packing import PackedWeight, pack
 from wavescope.kernels.operands import OperandError, describe
+
+__all__ = ["ACTIVATION_NUMBERS", "PackedWeight", "Tile", "gemm", "grouped_gemm", "pack", "panel_width"]
 
 ACTIVATION_NUMBERS = {name: number for number, name in enumerate([None, *ACTIVATIONS])}
 _MIN_PARALLEL_FMAS = 1 << 18  # below this, waking a second core costs more than it saves
@@ -40,54 +43,26 @@ class Tile(NamedTuple):
     prefetch: int = 1  # 1: fetch the next panel of weights while multiplying this one
 
 
-@dataclass(frozen=True, slots=True)
-class PackedWeight:
-    """A weight in panels of columns, as the kernel streams it. Made by `pack`."""
-
-    panels: Tensor
-    bias: Tensor
-    groups: int
-    n: int
-    k: int
-    vectors: jit.Vectors
-
-    @property
-    def nbytes(self) -> int:
-        return self.panels.nbytes + self.bias.nbytes
-
-
 def panel_width() -> int:
     """16 columns with AVX2 or NEON, 64 with AVX-512."""
     return jit.host().vectors.panel
 
 
-def pack(weight: Tensor, bias: Tensor | None = None, vectors: jit.Vectors | None = None) -> PackedWeight:
-    """Pack a weight of shape [n, k], as `nn.Linear` holds it, or [groups, n, k]. The bias is [..., n]."""
-    if weight.dim() not in (2, 3) or not weight.numel() or weight.dtype != torch.float32 or not weight.is_cpu:
-        raise OperandError(
-            f"The weight must be fp32 on the CPU, [n, k] or [groups, n, k]; got {describe(weight)}."
-        )
-    vectors = vectors or jit.host().vectors
-    n, k = weight.shape[-2:]
-    stacked = weight.detach().reshape(-1, n, k)
-    groups = len(stacked)
-    padding = -n % vectors.panel
-    if padding:
-        stacked = torch.nn.functional.pad(stacked, (0, 0, 0, padding))
-    panels = stacked.reshape(groups, -1, vectors.panel, k).transpose(2, 3)
-    padded_bias = weight.new_zeros(groups, n + padding)
-    if bias is not None:
-        padded_bias[:, :n] = bias.detach()
-    panels = panels.clone(memory_format=torch.contiguous_format)
-    return PackedWeight(panels, padded_bias, groups, n, k, vectors)
-
-
 @functools.lru_cache(maxsize=4096)
-def default_tile(m: int, n: int, k: int, threads: int, groups: int = 1, panel: int | None = None) -> Tile:
+def default_tile(
+    m: int,
+    n: int,
+    k: int,
+    threads: int,
+    groups: int = 1,
+    panel: int | None = None,
+    precision: Precision = FP32,
+) -> Tile:
     """A tile for an untuned shape: a block of x that stays in L2, and equal shares for the threads."""
     panel = panel or panel_width()
-    block_k = k if m <= _FEW_ROWS else _even_share(k, _MAX_BLOCK_K, UNROLL)
-    block_m = _even_share(m, max(ROWS, _L2_FLOATS // block_k), ROWS)
+    per_word = 2 if BYTES[precision.activations] < 4 else 1
+    block_k = k if m <= _FEW_ROWS else _even_share(k, _MAX_BLOCK_K * per_word, UNROLL)
+    block_m = _even_share(m, max(ROWS, _L2_FLOATS * per_word // block_k), ROWS)
     row_tiles = groups * -(-m // block_m)
     per_thread = min(_MAX_TILES_PER_THREAD, max(1, groups * m * n * k // (threads * _MIN_TILE_FMAS)))
     wanted = 1 if threads == 1 else threads * per_thread
@@ -110,7 +85,8 @@ def gemm(
     """activation(x @ weight.T + bias + residual), for x of shape [..., k].
 
     With a weight of several groups, x is [groups, ..., k] and each group meets its own weight.
-    `activation` is None, "relu", "gelu", "gelu_tanh" or "silu". `out` may be `residual`, but not `x`.
+    `activation` is None, "relu", "gelu", "gelu_tanh" or "silu". x is fp32, and is rounded as the weight's
+    precision says. `out` may be `residual`, but not `x`.
     """
     shape = x.shape
     if not shape or shape[-1] != weight.k or (weight.groups > 1 and shape[:-1][:1] != (weight.groups,)):
@@ -156,13 +132,13 @@ def _run(
     groups, n, k, vectors = weight.groups, weight.n, weight.k, weight.vectors
     threads = torch.get_num_threads() if groups * (m + _WEIGHT_READ_ROWS) * n * k >= _MIN_PARALLEL_FMAS else 1
     if tile is None:
-        tile = default_tile(m, n, k, threads, groups, vectors.panel)
+        tile = default_tile(m, n, k, threads, groups, vectors.panel, weight.precision)
     elif tile.block_n % vectors.panel or not 0 < min(tile[:3]) <= max(tile[:3]) < 1 << 31:
         raise OperandError(f"{tile}: blocks must be positive, and block_n a multiple of {vectors.panel}.")
     if activation not in ACTIVATION_NUMBERS:
         raise OperandError(f"Unknown activation {activation!r}; choose from {', '.join(ACTIVATIONS)}.")
     arguments = (*pointers, ends, groups, m, n, k, k, n, ACTIVATION_NUMBERS[activation], *tile)
-    start_team(jit.load(gemm_code.generate, vectors), arguments, threads)
+    start_team(jit.load(gemm_code.generate, vectors, weight.precision), arguments, threads)
 
 
 def _even_share(size: int, limit: int, multiple: int) -> int:

@@ -1,18 +1,25 @@
 """Generates the GEMM worker: dense, batched and grouped, with the tile sizes as run-time arguments.
 
-Weights are packed as [group][panel][k][column]. A worker takes one block_m x block_n tile at a
-time and walks it by k block, then panel, then six rows, so a panel is read from memory once.
+Weights are laid out by `packing.py`. A worker takes one block_m x block_n tile at a time and walks it by
+k block, then panel, then a few rows, so a panel is read from memory once. The element types are a parameter:
+unless both are fp32, a worker first converts the tile's rows of x, and keeps them for its next tile.
 """
 
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 
+from wavescope.kernels.cpu.codegen.conversion import convert_function, span_header, x_group
 from wavescope.kernels.cpu.codegen.ir import INT, POINTER, Function, Value
 from wavescope.kernels.cpu.codegen.jit import Vectors
 from wavescope.kernels.cpu.codegen.lanes import each_vector
-from wavescope.kernels.cpu.codegen.register_tile import ROWS, even_share, multiply
+from wavescope.kernels.cpu.codegen.products import Product, bf16_vector
+from wavescope.kernels.cpu.codegen.register_tile import even_share, multiply, strip_rows
 from wavescope.kernels.cpu.codegen.vector_math import ACTIVATIONS
+from wavescope.kernels.cpu.elements import FP32, Precision
 from wavescope.kernels.cpu.launching import read_arguments
 
 _LINE = 16  # floats in a cache line
@@ -57,26 +64,30 @@ class _Strip(NamedTuple):
     x_stride: Value
     out_stride: Value
     panel_stride: Value
+    first: Value  # the element of k at which to start
     depth: Value
     columns: Value
     ahead_step: Value
 
 
-_STRIP_TYPES = [POINTER] * 6 + [INT] * 6
+_STRIP_TYPES = [POINTER] * 6 + [INT] * 7
 
 
-def generate(module: Any, vectors: Vectors) -> None:
-    tile = _tile_function(module, vectors)
+def generate(module: Any, vectors: Vectors, precision: Precision = FP32) -> None:
+    product = Product.on(vectors, precision)
+    tile = _tile_function(module, vectors, product)
+    convert = None if precision == FP32 else convert_function(module, vectors.lanes, product)
     with Function(module, "worker", [POINTER], vectors.lanes) as code:
         (block,) = code.arguments
         given = _read_arguments(block)
         column_tiles = given.n.ceil_div(given.block_n)
-        floats = given.block_m.min(given.m) * (given.block_k.min(given.k) + _LINE)
+        header, stride = _converted_row(product, given.k)
+        floats = given.block_m.min(given.m) * (stride if convert else given.block_k.min(given.k) + _LINE)
         scratch = code.variable(code.value(0).to_pointer())
-        with code.when(given.copy_x > 0):
+        with code.when(given.copy_x + int(bool(convert)) > 0):
             scratch.set(code.external("malloc", POINTER, (floats * 4).raw))
         # Tiles are drawn in rising order, so each thread walks the groups once.
-        group, before = code.variable(0), code.variable(0)
+        group, before, converted = code.variable(0), code.variable(0), code.variable(-1)
         with code.claim(block, _row_tiles(code, given) * column_tiles) as index:
             with code.loop(group.get(), given.groups) as candidate:
                 tiles = _group_rows(code, given, candidate)[1].ceil_div(given.block_m) * column_tiles
@@ -86,10 +97,37 @@ def generate(module: Any, vectors: Vectors) -> None:
             first, rows = _group_rows(code, given, group.get())
             local = index - before.get()
             row_tiles = rows.ceil_div(given.block_m)
-            row, height = even_share(rows, 1, local % row_tiles, row_tiles)
-            columns = even_share(given.n, vectors.panel, local // row_tiles, column_tiles)
+            across = local % column_tiles if convert else local // row_tiles
+            row, height = even_share(
+                rows, 1, local // column_tiles if convert else local % row_tiles, row_tiles
+            )
+            if convert:
+                with code.when(converted.get() < first + row), code.loop(0, height) as line:
+                    source, target = (first + row + line) * given.x_stride, line * stride + header
+                    depth = _padded(product, given.k)
+                    code.call(convert, given.x + source, scratch.get() + target, given.k, depth)
+                converted.set(first + row)
+            columns = even_share(given.n, vectors.panel, across, column_tiles)
             code.call(tile, block, scratch.get(), group.get(), first + row, height, *columns)
         code.external("free", ir.VoidType(), scratch.get().raw)
+
+
+def _padded(product: Product, k: Value) -> Value:
+    return k.ceil_div(product.precision.depth_unit) * product.precision.depth_unit
+
+
+def _converted_row(product: Product, k: Value) -> tuple[Value, Value]:
+    """The words before a converted row of x, and from one to the next: an odd number of cache lines."""
+    header = _padded(product, k) // (x_group(product) or _padded(product, k)) * 2
+    lines = (header + _padded(product, k) // product.x_per_word).ceil_div(_LINE)
+    return header, (lines // 2 * 2 + 1) * _LINE
+
+
+def _panel_words(product: Product, vectors: Vectors, depth: Value) -> Value:
+    """Of a panel's first `depth` elements of k, with their scales."""
+    precision = product.precision
+    spans = depth // precision.group if precision.group else depth.code.value(int(precision.scaled))
+    return depth // precision.per_word * vectors.panel + spans * (vectors.panel // 2)
 
 
 def _read_arguments(block: Value) -> Arguments:
@@ -112,8 +150,8 @@ def _row_tiles(code: Function, given: Arguments) -> Value:
     return total.get()
 
 
-def _tile_function(module: Any, vectors: Vectors) -> Function:
-    sweep = _sweep_function(module, vectors)
+def _tile_function(module: Any, vectors: Vectors, product: Product) -> Function:
+    sweep = _sweep_function(module, vectors, product)
     activate = _activate_function(module, vectors)
     with Function(module, "tile", [POINTER] * 2 + [INT] * 5, vectors.lanes) as code:
         block, scratch, group, row, rows, column, columns = code.arguments
@@ -122,29 +160,42 @@ def _tile_function(module: Any, vectors: Vectors) -> Function:
         packed_column = group * given.n.ceil_div(vectors.panel) * vectors.panel + column
         corner = row * given.out_stride + column
         out, residual = given.out + corner, given.residual.is_set().choose(given.residual + corner, null)
-        with code.loop(0, given.k, given.block_k) as k:
-            depth = (given.k - k).min(given.block_k)
-            x, x_stride = _stage(
-                code, given.x + (row * given.x_stride + k), given.x_stride, rows, depth, scratch
-            )
-            panel = given.weight + (packed_column * given.k + k * vectors.panel)
+        whole, block_k = _padded(product, given.k), _padded(product, given.block_k)
+        panel_stride = _panel_words(product, vectors, whole)
+        strips = rows.ceil_div(strip_rows(vectors, product))
+        panel = given.weight + packed_column // vectors.panel * panel_stride
+        with code.loop(0, whole, block_k) as k:
+            depth = (whole - k).min(block_k)
+            if product.precision == FP32:
+                source = given.x + (row * given.x_stride + k)
+                x, x_stride = _stage(code, source, given.x_stride, rows, depth, scratch)
+            else:
+                header, x_stride = _converted_row(product, given.k)
+                x = scratch + header
             strip = _Strip(
                 x=x,
                 panel=panel,
                 out=out,
                 addend=k.equals(0).choose(residual, out),
                 bias=k.equals(0).choose(given.bias + packed_column, null),
-                ahead=panel + (k + depth < given.k).choose(depth * vectors.panel, 0),
+                ahead=panel + _panel_words(product, vectors, (k + depth < whole).choose(k + depth, k)),
                 x_stride=x_stride,
                 out_stride=given.out_stride,
-                panel_stride=given.k * vectors.panel,
+                panel_stride=panel_stride,
+                first=k,
                 depth=depth,
                 columns=columns,
-                ahead_step=given.prefetch * (vectors.panel * _FRACTION) // rows.ceil_div(ROWS),
+                ahead_step=given.prefetch * _ahead_step(product, vectors) // strips,
             )
             code.call(sweep, *strip, rows)
         code.call(activate, out, given.out_stride, rows, columns, given.activation)
     return code
+
+
+def _ahead_step(product: Product, vectors: Vectors) -> int:
+    """How far a panel moves on for each word along k, its scales counted in."""
+    group = product.precision.group
+    return vectors.panel * (_FRACTION + (2 * _FRACTION // group if group else 0))
 
 
 def _stage(
@@ -157,13 +208,17 @@ def _stage(
     return scratch.is_set().choose(scratch, x), scratch.is_set().choose(depth + _LINE, stride)
 
 
-def _sweep_function(module: Any, vectors: Vectors) -> Function:
+def _sweep_function(module: Any, vectors: Vectors, product: Product) -> Function:
     """One k block of a tile."""
-    single_panel_strips = {rows: _strip_function(module, vectors, rows, 1) for rows in range(1, ROWS + 1)}
+    tallest = strip_rows(vectors, product)
+    single_panel_strips = {
+        rows: _strip_function(module, vectors, product, rows, 1) for rows in range(1, tallest + 1)
+    }
     # Few rows leave too few sums in flight to hide the FMA's latency, so they take several panels at once.
     panels_by_rows = {1: 4, 2: 2, 3: 2}
     multi_panel_strips = {
-        rows: _strip_function(module, vectors, rows, panels) for rows, panels in panels_by_rows.items()
+        rows: _strip_function(module, vectors, product, rows, panels)
+        for rows, panels in panels_by_rows.items()
     }
     with Function(module, "sweep", [*_STRIP_TYPES, INT], vectors.lanes) as code:
         whole = _Strip(*code.arguments[:-1])
@@ -175,13 +230,15 @@ def _sweep_function(module: Any, vectors: Vectors) -> Function:
                 done.set(whole.columns // width * width)
                 with code.loop(0, done.get(), width) as column:
                     code.call(multi_panel_strips[height], *_part(whole, code.value(0), column, vectors))
-        strips = rows.ceil_div(ROWS)
+        strips = rows.ceil_div(tallest)
         # As `even_share`, with the divisions outside the loop: 8 rows run faster as 4 + 4 than as 6 + 2.
         short, taller = rows // strips, rows % strips
+        next_panel = whole.panel_stride + _panel_words(product, vectors, whole.first)
+        words = whole.depth // product.precision.per_word
         with code.loop(done.get(), whole.columns, vectors.panel) as column, code.loop(0, strips) as index:
             part = _part(whole, index * short + index.min(taller), column, vectors)
-            following = (part.columns > vectors.panel).choose(part.panel + whole.panel_stride, whole.ahead)
-            part = part._replace(ahead=following + index * whole.depth * whole.ahead_step // _FRACTION)
+            following = (part.columns > vectors.panel).choose(part.panel + next_panel, whole.ahead)
+            part = part._replace(ahead=following + index * words * whole.ahead_step // _FRACTION)
             for height, strip in single_panel_strips.items():
                 with code.when((index < taller).choose(short + 1, short).equals(height)):
                     code.call(strip, *part)
@@ -200,11 +257,10 @@ def _part(whole: _Strip, row: Value, column: Value, vectors: Vectors) -> _Strip:
     )
 
 
-def _strip_function(module: Any, vectors: Vectors, rows: int, panels: int) -> Function:
+def _strip_function(module: Any, vectors: Vectors, product: Product, rows: int, panels: int) -> Function:
     with Function(module, f"strip_{rows}x{panels}", _STRIP_TYPES, vectors.lanes) as code:
         strip = _Strip(*code.arguments)
         starts = [strip.panel + strip.panel_stride * panel for panel in range(panels)]
-        columns = [start + lane for start in starts for lane in range(0, vectors.panel, vectors.lanes)]
         ahead = code.variable(strip.ahead)
         step_bytes = strip.ahead_step * 4 // _FRACTION
 
@@ -216,15 +272,60 @@ def _strip_function(module: Any, vectors: Vectors, rows: int, panels: int) -> Fu
         for row in range(rows):
             (strip.out + strip.out_stride * row).prefetch()
         x_rows = [strip.x + strip.x_stride * row for row in range(rows)]
-        sums = multiply(
-            code, x_rows, columns, strip.depth, (1, vectors.panel), prefetch if panels == 1 else None
-        )
+        span = partial(_span, vectors, product, x_rows, starts, prefetch if panels == 1 else None)
+        zeros = [[code.spread(0.0)] * (panels * vectors.per_panel)] * rows
+        if group := product.precision.group:
+            totals = [[code.variable(zero) for zero in row] for row in zeros]
+            with code.loop(strip.first, strip.first + strip.depth, group) as first:
+                added = span(first, group, [[total.get() for total in row] for row in totals])
+                for total, value in zip(chain(*totals), chain(*added), strict=True):
+                    total.set(value)
+            sums = [[total.get() for total in row] for row in totals]
+        else:
+            sums = span(strip.first, strip.depth, zeros)
         with code.when(strip.columns >= panels * vectors.panel):
             _finish(code, strip, sums, ragged=False)
         if panels == 1:
             with code.when(strip.columns < vectors.panel):
                 _finish(code, strip, sums, ragged=True)
     return code
+
+
+def _span(
+    vectors: Vectors,
+    product: Product,
+    x_rows: list[Value],
+    panels: list[Value],
+    each_step: Callable[[Value], None] | None,
+    first: Value,
+    depth: Value | int,
+    totals: list[list[Value]],
+) -> list[list[Value]]:
+    """`totals` plus the products over a run of k that shares its scales."""
+    code, precision = first.code, product.precision
+    lanes = range(0, vectors.panel, vectors.lanes)
+    skipped = _panel_words(product, vectors, first)
+    # The scales come before their span, so a group's own are not among those skipped.
+    scales_at, weights_at = (skipped, skipped + vectors.panel // 2) if precision.group else (0, skipped)
+    columns = [panel + weights_at + lane for panel in panels for lane in lanes]
+    rows = x_rows if precision == FP32 else [row + first // product.x_per_word for row in x_rows]
+    headers = [span_header(product, row, first) for row in x_rows]
+    starts = None
+    if product.unsigned_weights:
+        opens = first.equals(first if precision.group else 0)
+        starts = [opens.choose(product.start(header + 1), product.zero(code)) for header in headers]
+    words = depth // precision.per_word
+    sums = multiply(code, rows, columns, words, (1, vectors.panel), each_step, product, starts)
+    if not precision.scaled:
+        return sums
+    scales = [bf16_vector(panel + scales_at + lane // 2) for panel in panels for lane in lanes]
+    return [
+        [
+            product.as_floats(found).fma(scale * header.scalar() if product.integer else scale, total)
+            for found, scale, total in zip(row_sums, scales, row_totals, strict=True)
+        ]
+        for header, row_sums, row_totals in zip(headers, sums, totals, strict=True)
+    ]
 
 
 def _finish(code: Function, strip: _Strip, sums: list[list[Value]], ragged: bool) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from wavescope.kernels.cpu.elements import NAMES
 from wavescope.tuning.shapes.space import Size, Space
 
 KERNELS = ("gemm", "grouped_gemm", "attention")
@@ -69,6 +70,8 @@ def default_space(kernel: str, backend: str) -> Space:
     specializations: dict[str, list[Any]] = {"dtype": _DTYPES[backend][:1]}
     if kernel == "gemm" and backend != "cpu":  # the CPU kernel packs its weight, whatever the layout was
         allowed["layout"], specializations["layout"] = ["nn", "nt", "tn", "tt"], ["nt"]
+    if kernel != "attention" and backend == "cpu":
+        allowed["dtype"] = [precision.dtype for precision in NAMES.values()]
     if kernel == "attention":
         allowed |= {"causal": [0, 1], "head_dim": [16, 32, 40, 48, 64, 72, 80, 96, 112, 128, 160, 192, 256]}
         specializations |= {"head_dim": [_HEAD_DIMS[backend]], "causal": [1, 0]}

@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 
+from wavescope.kernels.cpu import reference
 from wavescope.kernels.cpu.attention import attention
+from wavescope.kernels.cpu.elements import Precision
 from wavescope.kernels.cpu.gemm import Tile, gemm, grouped_gemm, pack, panel_width
 from wavescope.tuning.shapes.mapping import BUILT_IN, KernelMapping
 from wavescope.tuning.tunables import problems
@@ -38,9 +40,12 @@ def cpu_mapping(name: str) -> KernelMapping:
 
 
 def _gemm() -> dict[str, Any]:
-    def inputs(device: str, **shape: Any) -> tuple[Any, ...]:
-        a, b = problems.gemm_inputs(device, **shape)
-        return a, pack(b.mT), b
+    def inputs(device: str, dtype: str, **shape: Any) -> tuple[Any, ...]:
+        a, b = problems.gemm_inputs(device, dtype="float32", **shape)
+        precision = Precision.parse(dtype)
+        # PyTorch multiplies the same rounded numbers, in fp32.
+        x, weight = reference.operands(a, b.mT, precision)
+        return a, pack(b.mT, precision=precision), x, weight.mT
 
     return {
         "configs": combinations(
@@ -51,16 +56,17 @@ def _gemm() -> dict[str, Any]:
             prefetch=(0, 1),
         ),
         "inputs": inputs,
-        "run": lambda a, packed, b, **config: gemm(a, packed, Tile(**config)),
-        "reference": lambda a, packed, b: problems.gemm_reference(a, b),
-        "vendor": {"torch.mm": lambda a, packed, b: torch.matmul(a, b)},
+        "run": lambda a, packed, *_, **config: gemm(a, packed, Tile(**config)),
+        "reference": lambda a, packed, *rounded: problems.gemm_reference(*rounded),
+        "vendor": {"torch.mm": lambda a, packed, *rounded: torch.matmul(*rounded)},
     }
 
 
 def _grouped_gemm() -> dict[str, Any]:
-    def inputs(device: str, **shape: Any) -> tuple[Any, ...]:
-        x, weight, counts = problems.grouped_inputs(device, **shape)
-        return x, pack(weight), weight, counts
+    def inputs(device: str, dtype: str, **shape: Any) -> tuple[Any, ...]:
+        x, weight, counts = problems.grouped_inputs(device, dtype="float32", **shape)
+        precision = Precision.parse(dtype)
+        return x, pack(weight, precision=precision), *reference.operands(x, weight, precision), counts
 
     return {
         "configs": combinations(
@@ -71,9 +77,9 @@ def _grouped_gemm() -> dict[str, Any]:
             prefetch=(0, 1),
         ),
         "inputs": inputs,
-        "run": lambda x, packed, weight, counts, **config: grouped_gemm(x, packed, counts, Tile(**config)),
-        "reference": lambda x, packed, weight, counts: problems.grouped_reference(x, weight, counts),
-        "vendor": {"torch.mm per expert": lambda x, packed, *rest: problems.grouped_by_library(x, *rest)},
+        "run": lambda x, packed, *rest, **config: grouped_gemm(x, packed, rest[-1], Tile(**config)),
+        "reference": lambda x, packed, *rest: problems.grouped_reference(*rest),
+        "vendor": {"torch.mm per expert": lambda x, packed, *rest: problems.grouped_by_library(*rest)},
     }
 
 

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, Concatenate, NamedTuple
 
@@ -20,6 +20,8 @@ class Vectors(NamedTuple):
 
     lanes: int
     registers: int
+    dots: tuple[str, ...] = ()
+    """The dot-product instructions to use, which the CPU must have."""
 
     @property
     def per_panel(self) -> int:
@@ -39,11 +41,22 @@ class Cpu(NamedTuple):
 
     @property
     def vectors(self) -> Vectors:
-        if "+avx512f" in self.features:
-            return Vectors(16, 32)
-        if "+avx" in self.features:
-            return Vectors(8, 16)
-        return Vectors(4, 16 if self.triple.startswith("x86") else 32)
+        has = {name[1:] for name in self.features.split(",") if name.startswith("+")}
+        if not self.triple.startswith("x86"):
+            lanes, registers, needs = 4, 32, {"sdot": "dotprod", "bfdot": "bf16"}
+        elif "avx512f" in has:
+            lanes, registers = 16, 32
+            needs = {
+                "pmaddwd": "avx512bw",
+                "pmaddubsw": "avx512bw",
+                "vpdpbusd": "avx512vnni",
+                "vdpbf16ps": "avx512bf16",
+            }
+        elif has & {"avx", "avx2"}:
+            lanes, registers, needs = 8, 16, {"pmaddwd": "avx2", "pmaddubsw": "avx2", "vpdpbusd": "avxvnni"}
+        else:
+            lanes, registers, needs = 4, 16, {"pmaddwd": "sse2", "pmaddubsw": "ssse3"}
+        return Vectors(lanes, registers, tuple(name for name, feature in needs.items() if feature in has))
 
 
 Generator = Callable[Concatenate[Any, Vectors, ...], None]
@@ -66,15 +79,15 @@ def _source_hash() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:16]
 
 
-def assembly(generate: Generator, cpu: Cpu) -> str:
+def assembly(generate: Generator, cpu: Cpu, *constants: Hashable) -> str:
     """The kernel's assembly for any CPU that LLVM knows."""
     with _LLVM_LOCK:
         machine = _machine(cpu)
-        return str(machine.emit_assembly(_optimised(generate, cpu.vectors, machine)))
+        return str(machine.emit_assembly(_optimised(generate, cpu.vectors, machine, *constants)))
 
 
 @functools.cache
-def load(generate: Generator, vectors: Vectors, *constants: int) -> int:
+def load(generate: Generator, vectors: Vectors, *constants: Hashable) -> int:
     """The address of the kernel's worker. Only the first use on a machine compiles it."""
     name = (generate.__module__, generate.__qualname__, *constants)
     key = repr((name, _source_hash(), vectors, host(), llvmlite.__version__))
@@ -99,7 +112,7 @@ def _machine(cpu: Cpu) -> Any:
     return target.create_target_machine(cpu=cpu.name, features=cpu.features, opt=3, jit=True)
 
 
-def _optimised(generate: Generator, vectors: Vectors, machine: Any, *constants: int) -> Any:
+def _optimised(generate: Generator, vectors: Vectors, machine: Any, *constants: Hashable) -> Any:
     source = ir.Module()
     source.triple = machine.triple
     source.data_layout = str(machine.target_data)

@@ -3,37 +3,54 @@
 from collections.abc import Callable, Sequence
 
 from wavescope.kernels.cpu.codegen.ir import Function, Operand, Value
+from wavescope.kernels.cpu.codegen.jit import Vectors
+from wavescope.kernels.cpu.codegen.products import Product
 
 ROWS = 6
 UNROLL = 4
+_FLOATS = Product()
+
+
+def strip_rows(vectors: Vectors, product: Product) -> int:
+    """Rows in a register tile. Products that need temporaries leave 16 registers too few for six."""
+    return ROWS - (product.integer and vectors.registers == 16 and "vpdpbusd" not in vectors.dots)
 
 
 def multiply(
     code: Function,
     rows: Sequence[Value],
     columns: Sequence[Value],
-    depth: Value,
+    depth: Value | int,
     steps: tuple[Operand, Operand],
     each_step: Callable[[Value], None] | None = None,
+    product: Product = _FLOATS,
+    starts: Sequence[Value] | None = None,
 ) -> list[list[Value]]:
-    """sums[r][c] = sum over k of rows[r][k * steps[0]] * (the vector at columns[c] + k * steps[1])."""
-    sums = [[code.variable(code.spread(0.0)) for _ in columns] for _ in rows]
+    """sums[r][c] = sum over k of rows[r][k * steps[0]] * (the vector at columns[c] + k * steps[1]).
+
+    `depth` counts the columns' 32-bit words, each of which meets `product.parts` words of a row.
+    Each row's sums begin at its vector in `starts`, if those are given.
+    """
+    sums = [[code.variable(start) for _ in columns] for start in starts or [product.zero(code)] * len(rows)]
 
     def step(k: Value) -> None:
-        vectors = [(column + k * steps[1]).load() for column in columns]
-        for row, row_sums in zip(rows, sums, strict=True):
-            factor = code.spread((row + k * steps[0]).scalar())
-            for vector, total in zip(vectors, row_sums, strict=True):
-                total.set(factor.fma(vector, total.get()))
+        for part in range(product.parts):
+            vectors = [product.weights(column + k * steps[1], part) for column in columns]
+            for row, row_sums in zip(rows, sums, strict=True):
+                factor = product.factor(row + (k * product.parts + part) * steps[0])
+                for vector, total in zip(vectors, row_sums, strict=True):
+                    total.set(product.add(total.get(), factor, vector))
         if each_step:
             each_step(k)
 
-    whole = depth // UNROLL * UNROLL
-    with code.loop(0, whole, UNROLL) as k:
-        for offset in range(UNROLL):
+    unroll = UNROLL // product.parts
+    whole = depth // unroll * unroll
+    with code.loop(0, whole, unroll) as k:
+        for offset in range(unroll):
             step(k + offset)
-    with code.loop(whole, depth) as k:
-        step(k)
+    if product.precision.depth_unit < UNROLL:
+        with code.loop(whole, depth) as k:
+            step(k)
     return [[total.get() for total in row_sums] for row_sums in sums]
 
 
