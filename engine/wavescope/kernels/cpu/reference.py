@@ -12,7 +12,7 @@ from wavescope.kernels.cpu.packing import INT16_ACTIVATION_NORM, rounded
 def operands(
     x: Tensor, weight: Tensor, precision: Precision, vectors: jit.Vectors | None = None
 ) -> tuple[Tensor, Tensor]:
-    """x [..., k] and the weight [..., n, k] in fp32, rounded as the kernel for this vector unit rounds them."""
+    """x [..., k] and the weight [..., n, k] in fp32, rounded as on this vector unit."""
     if precision == FP32:
         return x, weight
     k = x.shape[-1]

@@ -69,7 +69,7 @@ class Product:
 
     @property
     def saturates(self) -> bool:
-        """pmaddubsw sums two products in 16 bits, so the sizes of two neighbours in x must stay within 128."""
+        """pmaddubsw sums two products in 16 bits, so two neighbours in x may add up to 128 at most."""
         return self.unsigned_weights and "vpdpbusd" not in self.dots
 
     def zero(self, code: Function) -> Value:
