@@ -16,6 +16,7 @@ class Engine:
 
     - `tasks`: task name to `(job: Job) -> Outcome`.
     - `compare`: `(store, baseline: Run, candidate: Run) -> Comparison`.
+    - `subject`: `(run) -> str`, the kernel, model or design that a run is of.
     - `exporters`: format to `(store, run, path: Path, options: Mapping[str, str]) -> None`.
       Every run also has `bundle`, `html` and, unless the engine gives its own, `csv`.
     - `rerun`: `(store, run) -> RunRequest`, where a rerun is not simply the same request.
@@ -23,6 +24,7 @@ class Engine:
 
     tasks: Mapping[str, str]
     compare: str
+    subject: str
     exporters: Mapping[str, str] = field(default_factory=dict)
     rerun: str = "wavescope.jobs.rerun:same_request"
 

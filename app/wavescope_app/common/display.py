@@ -144,12 +144,15 @@ def sections(report: Sequence[Section], key: str, *, abreast: int = 1, brief: bo
 
 def _section(section: Section, key: str, brief: bool) -> None:
     content = section.content
+    if section.answer:
+        answer(section.answer, terms=section.terms, key=key)
     if isinstance(content, pd.DataFrame):
         rows = _BRIEF_ROWS if brief else _ROWS
         height = "content" if len(content) <= rows else (rows + 1) * _ROW_PX + _ROW_PX // 2
         table(content, section.title, title=section.title, terms=section.terms, key=key, height=height)
     else:
-        st.markdown(f"**{plain(section.title)}**")
+        if not section.answer:
+            st.markdown(f"**{plain(section.title)}**")
         if not isinstance(content, str):
             chart(content, section.how_to_read, key=key, sources=section.sources, terms=section.terms)
             return  # a chart captions itself

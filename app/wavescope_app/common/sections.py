@@ -24,7 +24,8 @@ PAGE_NAMES = {"tuning": "landscape", "variants": "variants", "cycles": "cycles"}
 class Section:
     """`content` is a figure, a table or preformatted text. `title` and `how_to_read` are plain text.
 
-    `terms` are the glossary's words that it uses.
+    `terms` are the glossary's words that it uses. `answer` is its result in a sentence, which a page shows in
+    place of the title. A report opens on its first section's.
     """
 
     title: str
@@ -32,6 +33,7 @@ class Section:
     how_to_read: str = ""
     sources: Sequence[Source] = ()
     terms: Sequence[str] = ()
+    answer: str = ""
 
 
 ComparisonView = Callable[[Store, Run, Run], list[Section]]
@@ -52,11 +54,7 @@ def differing_settings(store: Store, baseline: Run, candidate: Run) -> Section:
 
 
 def result_sections(results: Comparison) -> list[Section]:
-    notes = " ".join(results.notes)
-    if not results.metrics:
-        return [Section("Results", notes or "None.")]
-    verdicts = "A change no larger than the noise of the two runs is marked “within noise”."
-    return [Section("Results", results.metric_table(), f"{verdicts} {notes}")]
+    return [Section("Results", results.metric_table(), terms=("noise", "verdict"))] if results.metrics else []
 
 
 def table_sections(results: Comparison) -> list[Section]:
@@ -67,8 +65,9 @@ def comparison_report(store: Store, baseline: Run, candidate: Run) -> list[Secti
     results = compare_results(store, baseline, candidate)
     views = comparison_views(baseline.kind).values()
     return [
-        differing_settings(store, baseline, candidate),
-        *result_sections(results),
+        Section("", results.reasons, answer=results.answer),
         *(section for view in views for section in view(store, baseline, candidate)),
+        *result_sections(results),
+        differing_settings(store, baseline, candidate),
         *table_sections(results),
     ]

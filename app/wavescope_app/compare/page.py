@@ -1,4 +1,4 @@
-"""Two runs of one kind: what differs in their settings, then in their results."""
+"""Two runs of one kind: whether the candidate is better, and where they differ."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,14 +7,14 @@ from typing import TypeVar
 import pandas as pd
 import streamlit as st
 
-from wavescope.comparison import compare_results
+from wavescope.comparison import Comparison, compare_results, same_subject
 from wavescope.cycles.run.face import path_changes
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope.tuning.run.face import is_trace_run
 from wavescope_app.common import url
 from wavescope_app.common.data import all_runs, cached, store
-from wavescope_app.common.display import sections
+from wavescope_app.common.display import answer, sections
 from wavescope_app.common.jobs import PAGE_OF_KIND
 from wavescope_app.common.runs import baseline_button, run_label
 from wavescope_app.common.sections import (
@@ -24,7 +24,7 @@ from wavescope_app.common.sections import (
     result_sections,
     table_sections,
 )
-from wavescope_app.common.text import notice
+from wavescope_app.common.text import notice, plain
 from wavescope_app.common.views import switch
 from wavescope_app.cycles.views import difference_view
 from wavescope_app.landscape.workload import workload
@@ -34,30 +34,33 @@ Value = TypeVar("Value")
 
 
 def render() -> None:
-    pair = _pick_pair(all_runs())
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        if pair := _pick_pair(all_runs()):
+            _actions(*pair)
     if pair is None:
         st.info("A comparison needs two runs of one kind. Open a run and press **Rerun**, or start another.")
         return
-    baseline, candidate = pair
-    _actions(baseline, candidate)
-    for run in pair:
-        if run.status != "done":
-            notice("warning", f"{run_label(run)} is {run.status}, so only what it has stored is compared.")
-    sections([_of_pair(differing_settings, *pair)], "settings", brief=True)
     results = _of_pair(compare_results, *pair)
-    sections(result_sections(results), "results", brief=True)
+    answer(results.answer, results.reasons, terms=("verdict", "baseline", "noise"), key="page")
+    if results.metrics:
+        switch(_views(results, *pair))
+    sections([*result_sections(results), _of_pair(differing_settings, *pair)], "results")
+
+
+def _views(results: Comparison, baseline: Run, candidate: Run) -> dict[str, Callable[[], None]]:
     views: dict[str, Callable[[], None]] = {
-        name: partial(_figures, view, *pair) for name, view in comparison_views(baseline.kind).items()
+        name: partial(_figures, view, baseline, candidate)
+        for name, view in comparison_views(baseline.kind).items()
     }
     if results.tables:
         views["Tables"] = partial(sections, table_sections(results), "tables")
-    if is_trace_run(baseline) or is_trace_run(candidate):
+    if is_trace_run(candidate):
         del views["Side by side"]
     elif baseline.kind == "tuning":
         views["Workload"] = partial(workload, [baseline, candidate])
-    if baseline.kind == "cycles" and results.metrics:
+    if baseline.kind == "cycles":
         views["Flame graph"] = lambda: difference_view(_of_pair(_path_changes, baseline, candidate))
-    switch(views)
+    return views
 
 
 def _path_changes(store: Store, baseline: Run, candidate: Run) -> pd.DataFrame:
@@ -81,36 +84,44 @@ def _pick_pair(runs: list[Run]) -> tuple[Run, Run] | None:
     if not candidates:
         return None
 
-    def show(run_id: str) -> str:
-        return f"{by_id[run_id].kind}:  {run_label(by_id[run_id])}"
-
-    left, right = st.columns(2)
-    with right:
-        default = next((key for key in candidates if by_id[key].parent_id in by_id), None)
-        candidate = by_id[url.choice("Candidate", candidates, "b", default=default, show=show)]
+    labels = {run.id: f"{run.kind}:  {run_label(run)}" for run in runs}
+    places = st.container(), st.container(width="content"), st.container()
+    with places[2]:
+        default = _likeliest_candidate([by_id[key] for key in candidates]).id
+        candidate = by_id[url.choice("Candidate", candidates, "b", default=default, show=labels.__getitem__)]
     others = [run for run in runs if run.kind == candidate.kind and run.id != candidate.id]
-    with left:
-        likeliest = max(others, key=lambda run: _baseline_rank(run, candidate))
-        baseline = by_id[url.choice("Baseline", [r.id for r in others], "a", default=likeliest.id, show=show)]
+    with places[0]:
+        default = max(others, key=lambda run: _baseline_rank(run, candidate)).id
+        ids = [run.id for run in others]
+        baseline = by_id[url.choice("Baseline", ids, "a", default=default, show=labels.__getitem__)]
     url.set_later(a=baseline.id, b=candidate.id)
-    for column, run in ((left, baseline), (right, candidate)):
-        column.text(run.headline or run.status)
+    if places[1].button("Swap", icon=":material/swap_horiz:"):
+        st.query_params.update(a=candidate.id, b=baseline.id)
+        st.rerun()
     return baseline, candidate
+
+
+def _likeliest_candidate(runs: list[Run]) -> Run:
+    """The newest finished run that has another of its own model: a rerun, where there is one."""
+    done = [run for run in runs if run.status == "done"]
+    ids = {run.id for run in done}
+    ordered = sorted(done, key=lambda run: run.parent_id not in ids)
+    paired = (run for run in ordered if any(other is not run and same_subject(run, other) for other in done))
+    return next(paired, runs[0])
 
 
 def _baseline_rank(run: Run, candidate: Run) -> tuple[bool, ...]:
     related = run.id == candidate.parent_id or run.parent_id == candidate.id
-    alike = is_trace_run(run) == is_trace_run(candidate)
-    return alike, run.pinned, related, run.name == candidate.name, run.params == candidate.params
+    usable = same_subject(run, candidate), run.status == "done"
+    return *usable, run.pinned, related, run.name == candidate.name, run.params == candidate.params
 
 
 def _actions(baseline: Run, candidate: Run) -> None:
     here = store()
-    with st.container(horizontal=True, vertical_alignment="center"):
-        if st.button("Swap", icon=":material/swap_horiz:"):
-            st.query_params.update(a=candidate.id, b=baseline.id)
-            st.rerun()
-        baseline_button(baseline)
+    with st.popover("More", icon=":material/more_horiz:"):
+        for role, run in (("baseline", baseline), ("candidate", candidate)):
+            label = plain(f"Open the {role}: {run.headline or run.status}")
+            st.page_link(PAGE_OF_KIND[run.kind], label=label, query_params={"run": run.id})
         st.download_button(
             "HTML report",
             lambda: render_report(here, [baseline, candidate]),
@@ -118,11 +129,9 @@ def _actions(baseline: Run, candidate: Run) -> None:
             on_click="ignore",
             icon=":material/download:",
         )
-        with st.popover("Command", icon=":material/terminal:"):
-            st.code(f"wavescope compare {baseline.id} {candidate.id}", language="bash", width=480)
-            st.caption("With `--fail-above PERCENT` it fails your CI on a regression.")
-        for role, run in (("baseline", baseline), ("candidate", candidate)):
-            st.page_link(PAGE_OF_KIND[run.kind], label=f"Open the {role}", query_params={"run": run.id})
+        baseline_button(baseline)
+        st.caption("The same in a terminal. With `--fail-above PERCENT` it fails your CI on a regression.")
+        st.code(f"wavescope compare {baseline.id} {candidate.id}", language="bash", width=480)
 
 
 def _of_pair(query: Callable[[Store, Run, Run], Value], baseline: Run, candidate: Run) -> Value:

@@ -36,7 +36,7 @@ def _buses(store: Store, baseline: Run, candidate: Run) -> list[Section]:
     changes = face.bus_changes(store, baseline.id, candidate.id).dropna().query("measure != 'stalled'")
     if changes.empty:
         return []
-    how = "Throughput is transfers a cycle. Blue is better: more throughput, or less latency."
+    how = "Throughput is transfers a cycle. Blue is more throughput, or less latency."
     figure = buses.changes_figure(changes.head(_BUS_CHANGES))
     return [Section("Changes in throughput and latency", figure, how, ["measured"])]
 

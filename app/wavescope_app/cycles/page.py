@@ -14,6 +14,7 @@ from wavescope_app.common.runs import pick_run
 from wavescope_app.common.text import notice
 from wavescope_app.common.views import switch
 from wavescope_app.cycles import bus_views, calyx_forms, calyx_results, views
+from wavescope_app.cycles.memories import memories_view
 from wavescope_app.cycles.timeline import timeline_view
 from wavescope_app.cycles.trace_forms import bus_form, options_form, trace_form
 
@@ -76,6 +77,8 @@ def _views(run: Run, profile: face.StoredProfile) -> dict[str, Callable[[], None
         shown["Statistics"] = lambda: views.statistics_view(run, profile)
         if "lines" in profile.tables:
             shown["Source"] = lambda: views.source_view(run, profile.cycles)
+        if calyx.final_memories(run):
+            shown["Final memories"] = lambda: memories_view(run)
         if "area" in profile.tables:
             shown["Area"] = lambda: views.area_view(run, profile.cycles)
         if run.task != "trace":

@@ -10,6 +10,7 @@ from plotly.offline import get_plotlyjs
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope_app.common.columns import heading
+from wavescope_app.common.glossary import definitions
 from wavescope_app.common.sections import Section, comparison_report, run_report
 
 _MAX_TABLE_ROWS = 2000  # a browser lays out every row of an HTML table before it shows any
@@ -19,9 +20,21 @@ _TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).pa
 def render_report(store: Store, runs: list[Run]) -> str:
     """`runs` is one run, or a baseline and a candidate."""
     sections = run_report(store, *runs) if len(runs) == 1 else comparison_report(store, *runs)
+    terms = definitions(term for section in sections for term in section.terms)
+    if len(runs) == 1 and (runs[0].status != "done" or not sections[0].answer):
+        sections.insert(0, Section("", "", answer=_standing(runs[0])))
     return _TEMPLATES.get_template("report.html.jinja").render(
-        runs=runs, sections=[(section, _markup(section)) for section in sections], plotly=get_plotlyjs()
+        runs=runs,
+        sections=[(section, _markup(section)) for section in sections],
+        terms={names.replace("`", ""): meaning.replace("`", "") for names, meaning in terms.items()},
+        plotly=get_plotlyjs(),
     )
+
+
+def _standing(run: Run) -> str:
+    if run.status == "done":
+        return f"{run.name}: {run.headline}."
+    return f"This run has not finished, so this is only what it has stored. {run.error or ''}".strip()
 
 
 def write_report(store: Store, runs: list[Run], path: Path) -> None:

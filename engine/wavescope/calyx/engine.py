@@ -9,4 +9,10 @@ _TASKS = {
     "improve": "wavescope.calyx.run.tasks:improve",
 }
 _EXPORTERS = {"petal": "wavescope.calyx.run.traces:export_petal"}
-ENGINE = replace(_TRACES, tasks={**_TRACES.tasks, **_TASKS}, exporters={**_TRACES.exporters, **_EXPORTERS})
+ENGINE = replace(
+    _TRACES,
+    compare="wavescope.calyx.run.memories:compare",
+    subject="wavescope.calyx.run.memories:subject",
+    tasks={**_TRACES.tasks, **_TASKS},
+    exporters={**_TRACES.exporters, **_EXPORTERS},
+)

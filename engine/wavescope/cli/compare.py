@@ -27,7 +27,7 @@ def command(
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Show how two runs differ in settings and in results."""
+    """Say whether the candidate is better, and show how the runs differ in settings and in results."""
     from wavescope.comparison import compare_results, compare_settings
     from wavescope.exporting import export_html
     from wavescope.jobs.control import current_run
@@ -44,15 +44,19 @@ def command(
             {
                 "baseline": old.id,
                 "candidate": new.id,
+                "verdict": results.verdict,
+                "answer": results.answer,
+                "doubts": list(results.doubts),
                 "settings": settings.to_dict("records"),
                 "metrics": results.metric_table().to_dict("records"),
                 "tables": {title: table.to_dict("records") for title, table in results.tables.items()},
-                "notes": list(results.notes),
+                "notes": list(filter(None, [*results.doubts, results.grounds, *results.notes])),
                 "regressions": [metric.name for metric in worse],
             }
         )
     else:
-        say(f"Baseline  {old.id} ({old.name})\nCandidate {new.id} ({new.name})")
+        say(f"{results.answer}\n{results.reasons}".strip())
+        say(f"\nBaseline  {old.id} ({old.name})\nCandidate {new.id} ({new.name})")
         _print_differences(settings, results)
     if fail_above is not None:
         _gate(old, new, results, fail_above)
@@ -60,10 +64,12 @@ def command(
 
 def _gate(old: "Run", new: "Run", results: "Comparison", percent: float) -> None:
     # A gate that cannot see must not pass.
-    if new.status != "done" or not any(m.gates and m.verdict != "unknown" for m in results.metrics):
-        raise WavescopeError(f"Nothing to check: run {new.id} ({new.status}) shares no figure with {old.id}.")
+    if results.doubts:
+        raise WavescopeError(f"Nothing to check. {' '.join(results.doubts)}")
+    if not any(m.gates and m.verdict != "unknown" for m in results.metrics):
+        raise WavescopeError(f"Nothing to check: run {new.id} shares no figure with {old.id}.")
     if worse := results.regressions(percent / 100):
-        changes = "; ".join(f"{metric.name} {metric.change:+.1%}" for metric in worse)
+        changes = "; ".join(metric.describe() for metric in worse)
         raise WavescopeError(f"Regression past {percent:g}%: {changes}.")
 
 
@@ -72,13 +78,13 @@ def _print_differences(settings: "pd.DataFrame", results: "Comparison") -> None:
     _print("Results", results.metric_table(), len(results.metrics))
     for title, table in results.tables.items():
         _print(title, table, _ROWS_SHOWN)
-    for note in results.notes:
-        say(f"\n{note}")
 
 
 def _print(title: str, table: "pd.DataFrame", limit: int) -> None:
     say(f"\n{title}{': none' if table.empty else ''}")
     if not table.empty:
-        print_table(list(table.columns), table.head(limit).itertuples(index=False))
+        print_table(
+            list(table), table.head(limit).astype(object).where(table.notna(), None).to_numpy().tolist()
+        )
     if len(table) > limit:
         say(f"... and {len(table) - limit} more rows; --json has them all.")

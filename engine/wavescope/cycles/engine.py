@@ -5,6 +5,7 @@ from wavescope.engines import Engine
 ENGINE = Engine(
     tasks={"trace": "wavescope.cycles.run.tasks:profile"},
     compare="wavescope.cycles.run.compare:compare",
+    subject="wavescope.cycles.run.compare:subject",
     exporters={
         "folded": "wavescope.cycles.run.exports:export_folded",
         "folded-scaled": "wavescope.cycles.run.exports:export_folded_scaled",

@@ -9,6 +9,7 @@ ENGINE = Engine(
         "occupancy": "wavescope.tuning.run.live_tasks:occupancy",
     },
     compare="wavescope.tuning.run.compare:compare",
+    subject="wavescope.tuning.run.compare:subject",
     exporters={
         "python": "wavescope.tuning.run.exports:python",
         "triton": "wavescope.tuning.run.exports:python",

@@ -6,4 +6,4 @@ import types
 from wavescope.engines import Engine
 
 sys.modules["wavescope.counting.engine"] = module = types.ModuleType("wavescope.counting.engine")
-module.ENGINE = Engine(tasks={"count": "counting_task:count"}, compare="")
+module.ENGINE = Engine(tasks={"count": "counting_task:count"}, compare="", subject="")

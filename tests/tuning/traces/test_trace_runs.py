@@ -40,7 +40,10 @@ def test_the_command_prints_the_totals_and_compare_gates_on_them(shared, tmp_pat
         "compare", result["run"], "latest", "--fail-above", 5, "--html", tmp_path / "c.html", status=1
     )
     assert BY_SHAPE in failed.stdout
-    assert "compute kernels +217.7%" in failed.stderr
+    assert "seem to be of different models" in failed.stderr
+    wavescope("import", Trace().mm(2304, 1536, 4096, 450_000).write(tmp_path / "quick.json"))
+    failed = wavescope("compare", "quick.json", "slow.json", "--fail-above", 5, status=1)
+    assert "compute kernels rises by 100.0%" in failed.stderr
 
 
 def test_of_several_ranks_the_user_chooses_one(store, tmp_path):
@@ -112,7 +115,7 @@ def test_a_cut_off_trace_cannot_pass_a_gate(tmp_path):
     path.write_bytes(path.read_bytes()[:-50])
     compared = difference(whole, read_profile(path))
     assert not any(metric.gates for metric in compared.metrics)
-    assert "The candidate's trace is cut off, so its times are too low." in compared.notes
+    assert "The candidate's trace is cut off, so its times are too low." in compared.doubts
 
 
 def test_tuning_needs_no_json_decoder_until_a_trace_is_read():

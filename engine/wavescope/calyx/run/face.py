@@ -7,6 +7,7 @@ import pandas as pd
 
 from wavescope.calyx.file_names import DATA_ONLY, DIFF, IMPROVED, input_name
 from wavescope.calyx.limits import DEFAULT_MAX_CYCLES, MAX_CYCLES, SIMULATOR_CHOICES
+from wavescope.calyx.run.memories import final_memories
 from wavescope.calyx.run.report import NOT_MEASURED, Finding, findings, improvement_findings
 from wavescope.calyx.run.requests import edited_request, improve_request, profile_request, sample_programs
 from wavescope.calyx.toolchain.passes import OFF_BY_DEFAULT, OPTIMISATIONS, Passes, strip_directive
@@ -15,7 +16,7 @@ from wavescope.store.store import Store
 
 __all__ = ["DEFAULT_MAX_CYCLES", "MAX_CYCLES", "OFF_BY_DEFAULT", "OPTIMISATIONS", "SIMULATOR_CHOICES"]
 __all__ += ["Passes", "edited_request", "improve_request", "profile_request", "sample_programs"]
-__all__ += ["NOT_MEASURED", "Improvement", "Results", "Setup", "results", "setup"]
+__all__ += ["NOT_MEASURED", "Improvement", "Results", "Setup", "final_memories", "results", "setup"]
 __all__ += ["DATA_ONLY", "DIFF", "IMPROVED", "advice", "changes", "text", "trials"]
 
 

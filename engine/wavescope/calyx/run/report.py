@@ -68,6 +68,8 @@ def _advice(advice: list[Mapping[str, Any]]) -> Iterator[str]:
 
 
 def improvement_findings(summary: Mapping[str, Any]) -> Iterator[Finding]:
+    if names := ", ".join(summary["memories"]):  # a result that does not is never stored
+        yield "info", f"The improved program leaves the same final memories as the original: {names}."
     if summary["before"]["checks"]["miscompiled"]:
         passes = ", ".join(summary["before"]["checks"]["faulty_passes"])
         yield "warning", f"The original is miscompiled (by {passes}). The result is not."

@@ -7,29 +7,31 @@ import pandas as pd
 from wavescope.comparison import Comparison, Metric
 from wavescope.cycles.records import CLASS_LABELS
 from wavescope.cycles.run import queries
+from wavescope.cycles.run.doubts import OVERHEAD, other_design, other_work, unfinished
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 
-OVERHEAD = "(control and padding)"
 THROUGHPUT = "throughput"
 _BUS_METRICS = 12  # those that changed most; their table has all
 _EPSILON_CYCLES = 1e-3  # scaled weights are sums of floats
 
 
-def compare(store: Store, baseline: Run, candidate: Run) -> Comparison:
-    runs = baseline, candidate
-    if not all(queries.total_cycles(store, run.id) for run in runs):
-        return Comparison([], notes=["One of the runs has stored no profile."])
+def subject(run: Run) -> str:
+    """A Calyx trace is known by its mode alone, and any other by its top scope."""
+    if run.summary.get("mode") != "generic":
+        return "calyx"
+    return str(run.summary.get("clock") or "").removeprefix("TOP.").partition(".")[0]
+
+
+def compare(store: Store, baseline: Run, candidate: Run, *, same_design: bool = False) -> Comparison:
+    """`same_design` says that this is known, whatever the names in the two profiles."""
+    if not all(run.summary and queries.total_cycles(store, run.id) for run in (baseline, candidate)):
+        return Comparison([], doubts=["One of the runs has stored no profile."])
     old, new = baseline.summary, candidate.summary
-    notes = ["Simulation is exact, so no difference here is noise."]
-    cut = [run.id for run in runs if run.summary.get("finished") is False]
-    if cut:
-        notes.append(f"The design did not finish in {' and '.join(cut)}, so the totals cannot be compared.")
+    notes = []
     if old.get("mode") != new.get("mode"):
         notes.append("The traces are of different kinds, so their stacks have different names.")
-    if old.get("executions") != new.get("executions") and "executions" in old.keys() & new.keys():
-        notes += [f"The design runs {old['executions']} times in one and {new['executions']} in the other."]
-    metrics = [Metric("cycles", "cycles", old["cycles"], new["cycles"], gates=not cut)]
+    metrics = [Metric("cycles", "cycles", old["cycles"], new["cycles"], phrase="the run time")]
     for name, label in CLASS_LABELS.items():
         counts = [summary.get("classes", {}).get(name) for summary in (old, new)]
         if None not in counts and any(counts):
@@ -42,7 +44,9 @@ def compare(store: Store, baseline: Run, candidate: Run) -> Comparison:
     if "answer" in old and "answer" in new:
         before, after = (summary["bottleneck"] or "none" for summary in (old, new))
         notes.append(f"The bottleneck was {before}, and is {'still' if before == after else 'now'} {after}.")
-    return Comparison(metrics, tables, notes)
+    doubts = [*unfinished("baseline", baseline), *unfinished("candidate", candidate)]
+    doubts += [] if same_design else other_design(baseline, candidate, paths)
+    return Comparison(metrics, tables, notes, [*doubts, *other_work(baseline, candidate)])
 
 
 def bus_changes(store: Store, baseline_id: str, candidate_id: str) -> pd.DataFrame:

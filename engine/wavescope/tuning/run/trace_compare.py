@@ -1,7 +1,7 @@
 """Two profiler traces: the time won and lost, by operator and shape."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from itertools import combinations
 
 import pandas as pd
 
@@ -12,19 +12,20 @@ from wavescope.tuning.run.trace_runs import is_trace_run, stored_profile
 from wavescope.tuning.shapes.gpus import same_gpu
 from wavescope.tuning.traces.names import short_name
 from wavescope.tuning.traces.summary import Profile, Totals
+from wavescope.verdicts import LEAST_NOISE, judge
 
-NOISE = 0.02
-"""A trace has no repeats to measure its noise by; two sessions on one device differ by about this much."""
+NOISE = LEAST_NOISE  # a trace has no repeats to measure its own by
 BY_OPERATOR, BY_SHAPE = "Time won and lost by operator", "Time won and lost by operator and shape"
+_LEAST_SHARED = 1 / 4  # another batch size leaves a third of the pairs of sizes
 BY_KERNEL = "Time won and lost by kernel"
 
 
 def compare_traces(store: Store, baseline: Run, candidate: Run) -> Comparison:
     if other := next((run for run in (baseline, candidate) if not is_trace_run(run)), None):
         note = f"Run {other.id} is not a profiler trace. Compare two traces, or two runs of timings."
-        return Comparison([], notes=[note])
+        return Comparison([], doubts=[note])
     if unread := next((run for run in (baseline, candidate) if run.status != "done"), None):
-        return Comparison([], notes=[f"Run {unread.id} has stored nothing to compare."])
+        return Comparison([], doubts=[f"Run {unread.id} has stored nothing to compare."])
     return difference(*(stored_profile(store, run.id) for run in (baseline, candidate)))
 
 
@@ -50,6 +51,7 @@ def difference(old: Profile, new: Profile) -> Comparison:
                 after[name] / steps[1],
                 NOISE,
                 gates=name == "compute kernels",
+                phrase=f"the time in {name}",
             )
             for name in before
             if name in after
@@ -60,9 +62,27 @@ def difference(old: Profile, new: Profile) -> Comparison:
                 "CPU time in operators", unit, sides[0]["us"].sum(), sides[1]["us"].sum(), NOISE, gates=False
             )
         ]
-    if old.totals.cut_off or new.totals.cut_off:  # half a trace would pass any gate
-        metrics = [replace(metric, gates=False) for metric in metrics]
-    return Comparison(metrics, tables, list(_notes(old.totals, new.totals, on_gpu, BY_SHAPE in tables)))
+    notes = list(_notes(old.totals, new.totals, on_gpu, BY_SHAPE in tables))
+    return Comparison(metrics, tables, notes, list(_doubts(old, new)))
+
+
+def _doubts(old: Profile, new: Profile) -> Iterator[str]:
+    for role, totals in (("baseline", old.totals), ("candidate", new.totals)):
+        if totals.cut_off:
+            yield f"The {role}'s trace is cut off, so its times are too low."
+    if bool(old.totals.steps) != bool(new.totals.steps) and max(old.totals.steps, new.totals.steps) > 1:
+        yield "One trace holds several profiler steps and the other marks none, so their lengths may differ."
+    # Compiling renames a model's operators and padding moves one size, but its weights keep the other two.
+    before, after = (
+        {
+            pair
+            for sizes in each.gemms[["m", "n", "k"]].to_numpy().tolist()
+            for pair in combinations(sorted(sizes), 2)
+        }
+        for each in (old, new)
+    )
+    if before and after and len(before & after) < _LEAST_SHARED * min(len(before), len(after)):
+        yield "The traces seem to be of different models: few of their matrix products have like sizes."
 
 
 def _timed(profile: Profile, on_gpu: bool, steps: int) -> pd.DataFrame:
@@ -87,10 +107,8 @@ def _changes(sides: list[pd.DataFrame], keys: list[str]) -> pd.DataFrame:
     old, new = (side.groupby(keys)[["calls", "us"]].sum() for side in sides)
     both = old.add_prefix("baseline_").join(new.add_prefix("candidate_"), how="outer").fillna(0)
     change_us = (both["candidate_us"] - both["baseline_us"]).round(3)
-    verdict = change_us.gt(0).map({True: "lost", False: "won"})
-    verdict = verdict.mask(change_us.abs() <= NOISE * both["baseline_us"], "within noise").mask(
-        change_us == 0, "same"
-    )
+    verdicts = map(judge, change_us, NOISE * both["baseline_us"])
+    verdict = [{"better": "won", "worse": "lost"}.get(each, each) for each in verdicts]
     table = both.assign(change_us=change_us, verdict=verdict)
     columns = ["change_us", "verdict", "baseline_us", "candidate_us", "baseline_calls", "candidate_calls"]
     return table[columns].sort_values("change_us", key=abs, ascending=False, kind="stable").reset_index()
@@ -111,6 +129,3 @@ def _notes(old: Totals, new: Totals, on_gpu: bool, by_shape: bool) -> Iterator[s
         yield "Not both traces mark steps with `profiler.step()`, so whole traces are compared."
     if not by_shape:
         yield "Not both traces have sizes, so shapes are not compared. Record with record_shapes=True."
-    for role, totals in (("baseline", old), ("candidate", new)):
-        if totals.cut_off:
-            yield f"The {role}'s trace is cut off, so its times are too low."

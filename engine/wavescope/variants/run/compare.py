@@ -7,6 +7,7 @@ import pandas as pd
 from wavescope.comparison import Comparison, Metric
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
+from wavescope.variants.models.specs import model_file
 from wavescope.variants.run.face import Results, results, summary_of
 
 # The same module in a new process moves by a few percent, which no repeat within one process shows.
@@ -33,12 +34,35 @@ def compare(store: Store, baseline: Run, candidate: Run) -> Comparison:
         metrics.append(
             Metric("search time", "s", before.search_s, after.search_s, _SEARCH_NOISE, gates=False)
         )
-    notes = ["The runs timed no shape in common."] if both.empty else []
-    if baseline.params.get("model") != candidate.params.get("model"):
-        notes.append("The runs searched different models.")
-    return Comparison(
-        metrics, {"Rules of the variant that runs, where they differ": _changed_rules(old, new)}, notes
-    )
+    doubts = _other_model(store, baseline, candidate) + ["The runs timed no shape in common."] * both.empty
+    machines = [f"{run.machine} ({run.environment.get('device')})" for run in (baseline, candidate)]
+    notes = [f"The baseline ran on {machines[0]} and the candidate on {machines[1]}."]
+    tables = {"Rules of the variant that runs, where they differ": _changed_rules(old, new)}
+    return Comparison(metrics, tables, notes * (machines[0] != machines[1] and not both.empty), doubts)
+
+
+def subject(run: Run) -> str:
+    """A file may move from one checkout to the next. A model that was searched in memory has no name."""
+    model = str(run.params.get("model", ""))
+    return f"{found[0].name}:{found[1]}" if (found := model_file(model)) else model
+
+
+def _other_model(store: Store, baseline: Run, candidate: Run) -> list[str]:
+    runs = baseline, candidate
+    names = [subject(run) for run in runs]
+    # A file can be renamed or edited, so its layers say which model it builds.
+    if all(name and not model_file(name) for name in names):
+        return [f"The runs searched different models: {names[0]} and {names[1]}."] * (names[0] != names[1])
+    sql = "SELECT title, sum(sites)::INTEGER AS sites FROM variant_subgraphs WHERE run_id = ? GROUP BY title"
+    old, new = (dict(store.query(sql, run.id).to_numpy().tolist()) for run in runs)
+    if not (old and new):
+        return ["The runs searched different models."] * (names[0] != names[1])
+    return [
+        f"The runs searched different models: the baseline has {old.get(part, 'none')} of “{part}” and "
+        f"the candidate {new.get(part, 'none')}."
+        for part in sorted(old | new)
+        if old.get(part) != new.get(part)
+    ][:1]
 
 
 def _changed_rules(old: Results, new: Results) -> pd.DataFrame:

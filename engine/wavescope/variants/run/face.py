@@ -9,12 +9,13 @@ from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope.variants.models.specs import BUILT_INS
 from wavescope.variants.run.requests import search_request
+from wavescope.variants.run.verdict import Claim
 from wavescope.variants.search.rules.catalogue import RULES, split_move
 from wavescope.variants.settings import MAX_BUDGET_S, NAMED_PINS, Settings
 
 __all__ = [
-    "BUILT_INS", "MAX_BUDGET_S", "MEMORY", "NAMED_PINS", "PEERS", "Results", "Settings", "Summary",
-    "results", "rule_steps", "search_request", "summary_of",
+    "BUILT_INS", "MAX_BUDGET_S", "MEMORY", "NAMED_PINS", "PEERS", "Claim", "Results", "Settings",
+    "Summary", "results", "rule_steps", "search_request", "summary_of",
 ]  # fmt: skip
 
 MEMORY = "weights"
@@ -114,6 +115,12 @@ class Results:
                 "noise": np.hypot(rows["noise"], rows["noise_ours"]),
             }
         )
+
+    def claims(self) -> list[Claim]:
+        """What may be said of the whole module against each peer."""
+        return [
+            Claim.of(PEERS.get(str(peer), str(peer)), rows) for peer, rows in self.speedups().groupby("peer")
+        ]
 
 
 def results(store: Store, run_id: str) -> Results:

@@ -23,7 +23,8 @@ from wavescope.variants.errors import SearchError
 from wavescope.variants.models import loading
 from wavescope.variants.models.specs import check_model, model_file, parse_shapes, shape_text
 from wavescope.variants.plan import PLAN_FILE
-from wavescope.variants.run.face import PEERS, Summary
+from wavescope.variants.run.face import Summary
+from wavescope.variants.run.face import results as stored_search
 from wavescope.variants.run.recording import CAPTURING, COMPARING, COMPILING, Recorder
 from wavescope.variants.run.requests import require_named_model
 from wavescope.variants.search.planning import Result, find
@@ -114,7 +115,8 @@ def _search(
     notes = _add_inductor(job, captured, result, peers) if job.params.get("inductor") else []
     notes += result.warnings(labels)
     speeds = _time_whole(job, captured, result, peers, recorder.shapes)
-    return _outcome(result, speeds, search_s, notes), result
+    headline = ", ".join(claim.headline for claim in stored_search(job.store, job.run.id).claims())
+    return Outcome(headline, asdict(_summary(result, speeds, search_s, notes))), result
 
 
 def _add_inductor(
@@ -155,9 +157,9 @@ def _time_whole(
     return speeds
 
 
-def _outcome(
+def _summary(
     result: Result, speeds: dict[str, dict[str, float]], search_s: float, notes: list[str]
-) -> Outcome:
+) -> Summary:
     peers = [system for system in next(iter(speeds.values())) if system != "wavescope"]
     speedup = {
         peer: statistics.geometric_mean(at[peer] / at["wavescope"] for at in speeds.values())
@@ -166,7 +168,7 @@ def _outcome(
     verdicts = [verdict for study in result.studies for verdict in study.verdicts.values()]
     if not result.studies:
         notes = [*notes, "No rule applies to this model's operators, so its graph runs as captured."]
-    summary = Summary(
+    return Summary(
         speedup=speedup,
         latency_us=speeds,
         subgraphs=len(result.studies),
@@ -178,5 +180,3 @@ def _outcome(
         search_s=search_s,
         notes=notes,
     )
-    headline = ", ".join(f"{ratio:.2f}× over {PEERS[peer]}" for peer, ratio in speedup.items())
-    return Outcome(headline, asdict(summary))
