@@ -49,7 +49,7 @@ def operators(captured):
 
 def error_with(captured, graphs, tensors):
     """The model's error when each class runs the given graph."""
-    program, binder = captured.program, Binder(lambda m, n, k: Tile(6, panel_width(), 8))
+    program, binder = captured.program, Binder(lambda *_: Tile(6, panel_width(), 8))
     runners = {
         site: binder.bind(lower(graph), program.weights(site))
         for group, graph in zip(program.classes, graphs, strict=True)

@@ -11,6 +11,7 @@ import numpy as np
 from wavescope.errors import LimitError
 from wavescope.variants.errors import PlanError
 from wavescope.variants.graph import Graph, Node, walk
+from wavescope.variants.mix import Mix
 from wavescope.variants.settings import NAMED_PINS
 
 FORMAT = 1
@@ -19,6 +20,7 @@ PATTERNS = 2
 PLAN_FILE = "plan.json"
 MAX_PLAN_BYTES = 64 << 20
 MIN_GAIN = 0.02  # a smaller one does not survive a new process
+_SLACK_FACTOR, _MIN_SLACK = 5, 0.02
 _MAX_NODES = 400  # in one variant
 
 
@@ -56,6 +58,12 @@ class Plan:
     patterns: int = PATTERNS
     over_eager: tuple[tuple[float, ...], ...] = ()
     """On a GPU, each sample's input elements and the whole module's speed-up there: 1 if within the noise."""
+    mix: Mix | None = None
+
+    @property
+    def slack(self) -> float:
+        """The error past which a result is wrong, and not merely rounded. One call can exceed the bound."""
+        return 0.0 if self.mix is None else max(_MIN_SLACK, _SLACK_FACTOR * self.mix.max_error)
 
     def prefers_eager(self, elements: int) -> bool:
         """Whether the original model is predicted to be faster. A pin overrules that."""
@@ -80,7 +88,8 @@ class Plan:
             }
             for front in self.fronts
         ]
-        path.write_text(json.dumps({"format": FORMAT, **vars(self), "fronts": fronts}), encoding="utf-8")
+        saved = {"format": FORMAT, **vars(self), "fronts": fronts, "mix": self.mix and self.mix.to_json()}
+        path.write_text(json.dumps(saved), encoding="utf-8")
 
     @staticmethod
     def load(path: Path) -> "Plan":
@@ -162,4 +171,5 @@ def _plan(saved: dict[str, Any]) -> Plan:
         tuple(map(str, saved["pin"])),
         int(saved.get("patterns", 1)),
         tuple(tuple(_positive(point, 2)) for point in saved.get("over_eager", ())),
+        mix=Mix.from_json(saved["mix"], count) if saved.get("mix") else None,
     )

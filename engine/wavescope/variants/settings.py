@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 
 from wavescope.errors import LimitError
 from wavescope.variants.errors import SearchError
@@ -22,6 +23,9 @@ class Settings:
     seed: int = 0
     max_weight_mb: float | None = None
     pin: tuple[str, ...] = ()
+    max_error: float | None = None
+    """None keeps every weight and activation as exact as the model has it."""
+    free_weights: bool = False
 
     def __post_init__(self) -> None:
         for name, number in (("time budget", self.budget_s), ("memory cap", self.max_weight_mb)):
@@ -30,6 +34,10 @@ class Settings:
         if (self.budget_s or 0) > MAX_BUDGET_S:
             raise LimitError(
                 f"The time budget can be up to {MAX_BUDGET_S:,} seconds, not {self.budget_s:,.0f}."
+            )
+        if self.max_error is not None and not (isinstance(self.max_error, Real) and 0 < self.max_error < 1):
+            raise SearchError(
+                f"The error bound must be between 0 and 1, such as 0.02 for 2%, not {self.max_error!r}."
             )
         if not isinstance(self.seed, int) or self.seed < 0:
             raise SearchError(f"The seed must be a whole number, zero or more, not {self.seed!r}.")

@@ -81,7 +81,7 @@ def test_errors_that_pass_one_by_one_but_add_up_send_a_class_back_to_its_origina
             x = m.layer(x).flip(1)
         return x
 
-    def choose_the_rollout(program, plan, choose=selection.choose):
+    def choose_the_rollout(program, plan, *rest, choose=selection.choose):
         offered.append([variant.id for variant in plan.fronts[0].variants[1:2]])
         return choose(program, replace(plan, pin=tuple(offered[-1])))
 

@@ -50,6 +50,11 @@ class Precision(NamedTuple):
         return f"{self.weights}g{self.group}" if self.group else self.weights
 
     @property
+    def stored(self) -> "Precision":
+        """The one precision that stands for all of this storage."""
+        return self._replace(activations=_ACTIVATIONS_BY_WEIGHTS[self.weights][0])
+
+    @property
     def scaled(self) -> bool:
         return self.weights.startswith("int")
 

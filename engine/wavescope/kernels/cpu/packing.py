@@ -49,7 +49,7 @@ class PackedWeight:
         """The same memory, for activations of another type."""
         if precision.storage != self.precision.storage:
             raise OperandError(f"Weights packed as {self.precision.storage} cannot be read as {precision}.")
-        return replace(self, precision=precision)
+        return self if precision == self.precision else replace(self, precision=precision)
 
 
 def pack(
@@ -108,7 +108,7 @@ def _fill(panels: Tensor, rows: Tensor, width: int, precision: Precision) -> Non
     words = values.flatten().view(torch.int32).view(len(panels), width, values.shape[1], -1)
     spans = panels.view(len(panels), values.shape[1], -1)
     header = 0 if scales is None else width // 2
-    spans[..., header:].unflatten(-1, (-1, width)).copy_(words.permute(0, 2, 3, 1))
+    torch.unflatten(spans[..., header:], -1, (-1, width)).copy_(words.permute(0, 2, 3, 1))
     if scales is not None:
         spans[..., :header].view(torch.bfloat16).copy_(scales.view(len(panels), width, -1).mT)
 

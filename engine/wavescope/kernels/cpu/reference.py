@@ -28,11 +28,11 @@ def _activations(x: Tensor, made: Product) -> Tensor:
     _, kind, group = made.precision
     if not made.integer:
         return (x.bfloat16() if kind == "bf16" else x).double()
-    spans = x.unflatten(-1, (-1, group if group and kind == "int8" else x.shape[-1]))
+    spans = torch.unflatten(x, -1, (-1, group if group and kind == "int8" else x.shape[-1]))
     if kind == "int16":
         scales = (spans.double().norm(dim=-1, keepdim=True) / INT16_ACTIVATION_NORM).float()
     else:
-        sizes = spans.abs().unflatten(-1, (-1, 2)).sum(-1) if made.saturates else spans.abs()
+        sizes = torch.unflatten(spans.abs(), -1, (-1, 2)).sum(-1) if made.saturates else spans.abs()
         scales = (sizes.amax(-1, keepdim=True).double() / 127).float()
     scales = scales.clamp(min=1e-35)
-    return ((spans.double() * (1 / scales.double()).float()).round() * scales).flatten(-2)
+    return ((spans.double() * scales.double().reciprocal().float()).round() * scales).flatten(-2)

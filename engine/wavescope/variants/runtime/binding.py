@@ -2,7 +2,7 @@
 
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from wavescope.kernels.cpu.tape import Taped
 from wavescope.kernels.precision import exact_fp32
 from wavescope.variants.adapters.aten import version
 from wavescope.variants.graph import Node
-from wavescope.variants.runtime.lowering import FUNCTIONS, OWN_KERNELS, Schedule
+from wavescope.variants.runtime.lowering import FUNCTIONS, OWN_KERNELS, Schedule, size_bytes
 from wavescope.variants.runtime.tile_picker import TilePicker
 
 
@@ -107,16 +107,27 @@ class Binder:
 
     def _derive(self, node: Node, weights: Sequence[Tensor]) -> _Derived:
         sources = [weights[index] for index in sorted(node.leaves)]
-        key = (node.digest, *((x.data_ptr(), x.stride(), x.is_inference() or version(x)) for x in sources))
+        key = (
+            identity(node, weights),
+            *((x.data_ptr(), x.stride(), x.is_inference() or version(x)) for x in sources),
+        )
         derived = self._alive.get(key)
         if derived is None:
             with exact_fp32():  # a weight folded in TF32 would keep that error for good
                 derived = self._alive[key] = _Derived(_compute(node, weights), sources)
         if self._keep_bytes and node.op != "weight":
-            self._recent[derived] = torch.Size(node.dims).numel() * sources[0].element_size()
+            self._recent[derived] = size_bytes(node, sources[0].element_size())
             self._recent.move_to_end(derived)
             self.keep_recent(self._keep_bytes)
         return derived
+
+
+def identity(node: Node, weights: Sequence[Tensor]) -> Hashable:
+    """Equal for constants of equal value, at any site: tied weights are packed once."""
+    if node.op == "weight":
+        weight = weights[node["index"]]
+        return weight.data_ptr(), weight.dtype, weight.shape, weight.stride()
+    return node.op, *node.params.items(), *(arg and identity(arg, weights) for arg in node.args)
 
 
 def _compute(node: Node, weights: Sequence[Tensor]) -> Any:

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from wavescope.variants.accuracy import relative_error
+
 MODEL_FACTOR = 10  # the errors of a model's subgraphs add up
 
 
@@ -42,10 +44,25 @@ def _relative(result: Tensor, expected: Tensor) -> float:
     return max(worst / peak, float(difference.div_(peak).norm() / size.div_(peak).norm()))
 
 
-def model_error(results: list[Any], expected: list[Any]) -> tuple[float, bool]:
-    """The largest error among a model's results, and whether each is within its tolerance."""
+def _rounded_error(result: Any, expected: Any) -> float:
+    if not (isinstance(result, Tensor) and isinstance(expected, Tensor) and result.dtype == expected.dtype):
+        return error(result, expected)
+    return relative_error(result, expected) if expected.is_floating_point() else 0.0
+
+
+def model_error(results: list[Any], expected: list[Any], slack: float = 0.0) -> tuple[float, bool]:
+    """The largest error among a model's results, and whether each is within its tolerance.
+
+    With a plan's `slack`, rounded floats are judged in the Euclidean norm alone, as its bound is. Integers,
+    such as the largest logit's place, may then differ.
+    """
     if len(results) != len(expected):
         return math.inf, False
+    if slack:
+        pairs = zip(results, expected, strict=True)
+        worst = max((_rounded_error(*pair) for pair in pairs), default=0.0)
+        halves = [x.dtype for x in expected if isinstance(x, Tensor) and x.dtype == torch.bfloat16]
+        return worst, worst <= slack + MODEL_FACTOR * max(map(tolerance, halves), default=0.0)
     errors = [error(*pair) for pair in zip(results, expected, strict=True)]
     limits = [MODEL_FACTOR * tolerance(x.dtype) if isinstance(x, Tensor) else 0.0 for x in expected]
     return max(errors, default=0.0), all(found <= limit for found, limit in zip(errors, limits, strict=True))

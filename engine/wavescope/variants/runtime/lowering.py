@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from wavescope.kernels.cpu.elements import NAMES
 from wavescope.variants import constants
 from wavescope.variants.graph import Graph, Node, walk
 from wavescope.variants.runtime.operators import attention, conv, linear, pointwise, weights
@@ -29,9 +30,15 @@ class Schedule:
     inputs: list[Node]
     constants: list[Node]
 
-    def derived(self) -> dict[str, int]:
-        """The elements of each weight that must be kept beside the model's own, by digest."""
-        return {node.digest: math.prod(node.dims) for node in self.constants if not constants.is_view(node)}
+    def derived(self, itemsize: int = 4) -> dict[Node, int]:
+        """The bytes of each weight that must be kept beside the model's own."""
+        return {node: size_bytes(node, itemsize) for node in self.constants if not constants.is_view(node)}
+
+
+def size_bytes(constant: Node, itemsize: int) -> int:
+    if "precision" not in constant.params:
+        return math.prod(constant.dims) * itemsize
+    return constant.dims[0] * NAMES[constant["precision"]].column_bytes(math.prod(constant.dims[1:]))
 
 
 def lower(graph: Graph) -> Schedule:
@@ -51,11 +58,19 @@ def lower(graph: Graph) -> Schedule:
     return Schedule([n for n in nodes if n.op != "input"], [n for n in nodes if n.op == "input"], list(used))
 
 
+def _packed(op: str, weight: Node, bias: Node | None, params: dict[str, Any]) -> tuple[Node, dict[str, Any]]:
+    """The packed weight, which precisions of one storage share, and how the kernel is to read it."""
+    name = params.get("precision")
+    stored = {"precision": str(NAMES[name].stored)} if name else {}
+    return Node(op, weight, bias, shape=weight.dims, **stored), {"precision": name} if name else {}
+
+
 def _linear(kernel: str, weight: Node, args: list[Node | None], params: dict[str, Any]) -> Node:
     x, _, bias, residual = args
     if kernel in ("packed", "tuned"):
-        args = [x, Node("pack.linear", weight, bias, shape=weight.dims), residual]
-    elif kernel == "onednn":
+        packed, reading = _packed("pack.linear", weight, bias, params)
+        return Node(f"linear.{kernel}", x, packed, residual, activation=params["activation"], **reading)
+    if kernel == "onednn":
         args = [x, Node("pack.linear_onednn", weight, shape=weight.dims), bias, residual]
     return Node(f"linear.{kernel}", *args, activation=params["activation"])
 
@@ -65,10 +80,9 @@ def _conv(kernel: str, weight: Node, args: list[Node | None], params: dict[str, 
     window = {key: value for key, value in params.items() if key != "activation"}
     common = {key: params[key] for key in ("padding", "activation")}
     if kernel == "gemm":
-        filters = Node("pack.patches", weight, bias, shape=weight.dims)
-        return Node(
-            "conv.gemm", x, filters, residual, window=weight.dims[2:], stride=params["stride"], **common
-        )
+        filters, reading = _packed("pack.patches", weight, bias, params)
+        common |= {"window": weight.dims[2:], "stride": params["stride"]}
+        return Node("conv.gemm", x, filters, residual, **common, **reading)
     if kernel in ("winograd2", "winograd4"):
         side = int(kernel[-1])
         filters = Node("pack.winograd", weight, bias, shape=(*weight.dims[:2], side + 2, side + 2), side=side)

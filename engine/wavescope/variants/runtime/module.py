@@ -18,9 +18,8 @@ from wavescope.variants.capture.samples import Captured, capture
 from wavescope.variants.capture.sizes import Binding, Fit
 from wavescope.variants.errors import SearchError
 from wavescope.variants.plan import Plan
-from wavescope.variants.runtime import checking, predictor, selection
+from wavescope.variants.runtime import checking, selection
 from wavescope.variants.runtime.binding import Binder, Runner
-from wavescope.variants.runtime.lowering import lower
 from wavescope.variants.runtime.tile_picker import picker
 
 _MAX_ROUTES = 4096  # shapes remembered; past either limit, all are forgotten and found again
@@ -45,30 +44,14 @@ class Dispatcher:
         self.captured = captured
         self.plan = plan
         self.binder = binder
-        self.portfolios = selection.choose(captured.program, plan)
-        self._predictors = [
-            predictor.Predictor(front.features, kept.variants)
-            for front, kept in zip(plan.fronts, self.portfolios, strict=True)
-        ]
+        self.selection = selection.Selection(captured.program, plan)
         self._watched = [weight for weight in captured.program.sources if not weight.is_inference()]
         self._lock = threading.RLock()
         self._bind()
 
     def _bind(self) -> None:
-        program = self.captured.program
         versions = sum(map(version, self._watched))
-        graphs = {index: [group.graph] for index, group in enumerate(program.classes)}
-        graphs |= {
-            f.subgraph: [v.graph for v in kept.variants]
-            for f, kept in zip(self.plan.fronts, self.portfolios, strict=True)
-        }
-        self._runners: dict[int, list[Runner]] = {}
-        for index, group in enumerate(program.classes):
-            schedules = [lower(graph) for graph in graphs[index]]
-            for site in group.sites:
-                self._runners[site] = [
-                    self.binder.bind(schedule, program.weights(site)) for schedule in schedules
-                ]
+        self._runners = self.selection.bind(self.binder)
         self._routes: dict[Any, Route | None] = {}
         self._precomputed_bytes = 0
         self._versions = versions
@@ -126,22 +109,17 @@ class Dispatcher:
 
     def choose(self, binding: Binding) -> tuple[list[Runner], dict[int, str]]:
         """A runner for each site, and the id of each searched class's variant."""
-        program = self.captured.program
-        choices = {}
-        picks: dict[int, int] = {}
-        for front, kept, predict in zip(self.plan.fronts, self.portfolios, self._predictors, strict=True):
-            group = program.classes[front.subgraph]
-            pick = predict(predictor.features(group.input_dims, binding)) if len(kept.variants) > 1 else 0
-            picks |= dict.fromkeys(group.sites, pick)
-            choices[front.subgraph] = kept.variants[pick].id
-        return [self._runners[site][picks.get(site, 0)] for site in range(len(program.sites))], choices
+        picks, choices = self.selection.pick(binding)
+        return [runners[pick] for runners, pick in zip(self._runners, picks, strict=True)], choices
 
     def _agrees(self, route: Route, tensors: list[Tensor]) -> bool:
         with torch.no_grad(), exact_fp32():
             expected = self.captured.eager(tensors)  # bad input raises here, as it would in the original
             try:
                 return checking.model_error(
-                    self.captured.program.run(tensors, route.precomputed, route.runners), expected
+                    self.captured.program.run(tensors, route.precomputed, route.runners),
+                    expected,
+                    self.plan.slack,
                 )[1]
             except Exception:  # whatever the graph raises, the original serves this shape
                 return False
@@ -193,12 +171,12 @@ class Optimized(ModuleWatchingMoves):
     def weight_bytes(self) -> int:
         """The model's own weights and all that the kept variants derive from them."""
         own = selection.own_bytes(self._dispatcher.captured.program)
-        return own + sum(kept.extra_bytes for kept in self._dispatcher.portfolios)
+        return own + self._dispatcher.selection.extra_bytes
 
     def front(self) -> list[dict[str, Any]]:
         """Every variant that can be pinned: its id, subgraph, rules, latency at each example, and error."""
         plan = self._dispatcher.plan
-        kept = {v.id for chosen in self._dispatcher.portfolios for v in chosen.variants}
+        kept = {v.id for chosen in self._dispatcher.selection.portfolios for v in chosen.variants}
         return [
             {
                 "id": variant.id,

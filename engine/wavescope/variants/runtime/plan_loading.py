@@ -74,7 +74,9 @@ def check_module(module: Optimized, captured: Captured, samples: Sequence[Sample
         runners = module._dispatcher.choose(sample.binding)[0]
         for _ in range(2):  # the first call records the kernels' tapes, and the second replays them
             results = captured.program.run(sample.tensors, sample.precomputed, runners)
-        error, agrees = checking.model_error(results, captured.eager(sample.tensors))
+        error, agrees = checking.model_error(
+            results, captured.eager(sample.tensors), module._dispatcher.plan.slack
+        )
         worst = max(worst, error)
         if not agrees:
             return worst, False

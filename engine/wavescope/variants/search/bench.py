@@ -86,7 +86,7 @@ class Bench:
 
     def weight_bytes(self, schedule: Schedule) -> int:
         """The site's own weights, which the model keeps, and all that the variant derives from them."""
-        return self._own_bytes + sum(schedule.derived().values()) * self._dtype.itemsize
+        return self._own_bytes + sum(schedule.derived(self._dtype.itemsize).values())
 
     def __call__(self, graph: Graph) -> Floats | None:
         """Microseconds at each sample, then weight bytes. None if the variant is rejected."""

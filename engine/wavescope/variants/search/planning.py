@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -13,6 +13,7 @@ from wavescope.variants.runtime import dummy_inputs, selection
 from wavescope.variants.runtime.module import Optimized
 from wavescope.variants.runtime.plan_loading import check_module
 from wavescope.variants.search import timing
+from wavescope.variants.search.points import ModelPoint
 from wavescope.variants.search.searcher import Observer, Searcher, Study
 from wavescope.variants.settings import Settings
 
@@ -30,6 +31,7 @@ class Result:
     error: float  # of the whole module, over the samples
     unserved: list[str]  # the shapes of examples that the captured graph cannot serve
     reverted: list[int]  # classes that went back to their originals
+    points: list[ModelPoint] = field(default_factory=list)  # with an error bound, the whole model's front
 
     def warnings(self, labels: Mapping[str, str]) -> list[str]:
         """Why the module may be slower than it could be. `labels` are the user's names for shapes."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from wavescope.kernels.cpu.codegen.ir import POINTER, Function
 from wavescope.kernels.cpu.codegen.jit import Vectors
+from wavescope.kernels.cpu.elements import FP32, Precision
 from wavescope.kernels.cpu.gemm import PackedWeight, gemm, pack
 from wavescope.kernels.cpu.launching import address, allocate, read_arguments, start
 from wavescope.kernels.cpu.operators.images import (
@@ -24,8 +25,8 @@ _MIN_CHUNK = 384  # patches; the GEMM reads all the filters again for each chunk
 _PATCHES_PER_TILE = 16
 
 
-def pack_filters(weight: Tensor, bias: Tensor | None) -> PackedWeight:
-    return pack(weight.permute(0, 2, 3, 1).flatten(1), bias)
+def pack_filters(weight: Tensor, bias: Tensor | None, precision: Precision = FP32) -> PackedWeight:
+    return pack(weight.permute(0, 2, 3, 1).flatten(1), bias, None, precision)
 
 
 def conv(

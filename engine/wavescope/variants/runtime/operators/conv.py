@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from wavescope.kernels.cpu.elements import FP32, NAMES
+from wavescope.kernels.cpu.gemm import PackedWeight
 from wavescope.kernels.cpu.operators import im2col, winograd
 from wavescope.variants.adapters import onednn
 from wavescope.variants.runtime.operators.pointwise import finish
@@ -34,6 +36,16 @@ def on_onednn(
     return finish(out, residual, None if fused else activation)
 
 
+def as_gemm(
+    x: Tensor, filters: PackedWeight, *rest: Any, precision: str | None = None, **params: Any
+) -> Tensor:
+    return im2col.conv(x, filters.read_as(NAMES[precision]) if precision else filters, *rest, **params)
+
+
+def _pack_patches(weight: Tensor, bias: Tensor | None, precision: str = str(FP32)) -> PackedWeight:
+    return im2col.pack_filters(weight, bias, NAMES[precision])
+
+
 def _channels_last(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last)
 
@@ -42,10 +54,10 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "conv.vendor": vendor,
     "conv.channels_last": channels_last,
     "conv.onednn": on_onednn,
-    "conv.gemm": im2col.conv,
+    "conv.gemm": as_gemm,
     "conv.winograd": winograd.conv,
     "pack.channels_last": _channels_last,
     "pack.conv_onednn": onednn.Filters,
-    "pack.patches": im2col.pack_filters,
+    "pack.patches": _pack_patches,
     "pack.winograd": winograd.pack_filters,
 }

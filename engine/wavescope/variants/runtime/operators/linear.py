@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from wavescope.kernels.cpu.elements import FP32, NAMES
 from wavescope.kernels.cpu.gemm import PackedWeight, gemm, pack
 from wavescope.variants.adapters import onednn
 from wavescope.variants.runtime.operators.pointwise import finish
@@ -36,14 +37,17 @@ def on_onednn(
     return finish(onednn.linear(x, weight, bias, fused), residual, None if fused else activation)
 
 
-def packed(x: Tensor, weight: PackedWeight, residual: Tensor | None, activation: str | None) -> Tensor:
-    return gemm(x, weight, None, activation, residual)
-
-
-def tuned(
-    x: Tensor, weight: PackedWeight, residual: Tensor | None, activation: str | None, pick: TilePicker
+def packed(
+    x: Tensor,
+    weight: PackedWeight,
+    residual: Tensor | None,
+    activation: str | None,
+    precision: str | None = None,
+    pick: TilePicker | None = None,
 ) -> Tensor:
-    return gemm(x, weight, pick(x.numel() // weight.k, weight.n, weight.k), activation, residual)
+    weight = weight.read_as(NAMES[precision]) if precision else weight
+    tile = pick(x.numel() // weight.k, weight.n, weight.k, weight.precision) if pick else None
+    return gemm(x, weight, tile, activation, residual)
 
 
 def triton(
@@ -66,8 +70,8 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "linear.swapped": swapped,
     "linear.onednn": on_onednn,
     "linear.packed": packed,
-    "linear.tuned": tuned,
+    "linear.tuned": packed,
     **{f"linear.{name}": partial(triton, tile=tile) for name, tile in TRITON_TILES.items()},
     "pack.linear_onednn": onednn.pack_linear,
-    "pack.linear": pack,
+    "pack.linear": lambda weight, bias, precision=str(FP32): pack(weight, bias, None, NAMES[precision]),
 }

@@ -1,0 +1,81 @@
+"""Mixed precision: which of a model's layers are rounded, to what, and at which shapes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from wavescope.kernels.cpu.elements import NAMES
+from wavescope.variants.accuracy import Accuracy
+from wavescope.variants.graph import Graph, Node
+
+EXACT = "exact"
+"""In place of a precision: the layer keeps its kernel, and the weights that the model has."""
+_KERNELS = {"linear": ("packed", "tuned"), "conv": ("gemm",), "embedding": ("packed",)}
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Calls take all their precisions from the nearest sample, since only whole sets were checked."""
+
+    max_error: float
+    variants: dict[int, str]  # the variant of each class whose layers are rounded
+    precisions: dict[int, list[tuple[str, ...]]]  # of each site of those classes: [sample][layer]
+    weights: str  # a digest of the weights on which the error was measured
+    accuracy: Accuracy | None = None
+
+    def at_all_shapes(self, sample: int) -> dict[int, list[tuple[str, ...]]]:
+        return {site: [rows[sample]] * len(rows) for site, rows in self.precisions.items()}
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_json(saved: dict[str, Any], samples: int) -> "Mix":
+        precisions = {int(site): list(map(tuple, rows)) for site, rows in saved["precisions"].items()}
+        names = {name for rows in precisions.values() for row in rows for name in row}
+        if not names <= {EXACT, *NAMES} or any(len(rows) != samples for rows in precisions.values()):
+            raise ValueError("expected a known precision for each layer at each sample")
+        if not 0 < float(saved["max_error"]) < math.inf:
+            raise ValueError("expected a positive bound")
+        return Mix(
+            float(saved["max_error"]),
+            {int(index): str(variant) for index, variant in saved["variants"].items()},
+            precisions,
+            str(saved["weights"]),
+            saved["accuracy"] and Accuracy(**saved["accuracy"]),
+        )
+
+
+def is_layer(node: Node) -> bool:
+    """Whether the operator can take rounded weights."""
+    dense = node.op != "conv" or (node["groups"] == 1 and node["dilation"] == (1, 1))
+    return node.op in _KERNELS and dense
+
+
+def layers(graph: Graph) -> list[Node]:
+    return list(filter(is_layer, graph.nodes))
+
+
+def precision_of(layer: Node) -> str:
+    return str(layer.params.get("precision", EXACT))
+
+
+def at_precision(layer: Node, name: str) -> Node:
+    if name == EXACT:
+        params = {key: value for key, value in layer.params.items() if key != "precision"}
+        return Node(layer.op, *layer.args, **params)
+    kernels = _KERNELS[layer.op]
+    return layer.copy_with(
+        kernel=layer["kernel"] if layer["kernel"] in kernels else kernels[0], precision=name
+    )
+
+
+def with_precisions(graph: Graph, names: Sequence[str]) -> Graph:
+    """The graph with one precision for each of its `layers`."""
+    wanted = dict(zip(layers(graph), names, strict=True))
+    rebuilt: dict[Node, Node] = {}
+    for node in graph.nodes:
+        copy = node.copy_with(*(arg and rebuilt.get(arg, arg) for arg in node.args))
+        rebuilt[node] = at_precision(copy, wanted[node]) if node in wanted else copy
+    return Graph(rebuilt[graph.root])

@@ -1,0 +1,27 @@
+"""The whole model's front: plans that trade error for latency, each of them measured."""
+
+from dataclasses import dataclass
+
+from wavescope.variants.accuracy import Accuracy
+from wavescope.variants.plan import Plan
+
+
+@dataclass(frozen=True)
+class Layer:
+    site: int
+    subgraph: int
+    name: str  # of the modules whose weights it reads
+    weights: int  # how many it has
+    precisions: tuple[str, ...]  # at each sample, such as "int8g32-int16" or "fp32-fp32"
+
+
+@dataclass(frozen=True)
+class ModelPoint:
+    plan: Plan
+    latency_us: list[float]  # of the whole model at each sample
+    accuracy: Accuracy  # on the held-out calls
+    weight_bytes: int
+    layers: list[Layer]
+    chosen: bool = False
+    single: bool = False
+    """The best plan under the user's bound that keeps the same precisions at every shape."""
