@@ -17,10 +17,12 @@ from threadpoolctl import threadpool_limits
 import wavescope_app
 from wavescope_app.common import theme
 
+_SCRIPTS = (".main", ".navigation", ".__main__", ".page")  # which act when imported
+
 
 def warm_up() -> None:
     for module in pkgutil.walk_packages(wavescope_app.__path__, "wavescope_app."):
-        if not module.name.endswith((".main", ".__main__", ".page")):  # scripts, which draw when imported
+        if not module.name.endswith(_SCRIPTS):
             importlib.import_module(module.name)
     traces = [go.Bar(y=pd.Series([1])), go.Heatmap(), go.Icicle(), go.Mesh3d(), go.Scatter(), go.Scatter3d()]
     theme.styled(go.Figure(traces), x="x", y="y").to_json()  # Plotly loads each part on first use

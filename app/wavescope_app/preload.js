@@ -1,13 +1,13 @@
 // Asks for the next stage once the page has drawn all that it has been sent.
 // An adapter. It relies on the name of the placeholder that Streamlit shows while a script loads.
 const WAIT_MS = 200; // long enough for React to mount what has just arrived
-const pause = () => new Promise((resume) => setTimeout(resume, WAIT_MS));
-const idle = () => new Promise((resume) => (window.requestIdleCallback ?? setTimeout)(resume));
+const spare = () => new Promise((resume) => (window.requestIdleCallback ?? setTimeout)(resume));
 
 export default async function ({ data, setStateValue }) {
-  if (!data.next) return;
-  do await pause().then(idle);
+  if ((window.wavescopePreloaded = !data.next)) return;
+  do await pause(WAIT_MS).then(spare);
   while (document.querySelector("[data-testid=stSkeleton]"));
-  await pause().then(idle);
+  do await pause(WAIT_MS).then(spare);
+  while (!idle());
   setStateValue("stage", data.next);
 }

@@ -13,10 +13,11 @@ from wavescope.errors import WavescopeError
 from wavescope_app.common import display, theme
 from wavescope_app.common.data import all_runs
 from wavescope_app.common.runs import default_run
+from wavescope_app.common.state import scripts
 from wavescope_app.landscape.data import fitted
 from wavescope_app.landscape.scene import show_scene
 
-_SCRIPT = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+_SCRIPT = Path(__file__).with_suffix(".js")
 _KEY = "preload"
 
 
@@ -34,8 +35,9 @@ def _stages() -> None:
         if stage == 1:
             _one_of_each()
     st.session_state["preloaded"] = stage > 1
-    component = st.components.v2.component("wavescope_preload", js=_SCRIPT)
-    component(key=_KEY, data={"next": stage + 1 if stage < 2 else None}, on_stage_change=lambda: None)
+    scripts.mount(
+        _SCRIPT, key=_KEY, data={"next": stage + 1 if stage < 2 else None}, on_stage_change=lambda: None
+    )
     if stage == 2:
         _read_ahead()
 

@@ -55,12 +55,13 @@ def test_a_widget_that_the_page_changes_is_replaced_so_that_its_old_value_cannot
     assert (box.value, box.key) == ("linked", "url_search-1")
 
 
-def test_choosing_another_run_forgets_the_window_but_following_a_link_keeps_it(store):
+def test_choosing_another_run_puts_its_window_aside_but_following_a_link_keeps_it(store):
     first, second, third = (ended_run(store, "cycles").id for _ in range(3))
     app = open_page("cycles", run=first)
     app.query_params.update(run=second, to="8", view="Timeline")
     assert set(app.run().query_params) == {"run", "to", "view"}
     assert set(app.selectbox[0].set_value(third).run().query_params) == {"run", "view"}
+    assert set(app.selectbox[0].set_value(second).run().query_params) == {"run", "to", "view"}
 
 
 def test_search_looks_in_names_and_notes_in_any_case(store):

@@ -1,4 +1,4 @@
-"""What people come to do, by real clicks, against the installed wheel. One file, so one dashboard."""
+"""What people come to do, by real clicks, against the installed wheel."""
 
 import re
 import runpy
@@ -7,60 +7,26 @@ from itertools import pairwise
 
 import pytest
 from playwright.sync_api import expect
-from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
-from support.dashboard import CHART, drawn, metric, press, query, settle, view, visit
+from support.dashboard import (
+    CHART,
+    click_on,
+    download,
+    drawn,
+    finished,
+    metric,
+    new_run,
+    press,
+    query,
+    start,
+    tick,
+    type_into,
+    upload,
+    view,
+    visit,
+)
 from support.jobs import until
-from support.runs import HOSTILE, ended_run, running_run
-from wavescope.jobs.liveness import JobFiles, Progress
-
-
-def finished(page, store, before):
-    """Wait until the page has gone to a run other than `before` and, unprompted, shows it ended."""
-    page.wait_for_url(lambda _: query(page).get("run") not in (None, before))
-    run_id = query(page)["run"]
-    expect(page.get_by_role("button", name="Export")).to_be_enabled(timeout=600_000)
-    until(lambda: not store.run(run_id).active, timeout_s=600)
-    expect(page.get_by_text(re.compile("This run is (queued|running)"))).to_have_count(0)
-    settle(page)
-    run = store.run(run_id)
-    assert run.status == "done", run.error
-    return run
-
-
-def start(page, store, button):
-    before = query(page).get("run")
-    press(page, button)
-    return finished(page, store, before)
-
-
-def new_run(page):
-    page.get_by_text("New run", exact=True).click()
-    settle(page)
-
-
-def upload(page, files):
-    page.locator("input[type=file]").first.set_input_files(files)
-    expect(page.get_by_test_id("stFileChip").first).to_be_visible()
-    expect(page.get_by_test_id("stFileChipIconSpinner")).to_have_count(0)
-    settle(page)
-
-
-def download(page, label, folder):
-    with page.expect_download() as started:
-        press(page, label)
-    started.value.save_as(path := folder / started.value.suggested_filename)
-    return path
-
-
-def click_on(page, element, across=0.5, down=0.5):
-    element.scroll_into_view_if_needed()
-    box = element.bounding_box()
-    page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"], steps=3)
-    page.wait_for_timeout(300)  # Plotly takes a click only where it has seen a hover
-    page.mouse.down()
-    page.mouse.up()
-    settle(page)
+from support.runs import HOSTILE, ended_run
 
 
 def hover_on_surface(page, column, row):
@@ -85,17 +51,6 @@ def hover_on_surface(page, column, row):
         return "".join(page.locator(".hovertext").all_text_contents())
 
     return until(label)
-
-
-def tick(page, row):
-    page.get_by_test_id("stDataFrame").first.click(position={"x": 16, "y": 28 * row + 48})
-    settle(page)
-
-
-def type_into(page, label, text):
-    page.get_by_label(label, exact=True).and_(page.locator("input")).fill(text)
-    page.keyboard.press("Enter")
-    settle(page)
 
 
 def test_a_newcomer_sees_each_chart_uploads_a_trace_and_reruns_it(served, page, shared, tmp_path):
@@ -178,8 +133,7 @@ def test_the_surface_hovers_truly_keeps_its_camera_and_rests_while_it_is_off_the
     assert page.evaluate(camera) == pytest.approx(turned)
     assert page.evaluate(frames_asked_for) > 0
     press(page, "Cycles", "link")
-    while "/cycles" in page.url:
-        page.go_back()
+    page.go_back()
     assert (query(page)["view"], query(page)["run"]) == ("Surface", served[1].run("h100-gemm").id)
 
 
@@ -250,76 +204,6 @@ def test_runs_are_ticked_renamed_exported_deleted_and_imported(served, page, tmp
         store.delete(run.id)
 
 
-def test_live_progress_leaves_a_zoom_alone_and_cancel_stops_the_job(served, page):
-    _, store, _ = served
-    x_range = "document.querySelector('.js-plotly-plot')._fullLayout.xaxis.range"
-    with running_run(store, "cycles") as run:
-        files = JobFiles(store.folder, run.id)
-        files.begin(0)
-        visit(page, "/landscape")
-        drawn(page)
-        whole = page.evaluate(x_range)
-        page.locator(".js-plotly-plot").first.hover()
-        page.locator("[data-title='Zoom in']").first.click()
-        zoomed = until(lambda: (now := page.evaluate(x_range)) != whole and now)
-        for step in (1, 2):
-            files.report(Progress(step, 3, f"Step {step}", left_s=61))
-            expect(page.get_by_text(f"running: Step {step} (1:01 left)")).to_be_visible()
-        press(page, "Cancel")
-        expect(page.get_by_role("progressbar")).to_have_count(0)
-        assert page.evaluate(x_range) == zoomed
-    assert store.run(run.id).status == "cancelled"
-    store.delete(run.id)
-
-
-def test_a_poll_that_crosses_a_change_of_view_does_not_undo_it(page):
-    sent, held, slow = [], [], []
-
-    def relay(browser):
-        server = browser.connect_to_server()
-        browser.on_message(lambda message: (sent.append(message), server.send(message)))
-        server.on_message(lambda message: held.append((browser, message)) if slow else browser.send(message))
-
-    page.route_web_socket("**/_stcore/stream", relay)
-    visit(page, "/landscape?view=Slice")
-    slow.append(True)
-    page.get_by_test_id("stButtonGroup").get_by_text("Accuracy").click()
-    until(lambda: page.wait_for_timeout(500) or held)
-    before = len(sent)
-    until(lambda: page.wait_for_timeout(500) or len(sent) > before)  # the poll, with the old view's widgets
-    page.wait_for_timeout(1000)
-    slow.clear()
-    for browser, message in held:
-        browser.send(message)
-    settle(page)
-    assert query(page)["view"] == "Accuracy"
-
-
-def test_a_page_is_drawn_again_if_the_end_of_its_job_never_reached_it(served, page):
-    store, lost, losing = served[1], [], []
-
-    def relay(browser):
-        def receive(message):
-            (lost.append if losing else browser.send)(message)
-
-        browser.connect_to_server().on_message(receive)
-
-    def whole_page_lost():
-        page.wait_for_timeout(100)
-        ends = (each for each in map(ForwardMsg.FromString, lost) if each.HasField("script_finished"))
-        return any(end.script_finished == ForwardMsg.FINISHED_SUCCESSFULLY for end in ends)
-
-    page.route_web_socket("**/_stcore/stream", relay)
-    with running_run(store, "cycles") as run:
-        visit(page, f"/cycles?run={run.id}")
-        expect(page.get_by_text("This run is running")).to_be_visible()
-        losing.append(True)
-    until(whole_page_lost)
-    losing.clear()
-    expect(page.get_by_text("This run was interrupted")).to_be_visible(timeout=40_000)
-    store.delete(run.id)
-
-
 def test_four_jobs_and_two_browser_sessions_at_once(served, new_page):
     _, store, program = served
     original, pages = store.run("matmul"), [new_page(), new_page()]
@@ -328,8 +212,7 @@ def test_four_jobs_and_two_browser_sessions_at_once(served, new_page):
     known = {run.id for run in store.runs()}
     commands = [subprocess.Popen([program, "rerun", original.id, "--db", store.path]) for _ in range(2)]
     for page in pages:
-        # By key: the strip of those jobs may move the button between a mouse's press and its release.
-        page.get_by_role("button", name="Rerun").press("Enter")
+        page.get_by_role("button", name="Rerun").click()
     for page in pages:
         finished(page, store, original.id)
         expect(metric(page, "Cycles")).to_have_text("644")

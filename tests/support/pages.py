@@ -7,7 +7,7 @@ from streamlit.testing.v1 import AppTest
 
 import wavescope_app
 
-MAIN = Path(wavescope_app.__file__).with_name("main.py")
+MAIN = Path(wavescope_app.__file__).with_name("navigation.py")
 
 
 def open_page(name, **query):

@@ -9,7 +9,9 @@ from typing import Any
 
 import streamlit as st
 
-_SCRIPT = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+from wavescope_app.common.state import scripts
+
+_SCRIPT = Path(__file__).with_suffix(".js")
 
 
 def follow_clicks(chart_keys: Sequence[str], on_click: Callable[[list[Any]], None]) -> None:
@@ -20,5 +22,4 @@ def follow_clicks(chart_keys: Sequence[str], on_click: Callable[[list[Any]], Non
         if point := st.session_state[key].get("point"):
             on_click(point)
 
-    component = st.components.v2.component("wavescope_clicks", js=_SCRIPT)
-    component(key=key, data={"charts": list(chart_keys)}, on_point_change=clicked)
+    scripts.mount(_SCRIPT, key=key, data={"charts": list(chart_keys)}, on_point_change=clicked)

@@ -1,10 +1,10 @@
 """Start jobs from a page, and show their progress."""
 
+import html
 import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import NoReturn
 
@@ -15,19 +15,15 @@ from wavescope.errors import WavescopeError
 from wavescope.files.paths import relative_name
 from wavescope.jobs import control
 from wavescope.store.runs import Run, RunRequest
-from wavescope_app.common.data import all_runs, store, trusted
+from wavescope_app.common.data import store, trusted
 from wavescope_app.common.sections import PAGE_NAMES
-from wavescope_app.common.text import guarded
+from wavescope_app.common.state import address
 
 PAGE_OF_KIND = {kind: f"{name}/page.py" for kind, name in PAGE_NAMES.items()}
-_JOBS_SHOWN = 4  # more would push the page off the screen
-_RECEIPT = "receipt"
-_POLL_S = 1
-_IDLE_POLL_S = 4  # only to notice a job that a command has started
 
 
-def open_run(run: Run) -> NoReturn:
-    st.switch_page(PAGE_OF_KIND[run.kind], query_params={"run": run.id})
+def open_run(run: Run, **params: str) -> NoReturn:
+    address.go(PAGE_NAMES[run.kind], {"run": run.id, **params})
 
 
 def start(request: RunRequest) -> NoReturn:
@@ -77,45 +73,23 @@ def saved_uploads(uploads: Sequence[UploadedFile]) -> Iterator[list[Path]]:
         yield paths
 
 
-def job_strip() -> None:
-    """Only this fragment polls, so progress never redraws a chart or resets its zoom."""
-    active = st.session_state["jobs_drawn"] = control.queue_of(all_runs())
-    st.session_state[_RECEIPT] = _describe(active)  # stands if the page fails before `receipt`
-    # The first call is part of the page's own run. A rerun there would forget the click that started it.
-    calls = iter([partial(_strip, active)])
-    with st.container():
-        st.fragment(lambda: guarded(next(calls, _poll)), run_every=_POLL_S if active else _IDLE_POLL_S)()
+def job_strip(runs: list[Run]) -> None:
+    """The job that is running. It has a place of its own, so that it moves nothing as it comes and goes."""
+    if not (queue := control.queue_of(runs)):
+        return
+    run, *waiting = queue
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+        progress_bar(run)
+        if waiting:
+            st.badge(f"{len(waiting)} queued", color="gray")
+        cancel_button(run, f"cancel_{run.id}")
 
 
-def receipt() -> None:
-    """Call after the page. Each poll brings this hidden field back, and so tells what the browser shows.
-
-    The server cannot know: Streamlit drops a page's messages if a poll arrives just as its script ends,
-    and draws the run that a late poll's URL names.
-    """
-    st.session_state[_RECEIPT] = _describe(st.session_state.get("jobs_drawn", []))
-    with st.container(key="unseen_receipt"):
-        st.text_input("Drawn", key=_RECEIPT)
-
-
-def _describe(active: list[Run]) -> str:
-    return repr([st.query_params.get("run"), *((run.id, run.status) for run in active)])
-
-
-def _poll() -> None:
-    active = control.queue_of(all_runs())
-    if st.session_state.get(_RECEIPT) != _describe(active):
-        st.rerun()
-    _strip(active)
-
-
-def _strip(active: list[Run]) -> None:
-    for run in active[:_JOBS_SHOWN]:
-        progress = control.progress_of(store(), run)
-        with st.container(border=True, horizontal=True, vertical_alignment="center", key=f"job_{run.id}"):
-            st.badge(run.status, color="blue" if run.status == "running" else "gray")
-            st.progress(progress.fraction, width=160)
-            st.text(f"{run.name}: {progress.describe()}", width="stretch")
-            cancel_button(run, f"cancel_{run.id}")
-    if len(active) > _JOBS_SHOWN:
-        st.caption(f"{len(active) - _JOBS_SHOWN} more in the queue; the overview lists them.")
+def progress_bar(run: Run) -> None:
+    """`state/watch.js` keeps it moving."""
+    progress = control.progress_of(store(), run)
+    name, text = html.escape(run.name), html.escape(progress.describe())
+    st.html(
+        f'<div class="job" data-job="{html.escape(run.id)}"><div><b>{name}</b>: <span>{text}</span></div>'
+        f'<progress aria-label="{name}" value="{progress.fraction}"></progress></div>'
+    )

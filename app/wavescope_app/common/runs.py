@@ -9,13 +9,15 @@ from wavescope.jobs import control
 from wavescope.jobs.rerun import rerun_request
 from wavescope.store.bundles import SUFFIX
 from wavescope.store.runs import Run
-from wavescope_app.common import url
+from wavescope_app.common import forms, url
 from wavescope_app.common.data import all_runs, cached, store
 from wavescope_app.common.display import export_button, table
-from wavescope_app.common.jobs import resume, start
+from wavescope_app.common.jobs import cancel_button, resume, start
+from wavescope_app.common.state import address
 from wavescope_app.common.text import guarded, notice, plain
 
 COMPARE_ICON = ":material/compare_arrows:"
+_OF_ANY_RUN = ("run", "view")
 _ORIGINS = {"local": "", "bundle": "From a bundle", "sample": "Sample"}
 
 
@@ -47,7 +49,7 @@ def pick_run(
     with st.container(horizontal=True, vertical_alignment="center"):
         run = _choose(runs)
         rerun = st.button("Rerun", icon=":material/replay:", help="Do it again on this machine, as a new run")
-        adding = st.toggle("New run", key=f"new_run_{run.id}")
+        adding = st.toggle("New run", **forms.kept(f"new_run_{run.id}"))
         with st.popover("Export", icon=":material/download:", disabled=run.active):
             common_exports(run)
             if exports and run.status == "done":
@@ -69,19 +71,25 @@ def default_run(runs: Iterable[Run]) -> Run:
 
 
 def _choose(runs: dict[str, Run]) -> Run:
-    last = default_run(runs.values())
     labels = {key: run_label(run) for key, run in runs.items()}
+    views: dict[str, address.Params] = st.session_state.setdefault("views_by_run", {})
+
+    def restore(params: address.Params) -> address.Params:
+        """A window or a shape chosen in one run means nothing in the next, and waits for a return."""
+        views[chosen] = {key: value for key, value in params.items() if key not in _OF_ANY_RUN}
+        return views.get(params["run"][0], {}) | {key: params[key] for key in _OF_ANY_RUN if key in params}
+
     chosen = url.choice(
-        "Run", list(runs), "run", default=last.id, show=labels.__getitem__, hide_label=True, on_change=_forget
+        "Run",
+        list(runs),
+        "run",
+        default=default_run(runs.values()).id,
+        show=labels.__getitem__,
+        hide_label=True,
+        on_change=lambda: address.edit(restore),
     )
-    url.set_later(run=chosen)
+    url.update(run=chosen)
     return runs[chosen]
-
-
-def _forget() -> None:
-    """A window or a shape chosen in one run means nothing in the next."""
-    for key in set(st.query_params) - {"run", "view"}:
-        del st.query_params[key]
 
 
 def common_exports(run: Run) -> None:
@@ -127,6 +135,7 @@ def _status(run: Run) -> None:
         with st.container(horizontal=True, vertical_alignment="center"):
             st.info(f"This run is {run.status}. The page shows what it has stored, and updates when it ends.")
             st.button("Refresh", icon=":material/refresh:")
+            cancel_button(run, "cancel_shown")
     elif run.status != "done":
         advice = "Resume goes on from what is stored; Rerun starts afresh." if run.resumable else ""
         failed = run.status == "failed"

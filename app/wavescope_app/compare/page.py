@@ -94,9 +94,9 @@ def _pick_pair(runs: list[Run]) -> tuple[Run, Run] | None:
         default = max(others, key=lambda run: _baseline_rank(run, candidate)).id
         ids = [run.id for run in others]
         baseline = by_id[url.choice("Baseline", ids, "a", default=default, show=labels.__getitem__)]
-    url.set_later(a=baseline.id, b=candidate.id)
+    url.update(a=baseline.id, b=candidate.id)
     if places[1].button("Swap", icon=":material/swap_horiz:"):
-        st.query_params.update(a=candidate.id, b=baseline.id)
+        url.update(a=candidate.id, b=baseline.id)
         st.rerun()
     return baseline, candidate
 

@@ -156,7 +156,7 @@ def _linked_table(rows: pd.DataFrame, name: str, title: str) -> None:
             start = int(row["start_cycle" if "start_cycle" in row else "cycle"])
             end = int(row.get("end_cycle", start + 1))
             window = {"from": max(start - _MARGIN_CYCLES, 0), "to": end + _MARGIN_CYCLES, "cycle": start}
-            st.query_params.update({"view": "Timeline", **{key: str(value) for key, value in window.items()}})
+            url.update(view="Timeline", **window)
 
     table(rows, name, title=title, key=key, on_select=show, selection_mode="single-cell")
     st.caption(_CLICK)

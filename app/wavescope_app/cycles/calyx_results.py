@@ -12,7 +12,7 @@ from wavescope.store.runs import Run
 from wavescope_app.common import url
 from wavescope_app.common.data import all_runs, cached, store, trusted
 from wavescope_app.common.display import caption, chart, file_name, metrics, table
-from wavescope_app.common.jobs import start
+from wavescope_app.common.jobs import open_run, start
 from wavescope_app.common.text import guarded, notice, plain
 from wavescope_app.cycles.calyx_forms import UNTRUSTED
 from wavescope_app.cycles.figures import calyx as figures
@@ -51,7 +51,8 @@ def _advice(run: Run, results: face.Results) -> None:
         children = (r for r in all_runs() if (r.parent_id, r.task, r.status) == (run.id, "improve", "done"))
         if child := next(children, None):
             label = f"Applied: {plain(child.headline)}"
-            st.page_link("cycles/page.py", label=label, query_params={"run": child.id, "view": "Advice"})
+            if st.button(label, type="tertiary", icon=":material/arrow_forward:"):
+                open_run(child, view="Advice")
         st.caption(
             "Rewrites the program, simulates each candidate, and keeps the fastest with the same memories."
             if trusted()

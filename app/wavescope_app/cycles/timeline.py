@@ -11,6 +11,7 @@ from wavescope_app.common import url
 from wavescope_app.common.data import all_runs, cached
 from wavescope_app.common.display import chart, table
 from wavescope_app.common.runs import run_label
+from wavescope_app.common.state import address
 from wavescope_app.common.text import guarded
 from wavescope_app.cycles.figures.timeline import HOW_TO_READ, timeline_figure
 from wavescope_app.cycles.pointer import follow_pointer
@@ -51,9 +52,22 @@ def timeline_view(run: Run, profile: face.StoredProfile) -> None:
 
 def window_controls(cycles: int) -> tuple[int, int]:
     """Draw them in the current row, and return the half-open window."""
-    start = _cycle_input("From", "from", default=0, low=0, high=cycles - 1)
-    end = _cycle_input("Up to", "to", default=cycles, low=start + 1, high=cycles)
+    start = min(max(url.int_param("from", 0), 0), cycles - 1)
+    end = min(max(url.int_param("to", cycles), start + 1), cycles)
     width = end - start
+    url.update(**{key: at for key, at in (("from", start), ("to", end)) if key in st.query_params})
+
+    def follow(other: str, params: address.Params) -> address.Params:
+        """An end that is typed past the other takes it along."""
+        first, last = (int(params.get(key, [default])[0]) for key, default in (("from", 0), ("to", cycles)))
+        moved = min(first + width, cycles) if other == "to" else max(last - width, 0)
+        return params if first < last else params | {other: [str(moved)]}
+
+    def typed(other: str) -> None:
+        address.edit(partial(follow, other))
+
+    _cycle_input("From", "from", default=0, low=0, high=cycles - 1, on_change=partial(typed, "to"))
+    _cycle_input("Up to", "to", default=cycles, low=1, high=cycles, on_change=partial(typed, "from"))
     middle = (start + end) // 2
     closer = max(width // _ZOOM, 1)
     step = max(width // 2, 1)
@@ -72,7 +86,7 @@ def window_controls(cycles: int) -> tuple[int, int]:
 def _move(start: int, width: int, cycles: int) -> None:
     width = min(max(width, 1), cycles)
     start = min(max(start, 0), cycles - width)
-    st.query_params.update({"from": str(start), "to": str(start + width)})
+    url.update(**{"from": start, "to": start + width})
 
 
 def _other_run(run: Run) -> Run | None:

@@ -61,10 +61,12 @@ def difference_view(changes: pd.DataFrame) -> None:
 
 
 def _flame_chart(figure: Callable[..., go.Figure], how_to_read: str) -> None:
-    """The zoom lives in the URL."""
+    """The zoom lives in the URL. That of a comparison holds only for its pair of runs."""
     how = f"{how_to_read} Click a frame to zoom in and see thinner ones, or one under it to zoom out."
-    chart(figure(zoom=st.query_params.get("zoom", "")), how, key="flame", sources=["measured"])
-    follow_clicks(["flame"], lambda point: url.set_param("zoom", point[0]))
+    pair = "-".join(sorted(st.query_params.get(key, "") for key in "ab")).strip("-")
+    zoom = st.query_params.get("zoom", "") if st.query_params.get("zoom_of", pair) == pair else ""
+    chart(figure(zoom=zoom), how, key="flame", sources=["measured"])
+    follow_clicks(["flame"], lambda point: url.update(zoom=point[0], zoom_of=point[0] and pair))
 
 
 def statistics_view(run: Run, profile: face.StoredProfile) -> None:

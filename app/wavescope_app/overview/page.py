@@ -13,6 +13,7 @@ from wavescope_app.common import url
 from wavescope_app.common.data import all_runs, store
 from wavescope_app.common.display import table
 from wavescope_app.common.jobs import PAGE_OF_KIND, cancel_button, open_run, saved_uploads
+from wavescope_app.common.state import address
 from wavescope_app.common.views import switch
 from wavescope_app.overview.run_list import run_actions, run_list
 
@@ -89,7 +90,7 @@ def _import() -> None:
 def _samples_button() -> None:
     if st.button("Load the sample runs"):
         load_samples(store())
-        st.switch_page("overview/page.py")
+        address.go("overview", {})
 
 
 def _machine() -> None:

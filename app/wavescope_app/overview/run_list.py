@@ -1,12 +1,11 @@
 """The overview's table of runs, and what can be done to the ticked ones."""
 
-import hashlib
-
 import pandas as pd
 import streamlit as st
 
 from wavescope.store.runs import Run
-from wavescope_app.common.data import store
+from wavescope_app.common import url
+from wavescope_app.common.data import all_runs, store
 from wavescope_app.common.display import table
 from wavescope_app.common.jobs import open_run
 from wavescope_app.common.runs import COMPARE_ICON, baseline_button, common_exports, run_label
@@ -18,16 +17,11 @@ _ROWS_IN_VIEW = 14  # more would push the actions below the table off a laptop's
 def run_list(runs: list[Run]) -> list[Run]:
     """Draw the table and return the ticked runs, which the URL keeps."""
     frame = pd.DataFrame([_row(run) for run in runs])
-    ticked = st.query_params.get_all("ticked")
-    # A selection is row numbers, so it must not outlive the rows that it was made on.
-    rows = hashlib.sha256(" ".join(frame["id"]).encode()).hexdigest()[:8]
-    event = table(
+    ticked, selection = url.ticks("ticked", [run.id for run in runs])
+    table(
         frame,
         "runs",
-        key=f"runs_{rows}",
-        on_select="rerun",
-        selection_mode="multi-row",
-        selection_default={"selection": {"rows": [i for i, run in enumerate(runs) if run.id in ticked]}},
+        **selection,
         height="content" if len(runs) <= _ROWS_IN_VIEW else 480,
         column_config={
             "open": st.column_config.ButtonColumn("", type="tertiary", width=60, key="open_row"),
@@ -38,10 +32,7 @@ def run_list(runs: list[Run]) -> list[Run]:
     )
     if click := st.session_state.get("open_row"):
         open_run(runs[click["row"]])
-    chosen = [runs[row] for row in event["selection"]["rows"]]
-    if ticked != [run.id for run in chosen]:
-        st.query_params["ticked"] = [run.id for run in chosen]
-    return chosen
+    return [run for run in all_runs() if run.id in ticked]
 
 
 def run_actions(runs: list[Run]) -> None:
