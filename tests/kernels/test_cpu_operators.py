@@ -143,7 +143,7 @@ def test_a_tape_replays_a_chain_on_new_tensors_without_running_its_python():
 
 @pytest.mark.parametrize(
     "make",
-    [lambda: (torch.randn(8, 5).T, torch.randn(5, 8)), lambda: tuple(torch.randn(2, 5, 8))],
+    [lambda: (torch.randn(8, 5).T, torch.randn(5, 8)), lambda: (torch.randn(5, 8),) * 2],
     ids=["copied", "shared"],
 )
 def test_a_call_that_copies_an_input_or_shares_memory_is_never_replayed(make):

@@ -65,6 +65,28 @@ def test_spelled_out_attention_is_recognised_and_its_causal_mask_becomes_a_flag(
     assert captured.sample([X]).precomputed == ["causal"]
 
 
+@pytest.mark.parametrize("kernel", ["vendor", "explicit", "own"])
+@pytest.mark.parametrize("added", [False, True])
+def test_a_query_that_sees_no_key_gives_nan_where_the_softmax_was_spelled_out(kernel, added):
+    def forward(m, x, kept):
+        hidden = ~(kept[:, None, None] & torch.ones(x.shape[1], x.shape[1], dtype=torch.bool).tril())
+        q, k = (t.unflatten(2, (2, 8)).transpose(1, 2) for t in (m.q(x), x))
+        scores = q @ k.transpose(2, 3)
+        bias = torch.where(hidden, -math.inf, 0)
+        scores = scores + bias if added else scores.masked_fill(hidden, -math.inf)
+        return m.out((scores.softmax(-1) @ k).transpose(1, 2).flatten(2)).nan_to_num()
+
+    model = Lambda(forward, q=nn.Linear(16, 16), out=nn.Linear(16, 16))
+    example = torch.randn(2, 40, 16), torch.arange(40) >= torch.tensor([[0], [19]])
+    assert not model(*example)[1, :19].any()
+    captured = capture(model, [example])
+    [graph] = [group.graph for group in captured.program.classes]
+    [attention] = graph.find("attention")
+    assert (
+        error_with(captured, [graph.replace({attention: attention.copy_with(kernel=kernel)})], example) < 1e-5
+    )
+
+
 def test_an_unknown_operator_is_left_alone():
     @torch.library.custom_op("wavescope_tests::twist", mutates_args=())
     def twist(x: torch.Tensor) -> torch.Tensor:

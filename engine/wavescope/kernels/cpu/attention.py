@@ -18,6 +18,7 @@ from wavescope.kernels.cpu.codegen.register_tile import ROWS, multiply
 from wavescope.kernels.cpu.codegen.vector_math import LOG2_E, exp2
 from wavescope.kernels.cpu.heads import by_heads, read_rows
 from wavescope.kernels.cpu.launching import LINE_BYTES, address, allocate, float_bits, read_float, start
+from wavescope.kernels.cpu.operators.decoding import attend_once
 from wavescope.kernels.operands import OperandError
 
 _LOWEST = torch.finfo(torch.float32).min
@@ -50,6 +51,8 @@ def attention(
         raise OperandError(
             f"Queries {list(q.shape)}, keys {list(k.shape)} and values {list(v.shape)} disagree."
         )
+    if queries == 1 and keys and batch and not causal and block_m is None:
+        return attend_once(q, k, v, mask, heads, kv_heads, scale)
     mask_strides: tuple[int, ...] = (0, 0, 0)
     if mask is not None:
         mask = mask.expand(batch, heads, queries, keys)
@@ -126,16 +129,31 @@ class _Worker:
 
             each_vector(code, sizes.value_width, copy)
 
+    def reach(self, batch: Value, head: Value, first: Value, rows: Value) -> Value:
+        """How many keys these queries need: all but the last ones, if the mask hides those from each."""
+        code = self.code
+        reach = code.variable((self.sizes.seen + first + rows - 1).max(0).min(self.sizes.keys))
+        with code.when((self.mask.start > 0) & (reach.get() > 0)), code.repeat() as leave_unless:
+            last = (reach.get() - 1).max(0) // code.lanes * code.lanes
+            count, visible = reach.get() - last, code.variable(code.spread(0.0))
+            with code.loop(first, first + rows) as row:
+                bias = first_lanes((self.mask.row(batch, head, row) + last).load(count), count, -math.inf)
+                visible.set(bias.equals(-math.inf).choose(visible.get(), 1.0))
+            any_visible = code.emit("extract_element", across(visible.get(), Value.max).raw, INT(0))
+            leave_unless((count > 0) & any_visible.equals(0.0))
+            reach.set(last)
+        return reach.get()
+
     def attend(self, batch: Value, head: Value, first: Value, rows: Value) -> None:
         code, sizes, panel = self.code, self.sizes, self.panel
-        reach = (sizes.seen + first + rows - 1).max(0).min(sizes.keys)
+        reach = self.reach(batch, head, first, rows)
         queries = self.q.row(batch, head, first)
         with code.loop(0, reach, panel) as key:
             keys = self.packed_keys + key * sizes.width
             scores = self.scores + key
             code.call(self.product, queries, keys, scores, self.q.stride, self.key_room, rows, sizes.width)
         with code.loop(0, rows) as row:
-            seen = (sizes.seen + first + row).max(0).min(sizes.keys)
+            seen = (sizes.seen + first + row).max(0).min(reach)
             mask = self.mask.row(batch, head, first + row)  # null if there is none, since its strides are 0
             scores = self.scores + row * self.key_room
             factor = self.factors + row * code.lanes

@@ -29,10 +29,21 @@ class Address(int):
     storage: int
 
 
+class Variable(int):
+    """An argument that a tape is given anew at each replay, such as the length of a cache."""
+
+    index: int
+
+
+Launch = tuple[int, tuple[int, ...], int]
+"""A worker, its arguments, and the threads that it is worth."""
+
+
 @dataclass
 class Recording:
     room_bytes: int
-    launches: list[tuple[int, tuple[int, ...], int]] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)
+    growing: dict[int, tuple[int, ...]] = field(default_factory=dict)  # by a tensor's id: its `layout`
     # Both are kept alive, so that a freed copy's address cannot be mistaken for a later buffer's.
     buffers: list[Tensor] = field(default_factory=list)
     operands: list[Tensor] = field(default_factory=list)
@@ -91,6 +102,16 @@ def address(tensor: Tensor | None) -> int:
     pointer = Address(tensor.data_ptr())
     pointer.storage = tensor.untyped_storage().data_ptr()
     return pointer
+
+
+def layout(heads: Tensor) -> tuple[int, ...]:
+    """The address of [batch, heads, tokens, width], its first three strides, and its tokens.
+
+    A kernel that takes all five from here can be replayed on a tensor that has grown.
+    """
+    start = address(heads)
+    made = _RECORDING.get()
+    return (made and made.growing.get(id(heads))) or (start, *heads.stride()[:3], heads.shape[2])
 
 
 @functools.lru_cache(maxsize=256)

@@ -4,35 +4,64 @@ Between two GEMMs the weights flush the interpreter out of the cache, so that ea
 wrapper costs tens of microseconds: at a few tokens, more than the kernels themselves.
 """
 
-import ctypes
-import functools
+import threading
 from array import array
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
-from llvmlite import ir
 from torch import Tensor
 
-from wavescope.kernels.cpu import threads
-from wavescope.kernels.cpu.codegen import jit
-from wavescope.kernels.cpu.codegen.ir import INT, POINTER, Function, Value
-from wavescope.kernels.cpu.launching import LINE_BYTES, Address, Recording, recording
+from wavescope.kernels.cpu import player
+from wavescope.kernels.cpu.launching import LINE_BYTES, Address, Launch, Recording, Variable, recording
 
-_MAX_TAPES = 1024  # for one function
+_MAX_TAPES = 256  # for one function; the oldest makes way
 _MAX_BYTES = 24 << 20  # of results and temporaries; the kernels of a larger call dwarf the interpreter
-_MAX_ARGUMENTS = 64  # of one launch; attention has the most, 27
-# An argument is a base plus a number. After these bases come the inputs.
-_ABSOLUTE, _SCRATCH, _RESULT, _FIRST_INPUT = range(4)
-_HEADER = 5  # words before the bases: a counter, the tape, its length, GOMP_parallel, scratch bytes
 _CPU = torch.device("cpu")
 
+Place = tuple[int | None, int]
+"""The variable that an address moves with, if any, and that variable's value in the recording."""
+FIXED: Place = (None, 0)
 
-@dataclass(frozen=True, slots=True)
-class _Tape:
-    words: "array[int]"  # for each launch: worker, threads, number of arguments, then (base, number) pairs
-    header: tuple[int, ...]
+
+class Tape:
+    """Launches whose arguments are numbers, or numbers added to a variable. Threads can share one."""
+
+    __slots__ = ("_header", "_patches", "_words")
+
+    def __init__(
+        self, launches: Sequence[Launch], place: Callable[[Address], Place], temporaries: Mapping[int, int]
+    ) -> None:
+        """`temporaries` gives the bytes of each storage that a replay may keep in its scratch memory."""
+        offsets, scratch_bytes = _arrange(launches, temporaries)
+        words: list[int] = []
+        patches: list[int] = []
+        variable: int | None
+        for worker, arguments, _ in launches:
+            first, padding = player.begin_launch(words, worker, len(arguments))
+            words += (*arguments, *padding)
+            for word, argument in enumerate(arguments, first):
+                if type(argument) is Variable:
+                    variable, origin = argument.index, int(argument)
+                elif type(argument) is not Address:
+                    continue
+                elif argument.storage in offsets:
+                    variable, origin = player.SCRATCH, argument.storage - offsets[argument.storage]
+                else:
+                    variable, origin = place(argument)
+                if variable is not None:
+                    words[word] -= origin
+                    patches += (word, variable)
+        self._words, self._patches = array("q", words), array("q", patches)
+        team = max(team for _, _, team in launches)
+        self._header = (*self._words.buffer_info(), *self._patches.buffer_info(), team, scratch_bytes)
+
+    def play(self, variables: Sequence[int]) -> None:
+        player.play(self._header, variables)
+
+
+class _Replay(NamedTuple):
+    tape: Tape  # its variables are the addresses of the result and of the inputs
     shape: torch.Size
     strides: tuple[int, ...]
 
@@ -45,8 +74,9 @@ class Taped:
 
     def __init__(self, function: Callable[..., Tensor], weights: Sequence[Tensor] = ()) -> None:
         self._function = function
-        self._weights = {_storage(weight) for weight in weights}
-        self._tapes: dict[Any, _Tape | None] = {}
+        self._weights = {storage(weight) for weight in weights}
+        self._replays: dict[Any, _Replay | None] = {}
+        self._lock = threading.Lock()
 
     def __call__(self, *args: Any) -> Tensor:
         key: list[Any] = [torch.get_num_threads()]
@@ -58,109 +88,77 @@ class Taped:
             else:
                 key.append(type(arg))
         try:
-            tape = self._tapes[tuple(key)]
+            replay = self._replays[tuple(key)]
         except KeyError:
             return self._record(tuple(key), args)
-        if tape is None:
+        if replay is None:
             return self._function(*args)
-        out = torch.empty_strided(tape.shape, tape.strides, dtype=torch.float32, device=_CPU)
-        block = array("q", (*tape.header, 0, 0, out.data_ptr(), *bases))
-        _player()(block.buffer_info()[0])
+        out = torch.empty_strided(replay.shape, replay.strides, dtype=torch.float32, device=_CPU)
+        replay.tape.play((out.data_ptr(), *bases))
         return out
 
     def _record(self, key: Any, args: Sequence[Any]) -> Tensor:
         with recording(_MAX_BYTES) as made:
             out = self._function(*args)
-        if len(self._tapes) >= _MAX_TAPES:
-            self._tapes = {}
-        self._tapes[key] = _tape(made, [arg for arg in args if isinstance(arg, Tensor)], self._weights, out)
+        replay = _replay(made, [arg for arg in args if isinstance(arg, Tensor)], self._weights, out)
+        # Never waited for: a process may have forked while another thread held it.
+        if self._lock.acquire(blocking=False):
+            if len(self._replays) >= _MAX_TAPES:
+                del self._replays[next(iter(self._replays))]
+            self._replays[key] = replay
+            self._lock.release()
         return out
 
 
-def _storage(tensor: Tensor) -> int:
+def storage(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
-def _tape(made: Recording, inputs: list[Tensor], weights: set[int], out: Tensor) -> _Tape | None:
-    parallel = threads.openmp()
-    buffers = {_storage(buffer): buffer.nbytes for buffer in made.buffers}
+def _replay(made: Recording, inputs: list[Tensor], weights: set[int], out: Tensor) -> _Replay | None:
+    buffers = {storage(buffer): buffer.nbytes for buffer in made.buffers}
     whole = buffers.pop(out.data_ptr(), None) == out.nbytes
-    if not (parallel and whole and made.launches and made.room_bytes >= 0):
+    if not (whole and made.launches and made.room_bytes >= 0) or weights & set(map(storage, inputs)):
         return None
-    offsets, scratch_bytes = _arrange(made, buffers)
-    # Each storage's base, and the address that the base stands for.
-    places = dict.fromkeys(weights, (_ABSOLUTE, 0)) | {out.data_ptr(): (_RESULT, out.data_ptr())}
-    places |= {start: (_SCRATCH, start - offset) for start, offset in offsets.items()}
-    for index, tensor in enumerate(inputs):
-        if _storage(tensor) in places:
-            return None  # an address in shared memory could belong to either owner
-        places[_storage(tensor)] = (_FIRST_INPUT + index, tensor.data_ptr())
-    words = array("q")
-    for worker, arguments, team in made.launches:
-        words.extend((worker, team, len(arguments)))
-        for argument in arguments:
-            place = places.get(argument.storage) if isinstance(argument, Address) else (_ABSOLUTE, 0)
-            if place is None:
-                return None
-            words.extend((place[0], argument - place[1]))
-    start_team = ctypes.cast(parallel, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
-    header = (0, words.buffer_info()[0], len(made.launches), start_team, scratch_bytes)
-    return _Tape(words, header, out.shape, out.stride())
+    spans = [(x.data_ptr(), _end(x)) for x in (out, *inputs)]
+
+    def place(address: Address) -> Place:
+        if address.storage in weights:
+            return FIXED
+        # Fails for a copy that nothing owns, and for memory that two inputs share.
+        [owner] = [(index, start) for index, (start, end) in enumerate(spans) if start <= address < end]
+        return owner
+
+    try:
+        return _Replay(Tape(made.launches, place, buffers), out.shape, out.stride())
+    except ValueError:
+        return None
 
 
-def _arrange(made: Recording, sizes: dict[int, int]) -> tuple[dict[int, int], int]:
+def _end(x: Tensor) -> int:
+    if x.is_contiguous():
+        return x.data_ptr() + x.nbytes
+    last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+    return x.data_ptr() + (last + 1) * x.element_size()
+
+
+def _arrange(launches: Sequence[Launch], sizes: Mapping[int, int]) -> tuple[dict[int, int], int]:
     """An offset for each temporary, reusing the room of those that are spent, and the bytes in all."""
     uses: dict[int, list[int]] = {}
-    for step, (_, arguments, _) in enumerate(made.launches):
+    for step, (_, arguments, _) in enumerate(launches):
         for argument in arguments:
-            if isinstance(argument, Address) and argument.storage in sizes:
+            if type(argument) is Address and argument.storage in sizes:
                 uses.setdefault(argument.storage, []).append(step)
-    spans: dict[int, tuple[int, int]] = {}
-    for storage, steps in uses.items():
+    offsets: dict[int, int] = {}
+    live: list[tuple[int, int, int]] = []  # start, end and last use
+    total = 0
+    for buffer, steps in uses.items():
+        live = sorted(span for span in live if span[2] >= steps[0])
         start = 0
-        size = -(-sizes[storage] // LINE_BYTES) * LINE_BYTES
-        for begin, end in sorted(span for other, span in spans.items() if uses[other][-1] >= steps[0]):
+        size = -(-sizes[buffer] // LINE_BYTES) * LINE_BYTES
+        for begin, end, _ in live:
             if start + size > begin:
                 start = max(start, end)
-        spans[storage] = (start, start + size)
-    offsets = {storage: start for storage, (start, _) in spans.items()}
-    return offsets, max((end for _, end in spans.values()), default=0)
-
-
-@functools.cache
-def _player() -> Callable[[int], None]:
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(jit.load(generate, jit.host().vectors))
-
-
-def _call(address: Value, *operands: Any) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-    address.code.builder.call(address.code.builder.inttoptr(address.raw, ir.PointerType(kind)), operands)
-
-
-def _put(words: Value, index: Value | int, word: Value) -> None:
-    words.code.builder.store(word.raw, (words + words.code.value(index) * 2).raw, align=8)
-
-
-def generate(module: Any, vectors: jit.Vectors) -> None:
-    with Function(module, "worker", [POINTER], vectors.lanes) as code:
-        (block,) = code.arguments
-        words, launches, start_team, scratch_bytes = (block.integer(index) for index in range(1, _HEADER))
-        memory = code.external("malloc", POINTER, (scratch_bytes + LINE_BYTES).raw)
-        scratch = code.emit("ptrtoint", memory.raw, INT).ceil_div(LINE_BYTES) * LINE_BYTES
-        _put(block, _HEADER + _SCRATCH, scratch)
-        arguments = code.stack(INT, 1 + _MAX_ARGUMENTS)
-        cursor = code.variable(words.to_pointer())
-        with code.loop(0, launches):
-            launch = cursor.get()
-            worker, team, count = (launch.integer(index) for index in range(3))
-            _put(arguments, 0, code.value(0))
-            with code.loop(0, count) as index:
-                base = block.integer(launch.integer(index * 2 + 3) + _HEADER)
-                _put(arguments, index + 1, base + launch.integer(index * 2 + 4))
-            with code.when(team > 1):
-                size, flags = code.builder.trunc(team.raw, ir.IntType(32)), ir.IntType(32)(0)
-                _call(start_team, worker.to_pointer().raw, arguments.raw, size, flags)
-            with code.when(team <= 1):
-                _call(worker, arguments.raw)
-            cursor.set(launch + (count * 2 + 3) * 2)
-        code.external("free", ir.VoidType(), memory.raw)
+        live.append((start, start + size, steps[-1]))
+        offsets[buffer] = start
+        total = max(total, start + size)
+    return offsets, total

@@ -57,6 +57,8 @@ def pure(node: fx.Node) -> bool:
         target: Any = node.target
         random = torch.Tag.nondeterministic_seeded in target.tags and "attention" not in name(node)
         return not (random or written(node) or "empty" in name(node) or name(node) == "_print")
+    if getattr(node.target, "namespace", None) == "wavescope":
+        return True
     module = getattr(node.target, "__module__", "")
     return module in ("_operator", "math", "torch") or module.startswith("wavescope.variants")
 

@@ -44,46 +44,47 @@ class Program:
         self.patterns = traced.patterns
         self.sources = [weight for weight in traced.weights.values() if isinstance(weight, Tensor)]
         self._traced = traced
-        self._stages = effects.stages(traced.graph, set(traced.weights), set(traced.sizes.places))
-        self.sites = cut(traced.graph, self._stages)
+        self.graph, self.inputs = traced.graph, traced.inputs
+        self.stages = effects.stages(traced.graph, set(traced.weights), set(traced.sizes.places))
+        self.sites = cut(traced.graph, self.stages)
         self.classes = _classes(self.sites)
-        self._precomputed: list[fx.Node] = []
-        self.run: Callable[[Sequence[Tensor], Sequence[Any], Sequence[Runner]], list[Any]] = (
-            self._call_stage()
-        )
+        self.precomputed: list[fx.Node] = []
+        self.call_graph = self._call_stage()
+        self.run: Callable[[Sequence[Tensor], Sequence[Any], Sequence[Runner]], list[Any]]
+        self.run = fx.GraphModule(torch.nn.Module(), self.call_graph).forward
         self.read_weights()
 
     def read_weights(self) -> None:
-        self._constants = {
+        self.constants = {
             node: weight.detach() if isinstance(weight, Tensor) else weight
             for node, weight in self._traced.weights.items()
         }
-        self._compute(Stage.WEIGHTS, self._constants, {})
+        self._compute(Stage.WEIGHTS, self.constants, {})
 
     def weights(self, site: int) -> list[Tensor]:
-        return [self._constants[node] for node in self.sites[site].weights]
+        return [self.constants[node] for node in self.sites[site].weights]
 
     def precompute(self, binding: Binding) -> tuple[list[Any], int]:
         """What every call at these sizes needs, such as masks and positions, and the bytes that it takes."""
-        values = dict(self._constants)
+        values = dict(self.constants)
         self._compute(Stage.SHAPE, values, binding)
-        own = [values[node] for node in self._precomputed if self._stages[effects.base(node)] is Stage.SHAPE]
+        own = [values[node] for node in self.precomputed if self.stages[effects.base(node)] is Stage.SHAPE]
         size_bytes = sum(x.untyped_storage().nbytes() for x in own if isinstance(x, Tensor))
-        return [values[node] for node in self._precomputed], size_bytes
+        return [values[node] for node in self.precomputed], size_bytes
 
     def _compute(self, stage: Stage, values: dict[fx.Node, Any], binding: Binding) -> None:
         symbols = set(self.sizes.places)
         with torch.no_grad(), exact_fp32():  # computed once, so speed is no reason for TF32
             for node in self._traced.graph.nodes:
-                if self._stages[node] is not stage or node in values:
+                if self.stages[node] is not stage or node in values:
                     continue
                 if effects.is_size(node, symbols):
                     values[node] = evaluate(expression(value(node)), binding)
                 else:
                     args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
-                    values[node] = _for_any_layout(node, False)(*args, **kwargs)
+                    values[node] = for_any_layout(node, False)(*args, **kwargs)
 
-    def _call_stage(self) -> Any:
+    def _call_stage(self) -> fx.Graph:
         graph = fx.Graph()
         tensors, precomputed, runners = (
             graph.placeholder(text) for text in ("tensors", "precomputed", "runners")
@@ -96,8 +97,8 @@ class Program:
 
         def fetch(node: fx.Node) -> fx.Node:
             if node not in made:
-                made[node] = graph.call_function(operator.getitem, (precomputed, len(self._precomputed)))
-                self._precomputed.append(node)
+                made[node] = graph.call_function(operator.getitem, (precomputed, len(self.precomputed)))
+                self.precomputed.append(node)
             return made[node]
 
         def fetch_as_traced(node: fx.Node) -> fx.Node:
@@ -106,7 +107,7 @@ class Program:
             return graph.call_method("contiguous", (fetch(node),)) if restore else fetch(node)
 
         def fetch_result(node: fx.Node) -> fx.Node:
-            kept = is_tensor(node) and self._stages[effects.base(node)] is not Stage.CALL
+            kept = is_tensor(node) and self.stages[effects.base(node)] is not Stage.CALL
             return graph.call_method("clone", (fetch_as_traced(node),)) if kept else fetch_as_traced(node)
 
         roots = {site.root: (index, site) for index, site in enumerate(self.sites)}
@@ -117,18 +118,18 @@ class Program:
                 made[node] = graph.call_method("__call__", (runner, *map(fetch, roots[node][1].inputs)))
             elif node.op == "output":
                 graph.output(fx.map_arg(node.args[0], fetch_result))
-            elif node.op == "call_function" and node not in inside and self._stages[node] is Stage.CALL:
+            elif node.op == "call_function" and node not in inside and self.stages[node] is Stage.CALL:
                 strict = node in volatile or _reads_strides(node)
                 args, kwargs = fx.map_arg((node.args, node.kwargs), fetch_as_traced if strict else fetch)
-                made[node] = graph.call_function(_for_any_layout(node, node in volatile), args, kwargs)
-        return fx.GraphModule(torch.nn.Module(), graph).forward
+                made[node] = graph.call_function(for_any_layout(node, node in volatile), args, kwargs)
+        return graph
 
 
 def _reads_strides(node: fx.Node) -> bool:
     return "strid" in name(node) or name(node).startswith("view_as_") or not effects.pure(node)
 
 
-def _for_any_layout(node: fx.Node, is_volatile: bool) -> Any:
+def for_any_layout(node: fx.Node, is_volatile: bool) -> Any:
     """The node's function, with views swapped for reshapes, which take any memory layout."""
     swaps: dict[Any, Any] = {
         aten.view.default: aten.reshape.default,

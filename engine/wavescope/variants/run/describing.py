@@ -53,6 +53,8 @@ def _name(node: Node) -> str:
         return ("layer norm" if node["centre"] else "RMS norm") + ("" if any(node.args[1:]) else ", no gain")
     if node.op == "rotate":
         return "rotary embedding"
+    if node.op == "append":
+        return "append to cache"
     if node.op == "columns":
         return f"columns {node['start']}:{node['stop']}"
     return str(node.params.get("kind", node.op.replace("_", " ")))

@@ -40,7 +40,7 @@ class Runner:
         self.schedule = schedule
         self._derived = derived  # the binder holds these weakly, so they live as long as their runners
         self._rest = [None, *(weight.value for weight in derived), *[None] * len(schedule.steps)]
-        plain = _steps(schedule, pick)
+        self.untaped = plain = _steps(schedule, pick)
         own = [node.op in OWN_KERNELS for node in schedule.steps]
         self.steps = [
             step._replace(kernel=Taped(step.kernel)) if ours else step

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from wavescope.kernels.cpu.elements import NAMES
@@ -43,10 +44,12 @@ def size_bytes(constant: Node, itemsize: int) -> int:
 
 def lower(graph: Graph) -> Schedule:
     lowered: dict[Node, Node] = {}
+    # Beside our GEMM, plain arithmetic is ours too, so that one tape holds the whole subgraph.
+    taped = any(node["kernel"] in ("packed", "tuned") for node in graph.find("linear"))
     for node in graph.nodes:
         args = [arg and lowered.get(arg, arg) for arg in node.args]
         params = dict(node.params)
-        kernel = params.pop("kernel", None)
+        kernel = params.pop("kernel", "own" if taped and f"{node.op}.own" in FUNCTIONS else None)
         if node.op == "linear":
             lowered[node] = _linear(kernel, node.arg(1), args, params)
         elif node.op == "conv":
@@ -63,6 +66,14 @@ def _packed(op: str, weight: Node, bias: Node | None, params: dict[str, Any]) ->
     name = params.get("precision")
     stored = {"precision": str(NAMES[name].stored)} if name else {}
     return Node(op, weight, bias, shape=weight.dims, **stored), {"precision": name} if name else {}
+
+
+def own_kernel(step: Node, kernel: Callable[..., Any]) -> Callable[..., Any] | None:
+    """The step's kernel if it is ours, or else one of ours that takes the same operands."""
+    if step.op in OWN_KERNELS:
+        return kernel
+    twin = FUNCTIONS.get(f"{step.op.partition('.')[0]}.own")
+    return twin and partial(twin, **step.params)
 
 
 def _linear(kernel: str, weight: Node, args: list[Node | None], params: dict[str, Any]) -> Node:

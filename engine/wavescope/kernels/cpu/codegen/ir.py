@@ -229,7 +229,7 @@ class Function:
     def loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
         """`for index in range(start, stop, step)`, with a positive step."""
         index = self.variable(start)
-        with self._repeat() as leave_unless:
+        with self.repeat() as leave_unless:
             current = index.get()
             leave_unless(current < stop)
             yield current
@@ -238,13 +238,14 @@ class Function:
     @contextmanager
     def claim(self, counter: Value, stop: Value) -> Iterator[Value]:
         """Loop over the numbers below `stop` that this thread draws from a shared counter."""
-        with self._repeat() as leave_unless:
+        with self.repeat() as leave_unless:
             drawn = self.emit("atomic_rmw", "add", counter.raw, INT(1), "monotonic")
             leave_unless(drawn < stop)
             yield drawn
 
     @contextmanager
-    def _repeat(self) -> Iterator[Any]:
+    def repeat(self) -> Iterator[Any]:
+        """A loop whose body calls what this yields, once, with the condition for going on."""
         head, body, done = (self.raw.append_basic_block() for _ in range(3))
 
         def leave_unless(condition: Value) -> None:

@@ -23,7 +23,12 @@ from wavescope.variants.capture.nodes import (
     operand,
     value,
 )
-from wavescope.variants.runtime.operators.attention import additive_mask, simplified_mask, split_heads
+from wavescope.variants.runtime.operators.attention import (
+    additive_mask,
+    nan_hidden_rows,
+    simplified_mask,
+    split_heads,
+)
 
 
 class _Parts(NamedTuple):
@@ -89,6 +94,8 @@ def merge_heads(lifter: Lifter, node: fx.Node) -> fx.Node | None:
 def _mask(lifter: Lifter, node: fx.Node, parts: _Parts, scores: tuple[Any, Any]) -> fx.Node:
     fake = value(parts.mask)
     mask = lifter.insert(node, additive_mask, parts.mask, value(node).dtype, parts.mask_keeps, fake=fake)
+    if name(node) != "scaled_dot_product_attention":
+        mask = lifter.insert(node, nan_hidden_rows, mask, fake=fake)
     if lifter.stages[mask] is Stage.CALL:
         return mask
     return lifter.insert(node, simplified_mask, mask, dims(parts.mask)[-2:] == scores, fake=None)

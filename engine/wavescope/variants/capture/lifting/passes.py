@@ -9,7 +9,7 @@ from torch import fx
 
 from wavescope.variants.adapters.aten import name
 from wavescope.variants.capture.export import Trace
-from wavescope.variants.capture.lifting import activation, attention, conv, rotation
+from wavescope.variants.capture.lifting import activation, attention, cache, conv, rotation
 from wavescope.variants.capture.lifting.lifter import Lifter
 from wavescope.variants.capture.nodes import (
     RESHAPES,
@@ -49,7 +49,7 @@ def _passes(version: int) -> list[list[Pattern]]:
     if version < 2:
         return [[*chains, attention.match], [*singles, conv.over_image]]
     return [
-        [*chains, rotation.match, attention.match_grouped],
+        [*chains, rotation.match, cache.match, attention.match_grouped],
         [*singles, conv.over_image, conv.over_line],
         [conv.keep_as_image],
         [conv.join_images],

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from wavescope.kernels.cpu import attention as own_attention
-from wavescope.kernels.cpu.operators import rotation
+from wavescope.kernels.cpu.operators import decoding, rotation
 from wavescope.variants.adapters.aten import safe_softmax
 
 Mask = Tensor | Literal["causal"] | None
@@ -22,6 +22,11 @@ def additive_mask(mask: Tensor, dtype: torch.dtype, true_keeps: bool) -> Tensor:
     if mask.dtype == torch.bool:
         mask = torch.where(mask, *((0.0, -math.inf) if true_keeps else (-math.inf, 0.0)))
     return mask.to(dtype)[(None,) * (4 - mask.dim())]
+
+
+def nan_hidden_rows(mask: Tensor) -> Tensor:
+    """A plain softmax gives NaN for a query that sees no key. With this mask, so do fused kernels."""
+    return mask.masked_fill(mask.isneginf().all(-1, keepdim=True), math.nan)
 
 
 def simplified_mask(mask: Tensor, covers_scores: bool) -> Mask:
@@ -99,6 +104,16 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor, heads: int) -> Tensor:
     return _merge_heads(torch.addcmul(x * cos, torch.cat((-second, first), -1), sin))
 
 
+def append(room: Tensor, new: Tensor, heads: int) -> Tensor:
+    new = split_heads(new, heads)
+    room[:, :, room.shape[2] - new.shape[2] :] = new
+    return room
+
+
+def fill(room: Tensor, new: Tensor) -> Tensor:
+    return room.copy_(new)
+
+
 def _by_head(x: Tensor, matrices: Tensor) -> Tensor:
     """[batch, heads, queries, i] times [heads, i, o], without a copy of the matrices for each batch."""
     batch, heads, queries, _ = x.shape
@@ -134,6 +149,8 @@ KERNELS: dict[str, Callable[..., Tensor]] = {
     "attention.own": own,
     "attention.triton": triton,
     "absorbed_attention": absorbed,
+    "append": append,
+    "append.own": decoding.append,
     "rotate.vendor": rotate,
     "rotate.own": rotation.rotate,
 }

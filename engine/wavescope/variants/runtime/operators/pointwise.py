@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from wavescope.kernels.cpu.operators import norm as own_norm
 from wavescope.kernels.cpu.operators import pooling
+from wavescope.kernels.cpu.operators.elementwise import elementwise
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,
@@ -64,6 +65,10 @@ KERNELS: dict[str, Callable[..., Tensor]] = {
     "mul": torch.mul,
     "gain": torch.mul,
     "scale": scale,
+    "activation.own": elementwise,
+    **{f"{op}.own": partial(elementwise, kind="add") for op in ("add", "shift")},
+    **{f"{op}.own": partial(elementwise, kind="mul") for op in ("mul", "gain")},
+    "scale.own": partial(elementwise, kind="scale"),
     "columns": columns,
     "batch_norm": batch_norm,
     "norm.vendor": vendor_norm,
