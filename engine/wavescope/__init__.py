@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     from wavescope.tuning.tunables.spec import KernelSpec
     from wavescope.variants.api import optimize
     from wavescope.variants.runtime.plan_loading import load_plan
+    from wavescope.variants.serving.acceleration import accelerate
 
 __all__ = [
     "KernelSpec",
     "WavescopeError",
+    "accelerate",
     "fit",
     "load_plan",
     "optimize",
@@ -30,6 +32,7 @@ __all__ = [
 
 _HOMES = {
     "KernelSpec": "wavescope.tuning.tunables.spec",
+    "accelerate": "wavescope.variants.serving.acceleration",
     "fit": "wavescope.tuning.model.fitting",
     "load_plan": "wavescope.variants.runtime.plan_loading",
     "optimize": "wavescope.variants.api",

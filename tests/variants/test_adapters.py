@@ -85,10 +85,17 @@ def test_a_pytree_names_its_leaves_and_is_rebuilt():
     assert aten.pytree.tree_unflatten([3, 4], spec) == {"a": (3, {"b": 4})}
 
 
-def test_a_move_is_noticed_even_through_a_parent():
-    module = aten.ModuleWatchingMoves()
-    module.inner = nn.Linear(2, 2)
-    assert [module.float()._moved, nn.Sequential(module).half()[0]._moved] == [False, True]
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_tracing_and_vmap_are_noticed():
+    seen = []
+
+    def double(x):
+        seen.append(aten.is_transformed())
+        return 2 * x
+
+    for function in (double, torch.vmap(double), lambda x: torch.jit.trace(double, x, check_trace=False)):
+        function(torch.ones(2))
+    assert seen == [False, True, True]
 
 
 def test_dynamos_buffers_are_told_from_its_inputs():

@@ -19,7 +19,7 @@ from wavescope.variants.capture.samples import capture
 from wavescope.variants.errors import PlanError, SearchError
 from wavescope.variants.models import built_ins
 from wavescope.variants.plan import Plan
-from wavescope.variants.runtime import module
+from wavescope.variants.runtime import dispatcher
 from wavescope.variants.search.rules.rule import Rule
 from wavescope.variants.search.searcher import Observer, Searcher
 
@@ -263,7 +263,7 @@ def test_under_autocast_the_original_runs(searched):
 
 
 def test_the_shapes_remembered_are_bounded(searched, monkeypatch):
-    monkeypatch.setattr(module, "_MAX_ROUTES", 3)
+    monkeypatch.setattr(dispatcher, "_MAX_ROUTES", 3)
     for tokens in range(80, 88):
         assert searched[1].choices(torch.randint(99, (2, tokens)))
         assert len(searched[1]._dispatcher._routes) <= 3

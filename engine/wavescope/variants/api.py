@@ -3,16 +3,16 @@
 import os
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from wavescope.variants.capture.samples import capture
+from wavescope.variants.progress import part, progress_bar
+from wavescope.variants.runtime.fallback import Ledger
 from wavescope.variants.runtime.module import Optimized
 from wavescope.variants.runtime.plan_loading import load_plan
-from wavescope.variants.search.planning import find
-from wavescope.variants.search.searcher import Observer
+from wavescope.variants.serving.searching import CAPTURE_SHARE, finder
 from wavescope.variants.settings import Settings, as_pins
 
 __all__ = ["Optimized", "load_plan", "optimize"]
@@ -27,6 +27,8 @@ def optimize(
     max_weight_mb: float | None = None,
     pin: str | Sequence[str] = (),
     db: str | os.PathLike[str] | None = None,
+    strict: bool = False,
+    progress: bool = True,
 ) -> Optimized:
     """A faster module with the same call signature, for inference. The model itself is not changed.
 
@@ -34,14 +36,14 @@ def optimize(
     `budget_s` bounds the search after the capture. `max_weight_mb` caps the model's weights together with
     those derived from them. `pin` is "fixed" (one variant for all shapes), "smallest" or "original".
     With `db`, the search is also stored there as a run, for the dashboard.
+
+    The first call of each kind that runs the original warns with the reason; with `strict`, each raises.
     """
     settings = Settings(budget_s, seed, max_weight_mb, as_pins(pin))
-    if db is not None:
-        from wavescope.variants.run.tasks import search_live  # the store is not needed otherwise
-
-        result = search_live(Path(db), model, examples, settings)
-    else:
-        result = find(capture(model, examples), settings, Observer())
+    with progress_bar(progress) as show:
+        show(0, f"Capturing {type(model).__name__}")
+        result = finder(db, part(show, CAPTURE_SHARE, 1))(capture(model, examples), settings)
     for warning in result.warnings({}):
         warnings.warn(warning, stacklevel=2)
+    result.module._ledger = Ledger(strict)
     return result.module

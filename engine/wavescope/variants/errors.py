@@ -17,3 +17,7 @@ class PlanError(SearchError):
 
 class TrainingError(CaptureError):
     """The model is in training mode."""
+
+
+class UnservedError(SearchError):
+    """A call would run the original model, and that is not allowed."""

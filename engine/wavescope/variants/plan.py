@@ -2,9 +2,10 @@
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,7 +22,10 @@ PLAN_FILE = "plan.json"
 MAX_PLAN_BYTES = 64 << 20
 MIN_GAIN = 0.02  # a smaller one does not survive a new process
 _SLACK_FACTOR, _MIN_SLACK = 5, 0.02
+DAMAGE = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
+"""What reading a damaged plan raises."""
 _MAX_NODES = 400  # in one variant
+_Parsed = TypeVar("_Parsed")
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,8 @@ class Plan:
     over_eager: tuple[tuple[float, ...], ...] = ()
     """On a GPU, each sample's input elements and the whole module's speed-up there: 1 if within the noise."""
     mix: Mix | None = None
+    program: dict[str, Any] | None = None
+    """The captured graph as data, so that loading need not trace the model."""
 
     @property
     def slack(self) -> float:
@@ -80,7 +86,7 @@ class Plan:
                 "or a variant's id with the plan of the search that found it."
             )
 
-    def save(self, path: Path) -> None:
+    def to_json(self) -> dict[str, Any]:
         fronts = [
             {
                 **vars(front),
@@ -88,24 +94,39 @@ class Plan:
             }
             for front in self.fronts
         ]
-        saved = {"format": FORMAT, **vars(self), "fronts": fronts, "mix": self.mix and self.mix.to_json()}
-        path.write_text(json.dumps(saved), encoding="utf-8")
+        return {"format": FORMAT, **vars(self), "fronts": fronts, "mix": self.mix and self.mix.to_json()}
+
+    @staticmethod
+    def from_json(saved: dict[str, Any]) -> "Plan":
+        if saved["format"] > FORMAT or saved.get("patterns", 1) > PATTERNS:
+            raise PlanError("The plan was saved by a newer Wavescope. Upgrade to read it.")
+        if "calls" in saved:
+            raise PlanError("The plan was saved from accelerate. Load it with accelerate(model, plan=...).")
+        return _plan(saved)
+
+    def save(self, path: Path) -> None:
+        write(path, self.to_json())
 
     @staticmethod
     def load(path: Path) -> "Plan":
-        try:
-            if path.stat().st_size > MAX_PLAN_BYTES:
-                raise LimitError(f"{path.name} is larger than a plan can be ({MAX_PLAN_BYTES >> 20} MB).")
-            saved = json.loads(path.read_bytes())
-            if saved["format"] > FORMAT or saved.get("patterns", 1) > PATTERNS:
-                raise PlanError(f"{path.name} was saved by a newer Wavescope. Upgrade to read it.")
-            return _plan(saved)
-        except OSError as error:
-            raise PlanError(f"Cannot read the plan {path}: {error.strerror}.") from error
-        except (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError) as error:
-            raise PlanError(
-                f"{path.name} is not a Wavescope plan, or is damaged. Search again to make one."
-            ) from error
+        return read(path, Plan.from_json)
+
+
+def write(path: Path, saved: dict[str, Any]) -> None:
+    path.write_text(json.dumps(saved, separators=(",", ":")), encoding="utf-8")
+
+
+def read(path: Path, parse: Callable[[Any], _Parsed]) -> _Parsed:
+    try:
+        if path.stat().st_size > MAX_PLAN_BYTES:
+            raise LimitError(f"{path.name} is larger than a plan can be ({MAX_PLAN_BYTES >> 20} MB).")
+        return parse(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise PlanError(f"Cannot read the plan {path}: {error.strerror}.") from error
+    except DAMAGE as error:
+        raise PlanError(
+            f"{path.name} is not a Wavescope plan, or is damaged. Search again to make one."
+        ) from error
 
 
 def graph_to_json(graph: Graph) -> list[dict[str, Any]]:
@@ -172,4 +193,5 @@ def _plan(saved: dict[str, Any]) -> Plan:
         int(saved.get("patterns", 1)),
         tuple(tuple(_positive(point, 2)) for point in saved.get("over_eager", ())),
         mix=Mix.from_json(saved["mix"], count) if saved.get("mix") else None,
+        program=None if saved.get("program") is None else dict(saved["program"]),
     )

@@ -1,13 +1,13 @@
 """Operators, tensors, modules and nested arguments."""
 
 import operator
-from typing import Any, Self
+from typing import Any
 
 import torch
-from torch import fx, nn
+from torch import fx
 from torch.utils import _pytree as pytree
 
-__all__ = ["ModuleWatchingMoves", "is_dynamo_buffer", "name", "pytree", "safe_softmax", "schema", "version"]
+__all__ = ["is_dynamo_buffer", "is_transformed", "name", "pytree", "safe_softmax", "schema", "version"]
 
 version = operator.attrgetter("_version")
 """Counts the writes to a tensor's memory. An inference tensor has none."""
@@ -31,13 +31,6 @@ def is_dynamo_buffer(placeholder: fx.Node) -> bool:
     return "_buffers_" in placeholder.name
 
 
-class ModuleWatchingMoves(nn.Module):
-    """`_moved` turns true once `to`, `half` or the like has changed a parameter's dtype or device."""
-
-    _moved = False
-
-    def _apply(self, fn: Any, recurse: bool = True) -> Self:
-        before = [(weight.dtype, weight.device) for weight in self.parameters()]
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        self._moved |= before != [(weight.dtype, weight.device) for weight in self.parameters()]
-        return self
+def is_transformed() -> bool:
+    """Whether `torch.jit.trace`, `vmap` or the like is at work. It would not see a native kernel."""
+    return bool(torch._C._is_tracing() or torch._C._are_functorch_transforms_active())

@@ -1,6 +1,7 @@
 """Trace a model once, with symbolic sizes."""
 
 import functools
+import operator
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -20,6 +21,7 @@ from wavescope.variants.capture.nodes import value
 from wavescope.variants.capture.padding import zeroed_padding
 from wavescope.variants.capture.simplify import simplify
 from wavescope.variants.capture.sizes import Fit, SizeSpace
+from wavescope.variants.capture.structure import flatten
 from wavescope.variants.errors import CaptureError
 
 _PLAIN = (Tensor, torch.SymInt, int, float, bool, str, type(None))
@@ -73,12 +75,19 @@ class _Flat(nn.Module):
         with ExitStack() as helpers:
             for helper in (zeroed_padding(self.model), _SizeWatch()) if self.patterns > 1 else ():
                 helpers.enter_context(helper)
-            leaves, spec = pytree.tree_flatten(self.model(*args, **kwargs))
+            before = flatten((args, kwargs))
+            leaves, spec = flatten(self.model(*args, **kwargs))
+        after = flatten((args, kwargs))
+        if before[1] != after[1] or any(map(operator.is_not, before[0], after[0])):
+            raise CaptureError(
+                "The model changes a dict, list or object among its arguments, which a graph cannot do. "
+                "wavescope.accelerate serves the modules inside such a model."
+            )
         for leaf in leaves:
             if not isinstance(leaf, _PLAIN):
                 raise CaptureError(
                     f"The model's result holds a {type(leaf).__name__}, which a graph cannot return. Return "
-                    "tensors, tuples or dicts. For a key-value cache, pass use_cache=False in the examples."
+                    "tensors, tuples, dicts or dataclasses. For a key-value cache, use wavescope.accelerate."
                 )
         self.report(spec)
         return leaves

@@ -2,18 +2,18 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from wavescope.errors import LimitError
-from wavescope.variants.adapters.aten import pytree
 from wavescope.variants.capture.calls import Call, Convention, as_call
 from wavescope.variants.capture.export import trace
 from wavescope.variants.capture.program import Program
 from wavescope.variants.capture.sizes import Binding, Fit
+from wavescope.variants.capture.structure import flatten, repeats
 from wavescope.variants.errors import CaptureError, SearchError
 from wavescope.variants.plan import PATTERNS
 
@@ -39,6 +39,15 @@ class Captured:
     convention: Convention
     program: Program
     examples: list[list[Tensor]]
+    held_out: list[list[Tensor]] = field(default_factory=list)
+    """Recorded calls that are not among the examples."""
+
+    @property
+    def name(self) -> str:
+        """The class of the user's module, which `accelerate` captures inside one of its own."""
+        kinds = [type(module) for module in self.model.modules()]
+        wrappers = ("wavescope.variants.serving", "wavescope.variants.generation")
+        return next(kind for kind in kinds if not kind.__module__.startswith(wrappers)).__name__
 
     @property
     def device(self) -> torch.device:
@@ -48,7 +57,7 @@ class Captured:
 
     def eager(self, tensors: Sequence[Tensor]) -> list[Any]:
         args, kwargs = self.convention.call(tensors)
-        return pytree.tree_leaves(self.model(*args, **kwargs))
+        return flatten(self.model(*args, **kwargs))[0]
 
     def sample(self, tensors: list[Tensor]) -> Sample | None:
         """None if the graph cannot serve these sizes."""
@@ -63,6 +72,18 @@ class Captured:
                     fit is Fit.PROVEN,
                 )
         return None
+
+    def misfit(self, tensors: Sequence[Tensor]) -> tuple[str, str]:
+        """Why the graph cannot serve these tensors: a reason that holds no size, and the details."""
+        for name, tensor, example in zip(self.convention.names, tensors, self.examples[0], strict=True):
+            for what in ("dtype", "device", "ndim"):
+                if (now := getattr(tensor, what)) != (then := getattr(example, what)):
+                    return f"{name}.{what} differs from the captured call's", f"it is {now}, and was {then}"
+            if not tensor.numel():
+                return f"{name} is empty", ""
+        return "the model branches on a size, or fixes one, and was captured at other sizes", shape_label(
+            tensors
+        )
 
     def with_ones(self, sample: Sample) -> list[Sample]:
         """The sample with every free size cut to 1, then with only the batch cut."""
@@ -84,7 +105,16 @@ def shape_label(tensors: Sequence[Tensor]) -> str:
     return shapes[0] if len(set(shapes)) == 1 else ", ".join(shapes)
 
 
-def capture(model: nn.Module, examples: Sequence[Any], patterns: int = PATTERNS) -> Captured:
+def capture(
+    model: nn.Module, examples: Sequence[Any], patterns: int = PATTERNS, held_out: Sequence[Any] = ()
+) -> Captured:
+    convention, flat = read_examples(model, examples)
+    spare = [tensors for call in map(as_call, held_out) if (tensors := convention.tensors(call))]
+    with torch.no_grad():
+        return Captured(model, convention, Program(trace(model, convention, flat, patterns)), flat, spare)
+
+
+def read_examples(model: nn.Module, examples: Sequence[Any]) -> tuple[Convention, list[list[Tensor]]]:
     if not isinstance(model, nn.Module):
         raise SearchError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
     if not isinstance(examples, list | tuple) or not examples:
@@ -100,11 +130,28 @@ def capture(model: nn.Module, examples: Sequence[Any], patterns: int = PATTERNS)
         tensors = convention.tensors(call)
         if tensors is None:
             raise SearchError(
-                f"Example {number} differs from the first in more than its tensors. "
-                "Pass the same arguments in each."
+                f"Example {number} differs from the first in more than its tensors: "
+                f"{convention.difference(call)[0]}. Pass the same arguments in each."
             )
-        flat.append([tensor.detach() for tensor in tensors])
+        detached = {id(tensor): tensor.detach() for tensor in tensors}
+        flat.append([detached[id(tensor)] for tensor in tensors])
     if not convention.names:
         raise CaptureError("The examples hold no tensor.")
-    with torch.no_grad():
-        return Captured(model, convention, Program(trace(model, convention, flat, patterns)), flat)
+    if not _minds_repeats(model, convention, flat[0]):
+        return convention, flat
+    convention = replace(convention, repeats=repeats(flat[0]))
+    return convention, [tensors for tensors in flat if repeats(tensors) == convention.repeats]
+
+
+def _minds_repeats(model: nn.Module, convention: Convention, tensors: list[Tensor]) -> bool:
+    """Whether the example passes a tensor twice, and the model's result would differ for a copy of it."""
+    if len(set(repeats(tensors))) == len(tensors) or model.training:
+        return False
+    calls = [convention.call(tensors), convention.call([tensor.clone() for tensor in tensors])]
+    try:
+        with torch.no_grad():
+            same, apart = (flatten(model(*args, **kwargs))[0] for args, kwargs in calls)
+        torch.testing.assert_close(apart, same, rtol=1e-4, atol=1e-5, equal_nan=True)
+    except Exception:  # the user's code, or the comparison
+        return True
+    return False

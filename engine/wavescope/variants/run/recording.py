@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from wavescope.jobs.job import Job
 from wavescope.variants.capture.samples import Sample
+from wavescope.variants.progress import Show
 from wavescope.variants.run import describing
 from wavescope.variants.search.mcts import TreeNode
 from wavescope.variants.search.pareto import relative_hypervolume
@@ -24,10 +25,11 @@ Row = dict[str, Any]
 
 
 class Recorder(Observer):
-    def __init__(self, job: Job, labels: Mapping[str, str]) -> None:
+    def __init__(self, job: Job, labels: Mapping[str, str], show: Show | None = None) -> None:
         """`labels` gives the user's name for a sample, such as 1x64 for 1x3x64x64."""
         self._job = job
         self._labels = labels
+        self._show = show
         self.shapes: list[str] = []
         self._studies: Sequence[Study] = []
         self._history: dict[TreeNode, tuple[float, float]] = {}
@@ -51,6 +53,8 @@ class Recorder(Observer):
 
     def advanced(self, share: float, message: str) -> None:
         self._job.progress(SEARCHING + (COMPILING - SEARCHING) * min(share, 1.0), 1, message)
+        if self._show:
+            self._show(share, message)
 
     def found(self, study: Study, elapsed_s: float) -> None:
         front = study.front()

@@ -23,6 +23,7 @@ from wavescope.variants.errors import SearchError
 from wavescope.variants.models import loading
 from wavescope.variants.models.specs import check_model, model_file, parse_shapes, shape_text
 from wavescope.variants.plan import PLAN_FILE
+from wavescope.variants.progress import Show
 from wavescope.variants.run.face import Summary
 from wavescope.variants.run.face import results as stored_search
 from wavescope.variants.run.recording import CAPTURING, COMPARING, COMPILING, Recorder
@@ -53,7 +54,9 @@ def search(job: Job) -> Outcome:
         model = loaded.model
         examples = list(map(loaded.example, shapes))
         names = list(map(shape_text, shapes))
-    return _search(job, model, examples, settings, names)[0]
+    job.progress(CAPTURING, 1, "Capturing the graph")
+    start = time.perf_counter()
+    return _search(job, capture(model, examples), settings, names, start)[0]
 
 
 def _make_current(device: str) -> None:
@@ -77,41 +80,36 @@ def _from_file(
     return loading.load_file(path if unchanged else kept, path.parent, function, shapes, job.seed)
 
 
-def search_live(db: Path, model: nn.Module, examples: Sequence[Any], settings: Settings) -> Result:
+def search_live(db: Path, captured: Captured, settings: Settings, show: Show) -> Result:
     """Search a model of this process, and store the run."""
     results = []
 
     def task(job: Job) -> Outcome:
-        outcome, result = _search(job, model, examples, settings, [])
+        outcome, result = _search(job, captured, settings, [], time.perf_counter(), show)
         results.append(result)
         return outcome
 
     params = {key: value for key, value in asdict(settings).items() if key != "seed"}
-    execute_here(
-        Store(db), RunRequest("variants", "search", type(model).__name__, params, settings.seed), task
-    )
+    execute_here(Store(db), RunRequest("variants", "search", captured.name, params, settings.seed), task)
     if not results:
         raise SearchError("The run was cancelled before it began.")
     return results[0]
 
 
 def _search(
-    job: Job, model: nn.Module, examples: Any, settings: Settings, names: list[str]
+    job: Job, captured: Captured, settings: Settings, names: list[str], start: float, show: Show | None = None
 ) -> tuple[Outcome, Result]:
-    job.progress(CAPTURING, 1, "Capturing the graph")
-    start = time.perf_counter()
-    captured = capture(model, examples)
     device = captured.device
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     job.describe(device=name, threads=torch.get_num_threads())
     labels = dict(zip(map(shape_label, captured.examples), names, strict=False))
-    recorder = Recorder(job, labels)
+    recorder = Recorder(job, labels, show)
     result = find(captured, settings, recorder)
     search_s = time.perf_counter() - start
     recorder.finish(result)
     result.module.save(job.scratch / PLAN_FILE)
     job.attach(PLAN_FILE, job.scratch / PLAN_FILE)
-    peers: dict[str, Callable[..., Any]] = {"wavescope": result.module, "eager": model}
+    peers: dict[str, Callable[..., Any]] = {"wavescope": result.module, "eager": captured.model}
     notes = _add_inductor(job, captured, result, peers) if job.params.get("inductor") else []
     notes += result.warnings(labels)
     speeds = _time_whole(job, captured, result, peers, recorder.shapes)

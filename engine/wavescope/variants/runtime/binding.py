@@ -89,9 +89,11 @@ def _execute(steps: list[Step], rest: list[Any], *inputs: Any) -> Tensor:
 class Binder:
     """Makes runners. They share derived weights, each of which is freed with its last runner."""
 
-    def __init__(self, pick: TilePicker | None = None) -> None:
+    def __init__(self, pick: TilePicker | None = None, shared: "Binder | None" = None) -> None:
         self.pick = pick
-        self._alive: weakref.WeakValueDictionary[Any, _Derived] = weakref.WeakValueDictionary()
+        self._alive: weakref.WeakValueDictionary[Any, _Derived] = (
+            shared._alive if shared else weakref.WeakValueDictionary()
+        )
         self._recent: OrderedDict[_Derived, int] = OrderedDict()
         self._keep_bytes = 0
 

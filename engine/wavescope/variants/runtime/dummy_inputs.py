@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,34 +10,38 @@ import torch
 from torch import Tensor, nn
 
 from wavescope.errors import LimitError
-from wavescope.variants.adapters.aten import pytree
-from wavescope.variants.capture.calls import FullCall
-from wavescope.variants.capture.samples import Captured
+from wavescope.variants.capture.calls import Convention, FullCall
+from wavescope.variants.capture.structure import fields_of, is_record, make_record, unflatten
 from wavescope.variants.errors import PlanError
 from wavescope.variants.plan import Plan
 
 _MAX_ELEMENTS = 1 << 28
 # A damaged description raises one of the first; a device that this machine lacks, one of the last two.
 _UNBUILDABLE = (KeyError, TypeError, ValueError, AttributeError, StopIteration, RuntimeError, AssertionError)
-_PASS_EXAMPLES = "Pass examples to load_plan."
+_PASS_EXAMPLES = "Pass examples to load_plan, or a workload to accelerate."
 
 
-def describe(captured: Captured) -> dict[str, Any]:
-    supply = iter(captured.examples[0])
-    leaves = [next(supply) if leaf is Tensor else leaf for leaf in captured.convention.leaves]
-    named = pytree.tree_unflatten(leaves, captured.convention.spec)
-    return {name: _describe(value) for name, value in named.items()}
+def describe(convention: Convention, tensors: list[Tensor]) -> dict[str, Any]:
+    supply = iter(tensors)
+    leaves = [next(supply) if leaf is Tensor else leaf for leaf in convention.leaves]
+    return {name: _describe(value) for name, value in unflatten(leaves, convention.spec).items()}
 
 
 def _describe(value: Any) -> dict[str, Any]:
+    kind = type(value)
     if isinstance(value, Tensor):
         return {"tensor": str(value.dtype).removeprefix("torch."), "device": str(value.device)}
-    if type(value) in (tuple, list):
-        return {type(value).__name__: list(map(_describe, value))}
-    if type(value) is dict and all(isinstance(key, str) for key in value):
-        return {"dict": {key: _describe(item) for key, item in value.items()}}
-    plain = type(value) in (int, float, bool, str, type(None))
-    return {"value": value} if plain else {"other": type(value).__name__}
+    if kind in (tuple, list):
+        return {kind.__name__: list(map(_describe, value))}
+    fields = dict(value) if isinstance(value, dict) else fields_of(value) if is_record(kind) else None
+    if fields is not None and all(isinstance(key, str) for key in fields):
+        described = {"dict": {key: _describe(item) for key, item in fields.items()}}
+        if kind is dict:
+            return described
+        if is_record(kind):
+            return {**described, "record": [kind.__module__, kind.__qualname__]}
+    plain = kind in (int, float, bool, str, type(None))
+    return {"value": value} if plain else {"other": kind.__name__}
 
 
 def rebuild(plan: Plan, model: nn.Module) -> list[FullCall]:
@@ -70,7 +75,8 @@ def _rebuild(
         made = torch.randn(shape, generator=generator) if dtype.is_floating_point else torch.ones(shape)
         return made.to(_device(saved["device"], devices), dtype)
     if "dict" in saved:
-        return {key: _rebuild(item, shapes, generator, devices) for key, item in saved["dict"].items()}
+        fields = {key: _rebuild(item, shapes, generator, devices) for key, item in saved["dict"].items()}
+        return make_record(_record_class(*saved["record"]), fields) if "record" in saved else fields
     if "other" in saved:
         raise PlanError(
             f"An argument of the plan's examples is a {saved['other']}, which is not saved. {_PASS_EXAMPLES}"
@@ -79,6 +85,18 @@ def _rebuild(
         if kind.__name__ in saved:
             return kind([_rebuild(item, shapes, generator, devices) for item in saved[kind.__name__]])
     return saved["value"]
+
+
+def _record_class(module: str, name: str) -> type:
+    """A plan imports nothing, and can name only a class that is no more than its fields."""
+    kind: Any = sys.modules.get(module)
+    for part in name.split("."):
+        kind = getattr(kind, "__dict__", {}).get(part)
+    if not isinstance(kind, type) or not is_record(kind):
+        raise PlanError(
+            f"The plan's examples hold a {name}, which {module} does not define. {_PASS_EXAMPLES}"
+        )
+    return kind
 
 
 def _device(saved: str, devices: set[torch.device]) -> torch.device:

@@ -1,8 +1,9 @@
 """From a plan to a module that has been checked against the original, with no search."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from wavescope.variants.errors import PlanError
 from wavescope.variants.plan import Plan
 from wavescope.variants.runtime import checking, dummy_inputs
 from wavescope.variants.runtime.binding import Binder
+from wavescope.variants.runtime.dispatcher import Dispatcher
+from wavescope.variants.runtime.fallback import Ledger
 from wavescope.variants.runtime.module import Optimized
 from wavescope.variants.settings import as_pins
 
@@ -27,6 +30,7 @@ def load_plan(
     *,
     max_weight_mb: float | None = None,
     pin: str | Sequence[str] | None = None,
+    strict: bool = False,
 ) -> Optimized:
     """The module of a saved plan. The model is captured and checked again, but not searched.
 
@@ -39,7 +43,19 @@ def load_plan(
     if max_weight_mb is not None:
         plan = replace(plan, max_weight_mb=max_weight_mb)
     calls = dummy_inputs.rebuild(plan, model) if examples is None else examples
-    return apply(capture(model, calls, plan.patterns), plan)
+    module = apply(restore(plan, model, calls, partial(capture, model, calls)), plan)
+    module._ledger = Ledger(strict)
+    return module
+
+
+def restore(
+    plan: Plan, model: nn.Module, examples: Sequence[Any], trace: Callable[[int], Captured]
+) -> Captured:
+    return trace(plan.patterns)
+
+
+def as_saved(dispatcher: Dispatcher) -> Plan:
+    return dispatcher.plan
 
 
 def apply(captured: Captured, plan: Plan, binder: Binder | None = None) -> Optimized:

@@ -68,7 +68,7 @@ def find(captured: Captured, settings: Settings, observer: Observer) -> Result:
             [sample.label for sample in searcher.samples],
             searcher.model_us,
             fronts,
-            dummy_inputs.describe(captured),
+            dummy_inputs.describe(captured.convention, captured.examples[0]),
             [[list(tensor.shape) for tensor in tensors] for tensors in captured.examples],
             searcher.tiles.to_json() if searcher.tiles else None,
             settings.max_weight_mb,

@@ -1,0 +1,161 @@
+"""The prediction-enhanced graph: each subgraph's variant is picked once for each shape."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from wavescope.kernels.precision import exact_fp32
+from wavescope.tuning.model.model import Model
+from wavescope.variants.adapters.aten import is_transformed, version
+from wavescope.variants.capture.calls import Call
+from wavescope.variants.capture.samples import Captured, shape_label
+from wavescope.variants.capture.sizes import Binding, Fit
+from wavescope.variants.capture.structure import ATOMS, flatten, identity, repeats, unflatten
+from wavescope.variants.locks import Lock
+from wavescope.variants.plan import Plan
+from wavescope.variants.runtime import checking, selection
+from wavescope.variants.runtime.binding import Binder, Runner
+from wavescope.variants.runtime.fallback import OtherKind, Unserved
+from wavescope.variants.runtime.tile_picker import picker
+
+_MAX_ROUTES = 256  # shapes remembered; past either limit, the oldest are forgotten
+_MAX_PRECOMPUTED_BYTES = 32 << 20  # of masks and positions, over all shapes
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """Everything that calls of one shape need."""
+
+    positions: list[int]
+    precomputed: list[Any]
+    size_bytes: int
+    runners: list[Runner]
+    choices: dict[int, str]
+
+
+def binder_for(plan: Plan, shared: Binder | None = None) -> Binder:
+    return Binder(picker(Model.from_json(plan.tiles) if plan.tiles else None), shared)
+
+
+class Dispatcher:
+    """Runs a call through the captured graph, or raises `Unserved`. Threads can share one."""
+
+    def __init__(self, captured: Captured, plan: Plan, binder: Binder | None = None) -> None:
+        self.captured = captured
+        self.plan = plan
+        self.binder = binder or binder_for(plan)
+        self.selection = selection.Selection(captured.program, plan)
+        self._device_types = {x.device.type for x in (*captured.examples[0], *captured.program.sources)}
+        self._watched = [weight for weight in captured.program.sources if not weight.is_inference()]
+        self._lock = Lock()
+        self._bind(sum(map(version, self._watched)))
+
+    @torch.inference_mode(False)
+    def _bind(self, epoch: int) -> None:
+        self._runners = self.selection.bind(self.binder)
+        self._routes: dict[Any, Route | Unserved] = {}
+        self._precomputed_bytes = 0
+        self._epoch = epoch
+
+    def check(self) -> int:
+        """Raises if the graph no longer stands for the model. A new number means new weights and runners."""
+        if any(map(torch.is_autocast_enabled, self._device_types)):
+            raise Unserved("autocast is on")
+        if is_transformed():
+            raise Unserved("the call is being traced or transformed, as by torch.jit.trace or vmap")
+        epoch = sum(map(version, self._watched))
+        if epoch != self._epoch:
+            with self._lock, torch.inference_mode(False):
+                if epoch != self._epoch:
+                    self.captured.program.read_weights()
+                    self._bind(epoch)
+        return epoch
+
+    def serve(self, call: Call) -> Any:
+        route, leaves = self.route(call)
+        return unflatten(self.run(route, leaves), self.captured.program.results)
+
+    def run(self, route: Route, leaves: list[Any]) -> list[Any]:
+        tensors = [leaves[position] for position in route.positions]
+        with torch.no_grad():
+            return self.captured.program.run(tensors, route.precomputed, route.runners)
+
+    def route(self, call: Call) -> tuple[Route, list[Any]]:
+        """The route and the call's leaves. This is all that choosing costs once a shape has been seen."""
+        self.check()
+        args, kwargs = call
+        leaves = [*args, *kwargs.values()]
+        structure: Any = tuple(kwargs)
+        if not all(isinstance(leaf, ATOMS) for leaf in leaves):
+            leaves, structure = flatten(call)
+        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        if any(type(x) not in _PLAIN or x.is_nested or x.layout != torch.strided for x in tensors):
+            raise Unserved("an argument is a sparse or nested tensor, or a subclass of Tensor")
+        key = (
+            structure,
+            repeats(tensors),
+            *[
+                (x.shape, x.dtype, x.device, x.is_contiguous()) if isinstance(x, Tensor) else identity(x)
+                for x in leaves
+            ],
+        )
+        route = self._routes.get(key) or self._remember(key, call, leaves)
+        if isinstance(route, Unserved):
+            raise type(route)(route.reason, route.detail)
+        return route, leaves
+
+    def _remember(self, key: Any, call: Call, leaves: list[Any]) -> Route | Unserved:
+        with self._lock:
+            if known := self._routes.get(key):
+                return known
+            route: Route | Unserved
+            try:
+                route = self._resolve(call, leaves)
+                self._precomputed_bytes += route.size_bytes
+            except Unserved as why:
+                route = type(why)(why.reason, why.detail)  # without the traceback, which holds the call
+            while self._routes and (
+                len(self._routes) >= _MAX_ROUTES or self._precomputed_bytes > _MAX_PRECOMPUTED_BYTES
+            ):
+                oldest = self._routes.pop(next(iter(self._routes)))
+                self._precomputed_bytes -= oldest.size_bytes if isinstance(oldest, Route) else 0
+            self._routes[key] = route
+            return route
+
+    def _resolve(self, call: Call, leaves: list[Any]) -> Route:
+        convention, program = self.captured.convention, self.captured.program
+        positions = convention.positions(call)
+        if positions is None:
+            raise OtherKind(*convention.difference(call))
+        tensors = [leaves[position] for position in positions]
+        fit, binding = program.sizes.bind(tensors)
+        if fit is Fit.NONE:
+            raise OtherKind(*self.captured.misfit(tensors))
+        if self.plan.prefers_eager(sum(tensor.numel() for tensor in tensors)):
+            raise Unserved("the original was timed faster at such sizes", shape_label(tensors))
+        try:
+            route = Route(positions, *program.precompute(binding), *self.choose(binding))
+        except (RuntimeError, IndexError) as error:
+            raise Unserved("the captured graph fails at these sizes", str(error)) from error
+        if fit is Fit.UNPROVEN and not self._agrees(route, tensors):
+            raise OtherKind("the captured graph does not give the model's result", shape_label(tensors))
+        return route
+
+    def choose(self, binding: Binding) -> tuple[list[Runner], dict[int, str]]:
+        """A runner for each site, and the id of each searched class's variant."""
+        picks, choices = self.selection.pick(binding)
+        return [runners[pick] for runners, pick in zip(self._runners, picks, strict=True)], choices
+
+    def _agrees(self, route: Route, tensors: list[Tensor]) -> bool:
+        with torch.no_grad(), exact_fp32():
+            expected = self.captured.eager(tensors)  # bad input raises here, as it would in the original
+            try:
+                results = self.captured.program.run(tensors, route.precomputed, route.runners)
+                return checking.model_error(results, expected, self.plan.slack)[1]
+            except Exception:  # whatever the graph raises, the original serves this shape
+                return False
+
+
+_PLAIN = (Tensor, torch.nn.Parameter)

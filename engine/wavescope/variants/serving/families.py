@@ -1,0 +1,13 @@
+"""The families of calls that can be served."""
+
+from wavescope.variants.capture.calls import Call
+from wavescope.variants.serving.family import Family
+from wavescope.variants.serving.original import Original
+from wavescope.variants.serving.plain import PlainFamily
+
+FAMILIES: list[Family] = [PlainFamily()]
+"""The first that claims a call has it. The last claims every call."""
+
+
+def family_of(original: Original, call: Call) -> Family:
+    return next(family for family in FAMILIES if family.claims(original, call))

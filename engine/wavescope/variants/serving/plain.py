@@ -1,0 +1,103 @@
+"""Calls that take tensors and values, give the same, and change nothing."""
+
+import operator
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from wavescope.variants.capture.calls import Call, Convention, FullCall
+from wavescope.variants.capture.samples import Captured
+from wavescope.variants.capture.sizes import Fit
+from wavescope.variants.capture.structure import copied, flatten, identity, unflatten
+from wavescope.variants.errors import SearchError
+from wavescope.variants.runtime.dispatcher import Dispatcher
+from wavescope.variants.runtime.fallback import Unserved
+from wavescope.variants.serving import gradients
+from wavescope.variants.serving.family import Family, Kind, Plumbing, Server, spread
+from wavescope.variants.serving.original import Original
+
+
+class PlainKind(Kind):
+    def __init__(self, original: Original, calls: list[Call]) -> None:
+        self.model = original
+        self._calls = calls
+        if calls:
+            examples, others = spread(calls, _elements)
+            self.examples = [FullCall(*call) for call in (*examples, *_single(original, examples[0]))]
+            self.held_out = [FullCall(*call) for call in others]
+
+    def left_over(self, captured: Captured) -> list[Call]:
+        calls, self._calls = self._calls, []
+        tensors = map(captured.convention.tensors, calls)
+        fits = [found and captured.program.sizes.bind(found)[0] is not Fit.NONE for found in tensors]
+        return [call for call, fit in zip(calls, fits, strict=True) if not fit]
+
+    def server(self, dispatcher: Dispatcher) -> Server:
+        def serve(call: Call) -> Any:
+            route, leaves = dispatcher.route(call)
+            if torch.is_grad_enabled():
+                results = gradients.tracked(dispatcher, route, leaves)
+            else:
+                results = dispatcher.run(route, leaves)
+            return unflatten(results, dispatcher.captured.program.results)
+
+        return serve
+
+
+class PlainFamily(Family):
+    name = "plain"
+
+    def claims(self, original: Original, call: Call) -> bool:
+        return True
+
+    def keep(self, call: Call) -> Call:
+        return copied(call)  # type: ignore[no-any-return]
+
+    def key(self, original: Original, call: Call) -> Hashable:
+        try:
+            convention = Convention.of(original.forward, call)
+        except SearchError as error:
+            raise Unserved("the arguments do not fit forward") from error
+        tensors = convention.tensors(call) or []
+        values = map(identity, convention.leaves)
+        return convention.spec, *values, *[(x.dtype, x.device, x.dim()) for x in tensors]
+
+    def kind(self, original: Original, calls: list[Call]) -> Kind:
+        args, kwargs = call = copied(min(calls, key=_elements))
+        if not all(
+            isinstance(x, Tensor) or not flatten(x)[1].num_children for x in (*args, *kwargs.values())
+        ):
+            before = flatten(call)
+            with torch.no_grad():
+                original(*args, **kwargs)
+            after = flatten(call)
+            if before[1] != after[1] or any(map(operator.is_not, before[0], after[0])):
+                raise Plumbing("It changes a dict or list among its arguments.")
+        return PlainKind(original, calls)
+
+    def restore(self, original: Original, saved: dict[str, Any]) -> Kind:
+        return PlainKind(original, [])
+
+
+def _elements(call: Call) -> int:
+    return sum(leaf.numel() for leaf in flatten(call)[0] if isinstance(leaf, Tensor))
+
+
+def _single(original: Original, call: Call) -> list[Call]:
+    """The first row of a batch as a call of its own, if the model takes that. Workloads seldom show one."""
+    leaves, spec = flatten(call)
+    rows = {len(leaf) if leaf.dim() > 1 else 1 for leaf in leaves if isinstance(leaf, Tensor)}
+    if len(rows) != 1 or rows == {1} or original.training:
+        return []
+    cut = {id(leaf): leaf[:1].clone() for leaf in leaves if isinstance(leaf, Tensor)}
+    if any(not tensor.is_cpu for tensor in cut.values()):  # a wrong guess would spoil a GPU's context
+        return []
+    args, kwargs = single = unflatten([cut.get(id(leaf), leaf) for leaf in leaves], spec)
+    try:
+        with torch.no_grad():
+            original(*args, **kwargs)
+    except Exception:  # the user's code
+        return []
+    return [single]
