@@ -18,7 +18,14 @@ from wavescope_app.cycles.figures import flame, shares
 from wavescope_app.cycles.report import TABLES
 from wavescope_app.cycles.timeline import window_controls
 
-STACK_VIEWS = {"calls": "Calyx", "dahlia": "Dahlia", "py": "Python", "mixed": "Calyx and Python"}
+# A program from a front end opens in that front end's names.
+STACK_VIEWS = {
+    "dahlia": "Dahlia",
+    "py": "Python",
+    "source": "Front end",
+    "calls": "Calyx",
+    "mixed": "Calyx and Python",
+}
 _MAX_LINES = 3000  # each is a row of HTML; of a longer file, only the active lines are listed
 _MAX_ROWS = 100_000  # of a table, all of which go to the browser
 _LISTING_STYLE = """<style>

@@ -88,7 +88,7 @@ def _calyx_profile(
     probed = any(instance.probed for instance in entry.walk())
     calls = (probed_frames if probed else unprobed_frames)(entry, activity, sidecars)
     notes = [*waveform.notes, *_run_notes(entry, activity)]
-    notes += _coverage_notes(entry, activity, calls, sidecars) if probed else [_NO_PROBES]
+    notes += _coverage_notes(entry, calls, sidecars) if probed else [_NO_PROBES]
     mode: Mode = "probes" if probed else "calyx"
     design = CalyxTrace(entry, activity)
     return Profile(mode, activity.cycles, clock, waveform.timescale, timing, calls, notes, sidecars, design)
@@ -135,13 +135,14 @@ def _run_notes(entry: Instance, activity: Activity) -> Iterator[str]:
         )
 
 
-def _coverage_notes(
-    entry: Instance, activity: Activity, calls: list[Frame], sidecars: Sidecars
-) -> Iterator[str]:
+def _coverage_notes(entry: Instance, calls: list[Frame], sidecars: Sidecars) -> Iterator[str]:
     if missing := [name for name in _CONTROL_FILES if name not in sidecars.present]:
         yield f"Control frames and their source lines need {', '.join(missing)}, from Petal's build folder."
-    reached = {frame.instance for frame in calls}
-    if lost := [each.path for each in entry.walk() if each.path not in reached and activity.busy(each)]:
-        yield f"No probe says what starts {', '.join(lost[:5])}: it has statistics, but is in no stack."
+    held = (f for f in calls if f.kind == "instance" and f.parent and f.parent.kind == "instance")
+    if "starters.json" not in sidecars.present and (paths := list(dict.fromkeys(f.instance for f in held))):
+        yield (
+            f"No probe says what starts {', '.join(paths[:5])}, so it stands right under the instance that "
+            "holds it. Profile the .futil program to follow wires and `ref` cells."
+        )
     if any(instance.hidden_probes for instance in entry.walk()):
         yield "Some probes are missing. Verilator needs --trace-underscore for names that start with _."

@@ -32,7 +32,7 @@ def test_dahlia_statements_sit_inside_their_blocks(tmp_path):
         "CALYX: 'invoke_w0'": 2,
     }
     assert weights(profile.folded(view="dahlia", scaled=True))["CALYX: 'inc'"] == 1500
-    lines = frontend_lines(profile.calls, profile.dahlia, profile.sidecars)
+    lines = frontend_lines(profile.calls, profile.dahlia, (), profile.sidecars)
     assert [(line.file, line.line, line.cycles) for line in lines] == [("k.fuse", 6, 2), ("k.fuse", 7, 1)]
 
 

@@ -142,6 +142,11 @@ def test_too_many_frames_are_refused(tmp_path, monkeypatch):
 def slow_stacks(high):
     """Petal's rules for one cycle of the worked example, with any set of signals high."""
 
+    def worker():
+        groups = [("incUG", "0", "r"), ("incUG0", "1", "r")]
+        inner = instance("w.", "worker", [("tdcc", "", "tdcc ~ L9:seq (ctrl)")], groups)
+        return [("w [worker]", *rest) for rest in inner]
+
     def instance(prefix, component, controls, groups):
         running = [(place, label) for name, place, label in controls if f"{prefix}{name}_go_out" in high]
         paths = [tuple(label for other, label in running if place.startswith(other)) for place, _ in running]
@@ -153,13 +158,11 @@ def slow_stacks(high):
             if f"{prefix}{callee}___{group}___{component}_primitive_probe_out" in high:
                 paths.append((*path, f"{callee} (primitive)"))
             if callee == "w" and "w___invoke_w0UG___main_cell_probe_out" in high:
-                inner = instance(
-                    "w.",
-                    "worker",
-                    [("tdcc", "", "tdcc ~ L9:seq (ctrl)")],
-                    [("incUG", "0", "r"), ("incUG0", "1", "r")],
-                )
-                paths += [(*path, "w [worker]", *rest) for rest in inner]
+                paths += [(*path, *rest) for rest in worker()]
+        working = high & {f"w.{group}___worker_group_probe_out" for group in ("incUG", "incUG0")}
+        busy = "w.go" in high and "w.done" not in high
+        if component == "main" and (busy or working) and not any("w [worker]" in path for path in paths):
+            paths += worker()  # it runs and no probe calls it
         return [
             path for path in [(), *paths] if not any(other[: len(path)] == path != other for other in paths)
         ]

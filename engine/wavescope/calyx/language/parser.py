@@ -35,7 +35,7 @@ _scan = threading.local()  # one parser serves every thread, and its callbacks t
 
 
 def parse(text: str, name: str = "program", line_offset: int = 0) -> s.Program:
-    """Read a whole file. `name` is what errors call it; `line_offset` is added to every node's line."""
+    """Read a whole file. `name` is what errors call it; `line_offset` is added to every line and `pos`."""
     _scan.comments = []
     _scan.line_offset = line_offset
     try:
@@ -116,6 +116,11 @@ def _at(token: Token, attributes: s.Attributes = (), static: Any = None) -> dict
     return {"line": token.line + _scan.line_offset, "attributes": attributes, **timing}
 
 
+def _attribute(name: str, value: Any) -> tuple[str, int | tuple[int, ...]]:
+    offset = _scan.line_offset if name == "pos" else 0  # each file numbers its positions from 0
+    return name, tuple(n + offset for n in value) if isinstance(value, tuple) else int(value) + offset
+
+
 def _number(token: Token) -> int | str:
     return int(token) if token.type == "INT" else str(token)
 
@@ -177,10 +182,10 @@ class _Builder(Transformer[Token, s.Program]):
         return s.PortDefinition(str(name), _number(width), **_at(name, attributes))
 
     def attribute(self, name: Token, value: Any = 1) -> tuple[str, int | tuple[int, ...]]:
-        return name[1:].strip(), value if isinstance(value, tuple) else int(value)
+        return _attribute(name[1:].strip(), value)
 
     def angle_attribute(self, name: Token, value: Any) -> tuple[str, int | tuple[int, ...]]:
-        return name[1:-1], value if isinstance(value, tuple) else int(value)
+        return _attribute(name[1:-1], value)
 
     def numbers(self, *values: Token) -> tuple[int, ...]:
         return tuple(map(int, values))

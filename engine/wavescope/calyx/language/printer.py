@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from wavescope.calyx.language import syntax as s
+from wavescope.calyx.language.library import as_written
 
 
 def format_program(program: s.Program) -> str:
@@ -65,7 +66,7 @@ class _Printer:
         self.origins: list[int] = []
         for entry in program.imports:
             self._emit(f'import "{entry.path}";', entry.line)
-        for definition in program.definitions:
+        for definition in as_written(program).definitions:
             self._emit("")
             self._definition(definition)
         for trailer in () if portable else program.trailers:

@@ -315,6 +315,8 @@ class Program:
     definitions: tuple[Component | Extern | Primitive, ...] = ()
     trailers: tuple[str, ...] = ()  # `metadata` and `sourceinfo` blocks, verbatim
     comments: Mapping[int, tuple[str, ...]] = field(default_factory=dict, compare=False)  # by line described
+    # Those of `definitions` that come from the library, as the library has them.
+    borrowed: Mapping[str, Component] = field(default_factory=dict, compare=False)
 
     @property
     def components(self) -> list[Component]:

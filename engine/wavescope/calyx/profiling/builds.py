@@ -9,8 +9,10 @@ from pathlib import Path
 from wavescope.calyx.errors import SimulationError, SourceError
 from wavescope.calyx.file_names import input_name
 from wavescope.calyx.language.design import Design
+from wavescope.calyx.profiling.front_end import front_end_sidecars
 from wavescope.calyx.profiling.probes import Site, add_probes, private_groups
-from wavescope.calyx.profiling.sidecars import write_sidecars
+from wavescope.calyx.profiling.sidecars import write_json, write_sidecars
+from wavescope.calyx.profiling.starters import starters
 from wavescope.calyx.toolchain import compiler as calyx
 from wavescope.calyx.toolchain.harness import Harness, cycle_limit
 from wavescope.calyx.toolchain.install import Compiler
@@ -98,8 +100,10 @@ def profile_build(build: Build, folder: Path, report: Report = lambda _: None) -
         if _same(probed, plain):
             break
     dynamic_groups = write_sidecars(folder, design, sites, compiler, passes)
+    write_json(folder, {"starters": starters(private, sites), **front_end_sidecars(private, sites)})
     report("Reading the trace")
     profile = profile_trace(folder, extras=_source_files(build.design, folder / "sources"))
+    profile = replace(profile, notes=[*build.design.notes, *profile.notes])
     return ProfiledBuild(build, probed, profile, sites, dynamic_groups)
 
 
@@ -111,7 +115,7 @@ def _source_files(design: Design, folder: Path) -> list[Path]:
     paths = []
     for name in (*sorted(imported), sources.main):
         paths.append(folder / f"{input_name(name).replace('/', '-').removesuffix('.futil')}.futil")
-        paths[-1].write_text(sources.texts[name], encoding="utf-8")
+        paths[-1].write_text(sources.text(name), encoding="utf-8")
     return paths
 
 

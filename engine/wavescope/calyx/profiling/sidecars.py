@@ -3,7 +3,8 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +30,7 @@ def write_sidecars(
         "fsm": [entry for c in lowered.components for entry in _machines(c, sites)],
         **_positions(sites),
     }
-    for name, content in files.items():
-        (folder / f"{name}.json").write_text(json.dumps(content))
+    write_json(folder, files)
     return Counter(
         (component.name, enable)
         for component in lowered.components
@@ -38,6 +38,11 @@ def write_sidecars(
         if not group.name.startswith("early_reset_")
         for enable in _enables_in(group, component.name)
     )
+
+
+def write_json(folder: Path, files: Mapping[str, Any]) -> None:
+    for name, content in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(content))
 
 
 def _enables_in(group: s.Group, component: str) -> set[str]:
@@ -75,11 +80,16 @@ def _positions(sites: Sequence[Site]) -> dict[str, Any]:
 
 def _driven(component: s.Component) -> dict[str, list[str]]:
     """The cells that each probed enable drives or invokes, wherever passes have moved its assignments."""
-    invoked = {n.comb_group: n.cell for n in s.walk(component.control) if isinstance(n, s.Invoke)}
+    nodes = list(s.walk(component.control))
+    calls = {node.comb_group: node for node in nodes if isinstance(node, s.Invoke)}
+    # The probes of a static invoke are in the next arm of its `par`.
+    arms = (pair for node in nodes if s.keyword(node) == "par" for pair in pairwise(s.children(node)))
+    calls |= {b.group: a for a, b in arms if isinstance(a, s.Invoke) and a.static and isinstance(b, s.Enable)}
     found: dict[str, list[str]] = defaultdict(list)
     for group in component.groups:
         cells = [a.target.cell for a in group.assignments if isinstance(a.target, s.Port)]
-        cells += [invoked[group.name]] if group.name in invoked else []
+        if call := calls.get(group.name):
+            cells += [call.cell, *(actual for _, actual in call.references)]
         for enable in filter(None, (probed_enable(cell, component.name) for cell in cells)):
             found[enable] = list(dict.fromkeys([*found[enable], *cells]))
     return found

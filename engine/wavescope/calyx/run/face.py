@@ -19,6 +19,8 @@ __all__ += ["Passes", "edited_request", "improve_request", "profile_request", "s
 __all__ += ["NOT_MEASURED", "Improvement", "Results", "Setup", "final_memories", "results", "setup"]
 __all__ += ["DATA_ONLY", "DIFF", "IMPROVED", "advice", "changes", "text", "trials"]
 
+_IN_CALYX = """if(calyx_file <> file, calyx_file || ':' || calyx_line, NULL) AS "in the Calyx" """
+
 
 @dataclass(frozen=True, slots=True)
 class Improvement:
@@ -81,13 +83,18 @@ def setup(store: Store, run_id: str) -> Setup | None:
 
 
 def advice(store: Store, run_id: str) -> pd.DataFrame:
-    sql = "SELECT cycles, kind, file, line, message, proven FROM calyx_advice"
-    return store.query(f"{sql} WHERE run_id = ? ORDER BY cycles DESC, line", run_id)
+    sql = f"SELECT cycles, kind, file, line, message, proven, {_IN_CALYX} FROM calyx_advice"
+    return _located(store.query(f"{sql} WHERE run_id = ? ORDER BY cycles DESC, line", run_id))
 
 
 def changes(store: Store, run_id: str) -> pd.DataFrame:
-    sql = "SELECT file, line, rule, description, proven FROM calyx_changes"
-    return store.query(f"{sql} WHERE run_id = ? ORDER BY file, line, rule", run_id)
+    sql = f"SELECT file, line, rule, description, proven, {_IN_CALYX} FROM calyx_changes"
+    return _located(store.query(f"{sql} WHERE run_id = ? ORDER BY file, line, rule", run_id))
+
+
+def _located(rows: pd.DataFrame) -> pd.DataFrame:
+    """The Calyx line is worth a column only where `line` is a front end's."""
+    return rows if rows["in the Calyx"].notna().any() else rows.drop(columns="in the Calyx")
 
 
 def trials(store: Store, run_id: str) -> pd.DataFrame:

@@ -151,8 +151,8 @@ def _results(profiled: ProfiledBuild, memories: dict[str, Memory]) -> dict[str, 
 
 
 def _located(design: Design, entry: Advice | Change) -> dict[str, Any]:
-    file, line = design.sources.locate(entry.line)
-    return asdict(entry) | {"file": file, "line": line}
+    (file, line), in_calyx = design.sources.origin(entry.line), design.sources.locate(entry.line)
+    return asdict(entry) | {"file": file, "line": line, "calyx_file": in_calyx[0], "calyx_line": in_calyx[1]}
 
 
 def _search(job: Job, before: ProfiledBuild, report: Report) -> Improvement:
@@ -191,6 +191,7 @@ def _rebuilt(job: Job, build: Build, found: Improvement, report: Report) -> Prof
         raise SimulationError(
             "No build of this program gives the results of the unoptimised one, not even its own."
         )
+    design = replace(design, notes=build.design.notes)
     rebuilt = Build(design, found.best.passes, build.harness, result, build.reference)
     return profile_build(rebuilt, job.scratch / "after", report)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from wavescope.calyx.errors import SourceError
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.design import Design
+from wavescope.calyx.language.library import as_borrowed
 from wavescope.calyx.language.parser import parse
 from wavescope.calyx.language.printer import format_for_compiler
 from wavescope.calyx.toolchain.diagnostics import compiler_error
@@ -56,7 +57,8 @@ def resumed(compiler: Compiler, last_pass: str) -> Compiler:
 
 def lowered(compiler: Compiler, design: Design, passes: Passes, last_pass: str) -> s.Program:
     """The program as the compiler holds it just after `last_pass`."""
-    return parse(_run(compiler, design, _spelt_out(compiler, passes, last_pass)), "the compiled program")
+    text = _run(compiler, design, _spelt_out(compiler, passes, last_pass))
+    return as_borrowed(parse(text, "the compiled program"), design.program)
 
 
 def _spelt_out(compiler: Compiler, passes: Passes, last_pass: str | None) -> list[str]:

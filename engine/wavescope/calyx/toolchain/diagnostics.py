@@ -21,6 +21,8 @@ def compiler_error(stderr: str, design: Design, origins: list[int], library: Pat
     prose = re.sub(r"^\s*\d+ ?\|.*$|^\s*\|[ ^-]*|\S*program\.futil\S*", "", report, flags=re.MULTILINE)
     message = " ".join(prose.split())[:_MAX_MESSAGE_CHARS] or "the compiler failed without a message"
     hint = "If this is meant, switch the check off with `-d papercut`." * ("[Papercut]" in message)
+    if re.search(r"combinational group `\S+` never used", message):
+        hint = "The compiler loses the `with` group of an `invoke` that it inlines. Switch `inline` off."
     if unknown := re.search(r"Undefined primitive or component name: (\S+)", message):
         hint = import_hint(unknown[1], library)
     located = design.sources.point_at(lines[0] if lines else _named_line(message, design), message)

@@ -36,6 +36,11 @@ class Tree:
         self.frames.append(frame)
         return Node(frame, bits, parent.depth + 1 if parent else 1)
 
+    def reopen(self, frame: Frame) -> Node:
+        """A closed frame, so that it can gain more children."""
+        bits = frame.active.bits()
+        return Node(frame, bits, len(frame.stack()), bits & ~frame.own.bits())
+
     def close(self, node: Node) -> None:
         node.frame.own = Spans.from_bits(node.bits & ~node.covered) if node.covered else node.frame.active
         node.bits = node.covered = 0

@@ -46,7 +46,7 @@ class InstanceControl:
             yield Enable(self.instance.path, self.instance.component, name, group, descriptor, line, active)
 
     def controls(self) -> Iterator[Control]:
-        """Every statement that the side-sidecars place, and every control group that they do not."""
+        """Every statement that the side-cars place, and every control group that they do not."""
         placed = self.instance.placed_groups(self.sidecars)
         where = self.instance.path, self.instance.component
         for node in self.sidecars.nodes(self.instance.component) if self.probed else ():

@@ -1,4 +1,4 @@
-"""The profile in the terms of the Dahlia or Calyx-Py source that the Calyx was generated from."""
+"""The profile in the terms of the Dahlia, Calyx-Py or other source that the Calyx was generated from."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,9 +18,8 @@ def dahlia_frames(calls: Sequence[Frame], sidecars: Sidecars, cycles: int) -> li
     """Each stack's deepest group becomes its statement, inside the blocks that enclose it."""
     if sidecars.language != "Dahlia":
         return []
-    texts = {
-        at.line: at.text for at in (*sidecars.cell_locations.values(), *sidecars.group_locations.values())
-    }
+    located = (sidecars.statement_locations, sidecars.cell_locations, sidecars.group_locations)
+    texts = {at.line: at.text for locations in located for at in locations.values()}
     headers = {line for blocks in sidecars.enclosing.values() for line in blocks}
     statements: dict[_Path, int] = defaultdict(int)
     for leaf in calls:
@@ -54,7 +53,12 @@ def _grow(tree: Tree, parent: Node | None, statements: dict[_Path, int]) -> None
 
 
 def python_stacks(calls: Sequence[Frame], sidecars: Sidecars) -> list[Stack]:
-    """The same stacks under Python's names (`py`), and under Calyx's with Python's lines (`mixed`)."""
+    """The same stacks under Python's names (`py`), and under Calyx's with Python's lines (`mixed`).
+
+    A front end other than Python and Dahlia gets the first of these, as `source`.
+    """
+    if sidecars.language == "Other":
+        return stacks_of("source", calls, partial(_python_label, sidecars, False))
     if sidecars.language != "Py":
         return []
     return [
@@ -68,9 +72,20 @@ def location_of(frame: Frame, sidecars: Sidecars) -> Location | None:
         return sidecars.component_locations.get(frame.component)
     if frame.kind == "group":
         return sidecars.group_locations.get((frame.component, group_name(frame.name)))
-    return (
-        None if frame.kind == "control" else sidecars.cell_locations.get((frame.parent.component, frame.name))
-    )
+    if frame.kind == "control":
+        node = sidecars.node_of(frame.component, frame.name)
+        return node and sidecars.statement_locations.get((frame.component, node.descriptor))
+    return sidecars.cell_locations.get((_owner(frame, sidecars), frame.name))
+
+
+def _owner(frame: Frame, sidecars: Sidecars) -> str:
+    """The component that declares a frame's cell. It is not the caller's if wires or a `ref` lead there."""
+    if frame.kind != "instance":
+        return frame.component
+    component = frame.stack()[0].component
+    for cell in frame.instance.split(".")[1:-1]:
+        component = sidecars.components.get((component, cell), "")
+    return component or (frame.parent or frame).component
 
 
 def _python_label(sidecars: Sidecars, mixed: bool, frame: Frame) -> str:
@@ -80,9 +95,11 @@ def _python_label(sidecars: Sidecars, mixed: bool, frame: Frame) -> str:
             return f"{name}{tag} {place}"
         return f"{place} {location.text}{tag}" if location else f"'{name}'{tag} {place}"
 
+    location = location_of(frame, sidecars)
+    if frame.kind == "control" and location:
+        return located(frame.name, location, " (ctrl)")
     if frame.kind == "control":
         return f"{frame.name} (ctrl) {_GENERATED}" if mixed else "compiler-generated (ctrl)"
-    location = location_of(frame, sidecars)
     if frame.parent is None or frame.kind == "group":
         return located(frame.label, location)
     if frame.kind == "primitive":
@@ -90,5 +107,5 @@ def _python_label(sidecars: Sidecars, mixed: bool, frame: Frame) -> str:
     label = located(frame.name, location)
     hardware = frame.cell.rpartition(".")[2]
     if hardware != frame.name:
-        label += f" ({located(hardware, sidecars.cell_locations.get((frame.parent.component, hardware)))})"
+        label += f" ({located(hardware, sidecars.cell_locations.get((_owner(frame, sidecars), hardware)))})"
     return f"{label} [{located(frame.component, sidecars.component_locations.get(frame.component))}]"

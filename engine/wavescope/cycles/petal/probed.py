@@ -1,11 +1,13 @@
 """The call tree of a trace with Petal's probes."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from wavescope.cycles.petal.activity import Activity
 from wavescope.cycles.petal.call_tree import Node, Tree
 from wavescope.cycles.petal.hierarchy import Instance, group_name
-from wavescope.cycles.petal.sidecars import ControlNode, Sidecars
+from wavescope.cycles.petal.sidecars import Chain, ControlNode, Sidecars
 from wavescope.cycles.records import Frame
 from wavescope.cycles.spans import any_of
 
@@ -29,6 +31,7 @@ def primitive_frame(owner: Instance, cell: str, shared: str | None = None) -> Fr
 def probed_frames(entry: Instance, activity: Activity, sidecars: Sidecars) -> list[Frame]:
     builder = _Builder(Tree(), activity, sidecars)
     builder.instance(None, instance_frame(None, entry.name, entry), entry, activity.always)
+    _Orphans(builder, entry).place_all()
     return builder.tree.weighted(activity.cycles)
 
 
@@ -64,9 +67,12 @@ class _Builder:
     tree: Tree
     activity: Activity
     sidecars: Sidecars
+    # By an instance's path and an enable, or "" for the instance itself.
+    frames: dict[tuple[str, str], list[Frame]] = field(default_factory=lambda: defaultdict(list))
 
     def instance(self, parent: Node | None, frame: Frame, instance: Instance, bits: int) -> None:
         node = self.tree.open(parent, frame, bits)
+        self.frames[instance.path, ""].append(frame)
         controls = _Controls(self, node, instance)
         starters = _probes_by_callee(instance, "se")
         for name, nets in instance.groups.items():
@@ -82,6 +88,7 @@ class _Builder:
         name = chain[-1]
         line = self.sidecars.enable_lines.get((instance.component, name))
         node = self.tree.open(parent, instance.frame("group", group_name(name), name, line), bits)
+        self.frames[instance.path, name].append(node.frame)
         for (kind, callee), nets in instance.calls.get(name, {}).items():
             if not (called := bits & self.activity.any_high(nets)):
                 continue
@@ -121,6 +128,79 @@ class _Builder:
             and not called & any_of(map(self.activity.high, probes.get(name, ())))
         ]
         return fits[0] if len(fits) == 1 else None
+
+
+class _Orphans:
+    """Places the cycles in which an instance runs and no probe calls it: wires start it, or it is a `ref`.
+
+    They go under a group that can start it and is active then. Failing that they go under the instance
+    that holds it, whose wires start it from a register or from its own `go`.
+    """
+
+    def __init__(self, builder: _Builder, entry: Instance) -> None:
+        self._builder = builder
+        self._entry = entry
+        self._instances = {instance.path: instance for instance in entry.walk()}
+        self._placed = {entry.path}
+        self._chains: dict[str, list[tuple[str, Chain]]] = defaultdict(list)
+        for path, chains in builder.sidecars.starters.items():
+            for chain in chains:
+                steps = tuple((self._hardware(inside), enable) for inside, enable in chain)
+                self._chains[self._hardware(path)].append((path.rpartition(".")[2], steps))
+
+    def _hardware(self, path: str) -> str:
+        """The instance that does the work of the one at `path`, after sharing; "" if the trace has none."""
+        instance = self._entry
+        for cell in filter(None, path.split(".")):
+            shared = self._builder.sidecars.shared.get((instance.component, cell), cell)
+            if shared not in instance.children:
+                return ""
+            instance = instance.children[shared]
+        return instance.path
+
+    def place_all(self) -> None:
+        for path in self._instances:
+            self._place(path)
+
+    def _place(self, path: str) -> None:
+        if path in self._placed or path not in self._instances:
+            return
+        self._placed.add(path)
+        owner = self._instances[path.rpartition(".")[0]]
+        self._place(owner.path)
+        builder, instance = self._builder, self._instances[path]
+        if not self._unplaced(instance):
+            return
+        for _, chain in self._chains[path]:  # a starter may itself lie in such an instance
+            self._place(chain[-1][0])
+        rest = self._unplaced(instance)
+        for cell, parent in self._parents(instance):
+            if bits := rest & parent.active.bits():
+                node = builder.tree.reopen(parent)
+                builder.instance(node, instance_frame(owner, cell, instance), instance, bits)
+                builder.tree.close(node)
+                rest ^= bits
+
+    def _unplaced(self, instance: Instance) -> int:
+        activity = self._builder.activity
+        # A static instance may have `go` for only its first cycle.
+        working = any_of(map(activity.any_high, instance.groups.values())) if "go" in instance.ports else 0
+        placed = any_of(frame.active.bits() for frame in self._builder.frames[instance.path, ""])
+        return (activity.busy(instance) | working) & ~placed
+
+    def _parents(self, instance: Instance) -> Iterator[tuple[str, Frame]]:
+        """The likeliest first, each with the name by which it knows the instance."""
+        frames = self._builder.frames
+        for cell, chain in self._chains[instance.path]:
+            for frame in list(frames[chain[-1]]):
+                stack = frame.stack()
+                lent = set(chain) <= {(above.instance, above.name) for above in stack}
+                if lent and all(above.instance != instance.path for above in stack):
+                    yield cell, frame
+        path = instance.path
+        while path != self._entry.path:
+            path = path.rpartition(".")[0]
+            yield from ((instance.name, frame) for frame in frames[path, ""])
 
 
 def _probes_by_callee(instance: Instance, kind: str) -> dict[str, list[int]]:

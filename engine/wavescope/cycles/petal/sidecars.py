@@ -13,6 +13,7 @@ from wavescope.errors import LimitError
 
 SOURCE_SUFFIXES = (".futil", ".fuse", ".py")
 Key = tuple[str, str]  # a component, and a name inside it
+Chain = tuple[tuple[str, str], ...]  # enables in one stack, each with its instance's path below the entry
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,7 @@ class ControlNode:
 
 @dataclass(frozen=True, slots=True)
 class Location:
-    """Where in a Dahlia or Python file something was written."""
+    """Where in a front end's file something was written."""
 
     file: str
     line: int
@@ -55,6 +56,8 @@ class Sidecars:
     component_locations: dict[str, Location] = field(default_factory=dict)
     cell_locations: dict[Key, Location] = field(default_factory=dict)
     group_locations: dict[Key, Location] = field(default_factory=dict)
+    statement_locations: dict[Key, Location] = field(default_factory=dict)  # by descriptor
+    starters: dict[str, list[Chain]] = field(default_factory=dict)  # by instance
     enclosing: dict[int, tuple[int, ...]] = field(default_factory=dict)
     area: dict[str, dict[str, float]] = field(default_factory=dict)
     program: str | None = None
@@ -87,7 +90,7 @@ def read_sidecars(paths: Sequence[Path]) -> Sidecars:
             what = "Petal's side-car" if name in SIDECAR_READERS else "a utilisation report"
             fault = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise TraceError(
-                f"{path.name} cannot be read as {what}: {fault}. Side-sidecars are known by their names "
+                f"{path.name} cannot be read as {what}: {fault}. Side-cars are known by their names "
                 f"({', '.join(SIDECAR_READERS)}). Leave it out to profile without it."
             ) from error
         except OSError as error:
@@ -168,22 +171,33 @@ def _numbered(data: Any) -> dict[Key, int]:
 
 def _adl(sidecars: Sidecars, data: Any) -> None:
     sidecars.language = _text(data["adl"])
+    sources = {_text(name): _text(text) for name, text in data.get("sources", {}).items()}
+    sidecars.sources = sources | sidecars.sources
     for entry in data["components"]:
         owner = _text(entry["component"])
-        if location := _location(entry):
+        if location := _location(entry, sources):
             sidecars.component_locations[owner] = location
         for locations, items in (
             (sidecars.cell_locations, entry["cells"]),
             (sidecars.group_locations, entry["groups"]),
+            (sidecars.statement_locations, entry.get("statements", ())),
         ):
-            locations |= {(owner, _text(item["name"])): found for item in items if (found := _location(item))}
+            found = ((_text(item["name"]), _location(item, sources)) for item in items)
+            locations |= {(owner, name): place for name, place in found if place}
 
 
-def _location(entry: Any) -> Location | None:
+def _location(entry: Any, sources: dict[str, str]) -> Location | None:
     if entry.get("filename") is None or entry.get("linenum") is None:
         return None
-    file = PureWindowsPath(_text(entry["filename"])).name  # splits at either kind of slash
+    path = _text(entry["filename"])
+    file = path if path in sources else PureWindowsPath(path).name  # splits at either kind of slash
     return Location(file, _count(entry["linenum"]), _text(entry.get("varname") or ""))
+
+
+def _starters(sidecars: Sidecars, data: Any) -> None:
+    for entry in data:
+        chains = (tuple((_text(path), _text(name)) for path, name in chain) for chain in entry["starters"])
+        sidecars.starters[_text(entry["instance"])] = list(filter(None, chains))
 
 
 def _parents(sidecars: Sidecars, data: Any) -> None:
@@ -231,6 +245,7 @@ SIDECAR_READERS: dict[str, Callable[[Sidecars, Any], None]] = {
     "shared-cells.json": _shared,
     "enable-par-track.json": lambda sidecars, data: sidecars.threads.update(_numbered(data)),
     "enable-pos.json": lambda sidecars, data: sidecars.enable_lines.update(_numbered(data)),
+    "starters.json": _starters,
     "adl-metadata.json": _adl,
     "parent-map.json": _parents,
 }

@@ -108,10 +108,22 @@ def _file_lines(
     return _annotated(file, program, labels, active, own)
 
 
-def frontend_lines(calls: Sequence[Frame], dahlia: Sequence[Frame], sidecars: Sidecars) -> list[SourceLine]:
-    """Lines of the Dahlia or Python files. A Dahlia block's header counts its body too."""
+def frontend_lines(
+    calls: Sequence[Frame],
+    dahlia: Sequence[Frame],
+    statements: Sequence[Enable | Control],
+    sidecars: Sidecars,
+) -> list[SourceLine]:
+    """Lines of a front end's files. The line of a loop, a branch or a Dahlia block counts its body too."""
     active: dict[str, dict[int, list[Spans]]] = defaultdict(lambda: defaultdict(list))
     labels: dict[str, dict[int, str]] = defaultdict(dict)
+    own: dict[str, dict[int, int]] = defaultdict(dict)
+    for statement in statements:
+        if at := sidecars.statement_locations.get((statement.component, statement.descriptor or "")):
+            active[at.file][at.line].append(statement.active)
+            labels[at.file][at.line] = at.text
+            if isinstance(statement, Control):
+                own[at.file][at.line] = own[at.file].get(at.line, 0) + statement.own_cycles
     for frame in calls:
         if (not dahlia or frame.kind == "group") and (location := location_of(frame, sidecars)):
             active[location.file][location.line].append(frame.active)
@@ -122,7 +134,8 @@ def frontend_lines(calls: Sequence[Frame], dahlia: Sequence[Frame], sidecars: Si
             active[file][frame.line].append(frame.active)
             labels[file].setdefault(frame.line, frame.label.partition(": ")[2])
     files = (
-        _annotated(file, sidecars.sources.get(file, ""), labels[file], active[file], {}) for file in active
+        _annotated(file, sidecars.sources.get(file, ""), labels[file], active[file], own[file])
+        for file in active
     )
     return [row for rows in files for row in rows]
 

@@ -14,7 +14,7 @@ from wavescope.store.store import RunError, Store
 
 
 def export_folded(store: Store, run: Run, path: Path, options: Mapping[str, str]) -> None:
-    """`view=dahlia`, `py` or `mixed` gives the stacks in the terms of the generating source."""
+    """`view=dahlia`, `py`, `mixed` or `source` gives the stacks in the terms of the generating source."""
     _write_folded(store, run, path, options.get("view", "calls"), "flat")
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from wavescope.cycles.petal.source_lines import calyx_lines, frontend_lines
 from wavescope.cycles.profile import Profile
+from wavescope.cycles.records import Control, Enable
 from wavescope.cycles.spans import Spans
 from wavescope.cycles.tables import statistics
 from wavescope.cycles.tables.arrow import table_of_arrays, table_of_rows
@@ -61,6 +62,8 @@ def tabulate(profile: Profile) -> tuple[dict[str, pa.Table], Tracks]:
     tracks = Tracks()
     lanes = lanes_of(profile)
     lines = calyx_lines(profile.enables, profile.controls, profile.sidecars)
+    statements: list[Enable | Control] = [*profile.enables, *profile.controls]
+    lines = [*frontend_lines(profile.calls, profile.dahlia, statements, profile.sidecars), *lines]
     rows: dict[str, Iterable[Row]] = {
         "frames": _frame_rows(profile, lanes, tracks),
         "lanes": (
@@ -75,7 +78,7 @@ def tabulate(profile: Profile) -> tuple[dict[str, pa.Table], Tracks]:
         "arms": _records(profile.arms),
         "cells": statistics.cell_rows(profile, tracks.number),
         "area": statistics.area_rows(profile),
-        "lines": _records([*frontend_lines(profile.calls, profile.dahlia, profile.sidecars), *lines]),
+        "lines": _records(lines),
         "modules": statistics.module_rows(profile),
         "signals": _records(profile.signals),
     }
