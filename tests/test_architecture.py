@@ -126,6 +126,13 @@ def test_only_the_store_opens_duckdb():
     assert {module.rpartition(".")[0] for module, _ in openers} == {STORE}
 
 
+def test_programs_and_temporary_folders_are_made_only_where_they_are_cleared_up():
+    starts = ("Popen", "run", "call", "check_call", "check_output")
+    bare = {"os.system", "tempfile.TemporaryDirectory", *(f"subprocess.{name}" for name in starts)}
+    names = [*IMPORTS, *((m, ast.unparse(n)) for m, n in NODES if isinstance(n, ast.Attribute))]
+    assert {module for module, name in names if name in bare} == {"wavescope.processes", f"{JOBS}.launch"}
+
+
 def test_private_names_of_other_libraries_are_only_in_the_adapters():
     stores = [n for _, n in NODES if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)]
     ours = {n.attr for n in stores if ast.unparse(n.value) == "self"}

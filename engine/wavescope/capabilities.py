@@ -9,6 +9,7 @@ from pathlib import Path
 
 from wavescope.calyx.toolchain.install import Tool, survey
 from wavescope.environment import core_count, cpu_name, version_of
+from wavescope.processes import run_child
 
 CAPABILITY_COLUMNS = ("part", "state", "detail")
 _NO_COMPILER = (
@@ -56,7 +57,8 @@ def _gpus() -> str | None:
     for command in _GPU_LISTERS:
         if shutil.which(command[0]):
             try:
-                listed = subprocess.run(command, capture_output=True, text=True, timeout=20, check=True)
+                listed = run_child(command, timeout_s=20)
+                listed.check_returncode()
             except subprocess.SubprocessError:
                 continue  # installed, but with no working driver
             names.update(listed.stdout.splitlines())

@@ -10,7 +10,7 @@ from support.jobs import acknowledged, counting, pid_of, until, whole_batches
 from support.runs import ended_run, run_here
 from wavescope.jobs import control
 from wavescope.jobs.job import Outcome
-from wavescope.jobs.liveness import Progress
+from wavescope.jobs.liveness import Progress, time_left_s
 from wavescope.jobs.rerun import rerun_request, same_request
 from wavescope.store.runs import RunRequest
 from wavescope.store.store import RunError
@@ -98,6 +98,15 @@ def test_user_code_that_exits_is_a_failure_and_not_a_crash(store):
 
 def test_progress_tells_the_time_left():
     assert Progress(1, 4, "Timing", left_s=75).describe() == "Timing (1:15 left)"
+    assert Progress(1, 4, "Timing", left_s=7500).describe() == "Timing (2 h 5 min left)"
+
+
+def test_a_slow_first_step_gives_no_absurd_time_left():
+    assert time_left_s(1, 4999, elapsed_s=10) is None
+    assert time_left_s(1, 4999, elapsed_s=10, pace_s=120 / 5000) == pytest.approx(130, abs=1)
+    assert time_left_s(2500, 2500, elapsed_s=60) == time_left_s(2500, 2500, 60, 120 / 5000) == 60
+    # A forecast that was ten times too low has little weight towards the end.
+    assert time_left_s(4500, 500, elapsed_s=1080, pace_s=120 / 5000) == pytest.approx(120, rel=0.1)
 
 
 def test_a_task_cannot_execute_code_without_permission(store):

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from support.cli import wavescope, wavescope_json
 from support.fuzzing import damaged_bytes, rounds
 from support.runs import HOSTILE, ended_run, run_here, running_run
 from wavescope.errors import WavescopeError
@@ -79,6 +80,16 @@ def test_a_run_arrives_whole_once_and_without_running_its_code(store, laptop, bu
     assert len(laptop.runs()) == 1
     assert not (tmp_path / "executed").exists()
     assert is_bundle(bundle.rename(tmp_path / "renamed.zip"))
+
+
+def test_importing_a_run_that_is_here_says_so(store, bundle):
+    run = store.run("latest")
+    store.annotate(run.id, name="renamed", notes="")
+    assert wavescope("import", bundle).stdout.splitlines() == [
+        f"Run {run.id} (renamed) is already here. Nothing was imported.",
+        "It keeps the name and notes that it has here, which differ from the bundle's.",
+    ]
+    assert wavescope_json("import", bundle)["already_here"] == [run.id]
 
 
 def test_a_later_state_of_a_run_overwrites_nothing(store, laptop, bundle):

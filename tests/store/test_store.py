@@ -12,7 +12,7 @@ from support.runs import HOSTILE, ended_run, run_here, running_run
 from wavescope.jobs.control import enqueue
 from wavescope.jobs.job import Outcome
 from wavescope.store import migrations
-from wavescope.store.bundles import export_bundle, import_bundle
+from wavescope.store.bundles import export_bundle, import_bundle, read_bundle
 from wavescope.store.connection import StoreError
 from wavescope.store.runs import RunRequest
 from wavescope.store.store import RunError, Store
@@ -192,6 +192,23 @@ def test_a_blank_name_is_refused(store):
     assert store.runs() == [run]
 
 
-def test_a_bundle_does_not_bring_its_owners_default_baseline(store, tmp_path):
-    export_bundle(store, ended_run(store, "cycles", pinned=True), tmp_path / "run.wavescope")
-    assert not import_bundle(Store(tmp_path / "other.duckdb"), tmp_path / "run.wavescope").pinned
+def test_the_default_baseline_survives_a_bundle_but_never_replaces_another(store, tmp_path):
+    run, bundle = ended_run(store, "cycles", pinned=True), tmp_path / "run.wavescope"
+    export_bundle(store, run, bundle)
+    store.delete(run.id)
+    back = read_bundle(store, bundle)
+    assert back.run.pinned
+    assert "is the default baseline" in back.notes[0]
+    other = Store(tmp_path / "other.duckdb")
+    theirs = ended_run(other, "cycles", name="theirs", pinned=True)
+    assert f"Here that is still {theirs.id} (theirs)" in read_bundle(other, bundle).notes[0]
+    assert [run.id for run in other.runs() if run.pinned] == [theirs.id]
+
+
+@pytest.mark.parametrize(
+    ("device", "byline"),
+    [("H100", "H100"), ("cpu", "AMD EPYC, 2 cores"), ("AMD EPYC (znver3)", "AMD EPYC, 2 cores")],
+)
+def test_a_runs_byline_is_what_its_results_were_measured_on(store, device, byline):
+    run = ended_run(store, "tuning", environment={"machine": "AMD EPYC, 2 cores", "device": device})
+    assert run.machine == byline

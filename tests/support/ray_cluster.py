@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from wavescope.calyx.toolchain.install import tools_folder
-from wavescope.jobs.processes import kill_tree
+from wavescope.processes import kill_tree
 
 ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -25,6 +26,9 @@ class Obedient:
                 os.kill(os.getpid(), signal.SIGKILL)
             case "hang":
                 time.sleep(600)
+            case "spin":  # as native code does, it lets no other thread run
+                subprocess.Popen(["sh", "-c", "sleep 600 & sleep 600"])
+                sum(range(10**15))
             case "spoil":
                 raise FatalWorkerError("illegal memory access")
             case "refuse":

@@ -1,9 +1,7 @@
 """Answers, charts, tables and figures of merit, shown the same way on every page."""
 
 import re
-import tempfile
 from collections.abc import Hashable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ import streamlit as st
 
 from wavescope.exporting import export_run
 from wavescope.files.tables import to_csv
+from wavescope.files.temporary import temporary_folder
 from wavescope.store.runs import Run
 from wavescope_app.common.columns import heading
 from wavescope_app.common.data import store
@@ -122,8 +121,8 @@ def export_button(run: Run, label: str, format: str, suffix: str, name: str = ""
     here = store()
 
     def content() -> bytes:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / f"export{suffix}"
+        with temporary_folder() as folder:
+            path = folder / f"export{suffix}"
             export_run(here, run, format, path, options)
             return path.read_bytes()
 

@@ -2,7 +2,6 @@
 
 import html
 import shlex
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
@@ -13,17 +12,32 @@ from streamlit.typing import UploadedFile
 
 from wavescope.errors import WavescopeError
 from wavescope.files.paths import relative_name
+from wavescope.files.temporary import temporary_folder
 from wavescope.jobs import control
+from wavescope.store.bundles import read_bundle
 from wavescope.store.runs import Run, RunRequest
 from wavescope_app.common.data import store, trusted
 from wavescope_app.common.sections import PAGE_NAMES
 from wavescope_app.common.state import address
+from wavescope_app.common.text import notice, plain
 
 PAGE_OF_KIND = {kind: f"{name}/page.py" for kind, name in PAGE_NAMES.items()}
 
 
 def open_run(run: Run, **params: str) -> NoReturn:
     address.go(PAGE_NAMES[run.kind], {"run": run.id, **params})
+
+
+def open_bundles(paths: Sequence[Path]) -> None:
+    """Import them and go to the last run; or stay, and say so, if one was here already."""
+    imports = [read_bundle(store(), path) for path in paths]
+    if all(each.new for each in imports):
+        for note in (note for each in imports for note in each.notes):
+            st.toast(plain(note), duration="long")
+        open_run(imports[-1].run)
+    for each in imports:
+        told = [f"Run {each.run.id} ({each.run.name}) was imported."] * each.new
+        notice("info", " ".join([*told, *each.notes]))
 
 
 def start(request: RunRequest) -> NoReturn:
@@ -59,10 +73,10 @@ def show_command(request: RunRequest) -> None:
 @contextmanager
 def saved_uploads(uploads: Sequence[UploadedFile]) -> Iterator[list[Path]]:
     """Uploads as files in one folder, under their own names. Call `start` inside the block."""
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         paths = []
         for upload in uploads:
-            path = Path(folder) / relative_name(PureWindowsPath(upload.name).name)
+            path = folder / relative_name(PureWindowsPath(upload.name).name)
             if path.exists():
                 raise WavescopeError(f"Two uploads are named {path.name}. Rename one, or zip their folders.")
             try:

@@ -1,13 +1,13 @@
 """Forms that start a run from Calyx source."""
 
 import re
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import streamlit as st
 
 from wavescope.calyx.run import face
+from wavescope.files.temporary import temporary_folder
 from wavescope.jobs.rerun import same_request
 from wavescope.store.runs import Run
 from wavescope_app.common.data import cached, store, trusted
@@ -80,7 +80,7 @@ def edit_form(run: Run) -> None:
             limit = _cycle_limit(setup.max_cycles, f"calyx_limit_{run.id}")
             submitted = st.form_submit_button("Rerun with these changes", type="primary")
     if submitted:
-        with tempfile.TemporaryDirectory() as folder:
+        with temporary_folder() as folder:
             program, data_file = Path(folder, "program"), Path(folder, "data")
             program.write_text(edited, encoding="utf-8")
             data_file.write_bytes(upload.getvalue() if upload else (typed or "").encode())

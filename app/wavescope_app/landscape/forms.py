@@ -7,10 +7,9 @@ from pathlib import Path
 import streamlit as st
 
 from wavescope.errors import WavescopeError
-from wavescope.store.bundles import import_bundle, is_bundle
+from wavescope.store.bundles import is_bundle
 from wavescope.tuning.run import face
 from wavescope_app.common import jobs
-from wavescope_app.common.data import store
 
 _GPUS = [gpu.name for gpu in face.known_gpus()]
 _FORMATS = (
@@ -77,7 +76,8 @@ def _import_form() -> None:
         )
         with jobs.saved_uploads(uploads) as paths:
             if len(paths) == 1 and is_bundle(paths[0]):
-                jobs.open_run(import_bundle(store(), paths[0]))
+                jobs.open_bundles(paths)
+                return
             _start_if_trace(paths, options)
             command = ["import", *(path.name for path in paths), *options.arguments()]
             jobs.start(replace(face.import_request(paths, options), command=command))

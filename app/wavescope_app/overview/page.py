@@ -6,13 +6,12 @@ import streamlit as st
 from wavescope.capabilities import CAPABILITY_COLUMNS, capabilities, capability_row
 from wavescope.engines import KINDS
 from wavescope.jobs import control
-from wavescope.store.bundles import import_bundle
 from wavescope.store.runs import Run
 from wavescope.store.samples import load_samples
 from wavescope_app.common import url
 from wavescope_app.common.data import all_runs, store
 from wavescope_app.common.display import table
-from wavescope_app.common.jobs import PAGE_OF_KIND, cancel_button, open_run, saved_uploads
+from wavescope_app.common.jobs import PAGE_OF_KIND, cancel_button, open_bundles, open_run, saved_uploads
 from wavescope_app.common.state import address
 from wavescope_app.common.views import switch
 from wavescope_app.overview.run_list import run_actions, run_list
@@ -82,8 +81,7 @@ def _import() -> None:
     uploads = st.file_uploader("Run bundles", accept_multiple_files=True)
     if st.button("Import", type="primary", disabled=not uploads):
         with saved_uploads(uploads) as paths:
-            imported = [import_bundle(store(), path) for path in paths]
-        open_run(imported[-1])
+            open_bundles(paths)
     _samples_button()
 
 

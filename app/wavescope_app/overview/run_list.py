@@ -90,6 +90,5 @@ def _confirm_delete(runs: list[Run]) -> None:
 
 
 def _delete(runs: list[Run]) -> None:
-    for run in runs:
-        store().delete(run.id)
+    store().delete(*(run.id for run in runs))
     st.rerun()

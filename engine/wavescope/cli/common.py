@@ -35,9 +35,12 @@ RunRef = Annotated[
 
 
 def open_store(db: Path | None) -> "Store":
+    from wavescope.jobs.sweeping import sweep
     from wavescope.store.store import Store
 
-    return Store(db)
+    store = Store(db)
+    sweep(store)
+    return store
 
 
 def key_values(pairs: Sequence[str] | None) -> dict[str, str]:

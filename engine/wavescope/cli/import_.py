@@ -76,17 +76,21 @@ def command(
 
 
 def _import_bundles(store: "Store", bundles: list[Path], name: str | None, as_json: bool) -> None:
-    from wavescope.store.bundles import import_bundle
+    from wavescope.store.bundles import read_bundle
 
-    runs = [import_bundle(store, bundle) for bundle in bundles]
-    for run in runs:
+    imports = [read_bundle(store, bundle) for bundle in bundles]
+    for each in imports:
         if name:
-            store.annotate(run.id, name=name, notes=run.notes)
-        if not as_json:
-            print_run(store.run(run.id), as_json=False)
+            store.annotate(each.run.id, name=name, notes=each.run.notes)
+        if each.new and not as_json:
+            print_run(store.run(each.run.id), as_json=False)
+        for note in (*each.notes, *([f"It is now named {name}."] if name and not each.new else [])):
+            say(note, err=as_json)
     if as_json:
-        last = runs[-1]
-        print_json({**last.summary, "run": last.id, "status": last.status, "runs": [run.id for run in runs]})
+        last = imports[-1].run
+        ids = {"runs": [each.run.id for each in imports]}
+        ids["already_here"] = [each.run.id for each in imports if not each.new]
+        print_json({**last.summary, "run": last.id, "status": last.status, **ids})
 
 
 def describe_trace(run: "Run") -> None:

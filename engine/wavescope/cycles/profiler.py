@@ -1,6 +1,5 @@
 """From a trace to its profile."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from wavescope.cycles.waveforms.clocks import NO_CLOCK, Clock, Timing, named_bit
 from wavescope.cycles.waveforms.formats import open_waveform
 from wavescope.cycles.waveforms.sampling import Recorder, Sampler
 from wavescope.cycles.waveforms.signals import Progress, Waveform
+from wavescope.files.temporary import temporary_folder
 
 _FOUND = TraceOptions()
 _LATEST = (1 << 63) - 1  # times are stored in 64 bits
@@ -54,8 +54,7 @@ def profile_trace(
     `end` are times such as `2us`. Each of `buses` declares one, as in `valid=top.push,ready=top.room`.
     """
     options = TraceOptions.of({"clock": clock, "reset": reset, "start": start, "end": end, "buses": buses})
-    with tempfile.TemporaryDirectory(prefix="wavescope-") as folder:
-        scratch = Path(folder)
+    with temporary_folder() as scratch:
         inputs = unpacked(find_inputs(Path(path), [Path(extra) for extra in extras]), scratch / "zip")
         sidecars = read_sidecars(inputs.companions)
         return profile_waveform(open_waveform(inputs.trace, scratch), sidecars, options, progress)

@@ -1,11 +1,11 @@
 """File names that come from users, archives and bundles."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 
 from wavescope.errors import WavescopeError
+from wavescope.files.temporary import temporary_folder
 
 
 def relative_name(name: str) -> str:
@@ -20,7 +20,7 @@ def relative_name(name: str) -> str:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a draft that replaces `path` only once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
-        draft = Path(drafts) / path.name
+    with temporary_folder(path.parent) as drafts:
+        draft = drafts / path.name
         yield draft
         draft.replace(path)

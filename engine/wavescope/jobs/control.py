@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from wavescope.jobs.launch import Worker, launch
 from wavescope.jobs.liveness import JobFiles, Progress
-from wavescope.jobs.processes import kill_tree
+from wavescope.processes import kill_tree
 from wavescope.store.connection import StoreError, unusable
 from wavescope.store.runs import Run, RunRequest, Status, new_run_id, utc_now
 from wavescope.store.session import Session
@@ -29,7 +29,7 @@ def submit(store: Store, request: RunRequest, worker: Worker | None = None) -> R
 
 
 def enqueue(store: Store, run_id: str, request: RunRequest) -> Run:
-    """Store a request. Whoever will do it must already hold the job's lock."""
+    """Store a request. Whoever will do it must already hold the job's lock, and be `arriving`."""
     if not 0 <= request.seed <= _MAX_SEED:
         raise RunError(f"The seed must be between 0 and {_MAX_SEED}, not {request.seed}.")
     files = [store.keep("input", name, path) for name, path in request.inputs.items()]
@@ -164,6 +164,12 @@ def _worker(store: Store, run_id: str, launched: Worker | None = None) -> Iterat
     So a queued run never lacks a live process, even if the caller is killed half way.
     """
     store.runs()  # an unusable database is reported before anything is written beside it
+    with store.arriving(), _started(store, run_id, launched):
+        yield
+
+
+@contextmanager
+def _started(store: Store, run_id: str, launched: Worker | None) -> Iterator[None]:
     log_path = store.log_path(run_id)
     try:
         log_path.parent.mkdir(parents=True, exist_ok=True)

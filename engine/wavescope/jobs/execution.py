@@ -4,6 +4,7 @@ import os
 import pkgutil
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from wavescope.engines import engine_of
 from wavescope.environment import describe_machine
@@ -11,6 +12,7 @@ from wavescope.errors import WavescopeError
 from wavescope.jobs.control import current_runs, end_run, enqueue, queue_of
 from wavescope.jobs.job import Job, Outcome, replace_rows
 from wavescope.jobs.liveness import JobFiles, Progress
+from wavescope.jobs.sweeping import sweep
 from wavescope.store.runs import Run, RunRequest, new_run_id, utc_now
 from wavescope.store.store import RunError, Store
 
@@ -45,13 +47,14 @@ def execute_here(store: Store, request: RunRequest, task: Task | None = None) ->
     """Record work that must happen in the caller's process, such as a search over a live model."""
     run_id = new_run_id()
     files = JobFiles(store.folder, run_id)
-    with files.lock():
-        files.begin(0)  # no pid: cancelling must not kill the user's own program
-        try:
+    sweep(store)
+    with ExitStack() as held:
+        with store.arriving():
+            held.enter_context(files.lock())
+            held.callback(files.clean)
+            files.begin(0)  # no pid: cancelling must not kill the user's own program
             enqueue(store, run_id, request)
-            execute(store, run_id, task)
-        finally:
-            files.clean()
+        execute(store, run_id, task)
     return store.run(run_id)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from wavescope.jobs.liveness import PROGRESS_EVERY_S, JobFiles, Progress
+from wavescope.jobs.liveness import PROGRESS_EVERY_S, JobFiles, Progress, time_left_s
 from wavescope.store.runs import Code, Run
 from wavescope.store.session import Rows, Session
 from wavescope.store.store import RunError, Store
@@ -66,15 +66,19 @@ class Job:
         if self.run.executes != code:
             raise RunError(f"This run has no permission to execute {code} code. Start it by its command.")
 
-    def progress(self, done: float, total: float, message: str = "") -> None:
-        """Cheap enough for an inner loop. Time left is estimated anew whenever `done` goes back."""
+    def progress(self, done: float, total: float, message: str = "", expected_s: float | None = None) -> None:
+        """Cheap enough for an inner loop. Time left is estimated anew whenever `done` goes back.
+
+        `expected_s` is a forecast of the time for all of `total`.
+        """
         now = time.monotonic()
         if done < self._last.done or not self._last.total:
             self._stage = (done, now)
         first_done, since = self._stage
-        left_s = (total - done) * (now - since) / (done - first_done) if first_done < done <= total else None
+        pace_s = expected_s / total if expected_s and total else None
+        left_s = time_left_s(done - first_done, total - done, now - since, pace_s)
         news = message != self._last.message
-        self._last = Progress(float(done), float(total), message, None if left_s is None else float(left_s))
+        self._last = Progress(float(done), float(total), message, left_s)
         if news or now - self._reported_at > PROGRESS_EVERY_S:
             self._files.report(self._last)
             self._reported_at = now
@@ -100,9 +104,10 @@ class Job:
 
     def attach(self, name: str, path: Path) -> None:
         """Keep an output file with the run."""
-        file = self.store.keep("output", name, path)
-        with self._write() as db:
-            self.store.record(db, self.run.id, file)
+        with self.store.arriving():
+            file = self.store.keep("output", name, path)
+            with self._write() as db:
+                self.store.record(db, self.run.id, file)
 
     @contextmanager
     def _write(self) -> Iterator[Session]:

@@ -10,10 +10,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Self
 
 from filelock import FileLock, Timeout
 
 PROGRESS_EVERY_S = 0.1  # smooth to the eye, and too seldom to disturb a timing
+_ESTIMATE_FROM_SHARE = 0.1
 _BRIEF_JOB_S, _BRIEF_POLL_S = 1, 0.01  # a job that ends at once is not waited for much longer than it takes
 
 
@@ -32,7 +34,22 @@ class Progress:
         if self.left_s is None:
             return self.message
         minutes, seconds = divmod(round(self.left_s), 60)
-        return f"{self.message} ({minutes}:{seconds:02} left)".lstrip()
+        left = f"{minutes}:{seconds:02}" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+        return f"{self.message} ({left} left)".lstrip()
+
+
+def time_left_s(done: float, to_do: float, elapsed_s: float, pace_s: float | None = None) -> float | None:
+    """From the time that `done` steps took, and perhaps a forecast of the time for each step.
+
+    The first steps load and compile, so they say little about the rest. A forecast therefore gives way to
+    the measured pace only as the work gets done, and without one there is no estimate at first.
+    """
+    if to_do <= 0 or done < 0:
+        return None
+    share = done / (done + to_do)
+    if pace_s is not None:
+        return float((1 - share) * (elapsed_s + to_do * pace_s))
+    return float(elapsed_s * to_do / done) if share >= _ESTIMATE_FROM_SHARE else None
 
 
 class JobFiles:
@@ -40,6 +57,10 @@ class JobFiles:
         self._folder = store_folder / "jobs" / run_id
         self._lock = store_folder / "jobs" / f"{run_id}.lock"
         self.scratch = self._folder / "scratch"
+
+    @classmethod
+    def all_in(cls, store_folder: Path) -> list[Self]:
+        return [cls(store_folder, run_id) for run_id in {path.stem for path in store_folder.glob("jobs/*")}]
 
     def lock(self) -> FileLock:
         self._lock.parent.mkdir(parents=True, exist_ok=True)
@@ -93,3 +114,9 @@ class JobFiles:
 
     def clean(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+
+    def remove_if_dead(self) -> None:
+        """Only while the store is `sweeping`, so that no worker is about to take the lock."""
+        with suppress(Timeout), FileLock(self._lock, timeout=0):
+            self.clean()
+            self._lock.unlink(missing_ok=True)

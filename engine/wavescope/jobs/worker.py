@@ -12,6 +12,7 @@ from pathlib import Path
 
 from wavescope.errors import WavescopeError
 from wavescope.jobs.liveness import JobFiles
+from wavescope.processes import guard_own_group
 
 # Measurements are worth more than a prompt error: wait for a notebook to let go of the database.
 _BUSY_TIMEOUT_S = 3600
@@ -21,6 +22,7 @@ _LOCK_WAIT_S = 10  # others take the lock for an instant, to see whether the job
 def main(*modules: str) -> None:
     """With modules to load, it was forked ahead, and its caller is still loading DuckDB too."""
     gc.disable()  # imports make no garbage, and searching for it takes a fifth of their time
+    guard_own_group()
     if modules:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, on the caller's core
         _load("wavescope.jobs.execution", "numpy")

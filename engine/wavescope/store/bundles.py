@@ -3,11 +3,10 @@
 import json
 import re
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
@@ -19,6 +18,7 @@ from wavescope.errors import LimitError, WavescopeError
 from wavescope.files.archives import MAX_MEMBERS, open_zip
 from wavescope.files.parquet import DAMAGE, Allowance
 from wavescope.files.paths import relative_name, replacing
+from wavescope.files.temporary import temporary_folder
 from wavescope.store import migrations
 from wavescope.store.connection import CONFIG
 from wavescope.store.runs import JSON_COLUMNS, Origin, Run, Status, new_run_id, utc_now
@@ -35,6 +35,13 @@ _LOG = "log.txt"
 
 class BundleError(WavescopeError):
     """A file is not a whole run bundle."""
+
+
+@dataclass(frozen=True, slots=True)
+class Imported:
+    run: Run
+    new: bool  # False if the run was here already
+    notes: tuple[str, ...]  # for the user to read
 
 
 def is_bundle(path: Path) -> bool:
@@ -68,8 +75,13 @@ def export_bundle(store: Store, run: Run, path: Path, *, inputs: bool = True, lo
 
 
 def import_bundle(store: Store, path: Path, origin: Origin = "bundle") -> Run:
+    return read_bundle(store, path, origin).run
+
+
+def read_bundle(store: Store, path: Path, origin: Origin = "bundle") -> Imported:
     """Add the bundle's run. Importing it again adds no second run; another state of it gets a new id."""
-    with open_zip(path) as archive, _staged(archive, path.name) as (run, staging):
+    store.runs()  # an unusable database is reported before anything is written beside it
+    with open_zip(path) as archive, _staged(archive, path.name) as (run, staging), store.arriving():
         tables = {name: staging.rows(run.id, name) for name in _filled_tables(staging)}
         files = staging.files(run.id)
         for file in files:
@@ -79,15 +91,39 @@ def import_bundle(store: Store, path: Path, origin: Origin = "bundle") -> Run:
                 if store.content.add(member)[0] != sha256:
                     raise ValueError(f"{name!r} does not match its hash")
         with store.write() as db:
-            run_id = _place(db, replace(run, origin=origin, pinned=False), tables)
+            run_id, new = _place(db, replace(run, origin=origin, pinned=False), tables)
             known = {file.name for file in db.files(run_id)}
-            for file in files:  # an earlier bundle of this run may have left its inputs out
-                if file.name not in known:
-                    store.record(db, run_id, file)
+            # An earlier bundle of this run may have left its inputs out.
+            added = [file for file in files if file.name not in known]
+            for file in added:
+                store.record(db, run_id, file)
+            [here] = db.runs("id = ?", run_id)
+            notes = _restore_baseline(db, here) if new and run.pinned else []
+            notes += [] if new else _already_here(run, here, len(added))
         if _LOG in archive.namelist() and not store.log_path(run_id).exists():
             with replacing(store.log_path(run_id)) as draft, draft.open("wb") as log:
                 shutil.copyfileobj(archive.open(_LOG), log)
-    return store.run(run_id)
+    return Imported(store.run(run_id), new, tuple(notes))
+
+
+def _restore_baseline(db: Session, run: Run) -> list[str]:
+    """A run that was its kind's default baseline is so again, unless that would undo a choice made here."""
+    if others := db.runs("pinned AND kind = ?", run.kind):
+        return [
+            f"Run {run.id} was the default baseline when it was exported. "
+            f"Here that is still {others[0].id} ({others[0].name})."
+        ]
+    db.update_run(run.id, pinned=True)
+    return [f"Run {run.id} is the default baseline, as it was when it was exported."]
+
+
+def _already_here(sent: Run, here: Run, files_added: int) -> list[str]:
+    added = f"Only the files that it lacked were added ({files_added})."
+    outcome = added if files_added else "Nothing was imported."
+    notes = [f"Run {here.id} ({here.name}) is already here. {outcome}"]
+    if (sent.name, sent.notes) != (here.name, here.notes):
+        notes.append("It keeps the name and notes that it has here, which differ from the bundle's.")
+    return notes
 
 
 def _filled_tables(staging: Session) -> list[str]:
@@ -97,17 +133,17 @@ def _filled_tables(staging: Session) -> list[str]:
     return [name for name in staging.tables() if name in filled and name != "run_files"]
 
 
-def _place(db: Session, run: Run, tables: Mapping[str, Rows]) -> str:
-    """Store a run unless this very state of it is here already, and return its id here."""
+def _place(db: Session, run: Run, tables: Mapping[str, Rows]) -> tuple[str, bool]:
+    """Store a run unless this very state of it is here already. Returns its id here, and if it is new."""
     same = "created_at = ? AND finished_at IS NOT DISTINCT FROM ?"
     if copies := db.runs(same, run.created_at, run.finished_at):
         db.update_run(copies[0].id, queued_at=utc_now())
-        return copies[0].id
+        return copies[0].id, False
     run_id = new_run_id() if db.runs("id = ?", run.id) else run.id
     db.add_run(replace(run, id=run_id, queued_at=utc_now()))
     for name, rows in tables.items():
         db.append(run_id, name, rows)
-    return run_id
+    return run_id, True
 
 
 @contextmanager
@@ -133,7 +169,7 @@ def _staged(archive: zipfile.ZipFile, name: str) -> Iterator[tuple[Run, Session]
 def _load_tables(archive: zipfile.ZipFile, staging: Session, name: str) -> None:
     members = {member for member in archive.namelist() if member.startswith("tables/")}
     allowance = Allowance(name, MAX_TABLE_BYTES)
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         for table in ("runs", *staging.tables()):
             member = f"tables/{table}.parquet"
             if member not in members:

@@ -12,18 +12,19 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import duckdb
 from filelock import FileLock, Timeout
 
 from wavescope.errors import WavescopeError
+from wavescope.files.temporary import TemporaryFolder
 from wavescope.store import migrations
 
 _LOCK_WAIT_S = 600  # longer than the import of the largest bundle
 _POLL_S = 0.005  # about as long as a short read holds the lock
 _RETRY_S = 0.2  # a foreign program holds the file for seconds or hours, so there is no hurry
 _OPEN_IN_THIS_PROCESS = "Resource In Use"  # the type of DuckDB's error
+CREATED = "created"  # a file beside the locks, as old as the database
 CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "storage_compatibility_version": "v1.4.0",  # so that a user's DuckDB 1.x opens the file
@@ -70,7 +71,7 @@ def _take(path: Path, locks: Path, write: bool) -> tuple[ExitStack, duckdb.DuckD
         if not unlocked:
             held.enter_context(_turn(locks))
         if not path.exists():
-            _create(path)
+            _create(path, locks)
         connection = held.enter_context(_open_current(path, write))
         return held.pop_all(), connection
 
@@ -95,7 +96,7 @@ def _turn(locks: Path) -> Iterator[None]:
         lock.release()
 
 
-def _create(path: Path) -> None:
+def _create(path: Path, locks: Path) -> None:
     # Built under another name, so that a kill cannot leave half a database.
     draft = path.with_name(f"{path.name}.new")
     for leftover in (draft, draft.with_name(f"{draft.name}.wal")):
@@ -103,6 +104,7 @@ def _create(path: Path) -> None:
     with duckdb.connect(draft, config=CONFIG) as connection:
         migrations.migrate(connection, 0, migrations.current_version())
         connection.execute("CHECKPOINT")
+    (locks / CREATED).touch()
     draft.replace(path)
 
 
@@ -120,7 +122,7 @@ def _open_current(path: Path, write: bool) -> Iterator[duckdb.DuckDBPyConnection
         if write:
             raise
         # A read-only or full disk, or a notebook's hold, need not stop a read.
-        path = Path(_migrated_copy(path, version, path.stat().st_mtime_ns).name, path.name)
+        path = _migrated_copy(path, version, path.stat().st_mtime_ns).path / path.name
     with _open(path, write) as connection:
         yield connection
 
@@ -131,12 +133,12 @@ def _migrate(path: Path, version: int) -> None:
 
 
 @lru_cache(maxsize=1)
-def _migrated_copy(path: Path, version: int, modified_ns: int) -> TemporaryDirectory[str]:
+def _migrated_copy(path: Path, version: int, modified_ns: int) -> TemporaryFolder:
     """The folder goes when the file changes, or with the process."""
-    folder = TemporaryDirectory(prefix="wavescope-")
+    folder = TemporaryFolder()
     for file in filter(Path.exists, (path, path.with_name(f"{path.name}.wal"))):
-        shutil.copyfile(file, Path(folder.name, file.name))
-    _migrate(Path(folder.name, path.name), version)
+        shutil.copyfile(file, folder.path / file.name)
+    _migrate(folder.path / path.name, version)
     return folder
 
 

@@ -2,11 +2,11 @@
 
 import hashlib
 import os
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from wavescope.files.temporary import temporary_folder
 from wavescope.store.connection import unusable
 
 _CHUNK_BYTES = 1 << 20
@@ -24,8 +24,8 @@ class ContentStore:
         digest = hashlib.sha256()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self.folder) as drafts:
-                draft = Path(drafts) / "draft"
+            with temporary_folder(self.folder) as drafts:
+                draft = drafts / "draft"
                 with draft.open("wb") as copy:
                     while chunk := source.read(_CHUNK_BYTES):
                         digest.update(chunk)

@@ -74,8 +74,10 @@ class Run:
 
     @property
     def machine(self) -> str:
-        """Where the run was made or, for tables that only ship, the device that they describe."""
-        return str(self.environment.get("machine") or self.environment.get("device") or "")
+        """What the results were measured on: a GPU or another device if one is named, else the CPU."""
+        host, device = (str(self.environment.get(key) or "") for key in ("machine", "device"))
+        own_cpu = host and device.startswith(("cpu", host.rpartition(",")[0] or host))
+        return host if own_cpu or not device else device
 
     @property
     def resumable(self) -> bool:

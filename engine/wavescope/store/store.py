@@ -1,17 +1,23 @@
 """The store: one DuckDB file, and a folder beside it for kept files, logs and locks."""
 
+import fcntl
 import os
+import shutil
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import IO, TYPE_CHECKING, Literal
 
+import duckdb
 import platformdirs
 
 from wavescope.errors import WavescopeError
 from wavescope.files.paths import relative_name
-from wavescope.store.connection import connect
+from wavescope.files.temporary import sweep_temporary
+from wavescope.store.compaction import compact
+from wavescope.store.connection import CREATED, StoreError, connect, unusable
 from wavescope.store.files import ContentStore
 from wavescope.store.runs import Run, RunFile
 from wavescope.store.session import Session
@@ -20,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _IDS_LISTED = 5  # keeps the message about an ambiguous id to one line
+_DRAFT_S = 24 * 3600  # no copy takes this long
 _LAST_TO_ARRIVE = "queued_at = (SELECT max(queued_at) FROM runs WHERE origin <> 'sample')"
 
 
@@ -47,7 +54,7 @@ class Store:
         if self._shared:
             yield self._shared()
             return
-        with connect(self.path, self.folder, write=False, busy_timeout_s=self._busy_timeout_s) as connection:
+        with self._connect(write=False) as connection:
             yield Session(connection)
 
     @contextmanager
@@ -64,7 +71,7 @@ class Store:
     @contextmanager
     def write(self) -> Iterator[Session]:
         """One transaction: all of it is stored, or none."""
-        with connect(self.path, self.folder, write=True, busy_timeout_s=self._busy_timeout_s) as connection:
+        with self._connect(write=True) as connection:
             connection.begin()
             yield Session(connection)
             connection.commit()
@@ -105,7 +112,33 @@ class Store:
                 return self.content.path(file.sha256)
         raise RunError(f"Run {run_id} has no file {name!r} in {self.content.folder}.")
 
+    @contextmanager
+    def arriving(self) -> Iterator[None]:
+        """Hold this from making a run's files until the database names them, so that no sweep takes them."""
+        with ExitStack() as held:
+            try:
+                fcntl.flock(held.enter_context(self._arrivals()), fcntl.LOCK_SH)
+            except OSError as error:
+                raise unusable(self.folder, error) from error
+            yield
+
+    @contextmanager
+    def sweeping(self) -> Iterator[bool]:
+        """Whether there is a database with nothing `arriving`. If so, arrivals wait for the block to end."""
+        with ExitStack() as held:
+            alone = False
+            with suppress(OSError):
+                if self.path.exists() and self.folder.exists():
+                    fcntl.flock(held.enter_context(self._arrivals()), fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    alone = True
+            yield alone
+
+    def _arrivals(self) -> IO[str]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return (self.folder / "arrivals.lock").open("a+")
+
     def keep(self, role: Literal["input", "output"], name: str, path: Path) -> RunFile:
+        """Copy a file in. `record` it before the `arriving` block ends."""
         name = relative_name(name)
         try:
             source = path.open("rb")
@@ -136,17 +169,50 @@ class Store:
                 db.update_run(other.id, pinned=False)
             db.update_run(run.id, pinned=baseline)
 
-    def delete(self, run_id: str) -> None:
-        """Remove a run that has ended, with its rows, its log, and the files that no other run uses."""
+    def delete(self, *run_ids: str) -> None:
+        """Remove runs that have ended, with their rows, their logs, and the files that no other run uses."""
+        hashes: set[str] = set()
         with self.write() as db:
-            if any(run.active for run in db.runs("id = ?", run_id)):
-                raise RunError(f"Run {run_id} has not ended. Cancel it first.")
-            hashes = {file.sha256 for file in db.files(run_id)}
-            for table in db.tables():
-                db.clear(run_id, table)
-            db.execute("DELETE FROM runs WHERE id = ?", run_id)
+            tables = db.tables()
+            for run_id in run_ids:
+                if any(run.active for run in db.runs("id = ?", run_id)):
+                    raise RunError(f"Run {run_id} has not ended. Cancel it first.")
+                hashes |= {file.sha256 for file in db.files(run_id)}
+                for table in tables:
+                    db.clear(run_id, table)
+                db.execute("DELETE FROM runs WHERE id = ?", run_id)
         # After the commit, and with the database held again: a run stored meanwhile may use these files.
         with self.read() as db:
-            for sha256 in hashes - {sha256 for (sha256,) in db.execute("SELECT sha256 FROM run_files")}:
+            for sha256 in hashes - _hashes(db):
                 self.content.path(sha256).unlink(missing_ok=True)
-        self.log_path(run_id).unlink(missing_ok=True)
+        for run_id in run_ids:
+            self.log_path(run_id).unlink(missing_ok=True)
+        # The runs are gone either way, and the next deletion tries again.
+        with suppress(StoreError, duckdb.Error), self._connect(write=True) as connection:
+            compact(connection, self.path)
+
+    def remove_unreferenced(self) -> None:
+        """Remove partial copies, and the files and logs of no run. Only while `sweeping`."""
+        logs = self.log_path("any").parent
+        for folder in (self.content.folder, logs):
+            sweep_temporary(folder)
+            for draft in folder.glob("tmp*/"):  # Wavescope 0.1.0 held no lock in these
+                if time.time() - draft.stat().st_mtime > _DRAFT_S:
+                    shutil.rmtree(draft)
+        if not (files := [*self.content.folder.glob("[0-9a-f]" * 64), *logs.glob("*.log")]):
+            return
+        with self.read() as db:
+            used = _hashes(db) | {run_id for (run_id,) in db.execute("SELECT id FROM runs")}
+        # Older files belong to a database that was moved away, and may come back.
+        created = self.folder / CREATED
+        since = created.stat().st_mtime_ns if created.exists() else 0
+        for file in files:
+            if file.stem not in used and file.stat().st_mtime_ns >= since:
+                file.unlink()
+
+    def _connect(self, *, write: bool) -> AbstractContextManager[duckdb.DuckDBPyConnection]:
+        return connect(self.path, self.folder, write=write, busy_timeout_s=self._busy_timeout_s)
+
+
+def _hashes(db: Session) -> set[str]:
+    return {sha256 for (sha256,) in db.execute("SELECT sha256 FROM run_files")}

@@ -125,7 +125,7 @@ def test_a_gpu_run_compiles_times_with_l2_flushed_and_outlives_a_sticky_fault(
     flushes = plug_in(monkeypatch, H100)
     (path := tmp_path / "mine.py").write_text(KERNEL)
     told = []
-    monkeypatch.setattr(Job, "progress", lambda *words: told.append((len(orders), words[-1])))
+    monkeypatch.setattr(Job, "progress", lambda *words: told.append((len(orders), words[3])))
     run = run_here(store, tune_request(str(path)))
     asked, message = next(entry for entry in told if "in all" in entry[1])
     assert message.startswith("Compiling for NVIDIA H100")

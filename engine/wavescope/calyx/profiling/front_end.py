@@ -87,7 +87,7 @@ def _enclosing(design: Design, front_end: FrontEnd) -> dict[int, list[int]]:
             node, around = pending.pop()
             place = front_end.place_of(node)
             group = groups.get(s.group_of(node) or "")
-            for _, line in filter(None, (place, group and front_end.place_of(group))):
+            for _, line in filter(None, (place, front_end.place_of(group) if group else None)):
                 found.setdefault(line, [outer for outer in around if outer != line])
             opens = [place[1]] if place and isinstance(node, s.If | s.While | s.Repeat) else []
             pending += [(child, [*opens, *around]) for child in s.children(node)]

@@ -3,7 +3,6 @@
 import difflib
 import os
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +16,8 @@ from wavescope.calyx.language.printer import format_for_compiler
 from wavescope.calyx.toolchain.diagnostics import compiler_error
 from wavescope.calyx.toolchain.install import Compiler
 from wavescope.calyx.toolchain.passes import OPTIMISATIONS, Passes
+from wavescope.files.temporary import temporary_folder
+from wavescope.processes import run_child
 
 COMPILE_SECONDS = 900  # only to end a compiler that hangs
 
@@ -70,21 +71,12 @@ def _spelt_out(compiler: Compiler, passes: Passes, last_pass: str | None) -> lis
 
 
 def _run(compiler: Compiler, design: Design, flags: Sequence[str]) -> str:
-    with tempfile.TemporaryDirectory(prefix="wavescope-") as name:
-        folder = Path(name)
+    with temporary_folder() as folder:
         text, origins = format_for_compiler(_with_local_externs(design, folder))
         (folder / "program.futil").write_text(text, encoding="utf-8")
         command = [str(compiler.executable), "program.futil", "-l", str(compiler.library), *flags]
         try:
-            result = subprocess.run(
-                command,
-                cwd=folder,
-                env=_environment(compiler),
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=COMPILE_SECONDS,
-            )
+            result = run_child(command, cwd=folder, env=_environment(compiler), timeout_s=COMPILE_SECONDS)
         except subprocess.TimeoutExpired:
             raise SourceError(f"The compiler did not finish in {COMPILE_SECONDS} s.") from None
     if result.returncode:

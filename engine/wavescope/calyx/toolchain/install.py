@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,6 +14,8 @@ from filelock import FileLock
 from platformdirs import user_data_path
 
 from wavescope.calyx.errors import ToolchainError
+from wavescope.files.temporary import temporary_folder
+from wavescope.processes import run_child
 
 RELEASE = "0.7.1"
 SIMULATORS = {"icarus": "iverilog", "verilator": "verilator"}
@@ -97,8 +98,8 @@ def install() -> bool:
         with FileLock(folder / "install.lock"):
             if _installed():
                 return False
-            with tempfile.TemporaryDirectory(dir=folder) as name:
-                _install_into(folder, Path(name))
+            with temporary_folder(folder) as scratch:
+                _install_into(folder, scratch)
     except OSError as error:
         raise ToolchainError(f"Cannot install in {folder}: {error.strerror}. Set WAVESCOPE_TOOLS.") from None
     return True
@@ -123,7 +124,7 @@ def _cargo(scratch: Path, *arguments: str) -> str:
         raise ToolchainError("Building the Calyx compiler needs cargo. Install Rust from https://rustup.rs.")
     # Without this variable the build script moves the user's own ~/.calyx aside.
     env = os.environ | {"CALYX_PRIMITIVES_DIR": str(scratch / "unused")}
-    result = subprocess.run([cargo, *arguments], cwd=scratch, env=env, stdout=subprocess.PIPE, text=True)
+    result = run_child([cargo, *arguments], cwd=scratch, env=env, show_errors=True)
     if result.returncode:
         print(result.stdout, file=sys.stderr)
         raise ToolchainError(
@@ -151,7 +152,7 @@ def _on_path() -> Compiler | None:
 
 @cache
 def _help(executable: Path) -> str:
-    return subprocess.run([executable, "pass-help"], capture_output=True, text=True, timeout=30).stdout
+    return run_child([executable, "pass-help"], timeout_s=30).stdout
 
 
 def _describe(executable: Path, library: Path) -> Compiler | None:

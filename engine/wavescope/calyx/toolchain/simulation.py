@@ -6,17 +6,16 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
 
 from wavescope.calyx.errors import SimulationError, ToolchainError
 from wavescope.calyx.toolchain.diagnostics import OUT_OF_BOUNDS, simulator_fault
 from wavescope.calyx.toolchain.install import SIMULATORS, simulators
+from wavescope.files.temporary import process_folder, temporary_folder
+from wavescope.processes import child
 
 BUILD_SECONDS = 1800  # only to end a build that hangs
 STALL_SECONDS = 10.0  # for the 16 cycles between two heartbeats of the test bench
@@ -106,8 +105,7 @@ def require(simulator: str) -> list[str]:
 @contextmanager
 def build(verilog: str, simulator: str, entry: str, *, trace: bool = False) -> Iterator[Simulation]:
     """With `trace`, each run leaves `TRACE_NAME` in the simulation's folder."""
-    with tempfile.TemporaryDirectory(prefix="wavescope-") as name:
-        folder = Path(name)
+    with temporary_folder() as folder:
         verilog = _DATA_ARGUMENT.sub('DATA = ".";', verilog)
         (folder / "design.sv").write_text(_tied_off(_bounds_checked(verilog)), encoding="utf-8")
         shutil.copy(_TESTBENCH, folder)
@@ -151,18 +149,14 @@ def _tied_off(verilog: str) -> str:
 def _verilate(arguments: list[str], folder: Path, trace: bool) -> None:
     _call(["verilator", *_VERILATOR, *arguments], folder)
     # Verilator's own runtime is most of a small build, and the same each time.
-    runtime = Path(_runtime_cache(trace).name)
+    runtime = process_folder().path / ("verilated-traced" if trace else "verilated")
+    runtime.mkdir(exist_ok=True)
     for compiled in runtime.iterdir():
         shutil.copy(compiled, folder / "build")
     jobs = f"-j{os.cpu_count() or 1}"
     _call(["make", jobs, "-f", "Vtoplevel.mk", "OPT_FAST=-O1", "OPT_GLOBAL=-O1"], folder / "build")
     for compiled in (folder / "build").glob("verilated*.o"):
         shutil.copy(compiled, runtime)
-
-
-@cache
-def _runtime_cache(trace: bool) -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="wavescope-")
 
 
 def _call(command: list[str], folder: Path, seconds: float = BUILD_SECONDS) -> str:
@@ -186,17 +180,12 @@ def _run_while_alive(command: list[str], folder: Path, seconds: float) -> subpro
     """The time limit starts anew whenever the test bench's `heartbeat` file has grown."""
     heartbeat = folder / "heartbeat"
     seen = 0
-    with subprocess.Popen(
-        command, cwd=folder, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, text=True, errors="replace"
-    ) as process:
-        try:
-            while True:
-                try:
-                    output = process.communicate(timeout=seconds)
-                    return subprocess.CompletedProcess(command, process.returncode, *output)
-                except subprocess.TimeoutExpired:
-                    before, seen = seen, heartbeat.stat().st_size if heartbeat.exists() else 0
-                    if seen <= max(before, 1):  # the first sign comes during reset
-                        raise
-        finally:
-            process.kill()
+    with child(command, cwd=folder) as process:
+        while True:
+            try:
+                output = process.communicate(timeout=seconds)
+                return subprocess.CompletedProcess(command, process.returncode, *output)
+            except subprocess.TimeoutExpired:
+                before, seen = seen, heartbeat.stat().st_size if heartbeat.exists() else 0
+                if seen <= max(before, 1):  # the first sign comes during reset
+                    raise

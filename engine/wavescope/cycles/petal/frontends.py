@@ -74,7 +74,7 @@ def location_of(frame: Frame, sidecars: Sidecars) -> Location | None:
         return sidecars.group_locations.get((frame.component, group_name(frame.name)))
     if frame.kind == "control":
         node = sidecars.node_of(frame.component, frame.name)
-        return node and sidecars.statement_locations.get((frame.component, node.descriptor))
+        return sidecars.statement_locations.get((frame.component, node.descriptor)) if node else None
     return sidecars.cell_locations.get((_owner(frame, sidecars), frame.name))
 
 

@@ -1,6 +1,5 @@
 """Signal values in one cycle. No table holds them, so they are read from the run's kept trace."""
 
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from wavescope.cycles.inputs import Inputs, unpacked
 from wavescope.cycles.run import queries
 from wavescope.cycles.waveforms.formats import open_waveform
 from wavescope.cycles.waveforms.values import values_before
+from wavescope.files.temporary import temporary_folder
 from wavescope.store.store import Store
 
 MAX_SIGNALS = 500
@@ -35,8 +35,8 @@ def moment(store: Store, run_id: str, cycle: int) -> Moment:
 
 def signal_values(at: Moment, search: str) -> tuple[pd.DataFrame, int]:
     """The outermost of the signals whose path holds `search`, and how many those are in all."""
-    with tempfile.TemporaryDirectory(prefix="wavescope-") as folder:
-        waveform = open_waveform(unpacked(Inputs(at.trace, ()), Path(folder) / "zip").trace, Path(folder))
+    with temporary_folder() as folder:
+        waveform = open_waveform(unpacked(Inputs(at.trace, ()), folder / "zip").trace, folder)
         found = [variable for variable in waveform.variables if search.lower() in variable.path.lower()]
         shown = sorted(found, key=lambda variable: len(variable.scope))[:MAX_SIGNALS]
         values = values_before(waveform, shown, at.time) if shown else []

@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import tempfile
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,6 +19,7 @@ from wavescope.cycles.waveforms import wellen
 from wavescope.cycles.waveforms.signals import HASH_BIT, MAX_MIXED_BITS, Block, Codes, Progress, Variable
 from wavescope.cycles.waveforms.vcd_header import read_header
 from wavescope.cycles.waveforms.vcd_scanner import LineScanner, Scan, is_scannable
+from wavescope.files.temporary import temporary_folder
 
 SLICE_BYTES = 3 << 20  # the scanner's arrays take many times this, on each thread
 _SLICE_BYTES_PER_NET = 256  # pywellen reads the declarations again for each slice
@@ -147,8 +147,8 @@ class VcdFile:
         last_time = self._last_time(offset, body, now)
         if self._widened_bits(body) > _MAX_WIDENED_BITS:
             return self._tokenize(offset, body, wanted, now)
-        with tempfile.TemporaryDirectory() as folder:
-            piece = Path(folder) / "slice.vcd"
+        with temporary_folder() as folder:
+            piece = folder / "slice.vcd"
             piece.write_bytes(self._declarations + body)
             try:
                 return wellen.read_slice(piece, list(wanted.values()), self.codes, last_time)

@@ -2,14 +2,11 @@
 
 import multiprocessing
 import os
-import threading
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import Any, Generic
-
-import psutil
 
 from wavescope.errors import WavescopeError
 from wavescope.executor import (
@@ -21,14 +18,19 @@ from wavescope.executor import (
     MakeWorker,
     Result,
 )
-from wavescope.jobs.processes import kill_tree
+from wavescope.processes import kill_tree, process_group
 
 
 class LocalExecutor(Generic[Item, Result]):
     def __init__(self, make_worker: MakeWorker[Item, Result], timeout_s: float) -> None:
         self._make_worker = make_worker
         self._timeout_s = timeout_s
-        self.facts = self._start()
+        self._group = ExitStack()
+        try:
+            self.facts = self._start()
+        except BaseException:
+            self._group.close()
+            raise
 
     def map(self, items: Iterable[Item]) -> Iterator[tuple[Item, Result | Lost]]:
         for item in items:
@@ -41,13 +43,16 @@ class LocalExecutor(Generic[Item, Result]):
     def close(self) -> None:
         if self._process.is_alive() and self._process.pid:
             kill_tree(self._process.pid)
+        self._group.close()
         self._process.join()
         self._pipe.close()
 
     def _start(self) -> Mapping[str, Any]:
         context = multiprocessing.get_context("spawn")  # CUDA and OpenMP do not survive a fork
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(self._make_worker, theirs), daemon=True)
+        self._group.close()  # what a crashed worker had started
+        group = self._group.enter_context(process_group())
+        self._process = context.Process(target=_serve, args=(self._make_worker, theirs, group), daemon=True)
         self._process.start()
         theirs.close()
         facts: Mapping[str, Any] | Lost = self._receive(START_TIMEOUT_S)
@@ -68,8 +73,12 @@ class LocalExecutor(Generic[Item, Result]):
         return answer
 
 
-def _serve(make_worker: MakeWorker[Item, Result], pipe: Connection) -> None:
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+def _serve(make_worker: MakeWorker[Item, Result], pipe: Connection, group: int) -> None:
+    # Killed from outside with its group, since a hung kernel may never let one of its own threads run.
+    try:
+        os.setpgid(0, group)
+    except PermissionError:  # the group has ended with the parent
+        return
     try:
         worker = make_worker()
         pipe.send(dict(worker.facts()))
@@ -82,13 +91,3 @@ def _serve(make_worker: MakeWorker[Item, Result], pipe: Connection) -> None:
     except Exception:
         with suppress(BrokenPipeError):  # the parent has gone
             pipe.send(RuntimeError(f"in the worker:\n{traceback.format_exc()}"))
-
-
-def _die_with_parent() -> None:
-    """A hung kernel or a simulator must not outlive a job that was killed."""
-    parent = multiprocessing.parent_process()
-    assert parent
-    parent.join()
-    for child in psutil.Process().children():
-        kill_tree(child.pid)
-    os._exit(1)

@@ -1,17 +1,16 @@
 """Compile Triton kernels for any GPU, present or not, and read what they take from an SM."""
 
 import re
-import subprocess
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import triton
 
+from wavescope.files.temporary import temporary_folder
 from wavescope.kernels.gpu.absent import AbsentGpu, as_triton_driver
 from wavescope.kernels.gpu.launches import KernelCall, intercepted
+from wavescope.processes import run_child
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +54,13 @@ def usage_of(kernel: Any) -> Usage:
             _number(r"\.private_segment_fixed_size:", report),
         )
     else:
-        with tempfile.TemporaryDirectory() as folder:
-            binary = Path(folder) / "kernel.cubin"
+        with temporary_folder() as folder:
+            binary = folder / "kernel.cubin"
             binary.write_bytes(kernel.asm["cubin"])
             command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", binary]
-            report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+            dumped = run_child(command)
+        dumped.check_returncode()
+        report = dumped.stdout
         registers, spilled = _number("REG:", report), _number("STACK:", report) + _number("LOCAL:", report)
     metadata = kernel.metadata
     return Usage(

@@ -2,7 +2,6 @@
 
 import json
 import re
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,6 +21,7 @@ from wavescope.files.tables import (
     read_table,
     read_text,
 )
+from wavescope.files.temporary import temporary_folder
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.importers import autoheuristic, helion, moe_files, plain, profilers, tuners
 from wavescope.tuning.importers.guessing import guess_mapping, with_formulas
@@ -55,7 +55,7 @@ def read_timings(
     """Timing files, folders and archives of one kernel on one device, as one table in the order given."""
     options = options or ImportOptions()
     options = replace(options, shape={column_name(name): value for name, value in options.shape.items()})
-    with tempfile.TemporaryDirectory() as scratch:
+    with temporary_folder() as scratch:
         given = [file for path in paths for file in timing_files(Path(path))]
         files = [file for i, path in enumerate(given) for file in _unpacked(path, Path(scratch, str(i)))]
         if caches := [f.name.removesuffix(TRITON_SUFFIX) for f in files if f.name.endswith(TRITON_SUFFIX)]:

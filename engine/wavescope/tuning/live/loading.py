@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from wavescope.files.temporary import process_folder
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.inference.mapping import complete
 from wavescope.tuning.live import consensus
@@ -62,7 +63,7 @@ def _backend(target: Target) -> str:
 
 
 def _users(target: Target, file: UserFile, device: Device) -> tuple[Device, Tunable]:
-    spec = load_spec(file, Path(tempfile.mkdtemp(prefix="wavescope-", dir=target.scratch)))
+    spec = load_spec(file, Path(tempfile.mkdtemp(dir=target.scratch or process_folder().path)))
     if spec.runs_on == "cpu":
         if target.gpu or target.device == "cuda":
             raise TuningError(f"{file.name}:{file.variable} says that it runs on the CPU.")

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import pyarrow as pa
 
 from wavescope.executor import Executor, Lost, Worker
 from wavescope.files.tables import read_text
+from wavescope.files.temporary import temporary_folder
 from wavescope.jobs.executors.choose import open_executor
 from wavescope.jobs.job import Job, Outcome
 from wavescope.store.runs import RunRequest
@@ -52,7 +52,7 @@ def tune(job: Job) -> Outcome:
         expected = estimate(kernel, plans, effort, executor)
         notes = [*kernel.notes, *(recorded.notes if recorded else ())]
         print(*notes, expected.describe(), sep="\n")
-        in_all = f"; {expected.duration} in all"
+        timings, in_all = expected.timings, f"; {expected.duration} in all"
         if kernel.device.gpu:
             _inspect(job, kernel, executor, [plan.screening[0] for plan in plans], in_all)
         dispatcher = Dispatcher(
@@ -60,7 +60,7 @@ def tune(job: Job) -> Outcome:
             interleave=kernel.device.interleaves,
             known=known_trials(job),
             save=lambda trials: job.append(tuning_trials=trials_table(trials)),
-            report=lambda done, stage: job.progress(done, max(expected.timings, done), stage + in_all),
+            report=lambda done, stage: job.progress(done, max(timings, done), stage, expected.seconds),
         )
         trials = []
         for number, plan in enumerate(plans):
@@ -70,11 +70,11 @@ def tune(job: Job) -> Outcome:
         require_a_result(trials)
         notes += failure_notes(trials)
         today = recorded and baseline(kernel, recorded, target.effort, dispatcher.measure)
-        job.progress(expected.timings, expected.timings, "Fitting")
+        job.progress(timings, timings, "Fitting")
         outcome = runs.finish(job)
         summary = {**outcome.summary, "estimate": asdict(expected), **_understood(kernel, notes)}
         if recorded and today and (model := runs.find_model(job.store, job.run.id)):
-            job.progress(expected.timings, expected.timings, "Timing the picks beside today's configs")
+            job.progress(timings, timings, "Timing the picks beside today's configs")
             return _with_gain(
                 outcome, summary, measure_gain(model, recorded, today, executor, dispatcher.crashed)
             )
@@ -136,7 +136,7 @@ def occupancy(job: Job) -> Outcome:
 def estimate_request(request: RunRequest) -> Estimate:
     """What `tune` would take. Starts a worker for a few pilot timings, and stores nothing."""
     target = _target(request.params, request.inputs.__getitem__)
-    with TemporaryDirectory() as scratch, _executor(target, request.params, scratch) as executor:
+    with temporary_folder() as scratch, _executor(target, request.params, str(scratch)) as executor:
         kernel = LoadedKernel.of(executor.facts)
         recorded = _recorded(kernel, request.params, request.inputs.__getitem__, request.seed)
         recorded = launching(recorded, kernel, executor)

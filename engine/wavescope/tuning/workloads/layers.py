@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from wavescope.errors import LimitError
+from wavescope.processes import run_child
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.shapes.labels import dtype_name
 
@@ -84,7 +85,8 @@ def read_layers(config: Path, tp: int = 1, dtype: str | None = None) -> Layers:
         raise LimitError(f"{config.name} is larger than the limit on a config, {MAX_CONFIG_BYTES:,} bytes.")
     command = [sys.executable, "-P", "-m", _PROGRAM, str(config), str(tp)]
     try:
-        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=TIMEOUT_S, check=True)
+        done = run_child(command, timeout_s=TIMEOUT_S, show_errors=True)
+        done.check_returncode()
     except subprocess.TimeoutExpired as error:
         raise LimitError(f"Building the model took more than the limit of {TIMEOUT_S} s.") from error
     except subprocess.CalledProcessError as error:

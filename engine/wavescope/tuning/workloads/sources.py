@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from wavescope.errors import LimitError
 from wavescope.files.archives import unzip
+from wavescope.files.temporary import temporary_folder
 from wavescope.tuning.analysis.presets import DEFAULT_TOKENS
 from wavescope.tuning.analysis.workload import MAX_CALLS, Call
 from wavescope.tuning.errors import TuningError
@@ -28,8 +28,8 @@ def read_trace(path: Path, options: TraceOptions) -> Layers:
     """From a file, a folder of ranks or a zip of them."""
     from wavescope.tuning.traces.profile import read_profile
 
-    with TemporaryDirectory() as folder:
-        files = unzip(path, Path(folder)) if path.is_file() and is_zip(path) else [path]
+    with temporary_folder() as folder:
+        files = unzip(path, folder) if path.is_file() and is_zip(path) else [path]
         return trace_layers(read_profile(choose_rank(traces_in(files), options.rank), options))
 
 
