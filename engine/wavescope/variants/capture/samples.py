@@ -1,7 +1,7 @@
 """The user's examples, as the captured program reads them."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +18,11 @@ from wavescope.variants.errors import CaptureError, SearchError
 from wavescope.variants.plan import PATTERNS
 
 MAX_EXAMPLES = 16
+
+Run = Callable[[list[Tensor]], list[Any]]
+"""The program, with some runners, from a call's tensors to its results."""
+Episode = Callable[[Run], list[Tensor]]
+"""Replays a recorded generation, tokens and all, in a fresh cache. Gives the logits of its calls, as rows."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,9 @@ class Captured:
     examples: list[list[Tensor]]
     held_out: list[list[Tensor]] = field(default_factory=list)
     """Recorded calls that are not among the examples."""
+    episodes: list[Episode] = field(default_factory=list)
+    probes: list[list[Tensor]] = field(default_factory=list)
+    """The text of each episode as one call, whose first result is the logits at every position."""
 
     @property
     def name(self) -> str:
@@ -55,6 +63,10 @@ class Captured:
         devices = [tensor.device for tensor in (*self.examples[0], *self.program.sources)]
         return next((device for device in devices if device.type != "cpu"), devices[0])
 
+    def label(self, tensors: Sequence[Tensor]) -> str:
+        """A stand-in for a model may have its own words for a call."""
+        return getattr(self.model, "label_call", shape_label)(tensors)
+
     def eager(self, tensors: Sequence[Tensor]) -> list[Any]:
         args, kwargs = self.convention.call(tensors)
         return flatten(self.model(*args, **kwargs))[0]
@@ -65,7 +77,7 @@ class Captured:
         if fit is not Fit.NONE:
             with contextlib.suppress(RuntimeError, IndexError):
                 return Sample(
-                    shape_label(tensors),
+                    self.label(tensors),
                     tensors,
                     binding,
                     self.program.precompute(binding)[0],

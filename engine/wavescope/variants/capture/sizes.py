@@ -44,13 +44,19 @@ class SizeSpace:
         return SizeSpace(inputs, [(fake.dtype, fake.device) for fake in fakes], places, guards)
 
     def bind(self, tensors: Sequence[Tensor]) -> tuple[Fit, Binding]:
-        for tensor, sizes, kind in zip(tensors, self.inputs, self.kinds, strict=True):
-            plain = tensor.layout == torch.strided and not tensor.is_nested and tensor.numel() > 0
-            if not plain or tensor.dim() != len(sizes) or (tensor.dtype, tensor.device) != kind:
+        for tensor, kind in zip(tensors, self.kinds, strict=True):
+            if tensor.layout != torch.strided or tensor.is_nested or (tensor.dtype, tensor.device) != kind:
                 return Fit.NONE, {}
-        binding = {symbol: sympy.Integer(tensors[i].shape[dim]) for symbol, (i, dim) in self.places.items()}
-        for tensor, sizes in zip(tensors, self.inputs, strict=True):
-            if [evaluate(size, binding) for size in sizes] != list(tensor.shape):
+        return self.bind_shapes([tensor.shape for tensor in tensors])
+
+    def bind_shapes(self, shapes: Sequence[Sequence[int]]) -> tuple[Fit, Binding]:
+        if any(
+            len(shape) != len(sizes) or 0 in shape for shape, sizes in zip(shapes, self.inputs, strict=True)
+        ):
+            return Fit.NONE, {}
+        binding = {symbol: sympy.Integer(shapes[i][dim]) for symbol, (i, dim) in self.places.items()}
+        for shape, sizes in zip(shapes, self.inputs, strict=True):
+            if [evaluate(size, binding) for size in sizes] != list(shape):
                 return Fit.NONE, {}
         broken = [guard for guard in self.guards if not _holds(guard, binding)]
         lifted = {symbol: max(size, sympy.Integer(2)) for symbol, size in binding.items()}

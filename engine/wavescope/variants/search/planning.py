@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 
-from wavescope.variants.capture.samples import Captured, Sample, shape_label
+from wavescope.variants.capture.samples import Captured, Sample
 from wavescope.variants.plan import MIN_GAIN, Plan
 from wavescope.variants.runtime import dummy_inputs, selection
 from wavescope.variants.runtime.module import Optimized
@@ -84,7 +84,7 @@ def find(captured: Captured, settings: Settings, observer: Observer) -> Result:
             plan = replace(plan, over_eager=tuple(points))
             module = Optimized(captured, plan, module._dispatcher.binder)
     choices = [module._dispatcher.choose(sample.binding)[1] for sample in searcher.samples]
-    unserved = [label for label in map(shape_label, captured.examples) if label not in plan.samples]
+    unserved = [label for label in map(captured.label, captured.examples) if label not in plan.samples]
     return Result(module, plan, searcher.samples, searcher.studies, choices, error, unserved, reverted)
 
 

@@ -46,6 +46,16 @@ def append(room: Tensor, new: Tensor, heads: int) -> Tensor:
     return room
 
 
+def concatenate(*parts: Tensor) -> Tensor:
+    """Tensors of [batch, heads, tokens, width], joined along their width."""
+    widths = [part.shape[-1] for part in parts]
+    out = allocate(parts[0], (*parts[0].shape[:3], sum(widths)))
+    for room, part in zip(torch.split(out, widths, 3), parts, strict=True):
+        if part.numel():
+            append(room, part, out.shape[1])
+    return out
+
+
 def generate_append(module: Any, vectors: Vectors) -> None:
     with Function(module, "worker", [POINTER], vectors.lanes) as code:
         (block,) = code.arguments

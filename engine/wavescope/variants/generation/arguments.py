@@ -1,0 +1,132 @@
+"""The arguments of a call that carries a cache, by the names that Transformers gives them."""
+
+import sys
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from wavescope.variants.runtime.fallback import Unserved
+
+CACHE = "<cache>"
+"""Stands for the cache in a result."""
+KEPT = "logits_to_keep"
+"""It becomes the length of a tensor, so that one graph serves any number."""
+_VALUES = (bool, int, float, str)
+
+
+def is_cache(argument: Any) -> bool:
+    caches = sys.modules.get("transformers.cache_utils")
+    return caches is not None and isinstance(argument, caches.Cache)
+
+
+class Template(NamedTuple):
+    """What calls of one kind share."""
+
+    cache: str
+    tensors: tuple[str, ...]  # a field of an encoder's output is "encoder_outputs.last_hidden_state"
+    values: tuple[tuple[str, Any], ...]
+    records: tuple[tuple[str, str], ...]  # each argument that has fields, and the name of its class
+
+    @property
+    def prefix(self) -> str:
+        """Of the arguments that the cache follows."""
+        return "decoder_" if any(name.startswith("decoder_") for name in self.tensors) else ""
+
+    def follows_tokens(self, name: str) -> bool:
+        """Whether the tensor's second dimension counts the call's new tokens."""
+        ours = name.startswith(self.prefix) and not name.startswith("encoder_")
+        return ours and name.endswith(("_ids", "inputs_embeds"))
+
+    def follows_context(self, name: str) -> bool:
+        """Whether it counts those and the cached ones."""
+        return name == f"{self.prefix}attention_mask"
+
+    def difference(self, other: "Template") -> str:
+        ours, theirs = (
+            {**dict.fromkeys(x.tensors, Tensor), **dict(x.values + x.records), x.cache: ()}
+            for x in (self, other)
+        )
+        return next(name for name in ours | theirs if ours.get(name) != theirs.get(name))
+
+    def keywords(self, model: nn.Module, tensors: Mapping[str, Tensor], cache: Any) -> dict[str, Any]:
+        """The call that these stand for."""
+        found = {name: tensor for name, tensor in tensors.items() if "." not in name}
+        for record, kind in self.records:
+            fields = {
+                name.partition(".")[2]: x for name, x in tensors.items() if name.startswith(f"{record}.")
+            }
+            found[record] = _output_class(model, kind)(**fields)
+        if KEPT in found:
+            found[KEPT] = torch.arange(-found[KEPT].shape[0], 0, device=found[KEPT].device)
+        return {**found, **dict(self.values), self.cache: cache}
+
+
+class Arguments(NamedTuple):
+    template: Template
+    tensors: dict[str, Tensor]
+    cache: Any
+    batch: int
+    tokens: int
+    past: int
+
+
+def read(keywords: Mapping[str, Any], parameters: Collection[str]) -> Arguments:
+    """`parameters` are those of `forward`. What `generate` leaves out when nothing is padded is put back."""
+    tensors, values, records, caches = {}, {}, {}, []
+    for name, given in keywords.items():
+        if type(given) is Tensor:
+            tensors[name] = given
+        elif type(given) in _VALUES:
+            values[name] = given
+        elif is_cache(given):
+            caches.append(name)
+        elif isinstance(given, Mapping) and all(type(field) is Tensor for field in given.values()):
+            tensors |= {f"{name}.{field}": tensor for field, tensor in given.items()}
+            records[name] = type(given).__name__
+        elif given is not None:
+            raise Unserved(f"the argument {name} is a {type(given).__name__}")
+    if len(caches) != 1 or KEPT in tensors:
+        raise Unserved(f"{KEPT} is a tensor" if KEPT in tensors else "the call has several caches")
+    cache, first = keywords[caches[0]], leading(tensors)
+    batch, tokens, past = first.shape[0], first.shape[1], int(cache.get_seq_length())
+    if KEPT in parameters:
+        tensors[KEPT] = torch.empty(min(values.pop(KEPT, 0) or tokens, tokens), device=first.device)
+    if (
+        "attention_mask" in parameters
+        and "attention_mask" not in tensors
+        and "decoder_input_ids" not in parameters
+    ):
+        tensors["attention_mask"] = torch.ones(batch, past + tokens, dtype=torch.int64, device=first.device)
+    if (positions := tensors.get("position_ids")) is not None and batch > 1 and positions.shape[:-1] == (1,):
+        tensors["position_ids"] = positions.expand(batch, -1)
+    described = tuple(sorted(tensors)), tuple(sorted(values.items())), tuple(sorted(records.items()))
+    return Arguments(Template(caches[0], *described), tensors, cache, batch, tokens, past)
+
+
+def leading(tensors: Mapping[str, Tensor]) -> Tensor:
+    """The new tokens, as [batch, tokens, ...]."""
+    for name in ("decoder_input_ids", "decoder_inputs_embeds", "input_ids", "inputs_embeds"):
+        if (found := tensors.get(name)) is not None and found.dim() >= 2:
+            return found
+    raise Unserved("the call has a cache, but neither input_ids nor inputs_embeds")
+
+
+def encoded(tensors: Mapping[str, Tensor]) -> Tensor:
+    """What the decoder attends to, as [batch, tokens, width]."""
+    for name in ("encoder_outputs.last_hidden_state", "encoder_hidden_states"):
+        if name in tensors:
+            return tensors[name]
+    raise Unserved("the call has a cache for cross-attention, but not the encoder's output")
+
+
+def _output_class(model: nn.Module, name: str) -> Any:
+    from transformers import modeling_outputs
+    from transformers.utils import ModelOutput
+
+    homes = [modeling_outputs, *(sys.modules[type(part).__module__] for part in model.modules())]
+    for home in homes:
+        if isinstance(found := getattr(home, name, None), type) and issubclass(found, ModelOutput):
+            return found
+    raise Unserved(f"an argument is a {name}, which is not one of the model's output classes")

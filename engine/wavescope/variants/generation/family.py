@@ -1,0 +1,190 @@
+"""Calls that carry a key-value cache, as `accelerate` records, captures, saves and serves them."""
+
+import contextlib
+import itertools
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from wavescope.variants.capture.calls import Call
+from wavescope.variants.capture.samples import Captured, Run, capture
+from wavescope.variants.capture.structure import copied
+from wavescope.variants.errors import CaptureError
+from wavescope.variants.generation import caches
+from wavescope.variants.generation.arguments import Template, encoded, is_cache, leading
+from wavescope.variants.generation.caches import FIELDS, Group, Layout
+from wavescope.variants.generation.server import CacheServer, Reader
+from wavescope.variants.generation.texts import Text, texts
+from wavescope.variants.plan import PATTERNS
+from wavescope.variants.runtime.dispatcher import Dispatcher
+from wavescope.variants.runtime.fallback import Unserved
+from wavescope.variants.serving.family import Family, Kind, Server
+from wavescope.variants.serving.original import Original
+
+_TRACED = (2, 4, 7)  # batch, past and length: tracing would take a size of 0 or 1 for a constant
+_PROMPT_TOKENS = 48  # a prompt this long stands for all that are limited by arithmetic, and not by memory
+_EPISODES, _EPISODE_TOKENS, _EPISODE_STEPS = 16, 256, 16  # the most on which an error is measured
+
+
+class CacheFamily(Family):
+    name = "generation"
+    most_calls = 256
+
+    def claims(self, original: Original, call: Call) -> bool:
+        return any(map(is_cache, call[1].values())) or any(map(is_cache, call[0]))
+
+    def keep(self, call: Call) -> Call:
+        def kept(argument: Any) -> Any:
+            return _outline(argument) if is_cache(argument) else copied(argument)
+
+        return tuple(map(kept, call[0])), {name: kept(argument) for name, argument in call[1].items()}
+
+    def key(self, original: Original, call: Call) -> Hashable:
+        given = Reader(original.forward)(call)
+        return given.template, caches.describe(given.cache)
+
+    def kind(self, original: Original, calls: list[Call]) -> Kind:
+        try:
+            return CacheKind.of(original, calls)
+        except Unserved as why:
+            raise CaptureError(f"The model cannot be captured: {why}.") from why
+
+    def restore(self, original: Original, saved: dict[str, Any]) -> Kind:
+        cache, tensors, *pairs = saved["template"]
+        template = Template(cache, tuple(tensors), *(tuple(map(tuple, named)) for named in pairs))
+        groups = tuple(
+            Group(
+                bool(cross),
+                int(window),
+                int(heads),
+                int(width),
+                tuple((int(index), FIELDS[FIELDS.index(name)]) for index, name in members),
+            )
+            for cross, window, heads, width, members in saved["groups"]
+        )
+        dtype = {str(x): x for x in vars(torch).values() if isinstance(x, torch.dtype)}[saved["dtype"]]
+        layout = Layout(groups, tuple(map(tuple, saved["windows"])), bool(saved["paired"]), dtype)
+        return CacheKind(original, template, layout, set(map(str, saved["checked"])))
+
+    def release(self, call: Call) -> None:
+        for cache in filter(is_cache, (*call[0], *call[1].values())):
+            caches.release(cache)
+
+
+def _outline(cache: Any) -> Any:
+    """A cache of the same sizes that takes no memory. What it held can be computed again from the tokens."""
+    outline = caches.snapshot(cache)
+    for layer in (layer for part in caches.parts(outline) for layer in part.layers):
+        for name, held in list(vars(layer).items()):
+            if name in FIELDS and isinstance(held, Tensor) and layer.is_compileable is False:
+                setattr(layer, name, held.new_zeros(()).expand(held.shape))
+            elif isinstance(held, Tensor):
+                setattr(layer, name, held.clone())
+    return outline
+
+
+class CacheKind(Kind):
+    """The prompts and the steps of a model."""
+
+    label = "generation"
+
+    def __init__(self, original: Original, template: Template, layout: Layout, checked: set[str]) -> None:
+        from wavescope.variants.generation.stateless import Stateless  # it imports Transformers
+
+        self.model = self._stateless = Stateless(original, template, layout)
+        self._original, self._template, self._layout, self._checked = original, template, layout, checked
+        self._texts: list[Text] = []
+
+    @staticmethod
+    def of(original: Original, calls: list[Call]) -> "CacheKind":
+        read = Reader(original.forward)
+        given = list(map(read, calls))
+        first = next((call for call, found in zip(calls, given, strict=True) if not found.past), calls[0])
+        args, kwargs = CacheFamily().keep(first)
+        with torch.no_grad():
+            original(*args, **kwargs)
+        kind = CacheKind(original, given[0].template, Layout.of(read((args, kwargs)).cache), set())
+        kind._texts = texts(given)
+        kind.examples = [tuple(kind._inputs(*cut)) for cut in kind._cuts()]
+        return kind
+
+    def _cuts(self) -> list[tuple[Text, int, int]]:
+        """The shortest and the longest prompt, and a step of the smallest and of the largest batch."""
+        by_size = sorted(self._texts, key=lambda text: text.batch * text.prompt)
+        by_batch = sorted(by_size, key=lambda text: text.batch)
+        prompts = [(text, 0, text.prompt) for text in (by_size[0], by_size[-1])]
+        if not self._layout.paired and by_size[-1].batch * by_size[-1].prompt < _PROMPT_TOKENS:
+            longer = by_size[-1].resized(1, _PROMPT_TOKENS)
+            with contextlib.suppress(RuntimeError, IndexError):  # the model may not have so many positions
+                self._stateless(*self._inputs(longer, 0, _PROMPT_TOKENS))
+                prompts[1] = (longer, 0, _PROMPT_TOKENS)
+        stepped = {
+            text.batch: text for text in by_batch if text.batch in (by_batch[0].batch, by_batch[-1].batch)
+        }
+        steps = [text if text.length > 1 else text.resized(text.batch, 2) for text in stepped.values()]
+        return [*prompts, *((text, text.length - 1, text.length) for text in steps)]
+
+    @torch.no_grad()
+    def _inputs(self, text: Text, start: int, stop: int, kept: int = 1) -> list[Tensor]:
+        """The stand-in's inputs for some of a text's tokens, with the model's cache of those before."""
+        inputs = [x.contiguous() for x in self._cut(text, self._memory(text, stop), start, stop, kept)]
+        if start:
+            cache = self._stateless.empty_cache()
+            self._original(**self._template.keywords(self._original, text.cut(0, start, 1), cache))
+            for group, rooms in zip(self._layout.groups, inputs[len(self._template.tensors) :], strict=False):
+                for room, (index, name) in zip(rooms, () if group.cross else group.members, strict=False):
+                    room[:, :, : start - stop] = getattr(caches.parts(cache)[0].layers[index], name)
+        return inputs
+
+    def _memory(self, text: Text, length: int) -> list[Tensor]:
+        device, memory = leading(text.tensors).device, []
+        for group in self._layout.groups:
+            tokens = encoded(text.tensors).shape[1] if group.cross else length
+            shape = (len(group.members), text.batch, group.heads, tokens, group.width)
+            memory.append(torch.zeros(shape, dtype=self._layout.held_as(device), device=device))
+        return memory
+
+    def _cut(self, text: Text, memory: list[Tensor], start: int, stop: int, kept: int) -> list[Tensor]:
+        tensors = text.cut(start, stop, kept)
+        rooms = [
+            whole if group.cross else whole[:, :, :, start - group.stored(start) : stop]
+            for group, whole in zip(self._layout.groups, memory, strict=True)
+        ]
+        rooms += [torch.zeros(stop, device=memory[0].device)] * self._layout.forgets
+        return [*(tensors[name] for name in self._template.tensors), *rooms]
+
+    def _episode(self, text: Text, run: Run) -> list[Tensor]:
+        length = min(text.length, _EPISODE_TOKENS)
+        memory, rows = self._memory(text, length), []
+        first = min(length, max(text.prompt, length - _EPISODE_STEPS))
+        for start, stop in itertools.pairwise([0, *range(first, length + 1)]):
+            rows.append(run(self._cut(text, memory, start, stop, stop - start))[0])
+        return [torch.cat(rows, 1).flatten(0, 1)]
+
+    def capture(self, patterns: int = PATTERNS) -> Captured:
+        batch, past, length = _TRACED
+        if self._texts:
+            text = self._texts[0].resized(batch, length)
+        else:
+            tensors = dict(zip(self._template.tensors, (self.examples or [])[0], strict=False))
+            text = Text(self._template, tensors, 1).resized(batch, length)
+        traced = [x.contiguous() for x in self._cut(text, self._memory(text, length), past, length, 2)]
+        chosen = self._texts[:: -(-len(self._texts) // _EPISODES) or 1]
+        lengths = [min(text.length, _EPISODE_TOKENS) for text in chosen]
+        return replace(
+            capture(self.model, [tuple(traced)], patterns),
+            examples=list(map(list, self.examples or ())),
+            episodes=[partial(self._episode, text) for text in chosen],
+            probes=[self._inputs(text, 0, n, n) for text, n in zip(chosen, lengths, strict=True)],
+        )
+
+    def saved(self) -> dict[str, Any]:
+        layout = {**vars(self._layout), "dtype": str(self._layout.dtype)}
+        return {"template": self._template, **layout, "checked": sorted(self._checked)}
+
+    def server(self, dispatcher: Dispatcher) -> Server:
+        return CacheServer(dispatcher, self._original, self._template, self._layout, self._checked)
