@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wavescope.variants.capture.calls import Call
+from wavescope.variants.capture.calls import Call, as_call
 from wavescope.variants.capture.samples import Captured, Run, capture
 from wavescope.variants.capture.structure import copied
 from wavescope.variants.errors import CaptureError
@@ -167,17 +167,18 @@ class CacheKind(Kind):
 
     def capture(self, patterns: int = PATTERNS) -> Captured:
         batch, past, length = _TRACED
+        examples = [list(as_call(example)[0]) for example in self.examples or ()]
         if self._texts:
             text = self._texts[0].resized(batch, length)
         else:
-            tensors = dict(zip(self._template.tensors, (self.examples or [])[0], strict=False))
+            tensors = dict(zip(self._template.tensors, examples[0], strict=False))
             text = Text(self._template, tensors, 1).resized(batch, length)
         traced = [x.contiguous() for x in self._cut(text, self._memory(text, length), past, length, 2)]
         chosen = self._texts[:: -(-len(self._texts) // _EPISODES) or 1]
         lengths = [min(text.length, _EPISODE_TOKENS) for text in chosen]
         return replace(
             capture(self.model, [tuple(traced)], patterns),
-            examples=list(map(list, self.examples or ())),
+            examples=examples,
             episodes=[partial(self._episode, text) for text in chosen],
             probes=[self._inputs(text, 0, n, n) for text, n in zip(chosen, lengths, strict=True)],
         )
