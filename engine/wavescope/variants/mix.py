@@ -11,6 +11,8 @@ from wavescope.variants.graph import Graph, Node
 
 EXACT = "exact"
 """In place of a precision: the layer keeps its kernel, and the weights that the model has."""
+Precisions = dict[int, list[tuple[str, ...]]]
+"""[site][sample][layer]"""
 _KERNELS = {"linear": ("packed", "tuned"), "conv": ("gemm",), "embedding": ("packed",)}
 
 
@@ -20,12 +22,9 @@ class Mix:
 
     max_error: float
     variants: dict[int, str]  # the variant of each class whose layers are rounded
-    precisions: dict[int, list[tuple[str, ...]]]  # of each site of those classes: [sample][layer]
+    precisions: Precisions  # of each site of those classes
     weights: str  # a digest of the weights on which the error was measured
     accuracy: Accuracy | None = None
-
-    def at_all_shapes(self, sample: int) -> dict[int, list[tuple[str, ...]]]:
-        return {site: [rows[sample]] * len(rows) for site, rows in self.precisions.items()}
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -47,6 +46,10 @@ class Mix:
         )
 
 
+def at_all_shapes(precisions: Precisions, sample: int) -> Precisions:
+    return {site: [rows[sample]] * len(rows) for site, rows in precisions.items()}
+
+
 def is_layer(node: Node) -> bool:
     """Whether the operator can take rounded weights."""
     dense = node.op != "conv" or (node["groups"] == 1 and node["dilation"] == (1, 1))
@@ -55,6 +58,15 @@ def is_layer(node: Node) -> bool:
 
 def layers(graph: Graph) -> list[Node]:
     return list(filter(is_layer, graph.nodes))
+
+
+def depth(layer: Node) -> int:
+    """The products in each of its sums."""
+    return math.prod(layer.arg(1).dims[1:])
+
+
+def is_rounded(graph: Graph) -> bool:
+    return any("precision" in node.params for node in graph.nodes)
 
 
 def precision_of(layer: Node) -> str:
@@ -66,6 +78,7 @@ def at_precision(layer: Node, name: str) -> Node:
         params = {key: value for key, value in layer.params.items() if key != "precision"}
         return Node(layer.op, *layer.args, **params)
     kernels = _KERNELS[layer.op]
+    name = str(NAMES[name].stored) if layer.op == "embedding" else name  # it has no activations
     return layer.copy_with(
         kernel=layer["kernel"] if layer["kernel"] in kernels else kernels[0], precision=name
     )

@@ -35,4 +35,4 @@ def _activations(x: Tensor, made: Product) -> Tensor:
         sizes = torch.unflatten(spans.abs(), -1, (-1, 2)).sum(-1) if made.saturates else spans.abs()
         scales = (sizes.amax(-1, keepdim=True).double() / 127).float()
     scales = scales.clamp(min=1e-35)
-    return ((spans.double() * scales.double().reciprocal().float()).round() * scales).flatten(-2)
+    return torch.flatten((spans.double() * scales.double().reciprocal().float()).round() * scales, -2)

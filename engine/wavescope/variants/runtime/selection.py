@@ -11,7 +11,7 @@ import numpy as np
 from wavescope.variants.capture.program import Program
 from wavescope.variants.capture.sizes import Binding
 from wavescope.variants.errors import SearchError
-from wavescope.variants.mix import Mix, with_precisions
+from wavescope.variants.mix import Mix, at_all_shapes, with_precisions
 from wavescope.variants.plan import MIN_GAIN, Front, Plan, Variant
 from wavescope.variants.runtime import predictor
 from wavescope.variants.runtime.binding import Binder, Runner, identity
@@ -62,7 +62,7 @@ def mix_in_force(plan: Plan) -> Mix | None:
         return None
     pinned = {front.subgraph for front in plan.fronts if any(v.id in plan.pin for v in front.variants)}
     mix = replace(plan.mix, variants={i: v for i, v in plan.mix.variants.items() if i not in pinned})
-    return replace(mix, precisions=mix.at_all_shapes(-1)) if "fixed" in plan.pin else mix
+    return replace(mix, precisions=at_all_shapes(mix.precisions, -1)) if "fixed" in plan.pin else mix
 
 
 class Selection:
@@ -79,6 +79,7 @@ class Selection:
         rounded_bytes = self._round(self.mix) if self.mix else 0
         self.portfolios = choose(program, plan, rounded_bytes, freed)
         self.extra_bytes = rounded_bytes + sum(kept.extra_bytes for kept in self.portfolios)
+        self.weight_bytes = own_bytes(program) + self.extra_bytes
         self._predictors = [
             predictor.Predictor(front.features, kept.variants)
             for front, kept in zip(plan.fronts, self.portfolios, strict=True)

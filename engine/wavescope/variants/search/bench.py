@@ -6,7 +6,7 @@ variants whole, inside the model.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -21,7 +21,9 @@ from torch import Tensor
 from wavescope.kernels.operands import OperandError
 from wavescope.kernels.precision import exact_fp32
 from wavescope.kernels.timing import rounds
+from wavescope.variants.accuracy import relative_error
 from wavescope.variants.graph import Graph, Node
+from wavescope.variants.mix import is_rounded
 from wavescope.variants.runtime import checking
 from wavescope.variants.runtime.binding import Binder, Runner
 from wavescope.variants.runtime.lowering import Schedule, lower
@@ -29,6 +31,7 @@ from wavescope.variants.search import timing
 from wavescope.variants.search.pareto import Floats
 
 _REPEATS = 3  # enough to rank variants; the race decides
+_MAX_REPEATS = 12
 _REASON_CHARS = 300
 _LONG_CALL_US = 10_000  # the cache matters little to such a call, and so does noise
 
@@ -94,9 +97,7 @@ class Bench:
         try:
             runner = self._binder.bind(schedule, self._weights)
             self._compile(runner)
-            with exact_fp32():
-                error = max(checking.error(runner(*inputs), expected) for inputs, expected in self._checks)
-            verdict = Verdict.of(error, self._dtype)
+            verdict = self._judge(graph, runner)
             latencies = [self._latency_us(runner, inputs) for inputs in self._samples if not verdict.reason]
         except (*_refusals(), *_failures()) as failure:
             lines = str(getattr(failure, "error_message", None) or failure).strip().splitlines() or [""]
@@ -104,6 +105,41 @@ class Bench:
             verdict = Verdict(math.nan, reason, broken=not isinstance(failure, _refusals()))
         self.verdicts[graph.root.structure] = verdict
         return None if verdict.reason else np.array([*latencies, self.weight_bytes(schedule)], dtype=float)
+
+    def latencies(self, graphs: Sequence[Graph], seconds: float) -> list[Floats]:
+        """No race will settle these choices, so the graphs' calls are timed again while time lasts."""
+        runners = [self._binder.bind(lower(graph), self._weights) for graph in graphs]
+        deadline_s = self._clock.elapsed_s() + seconds
+        for done, inputs in enumerate(self._samples):
+            calls: dict[Any, _Call] = {}
+            for runner in runners:
+                self._latency_us(runner, inputs)
+                calls |= self._calls(runner, inputs, skipped=calls)
+            left_s = (deadline_s - self._clock.elapsed_s()) / (len(self._samples) - done)
+            if left_s > 0:
+                taken = list(
+                    rounds([None], partial(self._round, list(calls.values())), 1, _MAX_REPEATS, left_s)
+                )
+                for (key, call), times_us in zip(calls.items(), np.concatenate(taken).T, strict=True):
+                    self._timings[key] = min(self._timings[key][0], *times_us), call.layout
+        return [np.array([self._latency_us(runner, x) for x in self._samples]) for runner in runners]
+
+    def _round(self, calls: list[_Call], _: None) -> list[float]:
+        self._flush()
+        return [self._lap(call)() for call in calls]
+
+    def rounding_error(self, graph: Graph) -> float:
+        """Of a variant that has been checked; 0 for one that rounds nothing."""
+        return self.verdicts[graph.root.structure].error if is_rounded(graph) else 0.0
+
+    @exact_fp32()
+    def _judge(self, graph: Graph, runner: Runner) -> Verdict:
+        if not is_rounded(graph):
+            errors = (checking.error(runner(*inputs), expected) for inputs, expected in self._checks)
+            return Verdict.of(max(errors), self._dtype)
+        inputs, expected = self._checks[0]
+        error = relative_error(runner(*inputs), expected)
+        return Verdict(error, None if error < 1 else f"rounding leaves an error of {error:.1e}")
 
     def _compile(self, runner: Runner) -> None:
         """Make each kernel's first call outside the budget: compiling or loading it takes seconds."""
@@ -133,16 +169,7 @@ class Bench:
 
     def _measure(self, runner: Runner, inputs: Sequence[Any]) -> None:
         """Time each call of this variant that no variant has made before."""
-        values = runner.slots(inputs)
-        layouts = {node: _layout(inputs[node["index"]]) for node in runner.schedule.inputs}
-        new: dict[Any, _Call] = {}
-        for step, (kernel, operands, result, _) in zip(runner.schedule.steps, runner.steps, strict=True):
-            args = [values[slot] for slot in operands]
-            first, values[result] = timing.lap(self._device, kernel, *args)
-            layouts[step] = _layout(values[result])
-            if (key := _key(step, layouts, self._weights)) not in self._timings:
-                activations = [x for arg, x in zip(step.args, args, strict=True) if arg in layouts]
-                new[key] = _Call(partial(kernel, *args), activations, layouts[step], first, [])
+        new = self._calls(runner, inputs, skipped=self._timings)
         for call in new.values():
             call.times_us.extend(us for us in [call.first()] if us > _LONG_CALL_US)
         for repeat in range(_REPEATS):
@@ -153,6 +180,19 @@ class Bench:
                     call.times_us.append(lap())
         # Other work on the machine only ever adds time, so the fastest repeat is the cleanest.
         self._timings.update({key: (min(call.times_us), call.layout) for key, call in new.items()})
+
+    def _calls(self, runner: Runner, inputs: Sequence[Any], skipped: Container[Any]) -> dict[Any, _Call]:
+        values = runner.slots(inputs)
+        layouts = {node: _layout(inputs[node["index"]]) for node in runner.schedule.inputs}
+        new: dict[Any, _Call] = {}
+        for step, (kernel, operands, result, _) in zip(runner.schedule.steps, runner.steps, strict=True):
+            args = [values[slot] for slot in operands]
+            first, values[result] = timing.lap(self._device, kernel, *args)
+            layouts[step] = _layout(values[result])
+            if (key := _key(step, layouts, self._weights)) not in skipped:
+                activations = [x for arg, x in zip(step.args, args, strict=True) if arg in layouts]
+                new[key] = _Call(partial(kernel, *args), activations, layouts[step], first, [])
+        return new
 
     def _lap(self, call: _Call) -> timing.Lap:
         for operand in call.activations:

@@ -8,6 +8,7 @@ Most rewrites have no inverse, so a promising variant is also tried with one of 
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -70,10 +71,10 @@ class TreeNode:
 class _Rave:
     """What each move has done to the objectives wherever in the tree it was made (RAVE)."""
 
-    def __init__(self, objectives: int) -> None:
+    def __init__(self, objectives: int, samples: int) -> None:
         self._sums: dict[tuple[str, str | None], Floats] = defaultdict(lambda: np.zeros(objectives))
         self._counts: dict[tuple[str, str | None], int] = defaultdict(int)
-        self._latencies: Floats = np.array([1.0] * (objectives - 1) + [0.0])
+        self._latencies: Floats = np.array([1.0] * samples + [0.0] * (objectives - samples))
 
     def learn(self, move: Move, change: Floats) -> None:
         self._sums[move.name, move.replaces] += change
@@ -99,8 +100,22 @@ class Search:
         self._rng = np.random.default_rng(seed)
         self.nodes: list[TreeNode] = []
         self._by_structure: dict[str, TreeNode] = {}
+        self.on_found: Callable[[], None] = lambda: None
+        """Called whenever `nodes` has grown by one."""
+        self._error_cost: Callable[[Graph], float] | None = None
         self.root = self._add(graph, None, ())
-        self._rave = _Rave(self.root.front.shape[1])
+        self._samples = self.root.front.shape[1] - 1
+        self._rave = _Rave(self._samples + 1, self._samples)
+
+    def branch(self, node: TreeNode, rules: Sequence[Rule], error_cost: Callable[[Graph], float]) -> None:
+        """Go on beneath this node alone, with other rules, and with error as one more objective."""
+        self.root, self._rules, self._error_cost = node, rules, error_cost
+        self._rave = _Rave(self._samples + 2, self._samples)
+        for each in self.nodes:
+            each.exhausted, each.untried, each.untried_omissions = each is not node, None, []
+            if each.cost is not None:
+                each.cost = np.append(each.cost, 0.0)
+                each.front = each.cost[None]
 
     def step(self) -> TreeNode | None:
         """Find and evaluate one new variant; None once there are no more."""
@@ -114,10 +129,13 @@ class Search:
 
     def canonicalize(self, node: TreeNode) -> TreeNode:
         """The node's variant after every rule that is always profitable, unless that one is rejected."""
+        return self.saturate(node, [rule for rule in self._rules if rule.always_profitable])
+
+    def saturate(self, node: TreeNode, rules: Sequence[Rule]) -> TreeNode:
+        """The node's variant after these rules have been applied everywhere, unless that one is rejected."""
         graph = node.graph
         made = []
-        profitable = [rule for rule in self._rules if rule.always_profitable]
-        while options := moves(graph, self._target, profitable):
+        while options := moves(graph, self._target, rules):
             graph = graph.replace(options[0].changes)
             made.append(options[0].name)
         if graph.root.structure not in self._by_structure:
@@ -129,7 +147,8 @@ class Search:
         count = self.root.front.shape[1]
         # Speed first, in case the budget is short; then ever more often, any point of the front.
         if self._rng.random() < _FIRST_TRIES / (_FIRST_TRIES - 1 + len(self.nodes)):
-            return np.append(self._rng.dirichlet(np.full(count - 1, _SPEED_CONCENTRATION)), 0.0)
+            speed = self._rng.dirichlet(np.full(self._samples, _SPEED_CONCENTRATION))
+            return np.pad(speed, (0, count - self._samples))
         return self._rng.dirichlet(np.full(count, _FRONT_CONCENTRATION))
 
     def _cost(self, points: Floats, weights: Floats) -> float:
@@ -182,7 +201,8 @@ class Search:
     def _omit(self, node: TreeNode) -> TreeNode | None:
         """A new variant that has the node's moves but one. It branches off where that move was made."""
         if node.untried_omissions is None:
-            places = [(made, place) for made in node.path() for place in range(len(made.moves))]
+            own = itertools.takewhile(lambda made: made is not self.root, node.path())
+            places = [(made, place) for made in own for place in range(len(made.moves))]
             node.untried_omissions = [places[index] for index in self._rng.permutation(len(places))]
         while node.untried_omissions:
             made, place = node.untried_omissions.pop()
@@ -225,9 +245,12 @@ class Search:
             node.exhausted = True
         else:
             node.cost = np.log(node.objectives / np.asarray(self.nodes[0].objectives))
+            if self._error_cost:
+                node.cost = np.append(node.cost, self._error_cost(graph))
             node.front = node.cost[None]
         if parent:
             parent.children.append(node)
+            self.on_found()
         return node
 
     def _back_up(self, start: TreeNode, found: TreeNode | None) -> None:

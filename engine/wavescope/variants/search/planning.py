@@ -8,16 +8,19 @@ from functools import partial
 import torch
 
 from wavescope.variants.capture.samples import Captured, Sample
-from wavescope.variants.plan import MIN_GAIN, Plan
+from wavescope.variants.plan import MIN_GAIN, Front, Plan
 from wavescope.variants.runtime import dummy_inputs, selection
 from wavescope.variants.runtime.module import Optimized
 from wavescope.variants.runtime.plan_loading import check_module
 from wavescope.variants.search import timing
 from wavescope.variants.search.points import ModelPoint
+from wavescope.variants.search.rounding.front import Rounding
+from wavescope.variants.search.rules.precision import rounding_rules
 from wavescope.variants.search.searcher import Observer, Searcher, Study
 from wavescope.variants.settings import Settings
 
 _COMPARISON_SHARE = 0.1  # of the budget, on top of it
+_EXACT_SHARE = 0.4  # of the budget, where rounding follows
 _MAX_FAULTS = 3  # one broken kernel fails in many variants, each time with other numbers
 
 
@@ -32,9 +35,10 @@ class Result:
     unserved: list[str]  # the shapes of examples that the captured graph cannot serve
     reverted: list[int]  # classes that went back to their originals
     points: list[ModelPoint] = field(default_factory=list)  # with an error bound, the whole model's front
+    bounded: bool = False  # whether there was an error bound to spend
 
     def warnings(self, labels: Mapping[str, str]) -> list[str]:
-        """Why the module may be slower than it could be. `labels` are the user's names for shapes."""
+        """Why the module may be slower or less exact than hoped. `labels` are the user's names for shapes."""
         found = []
         if shapes := "; ".join(labels.get(shape, shape) for shape in self.unserved):
             found.append(
@@ -51,6 +55,13 @@ class Result:
             found.append(
                 f"Rounding errors added up past the model's limit, so these run unchanged: {subgraphs}."
             )
+        if self.plan.mix and self.plan.mix.accuracy and self.plan.mix.accuracy.caveat:
+            found.append(self.plan.mix.accuracy.caveat)
+        if self.bounded and not self.plan.mix:
+            found.append(
+                "max_error has no effect here, and the results stay exact. Only projections and convolutions "
+                "of fp32 or bf16 models on the CPU are rounded, and they must fit under max_weight_mb."
+            )
         broken = {v.reason for study in self.studies for v in study.verdicts.values() if v.broken}
         return found + [
             f"A variant was rejected unexpectedly, so the module is right but may be slower: {reason}"
@@ -60,40 +71,54 @@ class Result:
 
 def find(captured: Captured, settings: Settings, observer: Observer) -> Result:
     settings.require_named_pins()
-    selection.room_bytes(captured.program, settings.max_weight_mb)  # refuses an impossible cap at once
+    # This refuses an impossible cap at once.
+    selection.room_bytes(captured.program, settings.max_weight_mb, settings.free_weights)
+    rounds = bool(settings.max_error) and not {"original", "smallest"} & set(settings.pin)
     with torch.no_grad():
-        searcher = Searcher(captured, settings.budget_s, settings.seed, observer)
+        budget_s = settings.budget_s and settings.budget_s * (_EXACT_SHARE if rounds else 1)
+        later_rules = rounding_rules(settings.free_weights) if rounds else []
+        searcher = Searcher(captured, budget_s, settings.seed, observer, later_rules=later_rules)
         fronts = searcher.run()
-        plan = Plan(
-            [sample.label for sample in searcher.samples],
-            searcher.model_us,
-            fronts,
-            dummy_inputs.describe(captured.convention, captured.examples[0]),
-            [[list(tensor.shape) for tensor in tensors] for tensors in captured.examples],
-            searcher.tiles.to_json() if searcher.tiles else None,
-            settings.max_weight_mb,
-            settings.pin,
-        )
-        module, error, reverted = _checked(captured, plan, searcher.samples)
-        plan = module._dispatcher.plan
+        module, error, reverted = _checked(captured, _plan(captured, searcher, fronts, settings), searcher)
+        plan, points = module._dispatcher.plan, []
+        if rounds:
+            seconds = searcher.budget_s * (1 / _EXACT_SHARE - 1)
+            points = Rounding(captured, searcher, settings, seconds).points(plan, observer)
+        for point in (point for point in points if point.chosen):
+            plan, error = point.plan, point.accuracy.error
+            module = Optimized(captured, plan, searcher.binder)
         # On a GPU small kernels wait for the host, so the module's own Python can cost more than it saves.
         if timing.on_gpu(captured.device):
             observer.advanced(1, "Timing the whole module against the original")
             seconds = _COMPARISON_SHARE * searcher.budget_s / len(searcher.samples)
-            points = [(s.size, _speedup(module, captured, s, seconds)) for s in searcher.samples]
-            plan = replace(plan, over_eager=tuple(points))
+            speedups = [(s.size, _speedup(module, captured, s, seconds)) for s in searcher.samples]
+            plan = replace(plan, over_eager=tuple(speedups))
             module = Optimized(captured, plan, module._dispatcher.binder)
     choices = [module._dispatcher.choose(sample.binding)[1] for sample in searcher.samples]
     unserved = [label for label in map(captured.label, captured.examples) if label not in plan.samples]
-    return Result(module, plan, searcher.samples, searcher.studies, choices, error, unserved, reverted)
+    studies = searcher.studies
+    return Result(module, plan, searcher.samples, studies, choices, error, unserved, reverted, points, rounds)
 
 
-def _checked(captured: Captured, plan: Plan, samples: list[Sample]) -> tuple[Optimized, float, list[int]]:
+def _plan(captured: Captured, searcher: Searcher, fronts: list[Front], settings: Settings) -> Plan:
+    return Plan(
+        [sample.label for sample in searcher.samples],
+        searcher.model_us,
+        fronts,
+        dummy_inputs.describe(captured.convention, captured.examples[0]),
+        [[list(tensor.shape) for tensor in tensors] for tensors in captured.examples],
+        searcher.tiles.to_json() if searcher.tiles else None,
+        settings.max_weight_mb,
+        settings.pin,
+    )
+
+
+def _checked(captured: Captured, plan: Plan, searcher: Searcher) -> tuple[Optimized, float, list[int]]:
     """Errors that each pass alone can add up. Then the least exact classes go back to their originals."""
     reverted: list[int] = []
     for front in [*sorted(plan.fronts, key=lambda front: -max(v.error for v in front.variants)), None]:
-        module = Optimized(captured, plan)
-        error, agrees = check_module(module, captured, samples)
+        module = Optimized(captured, plan, searcher.binder)
+        error, agrees = check_module(module, captured, searcher.samples)
         if agrees or front is None:
             break
         plain = replace(front, variants=front.variants[:1])

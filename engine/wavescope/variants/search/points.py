@@ -4,15 +4,9 @@ from dataclasses import dataclass
 
 from wavescope.variants.accuracy import Accuracy
 from wavescope.variants.plan import Plan
+from wavescope.variants.runtime.rounded import Layer
 
-
-@dataclass(frozen=True)
-class Layer:
-    site: int
-    subgraph: int
-    name: str  # of the modules whose weights it reads
-    weights: int  # how many it has
-    precisions: tuple[str, ...]  # at each sample, such as "int8g32-int16" or "fp32-fp32"
+__all__ = ["Layer", "ModelPoint"]
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from wavescope.variants.capture.nodes import value
 from wavescope.variants.capture.program import SiteClass
 from wavescope.variants.capture.samples import Captured, Sample
 from wavescope.variants.errors import CaptureError, SearchError
+from wavescope.variants.mix import is_rounded
 from wavescope.variants.plan import Front, Variant
 from wavescope.variants.runtime import checking, predictor
 from wavescope.variants.runtime.binding import Binder, Runner
@@ -62,8 +63,9 @@ class Study:
         return self.verdicts[node.graph.root.structure]
 
     def front(self) -> list[TreeNode]:
+        """Over latency at each sample, memory and, once there is a bound on it, error."""
         valid = [node for node in self.nodes if not self.verdict(node).reason]
-        points = np.array([node.objectives for node in valid])
+        points = np.array([node.cost for node in valid])
         return [node for node, keep in zip(valid, undominated(points), strict=True) if keep]
 
 
@@ -95,24 +97,27 @@ class Searcher:
         seed: int,
         observer: Observer,
         rules: Sequence[Rule] = RULES,
+        later_rules: Sequence[Rule] = (),
     ) -> None:
+        """A class is studied if it offers a move now, or to the `later_rules` of a stage that follows."""
         self._captured = captured
         self._program = captured.program
         self._seed = seed
         self._observer = observer
         self._rules = rules
-        self._clock = timing.Clock()
-        self._binder = Binder()
+        self.clock = timing.Clock()
+        self.binder = Binder()
         self._timings: Timings = {}
         self.tiles: Model | None = None
         self.studies = [
             Study(index, group)
             for index, group in enumerate(self._program.classes)
-            if moves(group.graph, target_of(group), rules)
+            if moves(group.graph, target_of(group), [*rules, *later_rules])
         ]
+        self.trees: dict[int, tuple[Search, Bench]] = {}
         self.model_us: list[float] = []
         # On a GPU, the first runs of a model are mostly spent in setting its libraries up.
-        with self._clock.paused() if timing.on_gpu(captured.device) else nullcontext():
+        with self.clock.paused() if timing.on_gpu(captured.device) else nullcontext():
             self.samples = self._record()
         self.budget_s = budget_s or _default_budget_s(len(self.studies), sum(self.model_us) / 1e6)
 
@@ -122,12 +127,12 @@ class Searcher:
         # Small classes first: what they leave unused goes to those that matter most.
         waiting = sorted(self.studies, key=self._budget_weight)
         while waiting:
-            left_s = (1 - _RACE_SHARE) * self.budget_s - self._clock.elapsed_s()
+            left_s = (1 - _RACE_SHARE) * self.budget_s - self.clock.elapsed_s()
             seconds = left_s * self._budget_weight(waiting[0]) / sum(map(self._budget_weight, waiting))
-            self._grow(waiting.pop(0), self._clock.elapsed_s() + seconds)
-        self._binder.keep_recent(0)
+            self._grow(waiting.pop(0), self.clock.elapsed_s() + seconds)
+        self.binder.keep_recent(0)
         self._race()
-        return [self._front(study) for study in self.studies]
+        return [self.front(study) for study in self.studies]
 
     def _budget_weight(self, study: Study) -> float:
         """Grows with what the class can save, and with what one of its variants costs to try."""
@@ -196,7 +201,7 @@ class Searcher:
 
         watchers: list[Callable[..., Tensor]] = []
         for index, site in enumerate(self._program.sites):
-            runner = self._binder.bind(lower(site.graph), self._program.weights(index))
+            runner = self.binder.bind(lower(site.graph), self._program.weights(index))
             watchers.append(partial(watch, index, runner, bool(site.graph.find("conv"))))
         return watchers
 
@@ -205,7 +210,7 @@ class Searcher:
         studies.sort(key=lambda study: -len(study.group.sites) * sum(study.original_us))
         if studies:
             self._observer.advanced(0, "Tuning GEMM tiles")
-            with self._clock.paused():
+            with self.clock.paused():
                 tiles.compile_gemm()
             weights = [node.arg(1).dims for study in studies for node in study.group.graph.find("linear")]
             rows = [
@@ -214,66 +219,64 @@ class Searcher:
             self.tiles = tiles.tune_tiles(
                 rows, weights, timing.cache_flusher(self._program.sources, []), _TILES_SHARE * self.budget_s
             )
-            self._binder.pick = picker(self.tiles)
+            self.binder.pick = picker(self.tiles)
 
     def bench(self, study: Study) -> Bench:
         weights = self._program.weights(study.group.sites[0])
         count = len(self.samples)
         flush = timing.cache_flusher(self._program.sources, weights)
         checks = [study.inputs[0], *study.inputs[count:]]
-        self._binder.keep_recent(_RECENT_WEIGHTS_BYTES)
+        self.binder.keep_recent(_RECENT_WEIGHTS_BYTES)
         return Bench(
             study.group.graph,
             weights,
             study.inputs[:count],
             checks,
-            self._binder,
+            self.binder,
             self._timings,
             flush,
-            self._clock,
+            self.clock,
         )
 
     def _grow(self, study: Study, until_s: float) -> None:
         bench = self.bench(study)
         target = target_of(study.group, bool(self.tiles))
         search = Search(study.group.graph, target, bench, self._seed + study.index, self._rules)
+        self.trees[study.index] = search, bench
         study.nodes = search.nodes
         study.verdicts = bench.verdicts
         study.inputs = []
-        self._report(study)
+        search.on_found = partial(self._report, study)
+        search.on_found()
         # However short the budget, the first rollout is tried.
         while len(search.nodes) < 2 or (
-            self._clock.elapsed_s() < until_s and len(search.nodes) < _MAX_VARIANTS
+            self.clock.elapsed_s() < until_s and len(search.nodes) < _MAX_VARIANTS
         ):
             if not search.step():
                 break
-            self._report(study)
         for node in _finalists(study, np.array(self.model_us)):
-            count = len(search.nodes)
             # A variant that adds no memory stays as it is, since folding would add some.
             finalist = search.canonicalize(node) if lower(node.graph).derived() else node
             study.raced[finalist.number] = Finalist(finalist.graph)
-            if len(search.nodes) > count:
-                self._report(study)
 
     def _report(self, study: Study) -> None:
-        elapsed_s = self._clock.elapsed_s()
-        with self._clock.paused():
+        elapsed_s = self.clock.elapsed_s()
+        with self.clock.paused():
             self._observer.found(study, elapsed_s)
             self._observer.advanced(elapsed_s / self.budget_s, f"Searching subgraph {study.index}")
 
     def _race(self) -> None:
         race = Race(
-            self._program, {s.index: list(s.raced.values()) for s in self.studies}, self._binder, self._seed
+            self._program, {s.index: list(s.raced.values()) for s in self.studies}, self.binder, self._seed
         )
         shares = np.sqrt(self.model_us)
         for index in reversed(range(len(self.samples))):
             sample = self.samples[index]
             self._observer.advanced(
-                self._clock.elapsed_s() / self.budget_s, f"Timing finalists in the model at {sample.label}"
+                self.clock.elapsed_s() / self.budget_s, f"Timing finalists in the model at {sample.label}"
             )
             left_s = self.budget_s * np.clip(
-                1 - self._clock.elapsed_s() / self.budget_s, _MIN_RACE_SHARE, _RACE_SHARE
+                1 - self.clock.elapsed_s() / self.budget_s, _MIN_RACE_SHARE, _RACE_SHARE
             )
             race.run(sample.tensors, sample.precomputed, left_s * shares[index] / shares[: index + 1].sum())
         for study in self.studies:
@@ -284,9 +287,11 @@ class Searcher:
                 verdict = Verdict.of(error, study.group.dtype, " inside the model")
                 study.verdicts[finalist.graph.root.structure] = verdict
 
-    def _front(self, study: Study) -> Front:
+    def front(self, study: Study, *others: TreeNode) -> Front:
+        """The exact variants. What rounding costs depends on the site, so a plan's mix holds that."""
         variants = []
-        for number in sorted({*study.raced, *(node.number for node in study.front())}):
+        exact = [node for node in (*study.front(), *others) if not is_rounded(node.graph)]
+        for number in sorted({*study.raced, *(node.number for node in exact)}):
             node = study.nodes[number]
             finalist = study.raced.get(number)
             if node.objectives is not None and not study.verdict(node).reason:

@@ -54,7 +54,7 @@ class Move:
     place: str
     changes: dict[Node, Node]
     replaces: str | None
-    """The kernel that the move takes away, if it is a kernel choice."""
+    """The kernel or the precision that the move takes away, if it chooses one."""
 
     @property
     def name(self) -> str:
@@ -94,7 +94,7 @@ def split_move(name: str) -> tuple[str, str]:
 
 def _replaced_kernel(node: Node, changes: dict[Node, Node]) -> str | None:
     after = changes.get(node)
-    return str(node["kernel"]) if after and after.args == node.args else None
+    return str(node.params.get("precision", node["kernel"])) if after and after.args == node.args else None
 
 
 def reachable(graph: Graph, target: Target) -> list[Graph]:
