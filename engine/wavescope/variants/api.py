@@ -26,6 +26,8 @@ def optimize(
     seed: int = 0,
     max_weight_mb: float | None = None,
     pin: str | Sequence[str] = (),
+    max_error: float | None = None,
+    held_out: Sequence[Any] = (),
     db: str | os.PathLike[str] | None = None,
     strict: bool = False,
     progress: bool = True,
@@ -37,12 +39,17 @@ def optimize(
     those derived from them. `pin` is "fixed" (one variant for all shapes), "smallest" or "original".
     With `db`, the search is also stored there as a run, for the dashboard.
 
+    `max_error` lets layers run in bf16, int16 or int8, while the norm of the output's error stays within that
+    share of the output's. It is checked on the calls in `held_out` or, without any, on every other example.
+
     The first call of each kind that runs the original warns with the reason; with `strict`, each raises.
     """
-    settings = Settings(budget_s, seed, max_weight_mb, as_pins(pin))
+    settings = Settings(budget_s, seed, max_weight_mb, as_pins(pin), max_error)
     with progress_bar(progress) as show:
         show(0, f"Capturing {type(model).__name__}")
-        result = finder(db, part(show, CAPTURE_SHARE, 1))(capture(model, examples), settings)
+        result = finder(db, part(show, CAPTURE_SHARE, 1))(
+            capture(model, examples, held_out=held_out), settings
+        )
     for warning in result.warnings({}):
         warnings.warn(warning, stacklevel=2)
     result.module._ledger = Ledger(strict)

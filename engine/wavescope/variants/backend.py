@@ -30,7 +30,7 @@ from wavescope.variants.settings import Settings, as_pins
 
 _SCALES = (0.1, 0.35, 3.0)  # of an input's elements
 _MAX_MODULES = 8  # for one graph; past that, some number among its inputs changes at every call
-_OPTIONS = ("budget_s", "seed", "max_weight_mb", "pin")
+_OPTIONS = ("budget_s", "seed", "max_weight_mb", "pin", "max_error")
 
 # By the settings and the addresses of the parameters, which the module keeps alive.
 _SEARCHED: weakref.WeakValueDictionary[tuple[Settings, frozenset[int]], Optimized] = (
@@ -41,7 +41,7 @@ _SEARCHED: weakref.WeakValueDictionary[tuple[Settings, frozenset[int]], Optimize
 def backend(
     graph: fx.GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
-    """`options` takes the keywords of `wavescope.optimize`, but for `db`."""
+    """`options` takes the keywords of `wavescope.optimize`, but for `db`, `held_out` and `free_weights`."""
     given: dict[str, Any] = {"pin": (), **(options or {})}
     if unknown := given.keys() - set(_OPTIONS):
         raise SearchError(
@@ -142,7 +142,8 @@ class _Compiled:
         key = (self._settings, frozenset(weight.data_ptr() for weight in weights))
         try:
             captured = capture(model, [example])
-            if known := _SEARCHED.get(key):
+            # An error bound is checked on each graph, so its plan cannot move to another.
+            if (known := _SEARCHED.get(key)) and not self._settings.max_error:
                 first = known._dispatcher
                 return apply(
                     captured, transfer(first.plan, first.captured.program, captured.program), first.binder
@@ -156,7 +157,8 @@ class _Compiled:
             return None
         for warning in replace(result, unserved=[]).warnings({}):  # the other sizes were our own guesses
             warnings.warn(warning, stacklevel=1)
-        return _SEARCHED.setdefault(key, result.module)
+        _SEARCHED.setdefault(key, result.module)
+        return result.module
 
 
 def _neighbours(captured: Captured, symbolic: Collection[tuple[int, int]]) -> list[list[Tensor]]:

@@ -63,6 +63,8 @@ class Plan:
     over_eager: tuple[tuple[float, ...], ...] = ()
     """On a GPU, each sample's input elements and the whole module's speed-up there: 1 if within the noise."""
     mix: Mix | None = None
+    free_weights: bool = False
+    """Whether the cap leaves the model's own weights out. Whoever loads a plan must ask for that again."""
     program: dict[str, Any] | None = None
     """The captured graph as data, so that loading need not trace the model."""
 

@@ -15,7 +15,7 @@ from wavescope.variants.capture.sizes import Binding, Fit
 from wavescope.variants.capture.structure import ATOMS, flatten, identity, repeats, unflatten
 from wavescope.variants.locks import Lock
 from wavescope.variants.plan import Plan
-from wavescope.variants.runtime import checking, selection
+from wavescope.variants.runtime import checking, rounded, selection
 from wavescope.variants.runtime.binding import Binder, Runner
 from wavescope.variants.runtime.fallback import OtherKind, Unserved
 from wavescope.variants.runtime.tile_picker import picker
@@ -54,6 +54,7 @@ class Dispatcher:
 
     @torch.inference_mode(False)
     def _bind(self, epoch: int) -> None:
+        self.accuracy = rounded.accuracy_here(self.captured, self.selection.mix)
         self._runners = self.selection.bind(self.binder)
         self._routes: dict[Any, Route | Unserved] = {}
         self._precomputed_bytes = 0

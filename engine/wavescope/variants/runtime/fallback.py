@@ -4,12 +4,13 @@ import inspect
 import warnings
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from wavescope.variants.accuracy import Accuracy
 from wavescope.variants.errors import UnservedError
 from wavescope.variants.locks import Lock
 
@@ -41,9 +42,12 @@ class Report:
     served: int
     unserved: int
     reasons: Mapping[str, int]
+    accuracy: Mapping[str, Accuracy] = field(default_factory=dict)
+    """With `max_error`: what the search measured for each module, on calls that it held out."""
 
     def __str__(self) -> str:
         lines = [f"{count:8,}  {reason}" for reason, count in self.reasons.items()]
+        lines += [f"{name}: {found}. {found.caveat or ''}".strip() for name, found in self.accuracy.items()]
         return "\n".join(
             [f"Calls served: {self.served:,}. Calls that ran the original: {self.unserved:,}.", *lines]
         )
@@ -78,9 +82,10 @@ class Ledger:
         if first:
             warn(f"Wavescope runs the original {module} for this call and others like it: {why}.")
 
-    def report(self) -> Report:
+    def report(self, accuracy: Mapping[str, Accuracy | None]) -> Report:
+        measured = {name: found for name, found in accuracy.items() if found}
         with self._lock:
-            return Report(self._served, self._reasons.total(), dict(self._reasons.most_common()))
+            return Report(self._served, self._reasons.total(), dict(self._reasons.most_common()), measured)
 
 
 def warn(message: str) -> None:

@@ -16,7 +16,7 @@ from wavescope.variants.capture.samples import Captured, capture
 from wavescope.variants.capture.structure import flatten
 from wavescope.variants.errors import SearchError
 from wavescope.variants.plan import Plan
-from wavescope.variants.runtime import selection
+from wavescope.variants.runtime import rounded, selection
 from wavescope.variants.runtime.binding import Binder
 from wavescope.variants.runtime.dispatcher import Dispatcher
 from wavescope.variants.runtime.fallback import Ledger, Report, Unserved, warn
@@ -65,7 +65,11 @@ class Optimized(nn.Module):
 
     def report(self) -> Report:
         """How many calls were served, and how many ran the original, by reason."""
-        return self._ledger.report()
+        return self._ledger.report({self._name: self._dispatcher.accuracy})
+
+    def precisions(self) -> list[rounded.Layer]:
+        """Each projection and convolution, with its precision at each example's shape."""
+        return rounded.layers(self._dispatcher.captured, self._dispatcher.plan)
 
     @property
     def weight_bytes(self) -> int:

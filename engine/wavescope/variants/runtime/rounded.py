@@ -1,16 +1,19 @@
 """What a plan rounds in a given model, in the model's own names."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from wavescope.kernels.cpu.elements import FP32
 from wavescope.variants import mix
+from wavescope.variants.accuracy import Accuracy
 from wavescope.variants.capture.program import Program
 from wavescope.variants.capture.samples import Captured
 from wavescope.variants.graph import Node, fingerprint, walk
+from wavescope.variants.mix import Mix
 from wavescope.variants.plan import Plan
+from wavescope.variants.runtime.fallback import warn
 from wavescope.variants.runtime.selection import mix_in_force
 
 _DIGEST_SAMPLES = 64  # of each weight
@@ -45,6 +48,17 @@ def layers(captured: Captured, plan: Plan) -> list[Layer]:
                 precisions = tuple(str(FP32) if each == mix.EXACT else each for each in chosen)
                 found.append(Layer(site, index, name, math.prod(layer.arg(1).dims), precisions))
     return sorted(found, key=lambda layer: layer.site)
+
+
+def accuracy_here(captured: Captured, in_force: Mix | None) -> Accuracy | None:
+    """What was measured of the mix, with a warning if that was on other weights than the model now has."""
+    if in_force is None or in_force.accuracy is None:
+        return None
+    if weights_digest(captured.program) == in_force.weights:
+        return in_force.accuracy
+    caveat = "The error was measured on other weights, so the bound may not hold for these. Search again."
+    warn(f"{captured.name}: {caveat}")
+    return replace(in_force.accuracy, caveat=caveat)
 
 
 def weights_digest(program: Program) -> str:

@@ -68,8 +68,7 @@ def mix_in_force(plan: Plan) -> Mix | None:
 class Selection:
     """What each site may run under a plan, and what it runs at given sizes."""
 
-    def __init__(self, program: Program, plan: Plan, freed: bool = False) -> None:
-        """If the model's own weights are to be `freed`, they leave their room to those derived from them."""
+    def __init__(self, program: Program, plan: Plan) -> None:
         self._program = program
         self._fronts = plan.fronts
         self.mix = mix_in_force(plan)
@@ -77,7 +76,7 @@ class Selection:
         self._at_sample: dict[int, list[int]] = {}  # of each rounded site, which schedule runs
         self._rounded = [f for f in plan.fronts if self.mix and f.subgraph in self.mix.variants]
         rounded_bytes = self._round(self.mix) if self.mix else 0
-        self.portfolios = choose(program, plan, rounded_bytes, freed)
+        self.portfolios = choose(program, plan, rounded_bytes)
         self.extra_bytes = rounded_bytes + sum(kept.extra_bytes for kept in self.portfolios)
         self.weight_bytes = own_bytes(program) + self.extra_bytes
         self._predictors = [
@@ -131,11 +130,11 @@ class Selection:
         return [picks.get(site, 0) for site in range(len(self._program.sites))], choices
 
 
-def choose(program: Program, plan: Plan, taken_bytes: int = 0, freed: bool = False) -> list[Portfolio]:
+def choose(program: Program, plan: Plan, taken_bytes: int = 0) -> list[Portfolio]:
     """One portfolio for each front: a greedy knapsack on time saved for each byte."""
     plan.check_pins()
     options = [_options(program, plan, front) for front in plan.fronts]
-    room = room_bytes(program, plan.max_weight_mb, freed) - taken_bytes
+    room = room_bytes(program, plan.max_weight_mb, plan.free_weights) - taken_bytes
     chosen = [
         min(portfolios, key=lambda portfolio: (portfolio.extra_bytes, portfolio.cost))
         for portfolios in options

@@ -110,6 +110,7 @@ def _plan(captured: Captured, searcher: Searcher, fronts: list[Front], settings:
         searcher.tiles.to_json() if searcher.tiles else None,
         settings.max_weight_mb,
         settings.pin,
+        free_weights=settings.free_weights,
     )
 
 

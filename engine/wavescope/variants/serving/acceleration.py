@@ -22,6 +22,7 @@ def accelerate(
     seed: int = 0,
     max_weight_mb: float | None = None,
     pin: str | Sequence[str] = (),
+    max_error: float | None = None,
     db: str | os.PathLike[str] | None = None,
     strict: bool = False,
     progress: bool = True,
@@ -33,15 +34,17 @@ def accelerate(
     of each kind that runs the original warns with the reason; with `strict`, each raises. The other keywords
     are those of `optimize`.
     """
-    settings = Settings(budget_s, seed, max_weight_mb, as_pins(pin))
+    settings = Settings(budget_s, seed, max_weight_mb, as_pins(pin), max_error)
     if not callable(workload) and (workload is not None or plan is None):
         raise SearchError(
             "Give a workload, a function that uses the model: accelerate(model, lambda: model(x)). "
             "Or give plan=, the file that an earlier handle saved."
         )
     if plan is not None:
-        if budget_s is not None or db is not None:
-            raise SearchError("With plan=, nothing is searched, so budget_s and db have no meaning.")
+        if (budget_s, max_error, db) != (None, None, None):
+            raise SearchError(
+                "With plan=, nothing is searched, so budget_s, max_error and db have no meaning."
+            )
         return load_calls(obj, Path(plan), workload, max_weight_mb, settings.pin, strict)
     assert workload is not None
     return _search(obj, workload, settings, db, strict, progress)

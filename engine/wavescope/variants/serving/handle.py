@@ -12,6 +12,7 @@ from torch import nn
 
 from wavescope.variants import plan
 from wavescope.variants.capture.calls import Call
+from wavescope.variants.runtime import rounded
 from wavescope.variants.runtime.dispatcher import Dispatcher
 from wavescope.variants.runtime.fallback import Ledger, OtherKind, Report, Unserved, warn
 from wavescope.variants.runtime.plan_loading import as_saved
@@ -97,7 +98,11 @@ class Handle:
 
     def report(self) -> Report:
         """How many calls were served, and how many ran the original, by reason."""
-        return self._ledger.report()
+        return self._ledger.report({_label(served): served.dispatcher.accuracy for served in self._kinds})
+
+    def precisions(self) -> dict[str, list[rounded.Layer]]:
+        """For each module, its projections and convolutions, with their precisions at each searched shape."""
+        return {_label(s): rounded.layers(s.dispatcher.captured, s.dispatcher.plan) for s in self._kinds}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the plan, for `accelerate(obj, plan=path)`. It holds no weights and no code."""
@@ -125,6 +130,10 @@ class Handle:
     def __repr__(self) -> str:
         names = ", ".join(host._name for host in self._hosts)
         return f"<wavescope.Handle {'undone for' if self._undone else 'serving'} {names}>"
+
+
+def _label(served: Served) -> str:
+    return f"{name_of(served.path, served.original.module)} {served.kind.label}".strip()
 
 
 def undo_earlier(modules: Iterable[nn.Module]) -> None:

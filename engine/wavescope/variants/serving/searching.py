@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from wavescope.variants import mix
 from wavescope.variants.capture.samples import Captured
 from wavescope.variants.errors import CaptureError, SearchError, TrainingError
 from wavescope.variants.progress import Show
@@ -159,9 +160,14 @@ def _parts(modules: Mapping[str, nn.Module], whole: Recorded) -> list[Recorded]:
 def _shared_out(
     candidates: list[_Candidate], settings: Settings, begin: Callable[[float, float, str], None]
 ) -> Iterator[tuple[_Candidate, Settings]]:
-    """Each with its share of the time that is left, and of the memory."""
+    """Each with its share of the time that is left, of the memory and of the error."""
     weights = [candidate.recorded.seconds**0.5 for candidate in candidates]
     caps = shared_cap([candidate.captured for candidate in candidates], settings.max_weight_mb)
+    # One module's output may feed another, as an encoder's does, and their errors then add in squares.
+    parts = {
+        c.recorded.path for c in candidates if any(mix.layers(g.graph) for g in c.captured.program.classes)
+    }
+    max_error = settings.max_error and settings.max_error / max(1, len(parts)) ** 0.5
     start = time.perf_counter()
     for index, candidate in enumerate(candidates):
         done, now = (
@@ -172,4 +178,4 @@ def _shared_out(
         if budget_s is not None:
             left_s = budget_s - (time.perf_counter() - start)
             budget_s = max(_MIN_BUDGET_S, left_s * weights[index] / sum(weights[index:]))
-        yield candidate, replace(settings, budget_s=budget_s, max_weight_mb=caps[index])
+        yield candidate, replace(settings, budget_s=budget_s, max_weight_mb=caps[index], max_error=max_error)

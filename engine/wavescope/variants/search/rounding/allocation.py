@@ -58,8 +58,10 @@ def allocate(
     # A fixed variable adds the model's least time, so that the gap is a share of the whole.
     found = optimize.milp(
         np.append(costs, 1.0),
-        constraints=optimize.LinearConstraint(sparse.hstack([rows, np.zeros((len(upper), 1))]), lower, upper),
-        integrality=1,
+        constraints=optimize.LinearConstraint(
+            sparse.hstack([rows, sparse.coo_array((len(upper), 1))]), lower, upper
+        ),
+        integrality=np.ones(len(costs) + 1, int),
         bounds=optimize.Bounds(np.append(np.zeros(len(costs)), 1), 1),
         options={"mip_rel_gap": _GAP, "time_limit": _MAX_SOLVE_S},
     )

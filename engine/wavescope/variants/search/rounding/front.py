@@ -113,7 +113,7 @@ class Rounding:
         return replace(self._exact, mix=Mix(self._bound, self._variants, precisions, self._digest))
 
     def _serve(self, plan: Plan) -> Served:
-        return Served(self._captured, plan, self._binder, self._settings.free_weights)
+        return Served(self._captured, plan, self._binder)
 
     def _choice_error(self, precisions: Precisions) -> float:
         return self._trials.error(self._serve(self._plan(precisions)))

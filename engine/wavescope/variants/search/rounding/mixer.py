@@ -31,9 +31,9 @@ _MEMORY_PRICE, _FREED_MEMORY_PRICE = 0.05, 4.0
 class Served:
     """A plan, bound and ready to run any call."""
 
-    def __init__(self, captured: Captured, plan: Plan, binder: Binder, freed: bool = False) -> None:
+    def __init__(self, captured: Captured, plan: Plan, binder: Binder) -> None:
         self._captured = captured
-        self.selection = selection.Selection(captured.program, plan, freed)
+        self.selection = selection.Selection(captured.program, plan)
         self._runners = self.selection.bind(binder)
 
     def runners(self, sample: Sample) -> list[Runner]:

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from wavescope.variants import accuracy
@@ -118,5 +119,7 @@ class _Probe:
 def _row_variance(difference: Tensor, result: Tensor) -> float:
     """Row by row, since norms follow, and a few tokens' huge activations would hide all the others'."""
     dims = (1, 2, 3) if result.dim() == 4 else (-1,)
-    ratios = difference.norm(dim=dims) / result.norm(dim=dims).clamp_(min=1e-30)
+    ratios = torch.linalg.vector_norm(difference, dim=dims) / torch.linalg.vector_norm(result, dim=dims).add_(
+        1e-30
+    )
     return float(ratios.double().square().mean().nan_to_num(nan=math.inf, posinf=math.inf))

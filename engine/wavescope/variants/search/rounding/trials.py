@@ -13,8 +13,8 @@ from torch import Tensor
 from wavescope.kernels.timing import timed
 from wavescope.variants import accuracy
 from wavescope.variants.accuracy import LOGITS, Accuracy, Outputs
-from wavescope.variants.adapters.aten import pytree
 from wavescope.variants.capture.samples import Captured, Run
+from wavescope.variants.capture.structure import named_leaves, unflatten
 from wavescope.variants.errors import SearchError
 
 _FEW_ROWS = 32  # of output, over all the calls of a check
@@ -60,11 +60,9 @@ class Trials:
 
     def outputs(self, results: Sequence[Any]) -> Outputs:
         """Those of a call's results that the bound is about."""
-        paths = pytree.tree_flatten_with_path(pytree.tree_unflatten(results, self._captured.program.results))[
-            0
-        ]
-        named = [(pytree.keystr(path).rstrip("']"), x) for path, x in paths]
-        named = [(LOGITS, results[0])] if self._captured.episodes else named
+        if self._captured.episodes:
+            return {LOGITS: results[0]}
+        named = named_leaves({"output": unflatten(results, self._captured.program.results)}).items()
         return accuracy.counted({k: x for k, x in named if isinstance(x, Tensor) and x.is_floating_point()})
 
     def _call(self, tensors: list[Tensor], run: Run) -> Outputs:
