@@ -35,40 +35,43 @@ def allocate(
     times = np.array([item.time for item in items]).T
     if single:
         times, budgets = times.mean(axis=0, keepdims=True), budgets.min(keepdims=True)
-    samples = len(times)
     shares = np.minimum(np.array([item.variance for item in items]) / np.maximum(budgets, 1e-30)[:, None], 2)
-    layers, weights = _members([item.layer for item in items]), _members([item.weight for item in items])
-    uses = _members([(item.layer, item.weight) for item in items])
     sizes = np.array(list({item.weight: item.size_bytes for item in items}.values()), dtype=float)
-    unit = max(sizes.sum(), 1)
-    each = sparse.eye_array(samples)
-    # The variables are each sample's items, and then whether each weight is kept.
-    rows = sparse.block_array(
-        [
-            [sparse.kron(each, layers), None],
-            [sparse.block_diag(list(shares[:, None])), None],
-            [sparse.kron(each, uses), -sparse.vstack([(uses @ weights.T).sign()] * samples)],
-            [None, sizes[None] / unit],
-        ]
-    )
-    chosen_once, used = np.ones(samples * layers.shape[0]), np.zeros(samples * uses.shape[0])
-    upper = np.concatenate([chosen_once, np.ones(samples), used, [room_bytes / unit]])
-    lower = np.concatenate([chosen_once, np.full(len(upper) - len(chosen_once), -np.inf)])
-    costs = np.concatenate([(times + _VARIANCE_PRICE * shares).ravel() / samples, byte_price * sizes])
-    # A fixed variable adds the model's least time, so that the gap is a share of the whole.
+    # The variables: each sample's items, whether each weight is kept, and a 1 that stands for the model's
+    # least time, so that the solver's gap is a share of the whole.
+    costs = np.concatenate([(times + _VARIANCE_PRICE * shares).ravel() / len(times), byte_price * sizes, [1]])
     found = optimize.milp(
-        np.append(costs, 1.0),
-        constraints=optimize.LinearConstraint(
-            sparse.hstack([rows, sparse.coo_array((len(upper), 1))]), lower, upper
-        ),
-        integrality=np.ones(len(costs) + 1, int),
-        bounds=optimize.Bounds(np.append(np.zeros(len(costs)), 1), 1),
+        costs,
+        constraints=_constraints(items, shares, sizes, room_bytes),
+        integrality=np.ones(len(costs), int),
+        bounds=optimize.Bounds(np.append(np.zeros(len(costs) - 1), 1), 1),
         options={"mip_rel_gap": _GAP, "time_limit": _MAX_SOLVE_S},
     )
     if found.x is None:
         return None
     taken = found.x[: times.size].reshape(times.shape) > 0.5
     return np.broadcast_to(taken, (len(items[0].time), len(items)))
+
+
+def _constraints(
+    items: Sequence[Item], shares: Floats, sizes: Floats, room_bytes: float
+) -> optimize.LinearConstraint:
+    """One item a layer; each sample within its budget; only weights that are kept; those within the room."""
+    samples, unit = len(shares), max(sizes.sum(), 1)
+    layers, weights = _members([item.layer for item in items]), _members([item.weight for item in items])
+    uses = _members([(item.layer, item.weight) for item in items])
+    each = sparse.eye_array(samples)
+    rows = sparse.block_array(
+        [
+            [sparse.kron(each, layers), None, None],
+            [sparse.block_diag(list(shares[:, None])), None, None],
+            [sparse.kron(each, uses), -sparse.vstack([(uses @ weights.T).sign()] * samples), None],
+            [None, sizes[None] / unit, sparse.coo_array((1, 1))],
+        ]
+    )
+    once = np.ones(samples * layers.shape[0])
+    upper = np.concatenate([once, np.ones(samples), np.zeros(samples * uses.shape[0]), [room_bytes / unit]])
+    return optimize.LinearConstraint(rows, np.append(once, np.full(len(upper) - len(once), -np.inf)), upper)
 
 
 def _members(keys: Sequence[Hashable]) -> sparse.csr_array:
