@@ -10,6 +10,23 @@ def is_view(node: Node) -> bool:
     return node.op == "weight" or (node.op in ("const.rows", "const.reshape") and is_view(node.arg(0)))
 
 
+def widened(x: Node) -> Node:
+    """A bf16 weight, in a graph that computes in fp32."""
+    return Node("const.widened", x, shape=x.dims)
+
+
+def narrowed(x: Node) -> Node | None:
+    """The constant in bf16, if it only rearranges bf16 weights."""
+    if x.op == "const.widened":
+        return x.arg(0)
+    parts = [narrowed(arg) for arg in x.args if arg]
+    return (
+        x.copy_with(*parts)
+        if x.op in ("const.rows", "const.reshape", "const.concat") and all(parts)
+        else None
+    )
+
+
 def rows(x: Node, start: int, stop: int) -> Node:
     if x.op == "const.concat":
         first = 0

@@ -6,14 +6,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from wavescope.kernels.cpu.elements import NAMES
+from wavescope.variants import constants
 from wavescope.variants.accuracy import Accuracy
 from wavescope.variants.graph import Graph, Node
 
 EXACT = "exact"
-"""In place of a precision: the layer keeps its kernel, and the weights that the model has."""
+"""In place of a precision: the layer multiplies the weights that the model has by fp32 activations."""
 Precisions = dict[int, list[tuple[str, ...]]]
 """[site][sample][layer]"""
-_KERNELS = {"linear": ("packed", "tuned"), "conv": ("gemm",), "embedding": ("packed",)}
+_KERNELS = {"linear": ("packed", "tuned"), "conv": ("gemm",), "embedding": ("gather",)}
 
 
 @dataclass(frozen=True)
@@ -74,18 +75,20 @@ def precision_of(layer: Node) -> str:
 
 
 def at_precision(layer: Node, name: str) -> Node:
-    if name == EXACT:
-        params = {key: value for key, value in layer.params.items() if key != "precision"}
-        return Node(layer.op, *layer.args, **params)
     kernels = _KERNELS[layer.op]
-    name = str(NAMES[name].stored) if layer.op == "embedding" else name  # it has no activations
-    return layer.copy_with(
-        kernel=layer["kernel"] if layer["kernel"] in kernels else kernels[0], precision=name
-    )
+    kernel = layer["kernel"] if layer["kernel"] in kernels else kernels[0]
+    if name != EXACT:
+        name = str(NAMES[name].stored) if layer.op == "embedding" else name  # it has no activations
+        return layer.copy_with(kernel=kernel, precision=name)
+    if layer.op != "linear":
+        return layer
+    # Ours even so, or it would cut the one tape that its rounded neighbours are on.
+    narrow = {"precision": "bf16-fp32"} if constants.narrowed(layer.arg(1)) else {}
+    return layer.copy_with(kernel=kernel, **narrow)
 
 
 def with_precisions(graph: Graph, names: Sequence[str]) -> Graph:
-    """The graph with one precision for each of its `layers`."""
+    """The exact graph, with one precision for each of its `layers`."""
     wanted = dict(zip(layers(graph), names, strict=True))
     rebuilt: dict[Node, Node] = {}
     for node in graph.nodes:

@@ -16,7 +16,7 @@ from wavescope.variants.mix import Mix
 from wavescope.variants.settings import NAMED_PINS
 
 FORMAT = 1
-PATTERNS = 2
+PATTERNS = 3
 """The version of the capture. A plan fits only the subgraphs that its own version cuts, so each is kept."""
 PLAN_FILE = "plan.json"
 MAX_PLAN_BYTES = 64 << 20

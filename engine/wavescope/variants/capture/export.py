@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from wavescope.variants.adapters.aten import pytree
 from wavescope.variants.adapters.symbolic_shapes import DATA_DEPENDENT_ERRORS, REMAINDERS, expression
 from wavescope.variants.capture.calls import Convention
+from wavescope.variants.capture.lifting.widening import widen
 from wavescope.variants.capture.nodes import value
 from wavescope.variants.capture.padding import zeroed_padding
 from wavescope.variants.capture.simplify import simplify
@@ -106,6 +107,8 @@ def trace(
             failure = error
             continue
         if any(traced.sizes.bind(example)[0] is not Fit.NONE for example in examples):
+            if patterns > 2:
+                widen(traced.graph)
             simplify(traced.graph)
             return traced
     if failure is None:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import fx
 
+from wavescope.variants import constants
 from wavescope.variants.capture.effects import Stage
-from wavescope.variants.capture.nodes import dims, is_tensor, lifted_op, operand
+from wavescope.variants.capture.nodes import dims, is_tensor, lifted_op, operand, value
 from wavescope.variants.graph import Graph, Node
 
 _HEAVY = ("linear", "conv", "attention")
@@ -61,6 +63,8 @@ def _joins(node: fx.Node, root: fx.Node, has_room: bool) -> bool:
     if op == "add":
         # A residual sum ends a block, unless only the block's last activation is left.
         return _is_adapter(node) or (list(node.users) == [root] and users == {"activation"})
+    if op == "embedding":
+        return False
     if op == "norm":
         return True
     if op == "activation" and lifted_op(operand(node)) == "add" and not _is_adapter(operand(node)):
@@ -93,6 +97,8 @@ def _site(root: fx.Node, members: frozenset[fx.Node], stages: dict[fx.Node, Stag
             made[node] = Node(op, *args, **params)
         elif stages[node] is Stage.WEIGHTS and not is_table:
             made[node] = Node("weight", shape=dims(node), index=len(weights))
+            if value(node).dtype == torch.bfloat16 and value(root).dtype == torch.float32:
+                made[node] = constants.widened(made[node])
             weights.append(node)
         else:
             made[node] = Node("input", index=len(inputs))

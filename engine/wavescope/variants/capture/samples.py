@@ -18,6 +18,7 @@ from wavescope.variants.errors import CaptureError, SearchError
 from wavescope.variants.plan import PATTERNS
 
 MAX_EXAMPLES = 16
+_BF16_SLACK = 0.3
 
 Run = Callable[[list[Tensor]], list[Any]]
 """The program, with some runners, from a call's tensors to its results."""
@@ -66,6 +67,12 @@ class Captured:
     def label(self, tensors: Sequence[Tensor]) -> str:
         """A stand-in for a model may have its own words for a call."""
         return getattr(self.model, "label_call", shape_label)(tensors)
+
+    @property
+    def slack(self) -> float:
+        """How far the graph may be from a bf16 model, which rounds after every operator. Otherwise 0."""
+        narrow = any(weight.dtype == torch.bfloat16 for weight in self.program.sources)
+        return _BF16_SLACK if narrow and self.device.type == "cpu" else 0.0
 
     def eager(self, tensors: Sequence[Tensor]) -> list[Any]:
         args, kwargs = self.convention.call(tensors)

@@ -135,7 +135,7 @@ class CacheServer:
             with exact_fp32():
                 leaves = flatten(self._model(**{**self._read.keywords(call), self._template.cache: cache}))[0]
             expected = [CACHE if leaf is cache else leaf for leaf in leaves]
-            agrees = checking.model_error(results, expected, self._dispatcher.plan.slack)[1]
+            agrees = checking.model_error(results, expected, self._dispatcher.slack)[1]
             (self._checked if agrees else self._refuted).add(case)
         if case in self._refuted:
             sizes = f"{given.batch}x{given.tokens} tokens after {given.past}"

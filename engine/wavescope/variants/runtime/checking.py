@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from wavescope.variants.accuracy import relative_error
+from wavescope.variants.graph import Graph, walk
 
 MODEL_FACTOR = 10  # the errors of a model's subgraphs add up
 
@@ -14,6 +15,11 @@ MODEL_FACTOR = 10  # the errors of a model's subgraphs add up
 def tolerance(dtype: torch.dtype) -> float:
     """The largest error of one subgraph that counts as rounding."""
     return {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 5e-3}.get(dtype, 3e-2)
+
+
+def judged_as(graph: Graph, dtype: torch.dtype) -> torch.dtype:
+    """The type whose tolerance holds. A bf16 model's products round to bf16, though its graph is fp32."""
+    return torch.bfloat16 if any(node.op == "const.widened" for node in walk(graph.root, True)) else dtype
 
 
 def error(result: Any, expected: Any) -> float:
@@ -53,7 +59,7 @@ def _rounded_error(result: Any, expected: Any) -> float:
 def model_error(results: list[Any], expected: list[Any], slack: float = 0.0) -> tuple[float, bool]:
     """The largest error among a model's results, and whether each is within its tolerance.
 
-    With a plan's `slack`, rounded floats are judged in the Euclidean norm alone, as its bound is. Integers,
+    With `slack`, floats are rounded, and are judged in the Euclidean norm alone, as a bound is. Integers,
     such as the largest logit's place, may then differ.
     """
     if len(results) != len(expected):
@@ -61,8 +67,7 @@ def model_error(results: list[Any], expected: list[Any], slack: float = 0.0) -> 
     if slack:
         pairs = zip(results, expected, strict=True)
         worst = max((_rounded_error(*pair) for pair in pairs), default=0.0)
-        halves = [x.dtype for x in expected if isinstance(x, Tensor) and x.dtype == torch.bfloat16]
-        return worst, worst <= slack + MODEL_FACTOR * max(map(tolerance, halves), default=0.0)
+        return worst, worst <= slack
     errors = [error(*pair) for pair in zip(results, expected, strict=True)]
     limits = [MODEL_FACTOR * tolerance(x.dtype) if isinstance(x, Tensor) else 0.0 for x in expected]
     return max(errors, default=0.0), all(found <= limit for found, limit in zip(errors, limits, strict=True))

@@ -45,6 +45,7 @@ class Dispatcher:
     def __init__(self, captured: Captured, plan: Plan, binder: Binder | None = None) -> None:
         self.captured = captured
         self.plan = plan
+        self.slack = plan.slack + captured.slack
         self.binder = binder or binder_for(plan)
         self.selection = selection.Selection(captured.program, plan)
         self._device_types = {x.device.type for x in (*captured.examples[0], *captured.program.sources)}
@@ -154,7 +155,7 @@ class Dispatcher:
             expected = self.captured.eager(tensors)  # bad input raises here, as it would in the original
             try:
                 results = self.captured.program.run(tensors, route.precomputed, route.runners)
-                return checking.model_error(results, expected, self.plan.slack)[1]
+                return checking.model_error(results, expected, self.slack)[1]
             except Exception:  # whatever the graph raises, the original serves this shape
                 return False
 

@@ -52,6 +52,10 @@ def lower(graph: Graph) -> Schedule:
         kernel = params.pop("kernel", "own" if taped and f"{node.op}.own" in FUNCTIONS else None)
         if node.op == "linear":
             lowered[node] = _linear(kernel, node.arg(1), args, params)
+        elif node.op == "embedding":
+            table = constants.narrowed(node.arg(1)) or node.arg(1)
+            table = _packed("pack.linear", node.arg(1), None, params)[0] if kernel == "gather" else table
+            lowered[node] = Node(f"embedding.{kernel}", args[0], table)
         elif node.op == "conv":
             lowered[node] = _conv(kernel, node.arg(1), args, params)
         else:
@@ -63,9 +67,10 @@ def lower(graph: Graph) -> Schedule:
 
 def _packed(op: str, weight: Node, bias: Node | None, params: dict[str, Any]) -> tuple[Node, dict[str, Any]]:
     """The packed weight, which precisions of one storage share, and how the kernel is to read it."""
-    name = params.get("precision")
+    narrow = constants.narrowed(weight)
+    name = params.get("precision", narrow and "bf16-bf16")
     stored = {"precision": str(NAMES[name].stored)} if name else {}
-    return Node(op, weight, bias, shape=weight.dims, **stored), {"precision": name} if name else {}
+    return Node(op, narrow or weight, bias, shape=weight.dims, **stored), {"precision": name} if name else {}
 
 
 def own_kernel(step: Node, kernel: Callable[..., Any]) -> Callable[..., Any] | None:
@@ -81,7 +86,9 @@ def _linear(kernel: str, weight: Node, args: list[Node | None], params: dict[str
     if kernel in ("packed", "tuned"):
         packed, reading = _packed("pack.linear", weight, bias, params)
         return Node(f"linear.{kernel}", x, packed, residual, activation=params["activation"], **reading)
-    if kernel == "onednn":
+    if kernel == "vendor" and (narrow := constants.narrowed(weight)):
+        kernel, args = "bf16", [x, narrow, bias, residual]
+    elif kernel == "onednn":
         args = [x, Node("pack.linear_onednn", weight, shape=weight.dims), bias, residual]
     return Node(f"linear.{kernel}", *args, activation=params["activation"])
 

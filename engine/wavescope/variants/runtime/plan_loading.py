@@ -91,7 +91,7 @@ def check_module(module: Optimized, captured: Captured, samples: Sequence[Sample
         for _ in range(2):  # the first call records the kernels' tapes, and the second replays them
             results = captured.program.run(sample.tensors, sample.precomputed, runners)
         error, agrees = checking.model_error(
-            results, captured.eager(sample.tensors), module._dispatcher.plan.slack
+            results, captured.eager(sample.tensors), module._dispatcher.slack
         )
         worst = max(worst, error)
         if not agrees:

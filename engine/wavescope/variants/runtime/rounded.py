@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from wavescope.kernels.cpu.elements import FP32
-from wavescope.variants import mix
+from wavescope.variants import constants, mix
 from wavescope.variants.accuracy import Accuracy
 from wavescope.variants.capture.program import Program
 from wavescope.variants.capture.samples import Captured
@@ -45,7 +45,9 @@ def layers(captured: Captured, plan: Plan) -> list[Layer]:
                     chosen = [row[place] for row in in_force.precisions[site]]
                 read = [names.get(weights[leaf["index"]].data_ptr()) for leaf in _matrices(layer)]
                 name = _joined([name for name in read if name]) or f"{layer.op} {place} of site {site}"
-                precisions = tuple(str(FP32) if each == mix.EXACT else each for each in chosen)
+                precisions = tuple(
+                    _unrounded(layer, index in bases) if each == mix.EXACT else each for each in chosen
+                )
                 found.append(Layer(site, index, name, math.prod(layer.arg(1).dims), precisions))
     return sorted(found, key=lambda layer: layer.site)
 
@@ -69,6 +71,12 @@ def weights_digest(program: Program) -> str:
             places = torch.arange(_DIGEST_SAMPLES) * (weight.numel() - 1) // (_DIGEST_SAMPLES - 1)
             parts.append(weight.detach().take(places.to(weight.device)).tolist())
     return fingerprint(parts)
+
+
+def _unrounded(layer: Node, in_mix: bool) -> str:
+    if constants.narrowed(layer.arg(1)) is None:
+        return str(FP32)
+    return "bf16-fp32" if in_mix or layer.op == "embedding" else "bf16-bf16"
 
 
 def _matrices(layer: Node) -> list[Node]:

@@ -136,7 +136,7 @@ class Bench:
     def _judge(self, graph: Graph, runner: Runner) -> Verdict:
         if not is_rounded(graph):
             errors = (checking.error(runner(*inputs), expected) for inputs, expected in self._checks)
-            return Verdict.of(max(errors), self._dtype)
+            return Verdict.of(max(errors), checking.judged_as(graph, self._dtype))
         inputs, expected = self._checks[0]
         error = relative_error(runner(*inputs), expected)
         return Verdict(error, None if error < 1 else f"rounding leaves an error of {error:.1e}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from wavescope.kernels.precision import exact_fp32
@@ -27,6 +28,9 @@ class Finalist:
     error: float = 0.0
     latency_us: list[float] = field(default_factory=list)
     noise: list[float] = field(default_factory=list)
+
+    def agrees(self, dtype: torch.dtype) -> bool:
+        return self.error <= checking.tolerance(checking.judged_as(self.graph, dtype))
 
 
 class Race:
@@ -90,12 +94,11 @@ class Race:
             if runner.schedule.steps != self._originals[site].schedule.steps:
                 found = runner(*inputs)
                 finalist.error = max(finalist.error, checking.error(found, expected))
-                result = found if finalist.error <= checking.tolerance(expected.dtype) else result
+                result = found if finalist.agrees(expected.dtype) else result
         return result
 
     def _time(self, site: int, turn: int, laps: list[tuple[Finalist, timing.Lap]], *inputs: Any) -> Any:
         finalist, runner = self._by_site[site][turn % len(self._by_site[site])]
         lap, result = timing.lap(self._devices[site], runner, *inputs)
         laps.append((finalist, lap))
-        correct = finalist.error <= checking.tolerance(result.dtype)
-        return result if correct else self._originals[site](*inputs)
+        return result if finalist.agrees(result.dtype) else self._originals[site](*inputs)

@@ -176,7 +176,7 @@ class Searcher:
                 whole, results = timing.lap(device, run)
         except (RuntimeError, IndexError):
             return False
-        if not checking.model_error(results, expected)[1]:
+        if not checking.model_error(results, expected, self._captured.slack)[1]:
             return False
         for _ in range(_GPU_RERUNS if timing.on_gpu(device) else 0):
             whole = timing.lap(device, run)[0]
@@ -284,7 +284,9 @@ class Searcher:
                 finalist.latency_us.reverse()
                 finalist.noise.reverse()
                 error = max(finalist.error, study.verdict(study.nodes[number]).error)
-                verdict = Verdict.of(error, study.group.dtype, " inside the model")
+                verdict = Verdict.of(
+                    error, checking.judged_as(finalist.graph, study.group.dtype), " inside the model"
+                )
                 study.verdicts[finalist.graph.root.structure] = verdict
 
     def front(self, study: Study, *others: TreeNode) -> Front:

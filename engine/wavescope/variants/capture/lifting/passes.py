@@ -9,7 +9,7 @@ from torch import fx
 
 from wavescope.variants.adapters.aten import name
 from wavescope.variants.capture.export import Trace
-from wavescope.variants.capture.lifting import activation, attention, cache, conv, rotation
+from wavescope.variants.capture.lifting import activation, attention, cache, conv, rotation, widening
 from wavescope.variants.capture.lifting.lifter import Lifter
 from wavescope.variants.capture.nodes import (
     RESHAPES,
@@ -39,6 +39,9 @@ def lift(traced: Trace) -> None:
                         node.replace_all_uses_with(replacement)
                         break
         dce(traced.graph)
+    if traced.patterns > 2:
+        widening.keep_weights_narrow(traced.graph)
+        dce(traced.graph)
     cse(traced.graph)
 
 
@@ -50,7 +53,7 @@ def _passes(version: int) -> list[list[Pattern]]:
         return [[*chains, attention.match], [*singles, conv.over_image]]
     return [
         [*chains, rotation.match, cache.match, attention.match_grouped],
-        [*singles, conv.over_image, conv.over_line],
+        [*singles, conv.over_image, conv.over_line, *[_embedding] * (version > 2)],
         [conv.keep_as_image],
         [conv.join_images],
     ]
@@ -82,6 +85,16 @@ def _linear(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     if name(node) != "linear":
         weight = lifter.insert(node, aten.t.default, weight, fake=value(weight).t())
     return _projection(lifter, node, x, weight, bias)
+
+
+def _embedding(lifter: Lifter, node: fx.Node) -> fx.Node | None:
+    """A table of tokens, which can then be rounded with the projection that it is tied to."""
+    if name(node) != "embedding" or not lifter.varies(node) or operand(node, 1) in lifter.volatile:
+        return None
+    table, ids = node.args[:2]
+    if lifter.constant(table) and value(node).dtype == torch.float32 and value(node).device.type == "cpu":
+        return lifter.make(node, "embedding", ids, table, kernel="vendor")  # type: ignore[arg-type]
+    return None
 
 
 def _unflattened(lifter: Lifter, node: fx.Node) -> fx.Node | None:

@@ -1,4 +1,4 @@
-"""Kernels for activation(x W^T + bias + residual)."""
+"""Kernels for activation(x W^T + bias + residual), and for rows of W."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from wavescope.kernels.cpu.elements import FP32, NAMES
 from wavescope.kernels.cpu.gemm import PackedWeight, gemm, pack
+from wavescope.kernels.cpu.packing import gather
 from wavescope.variants.adapters import onednn
 from wavescope.variants.runtime.operators.pointwise import finish
 from wavescope.variants.runtime.tile_picker import TilePicker
@@ -20,6 +21,14 @@ def vendor(
     x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, activation: str | None
 ) -> Tensor:
     return finish(functional.linear(x, weight, bias), residual, activation)
+
+
+def in_bf16(
+    x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, activation: str | None
+) -> Tensor:
+    """As the bf16 model itself computes it."""
+    product = functional.linear(x.bfloat16(), weight, None if bias is None else bias.bfloat16())
+    return finish(product.float(), residual, activation)
 
 
 def swapped(
@@ -67,11 +76,14 @@ def triton(
 
 KERNELS: dict[str, Callable[..., Any]] = {
     "linear.vendor": vendor,
+    "linear.bf16": in_bf16,
     "linear.swapped": swapped,
     "linear.onednn": on_onednn,
     "linear.packed": packed,
     "linear.tuned": packed,
     **{f"linear.{name}": partial(triton, tile=tile) for name, tile in TRITON_TILES.items()},
+    "embedding.vendor": lambda ids, table: functional.embedding(ids, table).float(),
+    "embedding.gather": gather,
     "pack.linear_onednn": onednn.pack_linear,
     "pack.linear": lambda weight, bias, precision=str(FP32): pack(weight, bias, None, NAMES[precision]),
 }

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 KERNELS: dict[str, Callable[..., Any]] = {
+    "const.widened": lambda x: x.float(),
     "const.rows": lambda x, start, stop: x[start:stop],
     "const.reshape": lambda x, sizes: x.reshape(sizes),
     "const.concat": lambda *parts: torch.cat(parts),
