@@ -29,6 +29,7 @@ from unittest import mock
 import numpy as np
 import psutil
 import torch
+from peers import onnx_peers
 from torch._inductor.graph import GraphLowering
 from torch.utils import _pytree as pytree
 
@@ -96,21 +97,9 @@ class Case:
             compiled(**self.calls[shape])
 
     def onnx_runtime(self) -> Callable[..., Any]:
-        import onnxruntime  # type: ignore[import-untyped]
-
-        path = self.folder / f"{self.name}.onnx"
-        if not path.exists():
-            call = self.loaded.example(self.loaded.defaults[-1])
-            free = {name: dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) for name, x in call.items()}
-            torch.onnx.export(self.model, (), path, kwargs=call, dynamic_shapes=free, verbose=False)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = THREADS
-        # Its threads must leave the cores to the next in turn.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        session = onnxruntime.InferenceSession(path, options)
-        return lambda **call: [
-            torch.from_numpy(x) for x in session.run(None, {k: v.numpy() for k, v in call.items()})
-        ]
+        call = self.loaded.example(self.loaded.defaults[-1])
+        path = onnx_peers.export(self.model, call, self.folder / f"{self.name}.onnx")
+        return onnx_peers.onnx_runtime(path, THREADS)
 
     def ours(self) -> dict[str, Callable[..., Any]]:
         return {
