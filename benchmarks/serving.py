@@ -148,7 +148,9 @@ def llama(kind: str, options: argparse.Namespace) -> None:
     text = tokens_of(tokenizer, UNSEEN, 1, PROMPT_TOKENS + 64)
     prompt, scored = text[:, :PROMPT_TOKENS], slice(PROMPT_TOKENS - 1, -1)
     expected = model(text).logits[0, scored]
-    errors = {n: error_of(p.logits(text[0].tolist(), PROMPT_TOKENS)[scored], expected) for n, p in peers.items()}
+    errors = {
+        n: error_of(p.logits(text[0].tolist(), PROMPT_TOKENS)[scored], expected) for n, p in peers.items()
+    }
     runs = {name: partial(peer.generate, prompt[0].tolist(), 1 + STEPS) for name, peer in peers.items()}
 
     def workload(fast: Any) -> None:
@@ -165,7 +167,9 @@ def llama(kind: str, options: argparse.Namespace) -> None:
     rounds = in_turns({name: partial(first_and_next_ms, run) for name, run in runs.items()}, options.rounds)
     row("System", "Error", "First token, ms", "Next token, ms", "Our speed-up, first", "Next")
     for name, times in rounds.items():
-        row(name, errors[name], *np.median(times, axis=0), *([] if options.peers_only else over(rounds, name)))
+        row(
+            name, errors[name], *np.median(times, axis=0), *([] if options.peers_only else over(rounds, name))
+        )
     bytes_a_second, flops = limits()
     operations = 2 * PROMPT_TOKENS * model.num_parameters(exclude_embeddings=True)
     print(
@@ -176,7 +180,12 @@ def llama(kind: str, options: argparse.Namespace) -> None:
 
 
 def end_to_end(
-    model: Any, run: Callable[[Any, Any], Tensor], seen: list[Any], unseen: Any, peer: Callable[[], list[int]], options: argparse.Namespace
+    model: Any,
+    run: Callable[[Any, Any], Tensor],
+    seen: list[Any],
+    unseen: Any,
+    peer: Callable[[], list[int]],
+    options: argparse.Namespace,
 ) -> None:
     runs = {"CTranslate2": peer, "Transformers": lambda: run(model, unseen)[0, -STEPS:].tolist()}
     if not options.peers_only:
@@ -222,7 +231,9 @@ def whisper(options: argparse.Namespace) -> None:
     def run(model: Any, features: Tensor) -> Tensor:
         return model.generate(features, language="en", task="transcribe", max_new_tokens=STEPS)
 
-    peer = ctranslate2_peer.transcriber(name, options.folder, THREADS, unseen.numpy(), prompt, suppressed, STEPS)
+    peer = ctranslate2_peer.transcriber(
+        name, options.folder, THREADS, unseen.numpy(), prompt, suppressed, STEPS
+    )
     end_to_end(model, run, [seen], unseen, peer, options)
 
 

@@ -27,9 +27,17 @@ def translator(
 
 
 def transcriber(
-    name: str, folder: Path, threads: int, features: np.ndarray, prompt: Sequence[int], suppressed: Sequence[int], new_tokens: int
+    name: str,
+    folder: Path,
+    threads: int,
+    features: np.ndarray,
+    prompt: Sequence[int],
+    suppressed: Sequence[int],
+    new_tokens: int,
 ) -> Callable[[], list[int]]:
-    model = ctranslate2.models.Whisper(_converted(name, folder), compute_type="float32", intra_threads=threads)
+    model = ctranslate2.models.Whisper(
+        _converted(name, folder), compute_type="float32", intra_threads=threads
+    )
     view = ctranslate2.StorageView.from_array(features)
     # It writes at most half of `max_length` tokens.
     options = {"max_length": 2 * new_tokens, "suppress_blank": False, "suppress_tokens": list(suppressed)}
