@@ -15,22 +15,24 @@ def variant_detail(run: Run, search: Results, variants: pd.DataFrame, number: in
     if pd.notna(row["rejected"]):
         notice("warning", f"{row['variant']} was rejected: {row['rejected']}")
     else:
-        standing = "kept" if row["kept"] else "on the front" if row["on_front"] else "dominated"
+        outcome = "kept" if row["kept"] else "good, not kept" if row["on_front"] else "beaten"
         figures = {
-            "Standing": standing,
-            "Over the original": f"{row['speedup']:.2f}×",
+            "Variant": f"{row['variant']}: {outcome}",
+            "Speed-up over the original": f"{row['speedup']:.2f}×",
             "Weights": f"{row[MEMORY]:.1f} MB",
+            "Error": f"{row['error']:.1e}",
         }
-        display.metrics({"Variant": row["variant"], **figures, "Error": f"{row['error']:.1e}"})
+        display.metrics(figures, ("variant", "error"))
     before, after = st.columns(2)
     for column, title, graph, other in ((before, "Before", original, row), (after, "After", row, original)):
         with column.container(border=True, horizontal_alignment="center"):
             st.caption(title)
             st.graphviz_chart(dot(graph["graph"], other["graph"]))
-    rules, timings = st.columns([3, 2])
-    with rules:
-        display.table(rule_steps(row["rules"]), "rules")
-    with timings:
-        display.table(search.timings(row["subgraph"], number), "timings")
+    st.caption("Each box is an operator. Blue boxes are in one graph only; grey ones are in both.")
+    steps = rule_steps(row["rules"])
+    display.table(steps, "rules", title="Rules applied, in order", terms=("rule",))
+    names = {"kernels_us": "its kernels alone (µs)", "in_model_us": "inside the model (µs)"}
+    display.table(search.timings(row["subgraph"], number).rename(columns=names), "timings", title="Latency")
     if run.status == "done" and (row["on_front"] or row["kept"]):
-        display.export_button(run, "Plan with this variant pinned", "plan", ".json", pin=row["variant"])
+        name = display.file_name(f"{run.name}-{run.id}-{row['variant']}", ".json")
+        display.export_button(run, "Plan that forces this variant", "plan", ".json", name, pin=row["variant"])

@@ -1,5 +1,6 @@
 """`wavescope search`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -27,6 +28,15 @@ Cap = Annotated[float | None, typer.Option(help="Cap on the model's weights and 
 Pin = Annotated[
     list[str] | None, typer.Option(help="fixed (one variant for all shapes), smallest, or original.")
 ]
+MaxError = Annotated[
+    float | None, typer.Option(help="Allow bf16 and int8 up to this relative error of the output, such as 0.02.")
+]
+Generate = Annotated[
+    bool, typer.Option("--generate", help="Speed up an hf: model's generate. Shapes are batch x prompt tokens.")
+]
+Text = Annotated[
+    Path | None, typer.Option(help="A text file to cut an hf: model's examples from, and to check its error on.")
+]
 Device = Annotated[str, typer.Option(help="cpu or cuda. A file's model stays where its function put it.")]
 Inductor = Annotated[
     bool, typer.Option("--inductor", help="Time torch.compile too. Compiling takes minutes.")
@@ -37,10 +47,22 @@ def command(
     model: Model,
     more_shapes: MoreShapes = None,
     shapes: Shapes = None,
+    generate: Generate = False,
+    max_error: MaxError = None,
+    text: Text = None,
     budget: Budget = None,
     max_weight_mb: Cap = None,
     pin: Pin = None,
-    device: Device = "cpu",
+    device: MaxError = Annotated[
+    float | None, typer.Option(help="Allow bf16 and int8 up to this relative error of the output, such as 0.02.")
+]
+Generate = Annotated[
+    bool, typer.Option("--generate", help="Speed up an hf: model's generate. Shapes are batch x prompt tokens.")
+]
+Text = Annotated[
+    Path | None, typer.Option(help="A text file to cut an hf: model's examples from, and to check its error on.")
+]
+Device = "cpu",
     threads: Threads = None,
     inductor: Inductor = False,
     seed: Seed = 0,
@@ -52,11 +74,11 @@ def command(
     """Find the graph variants of a model that are worth keeping, shape by shape."""
     from wavescope.variants.run.requests import search_request
 
-    settings = Settings(budget, seed, max_weight_mb, as_pins(pin or ()))
+    settings = Settings(budget, seed, max_weight_mb, as_pins(pin or ()), max_error)
     # In `--shapes 1x8 1x64`, the second shape arrives as an argument.
     texts = [*(shapes or ()), *(more_shapes or ())]
     request = search_request(
-        model, texts, settings, device=device, threads=threads, inductor=inductor, name=name
+        model, texts, settings, device=device, threads=threads, inductor=inductor, name=name, generate=generate, text=text
     )
     run_job(open_store(db), request, as_json=as_json, detach=detach, details=_details)
 
@@ -70,6 +92,11 @@ def _details(run: "Run") -> None:
         for shape, at in summary.latency_us.items()
     ]
     print_table(["shape", "measured ms", *(f"over {peer}" for peer in summary.speedup)], rows)
+    if summary.generation:
+        table = summary.token_table()
+        print_table(list(table), table.to_numpy().tolist())
+    if summary.accuracy:
+        say(f"On calls that had no part in the choice: {Accuracy(**summary.accuracy)}.")
     say(
         f"Kept {len(summary.kept)} of {summary.variants} variants ({summary.rejected} rejected) in "
         f"{summary.search_s:.0f} s. Weights {summary.weight_mb:.0f} MB, largest error {summary.error:.0e}."

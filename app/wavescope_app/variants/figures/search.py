@@ -12,23 +12,22 @@ from wavescope_app.common import theme
 from wavescope_app.common.theme import label, styled
 
 FRONT_HELP = (
-    "Lower left is better. Faint points are dominated: another variant is as good in every objective. "
-    "A point of the front may lose on these two axes and win on another. Latency is the sum of a "
-    "variant's measured kernels."
+    "Lower left is better. A faint variant is beaten by another at every shape and in memory. One on the "
+    "front may lose on these two axes and win on another. Latency is the sum of a variant's timed kernels."
 )
 WINNERS_HELP = (
     "Each cell names the variant that runs at that shape, with its speed-up over the original subgraph, "
     "timed inside the model. A change of colour along a row is a switch."
 )
 SPEEDUP_HELP = (
-    "The whole module against each peer, interleaved. Above 1 is faster; whiskers are two standard errors."
+    "The optimised model and the others were timed in turns. Above 1 is faster; whiskers show the noise."
 )
 PROGRESS_HELP = (
-    "The volume of objective space that each subgraph's front dominates, as a multiple of its original's. "
+    "How good each subgraph's best variants are, in speed and memory together; the original counts as 1. "
     "A line that still climbs at its end calls for a larger budget."
 )
 TREE_HELP = (
-    "The original is on the left, and each step right applies one rule or a rollout of several. "
+    "The original is on the left, and each step to the right applies one rewrite rule or several. "
     "Larger nodes were visited more; crosses were rejected."
 )
 _DOTTED_UP_TO = 20  # a line through one point is invisible
@@ -54,14 +53,14 @@ def _points(rows: pd.DataFrame, x: str, y: str, name: str, **marker: Any) -> go.
     )
 
 
-def _staircase(rows: pd.DataFrame, x: str, y: str, colour: str) -> go.Scatter:
+def staircase(rows: pd.DataFrame, x: str, y: str, colour: str) -> go.Scatter:
     ordered = rows.dropna(subset=[x, y]).sort_values([x, y])
     steps = ordered[ordered[y] <= ordered[y].cummin()]
     line = {"shape": "hv", "color": colour, "width": 1}
     return go.Scatter(x=steps[x], y=steps[y], mode="lines", line=line, hoverinfo="skip", showlegend=False)
 
 
-def _ring(rows: pd.DataFrame, x: str, y: str) -> go.Scatter:
+def ring(rows: pd.DataFrame, x: str, y: str) -> go.Scatter:
     marker = {"size": 22, "symbol": "circle-open", "color": theme.VERMILION, "line": {"width": 2}}
     return go.Scatter(x=rows[x], y=rows[y], name="selected", mode="markers", marker=marker, hoverinfo="skip")
 
@@ -70,14 +69,14 @@ def front(variants: pd.DataFrame, x: str, y: str, selected: int | None = None) -
     valid = variants[variants["rejected"].isna()]
     figure = go.Figure(
         [
-            _staircase(valid, x, y, theme.BLUE),
-            _points(valid[~valid["on_front"]], x, y, "dominated", color=theme.GREY, size=7, opacity=0.35),
+            staircase(valid, x, y, theme.BLUE),
+            _points(valid[~valid["on_front"]], x, y, "beaten", color=theme.GREY, size=7, opacity=0.35),
             _points(valid[valid["on_front"]], x, y, "front", color=theme.BLUE, size=9),
             _points(valid[valid["kept"]], x, y, "kept", color=theme.GREEN, size=16, symbol="star"),
             _points(
                 valid[valid["number"] == 0], x, y, "original", color=theme.ORANGE, size=13, symbol="diamond"
             ),
-            _ring(valid[valid["number"] == selected], x, y),
+            ring(valid[valid["number"] == selected], x, y),
         ]
     )
     return styled(figure, x=label(objective_title(x)), y=label(objective_title(y)), height=430)
@@ -90,7 +89,7 @@ def two_fronts(baseline: pd.DataFrame, candidate: pd.DataFrame, x: str, y: str) 
         ("candidate", candidate, theme.CANDIDATE),
     ):
         original = rows[rows["number"] == 0]
-        figure.add_trace(_staircase(rows[rows["on_front"]], x, y, colour))
+        figure.add_trace(staircase(rows[rows["on_front"]], x, y, colour))
         figure.add_trace(_points(rows[rows["on_front"]], x, y, name, color=colour, size=9))
         figure.add_trace(
             _points(original, x, y, f"{name}'s original", color=colour, size=14, symbol="diamond-open")
@@ -113,7 +112,7 @@ def winners(search: Results) -> go.Figure:
         z=places.to_numpy(float),
         x=list(map(label, search.shapes)),
         y=[label(search.name(subgraph)) for subgraph in order],
-        text=texts.to_numpy().tolist(),
+        text=texts.fillna("").to_numpy().tolist(),
         texttemplate="%{text}",
         colorscale=[[0, theme.BLUE], [0.5, theme.ORANGE], [1, theme.GREEN]],
         zmin=0,
@@ -127,12 +126,12 @@ def winners(search: Results) -> go.Figure:
     return figure.update_xaxes(type="category").update_yaxes(autorange="reversed", showgrid=False)
 
 
-def _bars(rows: pd.DataFrame, name: str, colour: str, **more: Any) -> go.Bar:
+def _bars(rows: pd.DataFrame, name: str, colour: str, opacity: float = 1) -> go.Bar:
     return go.Bar(
         x=list(map(label, rows["shape"])),
         y=rows["speedup"],
         name=name,
-        marker={"color": colour, **more},
+        marker={"color": colour, "opacity": opacity},
         error_y={"array": 2 * rows["noise"] * rows["speedup"], "thickness": 1.5, "color": theme.GREY},
         customdata=rows[["wavescope_ms", "peer_ms"]],
         texttemplate="%{y:.2f}×",
@@ -142,19 +141,21 @@ def _bars(rows: pd.DataFrame, name: str, colour: str, **more: Any) -> go.Bar:
     )
 
 
-def _by_shape(bars: list[go.Bar]) -> go.Figure:
-    figure = styled(go.Figure(bars), x="input shape", y="speed-up (×)")
+def _by_shape(bars: list[go.Bar], pattern: str = "") -> go.Figure:
+    x = f"input shape ({label(pattern)})" if pattern else "input shape (its sizes, the batch first)"
+    figure = styled(go.Figure(bars), x=x, y="speed-up (×)", height=360)
     figure.add_hline(1, line={"color": theme.GREY, "dash": "dot", "width": 1})
     return figure.update_xaxes(type="category").update_layout(showlegend=True)
 
 
-def speedups(table: pd.DataFrame) -> go.Figure:
+def speedups(table: pd.DataFrame, pattern: str = "") -> go.Figure:
     return _by_shape(
         [
             _bars(table[table["peer"] == peer], *style)
             for peer, style in _PEERS.items()
             if peer in set(table["peer"])
-        ]
+        ],
+        pattern,
     )
 
 
@@ -166,7 +167,7 @@ def two_speedups(tables: Mapping[str, pd.DataFrame]) -> go.Figure:
                 table[table["peer"] == peer],
                 f"{name}, {text}",
                 colour,
-                pattern={"shape": "" if peer == "eager" else "/"},
+                1 if peer == "eager" else 0.6,
             )
             for peer, (text, _) in _PEERS.items()
             for (name, table), colour in zip(tables.items(), (theme.BASELINE, theme.CANDIDATE), strict=True)
@@ -187,7 +188,7 @@ def progress(search: Results) -> go.Figure:
             line={"shape": "hv", "color": colour},
             marker={"size": 4},
         )
-    styled(figure, x="time into the search (s)", y="hypervolume (×)", height=340, r=320, t=28)
+    styled(figure, x="time into the search (s)", y="quality of the front (×)", height=340, r=320, t=28)
     return figure.update_layout(
         showlegend=True, legend={"orientation": "v", "x": 1.0, "y": 1.0, "yanchor": "top"}
     )
@@ -237,6 +238,6 @@ def tree(variants: pd.DataFrame, selected: int | None = None) -> go.Figure:
     ]
     for trace in nodes:
         trace.hovertemplate = "%{text}<extra></extra>"
-    figure = go.Figure([_links(rows), *nodes, _ring(rows[rows["number"] == selected], *axes)])
-    styled(figure, x="depth (expansions from the original)", height=480, r=120)
+    figure = go.Figure([_links(rows), *nodes, ring(rows[rows["number"] == selected], *axes)])
+    styled(figure, x="steps from the original", height=430, r=120)
     return figure.update_layout(xaxis={"dtick": 1}, yaxis={"visible": False, "autorange": "reversed"})

@@ -9,9 +9,10 @@ from wavescope.variants.errors import SearchError
 
 BUILT_INS = {
     "encoder": "a four-layer Transformer encoder; shapes are batch x tokens",
-    "decoder": "two layers of cross-attention with low-rank adapters; batch x source tokens x target tokens",
-    "convnet": "a small residual network; batch x pixels a side",
+    "decoder": "two layers of cross-attention with low-rank adapters; shapes are batch x source tokens x target tokens",
+    "convnet": "a small residual network; shapes are batch x pixels a side",
 }
+_BUILT_IN_RANKS = {"encoder": (2,), "decoder": (3,), "convnet": (2, 3)}
 MAX_SHAPES = 16
 MAX_SHAPE_PRODUCT = 1 << 24
 _MAX_TEXT = 10_000  # characters; far more than the most shapes take
@@ -40,6 +41,17 @@ def check_model(spec: str) -> str:
         f"Cannot tell which model {spec!r} is. "
         f"Use hf:NAME, file.py:function, or a built-in: {', '.join(BUILT_INS)}."
     )
+
+
+def check_shape(spec: str, shape: Shape) -> None:
+    """As far as can be told without loading the model."""
+    if spec in BUILT_INS and len(shape) not in _BUILT_IN_RANKS[spec]:
+        raise SearchError(f"The {spec} is {BUILT_INS[spec]}; {shape_text(shape)} is not one.")
+    if spec.startswith("hf:") and len(shape) > 3:
+        raise SearchError(
+            f"A Hugging Face model's shapes have two or three sizes, such as batch x tokens; "
+            f"{shape_text(shape)} is not one."
+        )
 
 
 def parse_shapes(text: str) -> list[Shape]:

@@ -1,6 +1,7 @@
 """All that the dashboard knows of this engine: how to ask for a search, and how to read one. No PyTorch."""
 
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope.variants.models.specs import BUILT_INS
+from wavescope.variants.run.model_front import ModelFront, model_front, precision_words
 from wavescope.variants.run.requests import search_request
 from wavescope.variants.run.verdict import Claim
 from wavescope.variants.search.rules.catalogue import RULES, split_move
@@ -15,7 +17,7 @@ from wavescope.variants.settings import MAX_BUDGET_S, NAMED_PINS, Settings
 
 __all__ = [
     "BUILT_INS", "MAX_BUDGET_S", "MEMORY", "NAMED_PINS", "PEERS", "Claim", "Results", "Settings",
-    "Summary", "results", "rule_steps", "search_request", "summary_of",
+    "Summary", "precision_words", "results", "rule_steps", "search_request", "summary_of",
 ]  # fmt: skip
 
 MEMORY = "weights"
@@ -38,12 +40,26 @@ class Summary:
     weight_mb: float
     search_s: float
     notes: list[str]
+    shape_pattern: str = ""  # what the sizes of a shape mean
+    original_mb: float | None = None
+    accuracy: dict[str, Any] | None = None  # under an error bound, the fields of `Accuracy`
+    generation: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
+    """By the prompt's shape, then by system: `first_token_ms` and `tokens_per_s`."""
+
+    def token_table(self) -> pd.DataFrame:
+        rows = [
+            (prompt, PEERS.get(system, "Wavescope"), at["first_token_ms"], at["tokens_per_s"])
+            for prompt, systems in self.generation.items()
+            for system, at in systems.items()
+        ]
+        return pd.DataFrame(rows, columns=["shape", "system", "first token (ms)", "tokens a second"])
 
 
 def summary_of(run: Run) -> Summary | None:
     """None unless the search has finished."""
-    names = [field.name for field in fields(Summary)]
-    return Summary(*map(run.summary.__getitem__, names)) if run.summary.keys() >= set(names) else None
+    known = {key.name: run.summary[key.name] for key in fields(Summary) if key.name in run.summary}
+    needed = {key.name for key in fields(Summary) if key.default is MISSING and key.default_factory is MISSING}
+    return Summary(**known) if known.keys() >= needed else None
 
 
 def rule_steps(rules: str) -> pd.DataFrame:
@@ -62,23 +78,30 @@ class Results:
     nodes: pd.DataFrame
     latencies: pd.DataFrame
     speeds: pd.DataFrame
+    front: ModelFront
 
     @property
     def shapes(self) -> list[str]:
         return list(self.latencies.sort_values("sample")["shape"].unique())
 
+    def shapes_of(self, subgraph: int) -> list[str]:
+        """An encoder and its decoder are searched at shapes of their own."""
+        timed = set(self.latencies["shape"][self.latencies["subgraph"] == subgraph])
+        return [shape for shape in self.shapes if shape in timed]
+
     def name(self, subgraph: int) -> str:
         row = self.subgraphs[self.subgraphs["subgraph"] == subgraph].iloc[0]
-        return f"s{subgraph}: {row['title']}" + (f" (×{row['sites']})" if row["sites"] > 1 else "")
+        places = f", in {row['sites']} places" if row["sites"] > 1 else ""
+        return f"{row['title']}{places} (s{subgraph})"
 
     def variants(self, subgraph: int) -> pd.DataFrame:
         """One row a variant, with a column for each objective: microseconds by shape, and megabytes."""
         timings = self.latencies[self.latencies["subgraph"] == subgraph]
         wide = timings.pivot_table(index="number", columns="shape", values="kernels_us")
-        wide = wide.reindex(columns=self.shapes)
+        wide = wide.reindex(columns=(shapes := self.shapes_of(subgraph)))
         rows = self.nodes[self.nodes["subgraph"] == subgraph].join(wide, on="number")
         rows[MEMORY] = rows["weight_bytes"].astype(float) / 2**20
-        speedups = rows[self.shapes].iloc[:1].to_numpy() / rows[self.shapes]
+        speedups = rows[shapes].iloc[:1].to_numpy() / rows[shapes]
         rows["speedup"] = np.exp(np.log(speedups).mean(axis=1))
         return rows.reset_index(drop=True)
 
@@ -116,6 +139,12 @@ class Results:
             }
         )
 
+    def eager_at(self, shape: str, summary: Summary | None) -> pd.DataFrame:
+        """The original model, as a row of `ModelFront.at`."""
+        rows = self.speeds[(self.speeds["system"] == "eager") & (self.speeds["shape"] == shape)]
+        weight_mb = (summary and summary.original_mb) or np.nan
+        return rows.assign(point=-1, latency_ms=rows["latency_us"] / 1e3, error=0.0, weight_mb=weight_mb)
+
     def claims(self) -> list[Claim]:
         """What may be said of the whole module against each peer."""
         return [
@@ -137,4 +166,5 @@ def results(store: Store, run_id: str) -> Results:
             )
             for table, order in orders.items()
         )
-    return Results(subgraphs[subgraphs["subgraph"].isin(latencies["subgraph"])], nodes, latencies, speeds)
+    searched = subgraphs[subgraphs["subgraph"].isin(latencies["subgraph"])]
+    return Results(searched, nodes, latencies, speeds, model_front(store, run_id))

@@ -1,0 +1,96 @@
+"""The sentence on which each view of a search opens. No Streamlit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from wavescope.variants.run.face import Results, Summary, precision_words
+
+_CLIMBING_SHARE, _CLIMBING_GAIN = 0.25, 1.05  # a front that gains 5% in the last quarter has not settled
+
+
+def speed(search: Results, summary: Summary | None) -> tuple[str, str]:
+    """The result and its details. Tokens are quoted only where the timings bear out a gain."""
+    claims = search.claims()
+    sentences = [claim.sentence for claim in claims]
+    if summary and summary.generation:
+        prompt, systems = list(summary.generation.items())[-1]
+        ours, eager = systems["wavescope"], systems["eager"]
+        tokens = (
+            f"At {prompt} ({summary.shape_pattern}), the first token takes {ours['first_token_ms']:,.0f} ms "
+            f"and then come {ours['tokens_per_s']:,.0f} a second. Eager PyTorch takes "
+            f"{eager['first_token_ms']:,.0f} ms and writes {eager['tokens_per_s']:,.0f} a second."
+        )
+        if claims[0].verdict == "better":
+            return tokens, " ".join(sentences)
+        sentences.append(tokens)
+    return sentences[0], " ".join(sentences[1:])
+
+
+def accuracy(point: Mapping[Any, Any]) -> dict[str, str]:
+    """A plan's errors, by the glossary's terms."""
+    formats = {
+        "error": ("Error", "{:.2g}"),
+        "kl": ("KL divergence", "{:.2g}"),
+        "top_token": ("Same top token", "{:.1%}"),
+        "worst_cosine": ("Worst cosine", "{:.5f}"),
+    }
+    return {name: form.format(point[key]) for key, (name, form) in formats.items() if pd.notna(point[key])}
+
+
+def precisions(shares: pd.DataFrame) -> str:
+    """The commonest precision at each shape."""
+    first = shares.groupby("sample").head(1)
+    clauses = [
+        f"{precision_words(str(precision))} at {', '.join(rows['shape'])}"
+        for precision, rows in first.groupby("precision", sort=False)
+    ]
+    if len(clauses) == 1:
+        clauses = [f"{precision_words(first['precision'].iloc[0])} at every shape"]
+    return f"Most of this plan runs with {'; '.join(clauses)}."
+
+
+def block(search: Results, subgraph: int, variants: pd.DataFrame) -> str:
+    valid = variants[variants["rejected"].isna()]
+    best, name = valid.loc[valid["speedup"].idxmax()], search.name(subgraph)
+    if best["number"] == 0:
+        return f"No variant of “{name}” is faster on average than the original, of {len(variants)} tried."
+    return (
+        f"Of {len(variants)} variants of “{name}”, the fastest on average is {best['variant']}: "
+        f"its kernels run {best['speedup']:.2f}× as fast as the original's."
+    )
+
+
+def winners(search: Results) -> str:
+    counts = search.finalists().query("chosen").groupby("subgraph")["variant"].nunique()
+    if switching := int((counts > 1).sum()):
+        verb = "switches" if switching == 1 else "switch"
+        return f"{switching} of the model's {len(counts)} subgraphs {verb} to another variant as the shape changes."
+    return "Each of the model's subgraphs runs one variant at every shape that was timed."
+
+
+def tree(search: Results, subgraph: int, variants: pd.DataFrame) -> str:
+    rejected = int(variants["rejected"].notna().sum())
+    return (
+        f"The search tried {len(variants)} variants of “{search.name(subgraph)}”, rejected "
+        f"{rejected or 'none'} as wrong or broken, and kept {int(variants['kept'].sum()) or 'none yet'}."
+    )
+
+
+def progress(search: Results, running: bool) -> str:
+    if running:
+        return f"The search has tried {len(search.nodes)} variants so far."
+    climbing = [
+        f"“{search.name(int(str(subgraph)))}”"
+        for subgraph, rows in search.nodes.groupby("subgraph")
+        if subgraph in set(search.subgraphs["subgraph"]) and _climbs(rows)
+    ]
+    if climbing:
+        return f"A longer time budget may help: the search was still finding gains for {', '.join(climbing)}."
+    return "The search found little in its last quarter, so a longer time budget is unlikely to help."
+
+
+def _climbs(rows: pd.DataFrame) -> bool:
+    earlier = rows[rows["elapsed_s"] <= (1 - _CLIMBING_SHARE) * rows["elapsed_s"].max()]
+    return earlier.empty or rows["hypervolume"].max() > _CLIMBING_GAIN * earlier["hypervolume"].max()
