@@ -1,8 +1,5 @@
 """The sentence on which each view of a search opens. No Streamlit."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import pandas as pd
 
 from wavescope.variants.run.face import Results, Summary, precision_words
@@ -26,17 +23,6 @@ def speed(search: Results, summary: Summary | None) -> tuple[str, str]:
             return tokens, " ".join(sentences)
         sentences.append(tokens)
     return sentences[0], " ".join(sentences[1:])
-
-
-def accuracy(point: Mapping[Any, Any]) -> dict[str, str]:
-    """A plan's errors, by the glossary's terms."""
-    formats = {
-        "error": ("Error", "{:.2g}"),
-        "kl": ("KL divergence", "{:.2g}"),
-        "top_token": ("Same top token", "{:.1%}"),
-        "worst_cosine": ("Worst cosine", "{:.5f}"),
-    }
-    return {name: form.format(point[key]) for key, (name, form) in formats.items() if pd.notna(point[key])}
 
 
 def precisions(shares: pd.DataFrame) -> str:

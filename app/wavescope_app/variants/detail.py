@@ -4,7 +4,7 @@ import pandas as pd
 import streamlit as st
 
 from wavescope.store.runs import Run
-from wavescope.variants.run.face import MEMORY, Results, rule_steps
+from wavescope.variants.run.face import MEMORY, Results, rule_steps, summary_of
 from wavescope_app.common import display
 from wavescope_app.common.text import notice
 from wavescope_app.variants.figures.graph import dot
@@ -33,6 +33,7 @@ def variant_detail(run: Run, search: Results, variants: pd.DataFrame, number: in
     display.table(steps, "rules", title="Rules applied, in order", terms=("rule",))
     names = {"kernels_us": "its kernels alone (µs)", "in_model_us": "inside the model (µs)"}
     display.table(search.timings(row["subgraph"], number).rename(columns=names), "timings", title="Latency")
-    if run.status == "done" and (row["on_front"] or row["kept"]):
+    summary = summary_of(run)
+    if summary and summary.parts == 1 and not summary.accuracy and (row["on_front"] or row["kept"]):
         name = display.file_name(f"{run.name}-{run.id}-{row['variant']}", ".json")
         display.export_button(run, "Plan that forces this variant", "plan", ".json", name, pin=row["variant"])

@@ -30,7 +30,12 @@ def search_form() -> None:
             **forms.kept("search_error"),
         )
         budget_s = st.number_input(
-            "Time budget (s)", 1, MAX_BUDGET_S, None, placeholder="sized to the model", **forms.kept("search_s")
+            "Time budget (s)",
+            1,
+            MAX_BUDGET_S,
+            None,
+            placeholder="sized to the model",
+            **forms.kept("search_s"),
         )
     with st.expander("More settings"):
         cap_mb, pin, device, seed = _rare_settings()
@@ -67,7 +72,9 @@ def _model() -> tuple[str, bool]:
         )
         name = "sentence-transformers/all-MiniLM-L6-v2"
         if model == _HUB:
-            model = "hf:" + st.text_input("Name", name, **forms.kept("search_name")).strip().removeprefix("hf:")
+            model = "hf:" + st.text_input("Name", name, **forms.kept("search_name")).strip().removeprefix(
+                "hf:"
+            )
         generate = st.checkbox(
             "Generate text",
             help="For a Hugging Face model that writes text, such as distilbert/distilgpt2: speed up "
@@ -81,7 +88,12 @@ def _rare_settings() -> tuple[int | None, str | None, str, int]:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         return (
             st.number_input(
-                "Cap on weights (MB)", 1, None, None, placeholder="2.35× the model's", **forms.kept("search_cap")
+                "Cap on weights (MB)",
+                1,
+                None,
+                None,
+                placeholder="2.35× the model's",
+                **forms.kept("search_cap"),
             ),
             st.selectbox(
                 "Force a variant",

@@ -32,14 +32,18 @@ def front_view(run: Run, search: Results) -> None:
         _clickable(figures.front(variants, x, y, number), figures.FRONT_HELP, variants, "front")
     variant_detail(run, search, variants, number)
     shown = variants[["variant", "kept", "on_front", "speedup", *objectives, "error", "rejected", "rules"]]
-    named = shown.rename(columns={"speedup": "speed-up"} | {o: figures.objective_title(o) for o in objectives})
+    named = shown.rename(
+        columns={"speedup": "speed-up"} | {o: figures.objective_title(o) for o in objectives}
+    )
     display.table(named, "variants", title="Every variant", terms=("variant", "front", "error", "rule"))
 
 
 def winners_view(_: Run, search: Results) -> None:
     finalists = search.finalists()
     if not finalists["chosen"].any():
-        display.answer("Winners are chosen when the search ends, once the best variants are timed in the model.")
+        display.answer(
+            "Winners are chosen when the search ends, once the best variants are timed in the model."
+        )
         return
     display.answer(answers.winners(search), terms=_TERMS)
     display.chart(figures.winners(search), figures.WINNERS_HELP, key="winners", sources=["measured"])
@@ -78,7 +82,11 @@ def _pick(search: Results) -> tuple[int, pd.DataFrame, int]:
     variants = search.variants(subgraph)
     ranked = variants.sort_values(["kept", "on_front", "speedup"], ascending=False)
     numbers = dict(zip(ranked["variant"], map(int, ranked["number"]), strict=True))
-    return subgraph, variants, numbers[url.choice("Variant", list(numbers), "variant", help=explain("variant"))]
+    return (
+        subgraph,
+        variants,
+        numbers[url.choice("Variant", list(numbers), "variant", help=explain("variant"))],
+    )
 
 
 def _clickable(figure: go.Figure, how_to_read: str, variants: pd.DataFrame, key: str) -> None:

@@ -4,7 +4,7 @@ import pandas as pd
 import streamlit as st
 
 from wavescope.store.runs import Run
-from wavescope.variants.run.face import Results, Summary, precision_words, summary_of
+from wavescope.variants.run.face import Results, Summary, accuracy_texts, precision_words, summary_of
 from wavescope_app.common import display, url
 from wavescope_app.common.text import notice
 from wavescope_app.variants import answers
@@ -32,11 +32,17 @@ def front_view(run: Run, search: Results) -> None:
             shape = url.choice("Latency at", front.shapes, "at", default=front.shapes[-1])
         points = front.at(shape).set_index("point", drop=False)
         point = url.choice(
-            "Plan", list(map(int, points.index)), "point", default=front.chosen, show=lambda key: _name(points, key)
+            "Plan",
+            list(map(int, points.index)),
+            "point",
+            default=front.chosen,
+            show=lambda key: _name(points, key),
         )
         row = points.loc[point].to_dict()
         display.metrics({"Latency": f"{row['latency_ms']:,.3g} ms", "Weights": f"{row['weight_mb']:,.0f} MB"})
-        display.metrics(answers.accuracy(row), _TERMS)
+        display.metrics(
+            {name[0].upper() + name[1:]: text for name, text in accuracy_texts(row).items()}, _TERMS
+        )
         if run.status == "done":
             name = display.file_name(f"{run.name}-{run.id}-plan-{point}", ".json")
             display.export_button(run, "Download this plan", "plan", ".json", name, point=str(point))
@@ -80,7 +86,9 @@ def speed_view(run: Run, search: Results) -> None:
         _figures_of_merit(summary)
     _notes(summary)
     if search.front.points.empty and run.params.get("device", "cpu") == "cpu":
-        st.caption("These results are as exact as fp32. To trade error for speed, start a new run with an error bound.")
+        st.caption(
+            "These results are as exact as fp32. To trade error for speed, start a new run with an error bound."
+        )
     if summary and summary.generation:
         display.table(summary.token_table(), "tokens", title="Generation", terms=("eager",))
     display.table(table, "speed-ups", title="Every timing", terms=("noise",))

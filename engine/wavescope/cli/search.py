@@ -53,16 +53,7 @@ def command(
     budget: Budget = None,
     max_weight_mb: Cap = None,
     pin: Pin = None,
-    device: MaxError = Annotated[
-    float | None, typer.Option(help="Allow bf16 and int8 up to this relative error of the output, such as 0.02.")
-]
-Generate = Annotated[
-    bool, typer.Option("--generate", help="Speed up an hf: model's generate. Shapes are batch x prompt tokens.")
-]
-Text = Annotated[
-    Path | None, typer.Option(help="A text file to cut an hf: model's examples from, and to check its error on.")
-]
-Device = "cpu",
+    device: Device = "cpu",
     threads: Threads = None,
     inductor: Inductor = False,
     seed: Seed = 0,
@@ -84,7 +75,7 @@ Device = "cpu",
 
 
 def _details(run: "Run") -> None:
-    from wavescope.variants.run.face import Summary
+    from wavescope.variants.run.face import Summary, accuracy_texts
 
     summary = Summary(**run.summary)
     rows = [
@@ -96,11 +87,13 @@ def _details(run: "Run") -> None:
         table = summary.token_table()
         print_table(list(table), table.to_numpy().tolist())
     if summary.accuracy:
-        say(f"On calls that had no part in the choice: {Accuracy(**summary.accuracy)}.")
+        measures = ", ".join(f"{name} {value}" for name, value in accuracy_texts(summary.accuracy).items())
+        say(f"On {summary.accuracy['calls']} calls that had no part in the choice: {measures}.")
     say(
         f"Kept {len(summary.kept)} of {summary.variants} variants ({summary.rejected} rejected) in "
-        f"{summary.search_s:.0f} s. Weights {summary.weight_mb:.0f} MB, largest error {summary.error:.0e}."
+        f"{summary.search_s:.0f} s. Weights {summary.weight_mb:.0f} MB, error {summary.error:.2g}."
     )
     for note in summary.notes:
         say(note)
-    say(f"To use it: wavescope export {run.id} --format plan -o plan.json, then wavescope.load_plan.")
+    say(f"To use it: wavescope export {run.id} --format plan -o plan.json")
+    say('Then, in your program: wavescope.accelerate(model, plan="plan.json")')

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -47,9 +48,13 @@ def optimize(
     settings = Settings(budget_s, seed, max_weight_mb, as_pins(pin), max_error)
     with progress_bar(progress) as show:
         show(0, f"Capturing {type(model).__name__}")
-        result = finder(db, part(show, CAPTURE_SHARE, 1))(
-            capture(model, examples, held_out=held_out), settings
-        )
+        captured, searching = capture(model, examples, held_out=held_out), part(show, CAPTURE_SHARE, 1)
+        if db is None:
+            result = finder(searching)(captured, settings)
+        else:
+            from wavescope.variants.run.tasks import optimize_live  # the store is not needed otherwise
+
+            result = optimize_live(Path(db), captured, settings, searching)
     for warning in result.warnings({}):
         warnings.warn(warning, stacklevel=2)
     result.module._ledger = Ledger(strict)

@@ -27,7 +27,7 @@ class LoadedModel:
     pattern: str  # what the sizes of a shape mean
     defaults: Sequence[Shape]
     make: Callable[..., dict[str, Any]]
-    random: bool = True  # its examples are not real data
+    reads_text: bool = False  # its examples are cut from real text
 
     def example(self, shape: Shape) -> dict[str, Any]:
         try:

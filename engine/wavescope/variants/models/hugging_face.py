@@ -28,14 +28,16 @@ def load(name: str, device: str, text: str | None, generate: bool) -> LoadedMode
         if hasattr(part, "use_cache"):
             part.use_cache = generate  # type: ignore[union-attr]
     if generate and not model.can_generate():
-        raise SearchError(f"{name!r} is a {type(model).__name__}, which writes no text. Leave out --generate.")
+        raise SearchError(
+            f"{name!r} is a {type(model).__name__}, which writes no text. Leave out --generate."
+        )
     main = model.main_input_name
     takes = inspect.signature(model.forward).parameters
     if main == "input_ids" and "pixel_values" not in takes:
         draw: Tokens = partial(examples.random_tokens, model.config.vocab_size, device)
         if text is not None:
             draw = Prose(_tokenizer(name), text, device)
-        return replace((_prompts if generate else _text)(model, draw), random=text is None)
+        return replace((_prompts if generate else _text)(model, draw), reads_text=text is not None)
     if "decoder_input_ids" in takes and (sizes := _fixed_input(model.config, main)):
         return _transcriber(model, sizes, device, generate)
     if main == "pixel_values" and "input_ids" not in takes and "decoder_input_ids" not in takes:

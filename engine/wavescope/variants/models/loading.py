@@ -45,9 +45,7 @@ def _built_in(name: str, device: str) -> LoadedModel:
     return LoadedModel(built_ins.Encoder(), "batch x tokens", examples.TEXT, make)
 
 
-def load_file(
-    path: Path, folder: Path, function: str, shapes: Sequence[Shape], seed: int
-) -> tuple[Any, Any]:
+def load_file(path: Path, folder: Path, function: str, shapes: Sequence[Shape], seed: int) -> tuple[Any, Any]:
     """What the user's function returns: a model, and its examples or a workload.
 
     It gets `shapes` if any were given.

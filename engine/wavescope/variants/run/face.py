@@ -9,7 +9,7 @@ import pandas as pd
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope.variants.models.specs import BUILT_INS
-from wavescope.variants.run.model_front import ModelFront, model_front, precision_words
+from wavescope.variants.run.model_front import ModelFront, accuracy_texts, model_front, precision_words
 from wavescope.variants.run.requests import search_request
 from wavescope.variants.run.verdict import Claim
 from wavescope.variants.search.rules.catalogue import RULES, split_move
@@ -17,7 +17,7 @@ from wavescope.variants.settings import MAX_BUDGET_S, NAMED_PINS, Settings
 
 __all__ = [
     "BUILT_INS", "MAX_BUDGET_S", "MEMORY", "NAMED_PINS", "PEERS", "Claim", "Results", "Settings",
-    "Summary", "precision_words", "results", "rule_steps", "search_request", "summary_of",
+    "Summary", "accuracy_texts", "precision_words", "results", "rule_steps", "search_request", "summary_of",
 ]  # fmt: skip
 
 MEMORY = "weights"
@@ -42,6 +42,7 @@ class Summary:
     notes: list[str]
     shape_pattern: str = ""  # what the sizes of a shape mean
     original_mb: float | None = None
+    parts: int = 1  # kinds of call, each searched apart
     accuracy: dict[str, Any] | None = None  # under an error bound, the fields of `Accuracy`
     generation: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
     """By the prompt's shape, then by system: `first_token_ms` and `tokens_per_s`."""
@@ -58,7 +59,9 @@ class Summary:
 def summary_of(run: Run) -> Summary | None:
     """None unless the search has finished."""
     known = {key.name: run.summary[key.name] for key in fields(Summary) if key.name in run.summary}
-    needed = {key.name for key in fields(Summary) if key.default is MISSING and key.default_factory is MISSING}
+    needed = {
+        key.name for key in fields(Summary) if key.default is MISSING and key.default_factory is MISSING
+    }
     return Summary(**known) if known.keys() >= needed else None
 
 

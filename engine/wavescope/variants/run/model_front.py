@@ -1,13 +1,21 @@
 """A stored search's plans for the whole model, each with its measured latency, error and memory."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 from wavescope.store.store import Store
 
 _PRECISION = re.compile(r"(\w+?)(?:g(\d+))?-(\w+)")
+_MEASURES = {
+    "error": ("error", "{:.2g}"),
+    "kl": ("KL divergence", "{:.2g}"),
+    "top_token": ("same top token", "{:.1%}"),
+    "worst_cosine": ("worst cosine", "{:.5f}"),
+}
 
 
 def plan_file(point: int) -> str:
@@ -22,6 +30,11 @@ def precision_words(precision: str) -> str:
     if weights == activations and not group:
         return weights
     return f"{weights} weights{f' in groups of {group}' if group else ''}, {activations} activations"
+
+
+def accuracy_texts(point: Mapping[Any, Any]) -> dict[str, str]:
+    """A plan's measures of error, under the glossary's names."""
+    return {name: form.format(point[key]) for key, (name, form) in _MEASURES.items() if pd.notna(point[key])}
 
 
 @dataclass(frozen=True)

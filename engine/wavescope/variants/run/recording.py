@@ -2,20 +2,25 @@
 
 import math
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from wavescope.jobs.job import Job
-from wavescope.variants.capture.samples import Sample
+from wavescope.variants import plan
+from wavescope.variants.capture.samples import Captured, Sample
 from wavescope.variants.progress import Show
 from wavescope.variants.run import describing
+from wavescope.variants.runtime.selection import own_bytes
 from wavescope.variants.search.mcts import TreeNode
 from wavescope.variants.search.pareto import relative_hypervolume
-from wavescope.variants.search.planning import Result
+from wavescope.variants.search.planning import Result, find
 from wavescope.variants.search.searcher import Observer, Study
+from wavescope.variants.settings import Settings
 
 _STORE_EVERY_S = 2.0  # as often as the page looks
 # Where each stage starts on the progress bar.
@@ -24,23 +29,134 @@ CAPTURING, SEARCHING, COMPILING, COMPARING = 0.03, 0.1, 0.85, 0.9
 Row = dict[str, Any]
 
 
-class Recorder(Observer):
-    def __init__(self, job: Job, labels: Mapping[str, str], show: Show | None = None) -> None:
-        """`labels` gives the user's name for a sample, such as 1x64 for 1x3x64x64."""
-        self._job = job
-        self._labels = labels
+class Recorder:
+    """A run's searches: one, or one for each kind of call, such as an encoder's and its decoder's."""
+
+    def __init__(
+        self, job: Job, show: Show | None = None, pattern: str = "", notes: Sequence[str] = ()
+    ) -> None:
+        self.job = job
+        self.pattern = pattern
+        self.notes = list(notes)
+        self.parts: list[Part] = []
+        self.search_s = 0.0
         self._show = show
+        self._stage = (SEARCHING, COMPILING)
+        self._weights: dict[int, int] = {}
+        self._started = self._stored_at = time.monotonic()
+
+    @property
+    def original_bytes(self) -> int:
+        return sum(self._weights.values())
+
+    def progress(self, share: float, message: str) -> None:
+        self.job.progress(share, 1, message)
+        if self._show:
+            self._show(share, message)
+
+    def begin(self, start: float, stop: float, name: str) -> None:
+        """A stage that takes these shares of capturing and searching."""
+        self._stage = (
+            CAPTURING + (COMPILING - CAPTURING) * start,
+            CAPTURING + (COMPILING - CAPTURING) * stop,
+        )
+        self.advance(0, name)
+
+    def advance(self, share: float, message: str) -> None:
+        self.progress(float(np.interp(share, (0, 1), self._stage)), message)
+
+    def search(
+        self, captured: Captured, settings: Settings, labels: Mapping[str, str] | None = None
+    ) -> Result:
+        """`labels` gives the user's name for a sample, such as 1x64 for 1x3x64x64."""
+        device = captured.device
+        name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+        self.job.describe(device=name, threads=torch.get_num_threads())
+        self._weights |= {weight.data_ptr(): weight.nbytes for weight in captured.program.sources}
+        self.parts.append(part := Part(self, labels or {}))
+        part.finish(find(captured, settings, part))
+        part.extra_bytes = part.result.module.weight_bytes - own_bytes(captured.program)
+        self.search_s = time.monotonic() - self._started
+        self.store(now=True)
+        return part.result
+
+    def store(self, now: bool = False) -> None:
+        """A new variant can push older ones off the front, so every row is written again."""
+        if now or time.monotonic() - self._stored_at > _STORE_EVERY_S:
+            self._replace(
+                variant_subgraphs=[row for part in self.parts for row in part.subgraph_rows],
+                variant_nodes=[row for part in self.parts for row in part.node_rows()],
+                variant_latencies=[row for part in self.parts for row in part.latency_rows()],
+                variant_speeds=[],
+            )
+            self._stored_at = time.monotonic()
+
+    def keep_plan(self, name: str, saved: dict[str, Any]) -> Path:
+        plan.write(path := self.job.scratch / name, saved)
+        self.job.attach(name, path)
+        return path
+
+    def store_points(self, part: "Part", latencies_us: Sequence[Mapping[str, float]]) -> None:
+        """The whole model's front, with each point's latency by shape."""
+        points = list(enumerate(part.result.points))
+        measures = ("error", "kl", "top_token", "worst_cosine", "calls")
+        self._replace(
+            variant_points=[
+                {
+                    "point": number,
+                    "weight_bytes": point.weight_bytes,
+                    "chosen": point.chosen,
+                    "single": point.single,
+                }
+                | {name: getattr(point.accuracy, name) for name in measures}
+                for number, point in points
+            ],
+            variant_point_speeds=[
+                {"point": number, "sample": sample, "shape": shape, "latency_us": latency_us}
+                for number, by_shape in enumerate(latencies_us)
+                for sample, (shape, latency_us) in enumerate(by_shape.items())
+            ],
+            variant_layers=[
+                {"point": number, "place": place, "layer": layer.name, "weights": layer.weights}
+                | {"sample": sample, "shape": shape, "precision": layer.precisions[sample]}
+                for number, point in points
+                for place, layer in enumerate(point.layers)
+                for sample, shape in enumerate(part.shapes)
+            ],
+        )
+
+    def _replace(self, **tables: list[Row]) -> None:
+        self.job.replace(**{name: pa.Table.from_pylist(rows) for name, rows in tables.items()})
+
+
+class Part(Observer):
+    """One search. Its subgraphs and shapes are numbered after those of the run's earlier ones."""
+
+    result: Result
+    extra_bytes: int  # of derived weights
+
+    def __init__(self, recorder: Recorder, labels: Mapping[str, str]) -> None:
+        self._recorder = recorder
+        self._labels = labels
+        self._earlier_shapes = [shape for part in recorder.parts for shape in part.shapes]
+        self._first_subgraph = max(
+            (r["subgraph"] + 1 for p in recorder.parts for r in p.subgraph_rows), default=0
+        )
         self.shapes: list[str] = []
+        self.subgraph_rows: list[Row] = []
         self._studies: Sequence[Study] = []
         self._history: dict[TreeNode, tuple[float, float]] = {}
-        self._stored_at = time.monotonic()
+        self._kept: set[str] = set()
+        self._choices: Sequence[Mapping[int, str]] = []
 
     def began(self, samples: Sequence[Sample], studies: Sequence[Study], model_us: Sequence[float]) -> None:
-        self.shapes = [self._labels.get(s.label, s.label) for s in samples]
+        names = [self._labels.get(sample.label, sample.label) for sample in samples]
+        apart = f" (part {len(self._recorder.parts)})" if set(names) & set(self._earlier_shapes) else ""
+        self.shapes = [name + apart for name in names]
         self._studies = studies
-        rows = [
+        self.subgraph_rows = [
             {
-                "subgraph": study.index,
+                "subgraph": self._first_subgraph + study.index,
                 "title": describing.title(study.group.graph),
                 "sites": len(study.group.sites),
                 "share": min(
@@ -49,12 +165,10 @@ class Recorder(Observer):
             }
             for study in studies
         ]
-        self._replace(variant_subgraphs=rows, variant_nodes=[], variant_latencies=[], variant_speeds=[])
+        self._recorder.store(now=True)
 
     def advanced(self, share: float, message: str) -> None:
-        self._job.progress(SEARCHING + (COMPILING - SEARCHING) * min(share, 1.0), 1, message)
-        if self._show:
-            self._show(share, message)
+        self._recorder.advance(share, message)
 
     def found(self, study: Study, elapsed_s: float) -> None:
         front = study.front()
@@ -65,31 +179,30 @@ class Recorder(Observer):
         else:
             volume = self._history[study.nodes[-2]][1]
         self._history[node] = (elapsed_s, volume)
-        if time.monotonic() - self._stored_at > _STORE_EVERY_S:
-            self._store(set(), [])
+        self._recorder.store()
 
     def finish(self, result: Result) -> None:
-        kept = {variant["id"] for variant in result.module.front() if variant["kept"]}
-        self._store(kept, result.choices)
+        self.result, self._choices = result, result.choices
+        self._kept = {variant["id"] for variant in result.module.front() if variant["kept"]}
 
-    def _store(self, kept: Collection[str], choices: Sequence[Mapping[int, str]]) -> None:
-        """A new variant can push older ones off the front, so every row is written again."""
-        nodes, latencies = [], []
+    def node_rows(self) -> list[Row]:
+        rows = []
         for study in (study for study in self._studies if study.nodes):
             front = set(study.front())
-            for node in study.nodes:
-                nodes.append(
-                    self._node_row(study, node)
-                    | {"on_front": node in front, "kept": study.id_of(node) in kept}
-                )
-                latencies += self._latency_rows(study, node, choices)
-        self._replace(variant_nodes=nodes, variant_latencies=latencies)
-        self._stored_at = time.monotonic()
+            rows += [
+                self._node_row(study, node)
+                | {"on_front": node in front, "kept": study.id_of(node) in self._kept}
+                for node in study.nodes
+            ]
+        return rows
+
+    def latency_rows(self) -> list[Row]:
+        return [row for study in self._studies for node in study.nodes for row in self._timings(study, node)]
 
     def _node_row(self, study: Study, node: TreeNode) -> Row:
         verdict = study.verdict(node)
         return {
-            "subgraph": study.index,
+            "subgraph": self._first_subgraph + study.index,
             "number": node.number,
             "variant": study.id_of(node),
             "parent": node.parent and node.parent.number,
@@ -104,23 +217,20 @@ class Recorder(Observer):
             "hypervolume": self._history[node][1],
         }
 
-    def _latency_rows(self, study: Study, node: TreeNode, choices: Sequence[Mapping[int, str]]) -> list[Row]:
+    def _timings(self, study: Study, node: TreeNode) -> list[Row]:
         if node.objectives is None or study.verdict(node).reason:
             return []
-        finalist = study.raced.get(node.number) if choices else None  # the race comes last
+        finalist = study.raced.get(node.number) if self._choices else None  # the race comes last
         return [
             {
-                "subgraph": study.index,
+                "subgraph": self._first_subgraph + study.index,
                 "number": node.number,
-                "sample": sample,
+                "sample": len(self._earlier_shapes) + sample,
                 "shape": shape,
                 "kernels_us": float(node.objectives[sample]),
                 "in_model_us": finalist and finalist.latency_us[sample],
                 "noise": finalist and finalist.noise[sample],
-                "chosen": bool(choices) and choices[sample][study.index] == study.id_of(node),
+                "chosen": bool(self._choices) and self._choices[sample][study.index] == study.id_of(node),
             }
             for sample, shape in enumerate(self.shapes)
         ]
-
-    def _replace(self, **tables: list[Row]) -> None:
-        self._job.replace(**{name: pa.Table.from_pylist(rows) for name, rows in tables.items()})

@@ -63,7 +63,9 @@ def _check_together(params: dict[str, Any]) -> None:
     if params["generate"] and params["inductor"]:
         raise SearchError("--generate is timed against eager PyTorch only. Leave out --inductor.")
     if params["max_error"] and params["device"] != "cpu":
-        raise SearchError("--max-error chooses among kernels for the CPU. Leave it out, or set --device to cpu.")
+        raise SearchError(
+            "--max-error chooses among kernels for the CPU. Leave it out, or set --device to cpu."
+        )
 
 
 def _command(params: dict[str, Any], settings: Settings) -> list[str]:
@@ -94,9 +96,7 @@ def _existing(path: Path) -> Path:
 
 def require_named_model(run: Run) -> None:
     if "model" not in run.params:
-        raise SearchError(
-            "This run searched a model in another program's memory. Search it there again."
-        )
+        raise SearchError("This run searched a model in another program's memory. Search it there again.")
 
 
 def again(store: Store, run: Run) -> RunRequest:

@@ -1,62 +1,95 @@
-"""A search as a stored run."""
+"""A search as a stored run: of a model that a command names, or of one in the caller's own process."""
 
 import filecmp
-import statistics
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import pyarrow as pa
 import torch
-from torch import nn
 
 from wavescope.environment import MAX_THREADS
+from wavescope.files.tables import read_text
 from wavescope.jobs.execution import execute_here
 from wavescope.jobs.job import Job, Outcome
 from wavescope.store.runs import RunRequest
 from wavescope.store.store import Store
-from wavescope.variants.capture.samples import Captured, capture, shape_label
+from wavescope.variants.capture.samples import Captured, capture
 from wavescope.variants.errors import SearchError
-from wavescope.variants.models import loading
-from wavescope.variants.models.specs import check_model, model_file, parse_shapes, shape_text
-from wavescope.variants.plan import PLAN_FILE
+from wavescope.variants.models import generating, loading, prose
+from wavescope.variants.models.examples import LoadedModel
+from wavescope.variants.models.specs import Shape, check_model, model_file, parse_shapes, shape_text
 from wavescope.variants.progress import Show
-from wavescope.variants.run.face import Summary
-from wavescope.variants.run.face import results as stored_search
-from wavescope.variants.run.recording import CAPTURING, COMPARING, COMPILING, Recorder
+from wavescope.variants.run.modules import search_module
+from wavescope.variants.run.recording import CAPTURING, Recorder
 from wavescope.variants.run.requests import require_named_model
-from wavescope.variants.search.planning import Result, find
-from wavescope.variants.search.timing import compare_calls
+from wavescope.variants.run.workloads import search_workload
+from wavescope.variants.search.planning import Result
+from wavescope.variants.serving.handle import Handle
 from wavescope.variants.settings import Settings
 
-_SECONDS_A_SHAPE = 0.4  # to compare whole models; slow ones take their fewest rounds anyway
+_HELD_OUT_CALLS = 8
+_PROMPTS = 6  # under an error bound: some choose the precisions, and the others check them
+
+Found = TypeVar("Found")
 
 
 def search(job: Job) -> Outcome:
     require_named_model(job.run)
     params = job.params
-    settings = Settings(params["budget_s"], job.seed, params["max_weight_mb"], tuple(params["pin"]))
+    pins, max_error = tuple(params["pin"]), params.get("max_error")
+    settings = Settings(params["budget_s"], job.seed, params["max_weight_mb"], pins, max_error)
     if params["device"] != "cpu":
         _make_current(params["device"])
     torch.set_num_threads(min(params["threads"] or torch.get_num_threads(), MAX_THREADS))
     job.progress(0, 1, "Loading the model")
-    spec = check_model(params["model"])
-    shapes = parse_shapes(params["shapes"])
-    names = []
+    spec, shapes = check_model(params["model"]), parse_shapes(params["shapes"])
     if found := model_file(spec):
         model, examples = _from_file(job, *found, shapes)
-    else:
-        loaded = loading.load(spec, job.seed, params["device"])
-        shapes = shapes or list(loaded.defaults)
-        model = loaded.model
-        examples = list(map(loaded.example, shapes))
-        names = list(map(shape_text, shapes))
-    job.progress(CAPTURING, 1, "Capturing the graph")
-    start = time.perf_counter()
-    return _search(job, capture(model, examples), settings, names, start)[0]
+        if callable(examples):
+            return search_workload(Recorder(job), model, examples, settings)[0]
+        job.progress(CAPTURING, 1, "Capturing the graph")
+        return search_module(Recorder(job), capture(model, examples), settings)[0]
+    generate = bool(params.get("generate"))
+    loaded, notes = _load(job, spec, generate)
+    recorder = Recorder(job, pattern=loaded.pattern, notes=notes)
+    named = _search_generation if generate else _search_calls
+    return named(recorder, loaded, shapes or list(loaded.defaults), settings)
+
+
+def _load(job: Job, spec: str, generate: bool) -> tuple[LoadedModel, list[str]]:
+    """With a note on the text that its error is measured on."""
+    name, bounded = job.params.get("text"), job.params.get("max_error")
+    text = read_text(job.input(name)) if name else prose.default_text() if bounded else None
+    loaded = loading.load(spec, job.seed, job.params["device"], text, generate)
+    if name and not loaded.reads_text:
+        raise SearchError("This model reads no text. Leave out --text.")
+    note = "The error was measured on passages of Python's manual. To use your own text, give --text."
+    return loaded, [note] * (loaded.reads_text and not name)
+
+
+def _search_calls(
+    recorder: Recorder, loaded: LoadedModel, shapes: list[Shape], settings: Settings
+) -> Outcome:
+    examples = list(map(loaded.example, shapes))
+    spare = _cycled(shapes, _HELD_OUT_CALLS) if settings.max_error else []
+    recorder.job.progress(CAPTURING, 1, "Capturing the graph")
+    captured = capture(loaded.model, examples, held_out=list(map(loaded.example, spare)))
+    return search_module(recorder, captured, settings, list(map(shape_text, shapes)))[0]
+
+
+def _search_generation(
+    recorder: Recorder, loaded: LoadedModel, shapes: list[Shape], settings: Settings
+) -> Outcome:
+    recorded = list(map(loaded.example, _cycled(shapes, _PROMPTS) if settings.max_error else shapes))
+    timed = {shape_text(shape): loaded.example(shape) for shape in shapes}
+    workload = partial(generating.workload, loaded.model, recorded)
+    return search_workload(recorder, loaded.model, workload, settings, timed)[0]
+
+
+def _cycled(shapes: list[Shape], at_least: int) -> list[Shape]:
+    return [shape for shape in shapes for _ in range(-(-at_least // len(shapes)))]
 
 
 def _make_current(device: str) -> None:
@@ -70,9 +103,7 @@ def _make_current(device: str) -> None:
     torch.cuda.set_device(index)
 
 
-def _from_file(
-    job: Job, path: Path, function: str, shapes: Sequence[tuple[int, ...]]
-) -> tuple[nn.Module, Any]:
+def _from_file(job: Job, path: Path, function: str, shapes: Sequence[Shape]) -> tuple[Any, Any]:
     job.permit("python")
     kept = job.input(path.name)
     # In its own folder the file finds its weights; the kept copy serves once it has moved or changed.
@@ -80,101 +111,35 @@ def _from_file(
     return loading.load_file(path if unchanged else kept, path.parent, function, shapes, job.seed)
 
 
-def search_live(db: Path, captured: Captured, settings: Settings, show: Show) -> Result:
-    """Search a model of this process, and store the run."""
-    results = []
+def optimize_live(db: Path, captured: Captured, settings: Settings, show: Show) -> Result:
+    """Search a module of this process, and store the run."""
+    return _live(
+        db, captured.name, settings, lambda job: search_module(Recorder(job, show), captured, settings)
+    )
+
+
+def accelerate_live(
+    db: Path, target: Any, workload: Callable[[], Any], settings: Settings, strict: bool, show: Show
+) -> tuple[Handle, list[str]]:
+    """The same for a workload's calls, with the run's notes."""
+
+    def work(job: Job) -> tuple[Outcome, tuple[Handle, list[str]]]:
+        outcome, handle = search_workload(Recorder(job, show), target, workload, settings, strict=strict)
+        return outcome, (handle, outcome.summary["notes"])
+
+    return _live(db, type(target).__name__, settings, work)
+
+
+def _live(db: Path, name: str, settings: Settings, work: Callable[[Job], tuple[Outcome, Found]]) -> Found:
+    found = []
 
     def task(job: Job) -> Outcome:
-        outcome, result = _search(job, captured, settings, [], time.perf_counter(), show)
-        results.append(result)
+        outcome, result = work(job)
+        found.append(result)
         return outcome
 
     params = {key: value for key, value in asdict(settings).items() if key != "seed"}
-    execute_here(Store(db), RunRequest("variants", "search", captured.name, params, settings.seed), task)
-    if not results:
+    execute_here(Store(db), RunRequest("variants", "search", name, params, settings.seed), task)
+    if not found:
         raise SearchError("The run was cancelled before it began.")
-    return results[0]
-
-
-def _search(
-    job: Job, captured: Captured, settings: Settings, names: list[str], start: float, show: Show | None = None
-) -> tuple[Outcome, Result]:
-    device = captured.device
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    job.describe(device=name, threads=torch.get_num_threads())
-    labels = dict(zip(map(shape_label, captured.examples), names, strict=False))
-    recorder = Recorder(job, labels, show)
-    result = find(captured, settings, recorder)
-    search_s = time.perf_counter() - start
-    recorder.finish(result)
-    result.module.save(job.scratch / PLAN_FILE)
-    job.attach(PLAN_FILE, job.scratch / PLAN_FILE)
-    peers: dict[str, Callable[..., Any]] = {"wavescope": result.module, "eager": captured.model}
-    notes = _add_inductor(job, captured, result, peers) if job.params.get("inductor") else []
-    notes += result.warnings(labels)
-    speeds = _time_whole(job, captured, result, peers, recorder.shapes)
-    headline = ", ".join(claim.headline for claim in stored_search(job.store, job.run.id).claims())
-    return Outcome(headline, asdict(_summary(result, speeds, search_s, notes))), result
-
-
-def _add_inductor(
-    job: Job, captured: Captured, result: Result, peers: dict[str, Callable[..., Any]]
-) -> list[str]:
-    job.progress(COMPILING, 1, "Compiling with Inductor, to compare")
-    compiled = torch.compile(captured.model, dynamic=True)
-    try:
-        with torch.no_grad():
-            for args, kwargs in (captured.convention.call(sample.tensors) for sample in result.samples):
-                compiled(*args, **kwargs)
-    except Exception as error:  # most often, a missing C++ compiler; the search's own result stands
-        return [f"Inductor could not compile the model: {str(error).strip().splitlines()[0]}"]
-    peers["inductor"] = compiled
-    return []
-
-
-def _time_whole(
-    job: Job, captured: Captured, result: Result, peers: Mapping[str, Callable[..., Any]], shapes: list[str]
-) -> dict[str, dict[str, float]]:
-    """Microseconds by shape and then by system."""
-    speeds = {}
-    for index, (sample, shape) in enumerate(zip(result.samples, shapes, strict=True)):
-        job.progress(
-            COMPARING + (1 - COMPARING) * index / len(shapes), 1, f"Timing the whole model at {shape}"
-        )
-        args, kwargs = captured.convention.call(sample.tensors)
-        calls = [partial(peer, *args, **kwargs) for peer in peers.values()]
-        timings = dict(
-            zip(peers, compare_calls(calls, captured.device, _SECONDS_A_SHAPE, job.seed), strict=True)
-        )
-        rows = [
-            {"sample": index, "shape": shape, "system": system, "latency_us": latency_us, "noise": noise}
-            for system, (latency_us, noise) in timings.items()
-        ]
-        job.append(variant_speeds=pa.Table.from_pylist(rows))
-        speeds[shape] = {system: latency_us for system, (latency_us, _) in timings.items()}
-    return speeds
-
-
-def _summary(
-    result: Result, speeds: dict[str, dict[str, float]], search_s: float, notes: list[str]
-) -> Summary:
-    peers = [system for system in next(iter(speeds.values())) if system != "wavescope"]
-    speedup = {
-        peer: statistics.geometric_mean(at[peer] / at["wavescope"] for at in speeds.values())
-        for peer in peers
-    }
-    verdicts = [verdict for study in result.studies for verdict in study.verdicts.values()]
-    if not result.studies:
-        notes = [*notes, "No rule applies to this model's operators, so its graph runs as captured."]
-    return Summary(
-        speedup=speedup,
-        latency_us=speeds,
-        subgraphs=len(result.studies),
-        variants=len(verdicts),
-        rejected=sum(bool(verdict.reason) for verdict in verdicts),
-        kept=[variant["id"] for variant in result.module.front() if variant["kept"]],
-        error=result.error,
-        weight_mb=result.module.weight_bytes / 2**20,
-        search_s=search_s,
-        notes=notes,
-    )
+    return found[0]

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -70,10 +69,14 @@ def _search(
             stage = part(show, start, stop)
             stage(0, name)
 
-        search = finder(db, lambda share, message: stage(share, message))
-        handle, searches = search_calls(obj, workload, settings, search, strict, begin)
-    for searched in searches:
-        # Examples that one capture cannot serve have gone on to another.
-        for warning in replace(searched.result, unserved=[]).warnings({}):
-            warn(f"{searched.label}: {warning}")
+        if db is None:
+            search = finder(lambda share, message: stage(share, message))
+            handle, searches = search_calls(obj, workload, settings, search, strict, begin)
+            warnings = [warning for searched in searches for warning in searched.warnings()]
+        else:
+            from wavescope.variants.run.tasks import accelerate_live  # the store is not needed otherwise
+
+            handle, warnings = accelerate_live(Path(db), obj, workload, settings, strict, show)
+    for warning in warnings:
+        warn(warning)
     return handle

@@ -1,10 +1,8 @@
 """From a workload to a handle: capture each kind of call that it makes, and search it."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -37,6 +35,11 @@ class Searched:
     captured: Captured
     result: Result
 
+    def warnings(self) -> list[str]:
+        # Examples that one capture cannot serve have gone on to another.
+        found = replace(self.result, unserved=[]).warnings({})
+        return [f"{self.label}: {warning}" for warning in found]
+
 
 @dataclass(frozen=True)
 class _Candidate:
@@ -57,13 +60,9 @@ class _Shown(Observer):
         self._show(share, message)
 
 
-def finder(db: str | os.PathLike[str] | None, show: Show) -> Finder:
-    """A search that shows its progress and, with `db`, is stored there as a run."""
-    if db is None:
-        return lambda captured, settings: find(captured, settings, _Shown(show))
-    from wavescope.variants.run.tasks import search_live  # the store is not needed otherwise
-
-    return lambda captured, settings: search_live(Path(db), captured, settings, show)
+def finder(show: Show) -> Finder:
+    """A search that shows its progress."""
+    return lambda captured, settings: find(captured, settings, _Shown(show))
 
 
 def search_calls(
