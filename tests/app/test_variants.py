@@ -34,9 +34,9 @@ def test_an_empty_page_offers_a_form_with_its_command(store):
     assert "Cannot read the shape 'eight'" in texts(app)
 
 
-def test_the_front_dims_dominated_variants_and_marks_the_original(run):
+def test_the_front_dims_beaten_variants_and_marks_the_original(run):
     [front] = charts(open_page("variants", y="weights"))
-    assert {"dominated", "front", "kept", "original"} <= names(front)
+    assert {"beaten", "front", "kept", "original"} <= names(front)
     assert front["layout"]["yaxis"]["title"]["text"] == "weights (MB)"
 
 

@@ -12,7 +12,20 @@ Views = Mapping[str, Callable[[], object]]
 
 
 @st.fragment
-def switch(views: Views) -> None:
-    """A fragment, so that a view's controls do not redraw the top of the page."""
+def switch(views: Views, titles: Mapping[str, str] | None = None, default: str | None = None) -> None:
+    """A fragment, so that a view's controls do not redraw the top of the page.
+
+    The URL names a view by its key, which must last. `titles` give some another name on screen.
+    """
+    shown = {name: name for name in views} | dict(titles or {})
     with address.visit():
-        guarded(views[url.choice("View", list(views), "view", style="buttons", hide_label=True)])
+        name = url.choice(
+            "View",
+            list(views),
+            "view",
+            default=default,
+            show=shown.__getitem__,
+            style="buttons",
+            hide_label=True,
+        )
+        guarded(views[name])

@@ -39,7 +39,7 @@ def precisions(shares: pd.DataFrame) -> str:
 
 def block(search: Results, subgraph: int, variants: pd.DataFrame) -> str:
     valid = variants[variants["rejected"].isna()]
-    best, name = valid.loc[valid["speedup"].idxmax()], search.name(subgraph)
+    best, name = valid.nlargest(1, "speedup").iloc[0], search.name(subgraph)
     if best["number"] == 0:
         return f"No variant of “{name}” is faster on average than the original, of {len(variants)} tried."
     return (
@@ -52,7 +52,7 @@ def winners(search: Results) -> str:
     counts = search.finalists().query("chosen").groupby("subgraph")["variant"].nunique()
     if switching := int((counts > 1).sum()):
         verb = "switches" if switching == 1 else "switch"
-        return f"{switching} of the model's {len(counts)} subgraphs {verb} to another variant as the shape changes."
+        return f"{switching} of the model's {len(counts)} subgraphs {verb} variant with the shape."
     return "Each of the model's subgraphs runs one variant at every shape that was timed."
 
 
@@ -79,4 +79,4 @@ def progress(search: Results, running: bool) -> str:
 
 def _climbs(rows: pd.DataFrame) -> bool:
     earlier = rows[rows["elapsed_s"] <= (1 - _CLIMBING_SHARE) * rows["elapsed_s"].max()]
-    return earlier.empty or rows["hypervolume"].max() > _CLIMBING_GAIN * earlier["hypervolume"].max()
+    return earlier.empty or bool(rows["hypervolume"].max() > _CLIMBING_GAIN * earlier["hypervolume"].max())

@@ -18,7 +18,11 @@ def _speedups(store: Store, baseline: Run, candidate: Run) -> list[Section]:
 
 def _fronts(store: Store, baseline: Run, candidate: Run) -> list[Section]:
     old, new = results(store, baseline.id), results(store, candidate.id)
-    shapes = [shape for shape in old.shapes if shape in new.shapes]
+    shared = {
+        subgraph: shapes
+        for subgraph in old.shared_subgraphs(new)
+        if (shapes := [shape for shape in old.shapes_of(subgraph) if shape in new.shapes_of(subgraph)])
+    }
     how = "Lower left is better. The originals differ only by noise, or by machine."
     return [
         Section(
@@ -27,7 +31,7 @@ def _fronts(store: Store, baseline: Run, candidate: Run) -> list[Section]:
             how,
             ["measured"],
         )
-        for subgraph in old.shared_subgraphs(new)[: FRONTS_SHOWN if shapes else 0]
+        for subgraph, shapes in list(shared.items())[:FRONTS_SHOWN]
     ]
 
 

@@ -17,7 +17,7 @@ def search_form() -> None:
         shapes = st.text_input(
             "Sample shapes",
             placeholder="the model's defaults; or such as 1x8, 1x64, 4x128",
-            help=explain("shape"),
+            help=explain("input shape"),
             **forms.kept("search_shapes"),
         )
         max_error = st.number_input(

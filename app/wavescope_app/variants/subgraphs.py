@@ -13,7 +13,7 @@ from wavescope_app.variants.detail import variant_detail
 from wavescope_app.variants.figures import search as figures
 from wavescope_app.variants.picking import clickable
 
-_TERMS = ("subgraph", "variant", "shape")
+_TERMS = ("subgraph", "variant", "input shape")
 
 
 def front_view(run: Run, search: Results) -> None:
@@ -41,9 +41,7 @@ def front_view(run: Run, search: Results) -> None:
 def winners_view(_: Run, search: Results) -> None:
     finalists = search.finalists()
     if not finalists["chosen"].any():
-        display.answer(
-            "Winners are chosen when the search ends, once the best variants are timed in the model."
-        )
+        display.answer("Winners are chosen when the search ends, and its finalists are timed.")
         return
     display.answer(answers.winners(search), terms=_TERMS)
     display.chart(figures.winners(search), figures.WINNERS_HELP, key="winners", sources=["measured"])

@@ -22,7 +22,7 @@ _TERMS = ("error", "KL divergence", "same top token", "worst cosine")
 
 def front_view(run: Run, search: Results) -> None:
     front, summary = search.front, summary_of(run)
-    display.answer(*answers.speed(search, summary), terms=("eager", "shape"))
+    display.answer(*answers.speed(search, summary), terms=("eager", "input shape"))
     chart, controls = st.columns([2, 1], gap="medium")
     with controls:
         left, right = st.columns(2)
@@ -78,7 +78,7 @@ def speed_view(run: Run, search: Results) -> None:
     if table.empty:
         display.answer("The whole model is timed when the search ends.")
         return
-    display.answer(*answers.speed(search, summary), terms=("eager", "shape"))
+    display.answer(*answers.speed(search, summary), terms=("eager", "input shape"))
     figure = search_figures.speedups(table, summary.shape_pattern if summary else "")
     terms = ("eager", "Inductor")
     display.chart(figure, search_figures.SPEEDUP_HELP, key="speedups", sources=["measured"], terms=terms)
@@ -86,9 +86,7 @@ def speed_view(run: Run, search: Results) -> None:
         _figures_of_merit(summary)
     _notes(summary)
     if search.front.points.empty and run.params.get("device", "cpu") == "cpu":
-        st.caption(
-            "These results are as exact as fp32. To trade error for speed, start a new run with an error bound."
-        )
+        st.caption("Nothing was rounded. To trade error for speed, start a new run with an error bound.")
     if summary and summary.generation:
         display.table(summary.token_table(), "tokens", title="Generation", terms=("eager",))
     display.table(table, "speed-ups", title="Every timing", terms=("noise",))

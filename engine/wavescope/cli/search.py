@@ -29,13 +29,16 @@ Pin = Annotated[
     list[str] | None, typer.Option(help="fixed (one variant for all shapes), smallest, or original.")
 ]
 MaxError = Annotated[
-    float | None, typer.Option(help="Allow bf16 and int8 up to this relative error of the output, such as 0.02.")
+    float | None,
+    typer.Option(help="Allow bf16 and int8 up to this relative error of the output, such as 0.02."),
 ]
 Generate = Annotated[
-    bool, typer.Option("--generate", help="Speed up an hf: model's generate. Shapes are batch x prompt tokens.")
+    bool,
+    typer.Option("--generate", help="Speed up an hf: model's generate. Shapes are batch x prompt tokens."),
 ]
 Text = Annotated[
-    Path | None, typer.Option(help="A text file to cut an hf: model's examples from, and to check its error on.")
+    Path | None,
+    typer.Option(help="A text file to cut an hf: model's examples from, and to check its error on."),
 ]
 Device = Annotated[str, typer.Option(help="cpu or cuda. A file's model stays where its function put it.")]
 Inductor = Annotated[
@@ -69,7 +72,15 @@ def command(
     # In `--shapes 1x8 1x64`, the second shape arrives as an argument.
     texts = [*(shapes or ()), *(more_shapes or ())]
     request = search_request(
-        model, texts, settings, device=device, threads=threads, inductor=inductor, name=name, generate=generate, text=text
+        model,
+        texts,
+        settings,
+        device=device,
+        threads=threads,
+        inductor=inductor,
+        name=name,
+        generate=generate,
+        text=text,
     )
     run_job(open_store(db), request, as_json=as_json, detach=detach, details=_details)
 

@@ -1,6 +1,7 @@
 """Searches as stored runs: the command, the tables, reruns, exports and comparisons."""
 
 import statistics
+from pathlib import Path
 
 import pytest
 import torch
@@ -92,9 +93,20 @@ def test_a_fault_in_the_users_file_is_named(store, source, function, message):
         run_here(store, search_request(f"{source}:{function}"))
 
 
-def test_a_shape_of_the_wrong_kind_says_what_is_expected(store):
-    with pytest.raises(SearchError, match="batch x tokens; 1x2x3 is not one"):
-        run_here(store, search_request("encoder", ["1x2x3"]))
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        ("encoder", {"shapes": ["1x2x3"]}, "batch x tokens; 1x2x3 is not one"),
+        ("hf:any", {"shapes": ["1x2x3x4"]}, "two or three sizes"),
+        ("encoder", {"generate": True}, "--generate needs a Hugging Face model"),
+        ("hf:any", {"generate": True, "inductor": True}, "Leave out --inductor"),
+        ("hf:any", {"text": Path("absent.txt")}, "There is no file"),
+        ("encoder", {"settings": Settings(max_error=0.1), "device": "cuda"}, "kernels for the CPU"),
+    ],
+)
+def test_a_request_that_cannot_work_is_refused_before_it_queues(model, options, message):
+    with pytest.raises(SearchError, match=message):
+        search_request(model, **options)
 
 
 def test_optimize_can_store_its_search_as_it_goes(store, monkeypatch):
@@ -102,13 +114,13 @@ def test_optimize_can_store_its_search_as_it_goes(store, monkeypatch):
     library.optimize(built_ins.Layer(32, 4).eval(), [(torch.randn(2, 3, 32),)], budget_s=0.01, db=store.path)
     [run] = store.runs()
     assert (run.status, face.results(store, run.id).shapes) == ("done", ["2x3x32"])
-    with pytest.raises(SearchError, match=r"Call wavescope\.optimize there again"):
+    with pytest.raises(SearchError, match=r"Search it there again"):
         rerun_request(store, run)
 
 
 def test_resuming_a_search_of_another_programs_model_says_what_to_do(store):
     # A resumed run gets the engine's own task, in place of the one that `optimize` handed in.
-    with pytest.raises(SearchError, match=r"Call wavescope\.optimize there again"):
+    with pytest.raises(SearchError, match=r"Search it there again"):
         run_here(store, RunRequest("variants", "search", "Net", {"budget_s": None, "pin": []}))
 
 

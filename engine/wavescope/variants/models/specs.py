@@ -9,7 +9,7 @@ from wavescope.variants.errors import SearchError
 
 BUILT_INS = {
     "encoder": "a four-layer Transformer encoder; shapes are batch x tokens",
-    "decoder": "two layers of cross-attention with low-rank adapters; shapes are batch x source tokens x target tokens",
+    "decoder": "cross-attention with low-rank adapters; shapes are batch x source tokens x target tokens",
     "convnet": "a small residual network; shapes are batch x pixels a side",
 }
 _BUILT_IN_RANKS = {"encoder": (2,), "decoder": (3,), "convnet": (2, 3)}
