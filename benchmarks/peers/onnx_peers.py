@@ -24,6 +24,7 @@ def as_int8(path: Path) -> Path:
 
     if not (target := path.with_suffix(".int8.onnx")).exists():
         fused = optimize_model(str(path), opt_level=0).model
+        fused.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
         del fused.graph.value_info[:]  # the quantiser transposes weights, which these would contradict
         quantize_dynamic(fused, target, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
     return target
