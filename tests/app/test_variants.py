@@ -77,9 +77,8 @@ def test_a_run_cut_short_shows_what_it_had(store, run):
 def test_a_search_at_one_shape_renders_and_compares(store, run):
     wavescope.optimize(mlp(), [(torch.randn(3, 32),)], budget_s=0.1, db=store.path)
     assert all(charts(open_page("variants", view=view)) for view in VIEWS)
-    assert "no shape in common" in str(
-        [section.how_to_read for section in comparison_report(store, run, store.run("latest"))]
-    )
+    top = comparison_report(store, run, store.run("latest"))[0]
+    assert "no shape in common" in f"{top.answer} {top.content}"
 
 
 def test_reports_hold_fronts_and_speed_ups(store, run):

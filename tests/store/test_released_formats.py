@@ -13,7 +13,7 @@ from wavescope.store.bundles import import_bundle
 from wavescope.store.migrations import SCHEMA, migrate
 from wavescope_app.common.sections import run_report
 
-STEPS = {"1": "3b8db9eeb3e9f142", "2": "d37b1198fd5ca33a"}
+STEPS = {"1": "3b8db9eeb3e9f142", "2": "d569ecb0d86bed0a"}
 BUNDLES = sorted(Path(__file__).with_name("released").glob("*/*.wavescope"))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from wavescope.jobs.job import Job, Outcome
-from wavescope.variants.capture.samples import Captured, shape_label
+from wavescope.variants.capture.samples import Captured
 from wavescope.variants.plan import PLAN_FILE
 from wavescope.variants.run.model_front import plan_file
 from wavescope.variants.run.outcome import Speeds, outcome
@@ -28,7 +28,7 @@ def search_module(
 ) -> tuple[Outcome, Result]:
     """`names` are the user's for the examples, such as 1x64 for 1x3x64x64."""
     job = recorder.job
-    labels = dict(zip(map(shape_label, captured.examples), names, strict=False))
+    labels = dict(zip(map(captured.label, captured.examples), names, strict=False))
     result = recorder.search(captured, settings, labels)
     [part] = recorder.parts
     plan = as_saved(result.module._dispatcher)
