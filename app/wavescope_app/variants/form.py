@@ -13,30 +13,7 @@ _PINS = dict(zip(NAMED_PINS, ("one for all shapes", "the least memory", "the ori
 
 def search_form() -> None:
     model, generate = _model()
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        shapes = st.text_input(
-            "Sample shapes",
-            placeholder="the model's defaults; or such as 1x8, 1x64, 4x128",
-            help=explain("input shape"),
-            **forms.kept("search_shapes"),
-        )
-        max_error = st.number_input(
-            "Error bound",
-            value=None,
-            step=0.01,
-            format="%g",
-            placeholder="exact; or such as 0.02",
-            help=explain("error", "precision"),
-            **forms.kept("search_error"),
-        )
-        budget_s = st.number_input(
-            "Time budget (s)",
-            1,
-            MAX_BUDGET_S,
-            None,
-            placeholder="sized to the model",
-            **forms.kept("search_s"),
-        )
+    shapes, max_error, budget_s = _main_settings()
     with st.expander("More settings"):
         cap_mb, pin, device, seed = _rare_settings()
         inductor = st.checkbox(
@@ -82,6 +59,34 @@ def _model() -> tuple[str, bool]:
             **forms.kept("search_generate"),
         )
     return model, generate
+
+
+def _main_settings() -> tuple[str, float | None, int | None]:
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        shapes = st.text_input(
+            "Sample shapes",
+            placeholder="the model's defaults; or such as 1x8, 1x64, 4x128",
+            help=explain("input shape"),
+            **forms.kept("search_shapes"),
+        )
+        max_error = st.number_input(
+            "Error bound",
+            value=None,
+            step=0.01,
+            format="%g",
+            placeholder="exact; or such as 0.02",
+            help=explain("error", "precision"),
+            **forms.kept("search_error"),
+        )
+        budget_s = st.number_input(
+            "Time budget (s)",
+            1,
+            MAX_BUDGET_S,
+            None,
+            placeholder="sized to the model",
+            **forms.kept("search_s"),
+        )
+    return shapes, max_error, budget_s
 
 
 def _rare_settings() -> tuple[int | None, str | None, str, int]:

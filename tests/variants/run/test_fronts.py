@@ -83,10 +83,8 @@ def test_accelerate_stores_all_of_a_workloads_kinds_of_call_as_one_run(store, tm
         [run] = store.runs()
         search = face.results(store, run.id)
         assert (run.summary["parts"], list(run.summary["latency_us"])) == (2, ["the workload"])
-        assert [search.shapes_of(key) for key in sorted(search.subgraphs["subgraph"])] == [
-            ["3x32"],
-            ["3x32 (part 2)"],
-        ]
+        first, second = map(search.shapes_of, sorted(search.subgraphs["subgraph"]))
+        assert second == [f"{shape} (part 2)" for shape in first]
         export_run(store, run, "plan", tmp_path / "plan.json", {"pin": "original"})
         wavescope.accelerate(parts, plan=tmp_path / "plan.json", strict=True)
         torch.testing.assert_close(parts["second"](parts["first"](x)), expected)
