@@ -1,5 +1,7 @@
 """The arguments of a call that carries a cache, by the names that Transformers gives them."""
 
+import functools
+import inspect
 import sys
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -7,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from wavescope.variants.capture.calls import Call
 from wavescope.variants.runtime.fallback import Unserved
 
 CACHE = "<cache>"
@@ -72,37 +75,89 @@ class Arguments(NamedTuple):
     past: int
 
 
-def read(keywords: Mapping[str, Any], parameters: Collection[str]) -> Arguments:
-    """`parameters` are those of `forward`. What `generate` leaves out when nothing is padded is put back."""
-    tensors, values, records, caches = {}, {}, {}, []
+class Reader:
+    """Reads a module's calls. What they leave to a default is spelled out, so that more are of one kind."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module = module
+        self._parameters = _parameters(type(module))
+        self._cache = _cache_parameter(self._parameters)
+
+    def keywords(self, call: Call) -> dict[str, Any]:
+        """With a cache, under its parameter's own name."""
+        pairs = (*zip(self._parameters, call[0], strict=False), *call[1].items())
+        named = {name: given for name, given in pairs if given is not None}
+        if not is_cache(named.get(self._cache)):
+            found = [named.pop(name) for name, given in list(named.items()) if is_cache(given)]
+            named[self._cache] = found[0] if found else _new_cache(self._module)
+        return named
+
+    def __call__(self, call: Call) -> Arguments:
+        keywords = self.keywords(call)
+        cache = keywords.pop(self._cache)
+        tensors, values, records = _sorted_out(keywords)
+        first, parameters = leading(tensors), self._parameters
+        batch, tokens, past = first.shape[0], first.shape[1], int(cache.get_seq_length())
+        for name in ("return_dict", "use_cache"):
+            if name not in values and hasattr(config := getattr(self._module, "config", None), name):
+                values[name] = getattr(config, name)
+        if KEPT in parameters:
+            tensors[KEPT] = ones((min(values.pop(KEPT, 0) or tokens, tokens),), first.device)
+        if "attention_mask" in parameters and "decoder_input_ids" not in parameters:
+            tensors.setdefault("attention_mask", ones((batch, past + tokens), first.device))
+        if batch > 1 and (positions := tensors.get("position_ids", first)).shape[:-1] == (1,):
+            tensors["position_ids"] = positions.expand(batch, -1)
+        described = tuple(sorted(tensors)), tuple(sorted(values.items())), tuple(sorted(records.items()))
+        return Arguments(Template(self._cache, *described), tensors, cache, batch, tokens, past)
+
+
+def _sorted_out(keywords: Mapping[str, Any]) -> tuple[dict[str, Tensor], dict[str, Any], dict[str, str]]:
+    tensors, values, records = {}, {}, {}
     for name, given in keywords.items():
-        if type(given) is Tensor:
+        if type(given) is Tensor and name != KEPT:
             tensors[name] = given
         elif type(given) in _VALUES:
             values[name] = given
-        elif is_cache(given):
-            caches.append(name)
         elif isinstance(given, Mapping) and all(type(field) is Tensor for field in given.values()):
             tensors |= {f"{name}.{field}": tensor for field, tensor in given.items()}
             records[name] = type(given).__name__
-        elif given is not None:
+        else:
             raise Unserved(f"the argument {name} is a {type(given).__name__}")
-    if len(caches) != 1 or KEPT in tensors:
-        raise Unserved(f"{KEPT} is a tensor" if KEPT in tensors else "the call has several caches")
-    cache, first = keywords[caches[0]], leading(tensors)
-    batch, tokens, past = first.shape[0], first.shape[1], int(cache.get_seq_length())
-    if KEPT in parameters:
-        tensors[KEPT] = torch.empty(min(values.pop(KEPT, 0) or tokens, tokens), device=first.device)
-    if (
-        "attention_mask" in parameters
-        and "attention_mask" not in tensors
-        and "decoder_input_ids" not in parameters
-    ):
-        tensors["attention_mask"] = torch.ones(batch, past + tokens, dtype=torch.int64, device=first.device)
-    if (positions := tensors.get("position_ids")) is not None and batch > 1 and positions.shape[:-1] == (1,):
-        tensors["position_ids"] = positions.expand(batch, -1)
-    described = tuple(sorted(tensors)), tuple(sorted(values.items())), tuple(sorted(records.items()))
-    return Arguments(Template(caches[0], *described), tensors, cache, batch, tokens, past)
+    return tensors, values, records
+
+
+@functools.lru_cache(maxsize=256)
+def _parameters(kind: Any) -> dict[str, None]:
+    return dict.fromkeys(list(inspect.signature(kind.forward).parameters)[1:])
+
+
+def _cache_parameter(parameters: Collection[str]) -> str:
+    return "cache" if "cache" in parameters else "past_key_values"
+
+
+def starts_cache(module: nn.Module, call: Call) -> bool:
+    """Whether a decoder is called with no cache, and will make one to give back."""
+    config: Any = getattr(module, "config", None) if hasattr(type(module), "generate") else None
+    if not hasattr(config, "use_cache"):
+        return False
+    parameters = _parameters(type(module))
+    named = dict(zip(parameters, call[0], strict=False)) | call[1]
+    wanted = config.use_cache if named.get("use_cache") is None else named["use_cache"]
+    plain = "decoder_input_ids" not in parameters and named.get("labels") is None
+    return bool(wanted) and plain and _cache_parameter(parameters) in parameters
+
+
+def _new_cache(module: nn.Module) -> Any:
+    from transformers import DynamicCache
+
+    return DynamicCache(config=module.config)
+
+
+@functools.lru_cache(maxsize=4096)
+@torch.inference_mode(False)
+def ones(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """Takes no memory, and cannot be written to."""
+    return torch.ones((), dtype=torch.int64, device=device).expand(shape)
 
 
 def leading(tensors: Mapping[str, Tensor]) -> Tensor:

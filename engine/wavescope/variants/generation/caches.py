@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from wavescope.variants.generation.arguments import Arguments, encoded
+from wavescope.variants.generation.arguments import Arguments, encoded, ones
 from wavescope.variants.runtime.fallback import OtherKind, Unserved
 
 _SPARE_TOKENS = 256  # at least; a buffer then doubles. Pages that are never written take no memory.
@@ -140,7 +140,7 @@ class Reservation:
             for group, (memory, start, stop, _) in zip(layout.groups, self._buffers, strict=True)
         ]
         if layout.forgets:
-            self.rooms.append(torch.empty(given.past + given.tokens, device=device))
+            self.rooms.append(ones((given.past + given.tokens,), device))
 
     def _stored(self, group: Group) -> list[Any]:
         layers = self._parts[group.cross].layers

@@ -1,6 +1,7 @@
 """Calls that carry a key-value cache, as `accelerate` records, captures, saves and serves them."""
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Hashable
 from dataclasses import replace
@@ -15,9 +16,9 @@ from wavescope.variants.capture.samples import Captured, Run, capture
 from wavescope.variants.capture.structure import copied
 from wavescope.variants.errors import CaptureError
 from wavescope.variants.generation import caches
-from wavescope.variants.generation.arguments import Template, encoded, is_cache, leading
+from wavescope.variants.generation.arguments import Reader, Template, encoded, is_cache, leading, starts_cache
 from wavescope.variants.generation.caches import FIELDS, Group, Layout
-from wavescope.variants.generation.server import CacheServer, Reader
+from wavescope.variants.generation.server import CacheServer
 from wavescope.variants.generation.texts import Text, texts
 from wavescope.variants.plan import PATTERNS
 from wavescope.variants.runtime.dispatcher import Dispatcher
@@ -35,7 +36,7 @@ class CacheFamily(Family):
     most_calls = 256
 
     def claims(self, original: Original, call: Call) -> bool:
-        return any(map(is_cache, call[1].values())) or any(map(is_cache, call[0]))
+        return any(map(is_cache, (*call[1].values(), *call[0]))) or starts_cache(original.module, call)
 
     def keep(self, call: Call) -> Call:
         def kept(argument: Any) -> Any:
@@ -44,7 +45,7 @@ class CacheFamily(Family):
         return tuple(map(kept, call[0])), {name: kept(argument) for name, argument in call[1].items()}
 
     def key(self, original: Original, call: Call) -> Hashable:
-        given = Reader(original.forward)(call)
+        given = Reader(original.module)(call)
         return given.template, caches.describe(given.cache)
 
     def kind(self, original: Original, calls: list[Call]) -> Kind:
@@ -77,13 +78,14 @@ class CacheFamily(Family):
 
 def _outline(cache: Any) -> Any:
     """A cache of the same sizes that takes no memory. What it held can be computed again from the tokens."""
+    try:
+        caches.describe(cache)
+    except Unserved:
+        return copy.deepcopy(cache)
     outline = caches.snapshot(cache)
     for layer in (layer for part in caches.parts(outline) for layer in part.layers):
-        for name, held in list(vars(layer).items()):
-            if name in FIELDS and isinstance(held, Tensor) and layer.is_compileable is False:
-                setattr(layer, name, held.new_zeros(()).expand(held.shape))
-            elif isinstance(held, Tensor):
-                setattr(layer, name, held.clone())
+        for name in FIELDS if layer.get_seq_length() else ():
+            setattr(layer, name, getattr(layer, name).new_zeros(()).expand_as(getattr(layer, name)))
     return outline
 
 
@@ -101,13 +103,13 @@ class CacheKind(Kind):
 
     @staticmethod
     def of(original: Original, calls: list[Call]) -> "CacheKind":
-        read = Reader(original.forward)
+        read = Reader(original.module)
         given = list(map(read, calls))
         first = next((call for call, found in zip(calls, given, strict=True) if not found.past), calls[0])
-        args, kwargs = CacheFamily().keep(first)
+        template, keywords = given[0].template, read.keywords(CacheFamily().keep(first))
         with torch.no_grad():
-            original(*args, **kwargs)
-        kind = CacheKind(original, given[0].template, Layout.of(read((args, kwargs)).cache), set())
+            original(**keywords)
+        kind = CacheKind(original, template, Layout.of(keywords[template.cache]), set())
         kind._texts = texts(given)
         kind.examples = [tuple(kind._inputs(*cut)) for cut in kind._cuts()]
         return kind
@@ -154,7 +156,7 @@ class CacheKind(Kind):
             whole if group.cross else whole[:, :, :, start - group.stored(start) : stop]
             for group, whole in zip(self._layout.groups, memory, strict=True)
         ]
-        rooms += [torch.zeros(stop, device=memory[0].device)] * self._layout.forgets
+        rooms += [torch.ones(stop, dtype=torch.int64, device=memory[0].device)] * self._layout.forgets
         return [*(tensors[name] for name in self._template.tensors), *rooms]
 
     def _episode(self, text: Text, run: Run) -> list[Tensor]:

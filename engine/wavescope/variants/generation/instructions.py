@@ -19,7 +19,7 @@ from wavescope.variants.runtime.operators.attention import fill
 
 BINDING, RUNNERS, FIRST_INPUT = range(3)
 """The slots that a call fills."""
-Values = list[Any]
+Values = list[Any] | dict[int, Any]
 
 
 class Slot(int):
@@ -61,7 +61,7 @@ class Listing:
     """With `filled`, what only fills the cache of cross-attention is left out."""
 
     def __init__(self, program: Program, first_rooms: int, filled: bool) -> None:
-        self.values: Values = [None] * (FIRST_INPUT + len(program.inputs))
+        self.values: list[Any] = [None] * (FIRST_INPUT + len(program.inputs))
         self.constants: set[int] = set()
         self.sizes: dict[int, Any] = {}  # the expression of each slot that holds a size
         self.rooms: dict[int, tuple[int, int]] = {}  # each room's input, and its place there

@@ -21,6 +21,7 @@ from wavescope.variants.capture.nodes import aten
 from wavescope.variants.capture.program import Program
 from wavescope.variants.generation.caches import Rooms
 from wavescope.variants.generation.instructions import RUNNERS, Instruction, Listing, Slot, Values
+from wavescope.variants.generation.prologue import memoised
 from wavescope.variants.runtime.binding import Runner
 from wavescope.variants.runtime.lowering import own_kernel
 
@@ -36,13 +37,17 @@ class DivergedError(Exception):
 class Replay:
     """Threads can share one."""
 
-    def __init__(self, values: Values, steps: list[Callable[[Values], None]], result: int) -> None:
+    def __init__(
+        self, steps: list[Callable[[Values], None]], constants: dict[int, Any], alive: list[Any], result: int
+    ) -> None:
+        """`constants` are read in Python. The tapes hold only the addresses of what is in `alive`."""
         self.steps = steps
-        self._values = values
+        self._constants, self._alive = constants, alive
         self._result = result
 
     def __call__(self, given: Sequence[Any]) -> list[Any]:
-        values = [*given, *self._values[len(given) :]]
+        # Not a list of all slots: only touching thousands of them would take long, with cold caches.
+        values = dict(enumerate(given)) | self._constants
         for step in self.steps:
             step(values)
         return values[self._result]  # type: ignore[no-any-return]
@@ -127,9 +132,16 @@ def _read_flag(slot: int, flag: Any, values: Values) -> list[int]:
 
 
 def record(
-    program: Program, listing: Listing, given: Sequence[Any], fixed: Collection[Any]
+    program: Program,
+    listing: Listing,
+    given: Sequence[Any],
+    fixed: Collection[Any],
+    recurring: Collection[int],
 ) -> tuple[list[Any], Replay]:
-    """Run a step. The replay is right wherever the `fixed` symbols have the same sizes."""
+    """Run a step. The replay is right wherever the `fixed` symbols have the same sizes.
+
+    `recurring` are the slots of inputs whose values are likely to come again.
+    """
     recorder = _Recorder(listing, given, set(fixed))
     for instruction in listing.instructions:
         if instruction.site is None:
@@ -137,7 +149,7 @@ def record(
         else:
             dims = program.sites[instruction.site].input_dims
             recorder.run_site(instruction, given[RUNNERS][instruction.site], dims)
-    return recorder.values[listing.result], recorder.finish()
+    return recorder.values[listing.result], recorder.finish(recurring)
 
 
 class _Recorder:
@@ -155,13 +167,27 @@ class _Recorder:
         self._segment = Segment()
         self._alive: list[Any] = []  # so that no two tensors of the recording share an address
 
-    def finish(self) -> Replay:
-        steps = [*self._early, *self._late]
-        for step in steps:
+    def finish(self, recurring: Collection[int]) -> Replay:
+        read_later: set[int] = set()
+        for step in self._late:
+            read_later.update(step.read_at if isinstance(step, Segment) else step.operands)
             if isinstance(step, Segment):
                 step.close()
-        values = [value if slot in self._fixed else None for slot, value in enumerate(self.values)]
-        return Replay(values, list(steps), self._listing.result)
+        sources: dict[int, Collection[Any]] = {slot: [int(slot)] for slot in recurring}
+        sources |= {slot: getattr(size, "free_symbols", ()) for slot, size in self._listing.sizes.items()}
+        sources |= dict.fromkeys(self._fixed, ())
+        # The caller may write to a result, and the graph to anything if it writes at all.
+        results = {storage(x) for x in self.values[self._listing.result] if isinstance(x, Tensor)}
+        fresh = [
+            step.result
+            for step in self._early
+            if self._listing.writes
+            or (isinstance(x := self.values[step.result], Tensor) and storage(x) in results)
+        ]
+        steps = [*memoised(self._early, sources, read_later, fresh), *self._late]
+        read = read_later.union(*(step.operands for step in self._early)) & self._fixed
+        alive = [value for slot, value in enumerate(self.values) if slot in self._fixed]
+        return Replay(steps, {slot: self.values[slot] for slot in read}, alive, self._listing.result)
 
     def run_site(self, call: Instruction, runner: Runner, dims: Sequence[Sequence[Any]]) -> None:
         inputs = call.operands[1:]

@@ -1,6 +1,6 @@
 """Serves the calls of a generation: a prompt through the searched subgraphs, and a step as one replay."""
 
-import inspect
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,31 +9,48 @@ from torch import Tensor
 
 from wavescope.kernels.precision import exact_fp32
 from wavescope.variants.capture.calls import Call
-from wavescope.variants.capture.sizes import Binding, Fit
+from wavescope.variants.capture.sizes import Binding, Fit, SizeSpace
 from wavescope.variants.capture.structure import flatten, unflatten
-from wavescope.variants.generation import arguments, caches
-from wavescope.variants.generation.arguments import CACHE, Arguments, Template
+from wavescope.variants.generation import caches
+from wavescope.variants.generation.arguments import CACHE, Arguments, Reader, Template
 from wavescope.variants.generation.caches import Layout, Reservation
-from wavescope.variants.generation.instructions import Listing
+from wavescope.variants.generation.instructions import FIRST_INPUT, Listing
 from wavescope.variants.generation.replay import DivergedError, Replay, record
 from wavescope.variants.runtime import checking
 from wavescope.variants.runtime.dispatcher import Dispatcher
 from wavescope.variants.runtime.fallback import OtherKind, Unserved
 
+_MAX_ROUTES = 4096
 _MAX_REPLAYS = 32  # about one for each batch size; the oldest makes way
 
 
-class Reader:
-    """Reads the calls of one `forward`."""
+class _Route(NamedTuple):
+    """What follows from a call's shapes."""
 
-    def __init__(self, forward: Any) -> None:
-        self._parameters = dict.fromkeys(inspect.signature(forward).parameters)
+    binding: Binding
+    case: str  # which of its sizes are 1, and which parts of its cache are empty
+    fixed: tuple[int | None, ...] | None  # for a step: each size in the binding that a replay is made for
 
-    def keywords(self, call: Call) -> dict[str, Any]:
-        return dict(zip(self._parameters, call[0], strict=False)) | call[1] if call[0] else call[1]
 
-    def __call__(self, call: Call) -> Arguments:
-        return arguments.read(self.keywords(call), self._parameters)
+def _resolve(
+    sizes: SizeSpace,
+    layout: Layout,
+    batch_symbols: set[Any],
+    shapes: tuple[Sequence[int], ...],
+    single: bool,
+    first: bool,
+    filled: bool,
+) -> _Route:
+    fit, binding = sizes.bind_shapes(shapes)
+    if fit is Fit.NONE:
+        raise OtherKind("the captured graph does not serve these sizes", str(list(map(list, shapes))))
+    case = "".join(str(int(x)) for x in (filled, first, *(size == 1 for size in binding.values())))
+    device = sizes.kinds[0][1]
+    ours = device.type == "cpu" and layout.held_as(device) is torch.float32
+    if not (ours and single and not first and filled == layout.paired):
+        return _Route(binding, case, None)
+    fixed = (size if size == 1 or x in batch_symbols else None for x, size in binding.items())
+    return _Route(binding, case, tuple(fixed))
 
 
 class _Bound(NamedTuple):
@@ -41,7 +58,7 @@ class _Bound(NamedTuple):
 
     epoch: int
     listings: dict[bool, Listing]
-    replays: dict[Any, tuple[Any, Replay]]
+    replays: dict[Any, Replay]
 
 
 class CacheServer:
@@ -52,13 +69,15 @@ class CacheServer:
     ) -> None:
         self._dispatcher, self._model = dispatcher, model
         self._template, self._layout, self._checked = template, layout, checked
-        self._read = Reader(model.forward)
+        self._read = Reader(model.module)
         self._program = dispatcher.captured.program
         self._refuted: set[str] = set()
         self._bound = _Bound(-1, {}, {})
         count, inputs = len(template.tensors), self._program.sizes.inputs
         batches = [sizes[index >= count] for index, sizes in enumerate(inputs) if len(sizes) > 1]
-        self._batch_symbols = {symbol for size in batches for symbol in getattr(size, "free_symbols", ())}
+        symbols = {symbol for size in batches for symbol in getattr(size, "free_symbols", ())}
+        resolve = functools.partial(_resolve, self._program.sizes, layout, symbols)
+        self._routes = functools.lru_cache(_MAX_ROUTES)(resolve)
 
     def __call__(self, call: Call) -> Any:
         given = self._read(call)
@@ -73,62 +92,55 @@ class CacheServer:
             self._bound = _Bound(epoch, {}, {})
         tensors = [given.tensors[name] for name in self._template.tensors]
         reserved = Reservation(self._layout, given, tensors[0].device)
-        binding = self._bind(tensors, reserved)
+        route = self._route(given, tensors, reserved)
         with torch.no_grad():
             try:
-                results = self._run(given, binding, [*tensors, *reserved.rooms], reserved.filled)
+                results = self._run(route, [*tensors, *reserved.rooms], reserved.filled)
             except (RuntimeError, IndexError) as error:
                 raise Unserved("the captured graph fails on these inputs", str(error)) from error
-            self._check(call, given, binding, reserved.filled, results)
+            if route.case not in self._checked:
+                self._check(call, given, route.case, results)
         reserved.commit()
         leaves = [given.cache if type(leaf) is str and leaf == CACHE else leaf for leaf in results]
         return unflatten(leaves, self._program.results)
 
-    def _bind(self, tensors: Sequence[Tensor], reserved: Reservation) -> Binding:
-        sizes = self._program.sizes
-        for name, tensor, kind in zip(self._template.tensors, tensors, sizes.kinds, strict=False):
-            if (tensor.dtype, tensor.device) != kind:
-                raise OtherKind(f"the argument {name} has another dtype or device than the captured call's")
+    def _route(self, given: Arguments, tensors: Sequence[Tensor], reserved: Reservation) -> _Route:
         shapes: list[Sequence[int]] = [tensor.shape for tensor in tensors]
         shapes += [(len(x), *x[0].shape) if isinstance(x, list) else x.shape for x in reserved.rooms]
-        fit, binding = sizes.bind_shapes(shapes)
-        if fit is Fit.NONE:
-            raise OtherKind("the captured graph does not serve these sizes", str(list(map(list, shapes))))
-        return binding
+        kinds = [(tensor.dtype, tensor.device) for tensor in tensors]
+        for name, kind, captured in zip(
+            self._template.tensors, kinds, self._program.sizes.kinds, strict=False
+        ):
+            if kind != captured:
+                raise OtherKind(f"the argument {name} has another dtype or device than the captured call's")
+        return self._routes(tuple(shapes), given.tokens == 1, not given.past, reserved.filled)
 
-    def _run(self, given: Arguments, binding: Binding, inputs: list[Any], filled: bool) -> list[Any]:
+    def _run(self, route: _Route, inputs: list[Any], filled: bool) -> list[Any]:
         _, listings, replays = self._bound
-        if filled not in listings:
-            listings[filled] = Listing(self._program, len(self._template.tensors), filled)
-        is_step = given.tokens == 1 and given.past and filled == self._layout.paired
-        if not (is_step and inputs[0].is_cpu and self._layout.held_as(inputs[0].device) is torch.float32):
-            return listings[filled].run([binding, self._dispatcher.choose(binding)[0], *inputs])
-        fixed = {
-            symbol: size for symbol, size in binding.items() if size == 1 or symbol in self._batch_symbols
-        }
-        key = (torch.get_num_threads(), *map(fixed.get, binding))
-        if key in replays:
-            runners, replay = replays[key]
+        key = (torch.get_num_threads(), route.fixed)
+        if found := replays.get(key):
             try:
-                return replay([binding, runners, *inputs])
+                return found([route.binding, None, *inputs])
             except DivergedError:
                 pass
-        runners = self._dispatcher.choose(binding)[0]
-        results, replay = record(self._program, listings[filled], [binding, runners, *inputs], fixed)
-        newest = [*replays.items(), (key, (runners, replay))][-_MAX_REPLAYS:]
-        if self._bound.replays is replays:
-            self._bound = self._bound._replace(replays=dict(newest))
+        if filled not in listings:
+            listings[filled] = Listing(self._program, len(self._template.tensors), filled)
+        given = [route.binding, self._dispatcher.choose(route.binding)[0], *inputs]
+        if route.fixed is None:
+            return listings[filled].run(given)
+        fixed = [symbol for symbol, size in zip(route.binding, route.fixed, strict=True) if size]
+        recurring = [
+            FIRST_INPUT + index
+            for index, name in enumerate(self._template.tensors)
+            if not (name.endswith("input_ids") or inputs[index].is_floating_point())
+        ]
+        results, replays[key] = record(self._program, listings[filled], given, fixed, recurring)
+        for oldest in list(replays)[:-_MAX_REPLAYS]:
+            replays.pop(oldest, None)
         return results
 
-    def _check(
-        self, call: Call, given: Arguments, binding: Binding, filled: bool, results: list[Any]
-    ) -> None:
+    def _check(self, call: Call, given: Arguments, case: str, results: list[Any]) -> None:
         """Tracing saw neither an empty cache nor a size of 1, so each such case's first call is checked."""
-        case = "".join(
-            "01"[bool(flag)] for flag in (filled, not given.past, *(size == 1 for size in binding.values()))
-        )
-        if case in self._checked:
-            return
         if case not in self._refuted:
             cache = caches.snapshot(given.cache)
             caches.release(cache, self._layout.dtype)

@@ -18,6 +18,7 @@ from wavescope.variants.serving.family import Family
 from wavescope.variants.serving.original import Original, Patch
 
 MAX_KINDS = 8  # of one module; past that, some argument is new at every call
+_MAX_REFUSED = 8  # calls kept of a key that cannot be captured; each may hold a whole cache
 
 
 @dataclass
@@ -88,8 +89,9 @@ class _Recorder:
         with self._lock:
             group = groups.setdefault(key, Recorded(path, original, family, refusal=refusal))
             group.count += 1
-            if (place := self._rng.randrange(group.count)) < family.most_calls:
-                if len(group.calls) == family.most_calls:
+            most = min(family.most_calls, _MAX_REFUSED) if refusal else family.most_calls
+            if (place := self._rng.randrange(group.count)) < most:
+                if len(group.calls) == most:
                     del group.calls[place]
                 group.calls.append(family.keep(call))
         return group
