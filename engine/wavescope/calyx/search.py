@@ -10,7 +10,7 @@ from operator import attrgetter
 
 from wavescope.calyx.language.printer import format_program
 from wavescope.calyx.profiling.builds import Build
-from wavescope.calyx.rewrites.driver import RULES, RewriteConfig, Rewritten, rewrite
+from wavescope.calyx.rewrites.driver import RULES, RewriteConfig, Rewriter, Rewritten
 from wavescope.calyx.toolchain.passes import PASS_CHOICES, Passes
 from wavescope.calyx.verification import Trial, Verdict
 
@@ -81,7 +81,7 @@ class _Trials:
     """Simulates each distinct program once, however many configs lead to it."""
 
     def __init__(self, build: Build, simulate: Simulate) -> None:
-        self._design = build.design
+        self._rewriter = Rewriter(build.design)
         self._simulate = simulate
         self._rewritten: dict[RewriteConfig, tuple[Rewritten, str]] = {}
         self._verdicts: dict[tuple[str, Passes], Verdict] = {}
@@ -100,7 +100,7 @@ class _Trials:
         fresh: dict[tuple[str, Passes], RewriteConfig] = {}
         for config, passes in choices:
             if config not in self._rewritten:
-                rewritten = rewrite(self._design, config)
+                rewritten = self._rewriter.rewrite(config)
                 self._rewritten[config] = rewritten, format_program(rewritten.design.program)
             if (key := (self._rewritten[config][1], passes)) not in self._verdicts:
                 fresh.setdefault(key, config)

@@ -1,6 +1,8 @@
 """Simulate one candidate and check it. This is what runs on a worker, here or on a Ray cluster."""
 
+import hashlib
 import random
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,10 +11,11 @@ from wavescope.calyx.errors import SimulationError, SourceError
 from wavescope.calyx.language.design import Design
 from wavescope.calyx.profiling.builds import Build
 from wavescope.calyx.toolchain import compiler as calyx
+from wavescope.calyx.toolchain import simulation
 from wavescope.calyx.toolchain.harness import Harness, cycle_limit
 from wavescope.calyx.toolchain.install import find_compiler
 from wavescope.calyx.toolchain.passes import Passes
-from wavescope.calyx.toolchain.simulation import Image, Result, require
+from wavescope.calyx.toolchain.simulation import Image, Result, Simulation, require
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,27 +46,40 @@ class Verifier:
         require(simulator)
         self._harness = Harness(find_compiler(), {}, simulator, 0)
         self._stimuli = stimuli
+        self._verdicts: dict[tuple[bytes, bool], Verdict] = {}
+        self._locks: dict[tuple[bytes, bool], threading.Lock] = {}
 
     def facts(self) -> Mapping[str, str]:
         return {"calyx": self._harness.compiler.version, "simulator": self._harness.simulator}
 
     def __call__(self, trial: Trial) -> Verdict:
-        cycles: list[int] = []
+        """Many choices of passes lead to the same Verilog, which is simulated once."""
         try:
-            with self._harness.build(trial.design, trial.passes) as built:
-                for stimulus in self._stimuli[:1] if trial.given_data_only else self._stimuli:
-                    result = built.run(stimulus.image, cycle_limit(stimulus.expected))
-                    data = " on shuffled data" if cycles else ""
-                    if not result.finished:
-                        return Verdict(None, f"did not finish in {result.cycles:,} cycles{data}")
-                    if wrong := result.differing(stimulus.expected):
-                        return Verdict(None, f"changed {', '.join(wrong)}{data}")
-                    if result.out_of_bounds and not stimulus.expected.out_of_bounds:
-                        return Verdict(None, f"read a memory out of bounds{data}")
-                    cycles.append(result.cycles)
+            verilog = calyx.to_verilog(self._harness.compiler, trial.design, trial.passes)
+            key = hashlib.sha256(verilog.encode()).digest(), trial.given_data_only
+            with self._locks.setdefault(key, threading.Lock()):
+                if key not in self._verdicts:
+                    stimuli = self._stimuli[:1] if trial.given_data_only else self._stimuli
+                    with simulation.build(verilog, self._harness.simulator, trial.design.entry.name) as built:
+                        self._verdicts[key] = _verdict(built, stimuli)
         except (SourceError, SimulationError) as error:
             return Verdict(None, f"did not build: {str(error).splitlines()[0]}")
-        return Verdict(cycles[0])
+        return self._verdicts[key]
+
+
+def _verdict(built: Simulation, stimuli: Sequence[Stimulus]) -> Verdict:
+    cycles: list[int] = []
+    for stimulus in stimuli:
+        result = built.run(stimulus.image, cycle_limit(stimulus.expected))
+        data = " on shuffled data" if cycles else ""
+        if not result.finished:
+            return Verdict(None, f"did not finish in {result.cycles:,} cycles{data}")
+        if wrong := result.differing(stimulus.expected):
+            return Verdict(None, f"changed {', '.join(wrong)}{data}")
+        if result.out_of_bounds and not stimulus.expected.out_of_bounds:
+            return Verdict(None, f"read a memory out of bounds{data}")
+        cycles.append(result.cycles)
+    return Verdict(cycles[0])
 
 
 def stimuli_for(build: Build, seed: int) -> list[Stimulus]:

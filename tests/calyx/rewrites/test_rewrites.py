@@ -19,7 +19,7 @@ from wavescope.calyx.analysis import logic
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.printer import format_program
 from wavescope.calyx.profiling.builds import check_build, profile_build
-from wavescope.calyx.rewrites.driver import RULES, RewriteConfig, rewrite
+from wavescope.calyx.rewrites.driver import RULES, RewriteConfig, Rewriter, rewrite
 from wavescope.calyx.rewrites.timing_sensitive import sensitive_components
 from wavescope.calyx.toolchain import compiler as calyx
 from wavescope.calyx.toolchain.passes import Passes
@@ -67,6 +67,15 @@ def test_probes_change_no_cycle_of_a_random_program(seed, tmp_path):
     assert found.build.reference.words == generated.expected(image)
     assert found.probes_are_neutral
     assert found.profile.cycles == found.build.plain.cycles
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_sharing_steps_between_rewrites_changes_none_of_them(seed):
+    design, rng = design_of(random_program(seed + 10).source), random.Random(seed)
+    rewriter = Rewriter(design)
+    for rule in RULES:
+        config = RewriteConfig(slack=rng.choice((0, 3, 64)), trust_data=rng.random() < 0.2).without(rule)
+        assert rewriter.rewrite(config) == rewrite(design, config)
 
 
 def test_a_loop_over_a_constant_range_is_counted_and_one_over_the_data_is_not():

@@ -29,6 +29,7 @@ class Editor:
         self.continuous: dict[str, list[s.Assignment]] = defaultdict(list)  # by the cell that they drive
         self.changes: list[Change] = []
         self._original_names: dict[str, str] = {}
+        self._idle = {g.latency: g.name for g in reversed(component.groups) if not g.assignments}
         self._taken = {*self.cells, *self.groups, *(p.name for p in (*component.inputs, *component.outputs))}
         self.connect(component.continuous)
 
@@ -144,8 +145,9 @@ class Editor:
         """A static statement that does nothing for `cycles`."""
         if not cycles:
             return s.Empty()
-        idle = (g.name for g in self.groups.values() if g.latency == cycles and not g.assignments)
-        return s.Enable(next(idle, None) or self.add_group(s.Group(f"wait_{cycles}", (), latency=cycles)))
+        if cycles not in self._idle:
+            self._idle[cycles] = self.add_group(s.Group(f"wait_{cycles}", (), latency=cycles))
+        return s.Enable(self._idle[cycles])
 
     def note(self, rule: str, line: int, description: str) -> None:
         self.changes.append(Change(rule, line, description))

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import combinations
 
 from wavescope.calyx.analysis.editor import Editor, cell_of
 from wavescope.calyx.language import syntax as s
@@ -43,14 +42,26 @@ class Footprint:
         return max(gaps, default=None)
 
 
-def union(footprints: Iterable[Footprint]) -> Footprint:
-    merged: tuple[dict[str, tuple[int, int]], ...] = ({}, {})
-    for footprint in footprints:
-        for into, uses in zip(merged, (footprint.reads, footprint.writes), strict=True):
+class Union:
+    """A footprint that grows in place, so that adding a step costs only as much as that step."""
+
+    def __init__(self) -> None:
+        self._reads: dict[str, tuple[int, int]] = {}
+        self._writes: dict[str, tuple[int, int]] = {}
+        self.footprint = Footprint(self._reads, self._writes)
+
+    def add(self, footprint: Footprint) -> None:
+        for into, uses in ((self._reads, footprint.reads), (self._writes, footprint.writes)):
             for cell, (first, last) in uses.items():
                 known = into.get(cell, (first, last))
                 into[cell] = min(first, known[0]), max(last, known[1])
-    return Footprint(*merged)
+
+
+def union(footprints: Iterable[Footprint]) -> Footprint:
+    merged = Union()
+    for footprint in footprints:
+        merged.add(footprint)
+    return merged.footprint
 
 
 def footprint(editor: Editor, node: s.Control, cycles: int = 1) -> Footprint:
@@ -88,7 +99,12 @@ def races(editor: Editor, node: s.Control) -> bool:
     """Whether this is a `par` whose arms share state, so that what it computes depends on their timing."""
     if not (isinstance(node, s.Block) and node.kind == "par"):
         return False
-    return any(a.conflicts(b) for a, b in combinations([footprint(editor, arm) for arm in node.body], 2))
+    earlier = Union()
+    for arm in (footprint(editor, arm) for arm in node.body):
+        if earlier.footprint.conflicts(arm):
+            return True
+        earlier.add(arm)
+    return False
 
 
 def transform(editor: Editor, node: s.Control, change: Callable[[s.Control], s.Control]) -> s.Control:

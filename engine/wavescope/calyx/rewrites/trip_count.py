@@ -27,7 +27,7 @@ def _visit(editor: Editor, node: s.Control, state: State) -> s.Control:
     """Leaves in `state` the registers whose values are certain after `node`."""
     if isinstance(node, s.Block) and node.kind == "seq" and not node.static:
         return s.map_children(node, lambda child: _visit(editor, child, state))
-    before = dict(state)
+    before = dict(state) if s.children(node) else {}
     _apply(_update(editor, node), state)
     if s.is_static(node) or races(editor, node):
         return node

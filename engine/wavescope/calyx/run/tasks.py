@@ -160,7 +160,7 @@ def _search(job: Job, before: ProfiledBuild, report: Report) -> Improvement:
     stimuli = stimuli_for(build, job.seed)
     verifier = partial(Verifier, build.harness.simulator, stimuli)
     timeout_s = BUILD_SECONDS + sum(cycle_limit(each.expected) for each in stimuli) / SLOWEST_CYCLES_PER_S
-    with open_executor(verifier, timeout_s=timeout_s, ray=job.params.get("ray")) as executor:
+    with open_executor(verifier, timeout_s=timeout_s, ray=job.params.get("ray"), threads=True) as executor:
         tried = count(1)
 
         def simulate(trials: Sequence[Trial]) -> Iterator[Verdict]:

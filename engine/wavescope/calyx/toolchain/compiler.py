@@ -5,7 +5,7 @@ import os
 import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import lru_cache
 
 from wavescope.calyx.errors import SourceError
 from wavescope.calyx.language import syntax as s
@@ -71,17 +71,26 @@ def _spelt_out(compiler: Compiler, passes: Passes, last_pass: str | None) -> lis
 
 
 def _run(compiler: Compiler, design: Design, flags: Sequence[str]) -> str:
-    with temporary_folder() as folder:
-        text, origins = format_for_compiler(_with_local_externs(design, folder))
-        (folder / "program.futil").write_text(text, encoding="utf-8")
-        command = [str(compiler.executable), "program.futil", "-l", str(compiler.library), *flags]
-        try:
-            result = run_child(command, cwd=folder, env=_environment(compiler), timeout_s=COMPILE_SECONDS)
-        except subprocess.TimeoutExpired:
-            raise SourceError(f"The compiler did not finish in {COMPILE_SECONDS} s.") from None
+    program, externs = _with_local_externs(design)
+    text, origins = format_for_compiler(program)
+    result = _compiled(compiler, (("program.futil", text), *externs.items()), tuple(flags))
     if result.returncode:
         raise SourceError(compiler_error(result.stderr, design, origins, compiler.library))
     return result.stdout
+
+
+@lru_cache(maxsize=8)  # one build is simulated on other data, or checked and then simulated
+def _compiled(
+    compiler: Compiler, files: tuple[tuple[str, str], ...], flags: tuple[str, ...]
+) -> subprocess.CompletedProcess[str]:
+    with temporary_folder() as folder:
+        for name, text in files:
+            (folder / name).write_text(text, encoding="utf-8")
+        command = [str(compiler.executable), "program.futil", "-l", str(compiler.library), *flags]
+        try:
+            return run_child(command, cwd=folder, env=_environment(compiler), timeout_s=COMPILE_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise SourceError(f"The compiler did not finish in {COMPILE_SECONDS} s.") from None
 
 
 def _environment(compiler: Compiler) -> dict[str, str] | None:
@@ -91,13 +100,14 @@ def _environment(compiler: Compiler) -> dict[str, str] | None:
     return os.environ | {"CALYX_PRIMITIVES_DIR": str(compiler.library)}
 
 
-def _with_local_externs(design: Design, folder: Path) -> s.Program:
-    """Copy the user's Verilog into `folder` under plain names, wherever its own paths point."""
+def _with_local_externs(design: Design) -> tuple[s.Program, dict[str, str]]:
+    """The program, and the user's Verilog under plain names, wherever its own paths point."""
     definitions = list(design.program.definitions)
     names: dict[str, str] = {}
     for index, definition in enumerate(definitions):
         if isinstance(definition, s.Extern):
-            name = names.setdefault(definition.path, f"extern{index}.sv")
-            (folder / name).write_text(design.sources.texts[definition.path], encoding="utf-8")
-            definitions[index] = replace(definition, path=name)
-    return replace(design.program, definitions=tuple(definitions))
+            definitions[index] = replace(
+                definition, path=names.setdefault(definition.path, f"extern{index}.sv")
+            )
+    texts = {name: design.sources.texts[path] for path, name in names.items()}
+    return replace(design.program, definitions=tuple(definitions)), texts

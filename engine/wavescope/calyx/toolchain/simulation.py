@@ -14,6 +14,7 @@ from pathlib import Path
 from wavescope.calyx.errors import SimulationError, ToolchainError
 from wavescope.calyx.toolchain.diagnostics import OUT_OF_BOUNDS, simulator_fault
 from wavescope.calyx.toolchain.install import SIMULATORS, simulators
+from wavescope.files.paths import replacing
 from wavescope.files.temporary import process_folder, temporary_folder
 from wavescope.processes import child
 
@@ -151,12 +152,13 @@ def _verilate(arguments: list[str], folder: Path, trace: bool) -> None:
     # Verilator's own runtime is most of a small build, and the same each time.
     runtime = process_folder().path / ("verilated-traced" if trace else "verilated")
     runtime.mkdir(exist_ok=True)
-    for compiled in runtime.iterdir():
+    for compiled in runtime.glob("*.o"):
         shutil.copy(compiled, folder / "build")
     jobs = f"-j{os.cpu_count() or 1}"
     _call(["make", jobs, "-f", "Vtoplevel.mk", "OPT_FAST=-O1", "OPT_GLOBAL=-O1"], folder / "build")
     for compiled in (folder / "build").glob("verilated*.o"):
-        shutil.copy(compiled, runtime)
+        with replacing(runtime / compiled.name) as draft:  # another thread may be reading it
+            shutil.copy(compiled, draft)
 
 
 def _call(command: list[str], folder: Path, seconds: float = BUILD_SECONDS) -> str:

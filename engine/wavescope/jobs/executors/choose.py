@@ -6,16 +6,25 @@ from importlib.util import find_spec
 
 from wavescope.executor import Executor, ExecutorError, Item, MakeWorker, Result
 from wavescope.jobs.executors.local import LocalExecutor
+from wavescope.jobs.executors.threads import ThreadExecutor
 
 
 @contextmanager
 def open_executor(
-    make_worker: MakeWorker[Item, Result], *, timeout_s: float, ray: str | None = None, gpu: bool = False
+    make_worker: MakeWorker[Item, Result],
+    *,
+    timeout_s: float,
+    ray: str | None = None,
+    gpu: bool = False,
+    threads: bool = False,
 ) -> Iterator[Executor[Item, Result]]:
-    """A local worker, or one per device of the cluster at `ray`. `timeout_s` is per piece."""
+    """A local worker, or one per device of the cluster at `ray`. `timeout_s` is per piece.
+
+    With `threads`, the local worker is a `ThreadExecutor`.
+    """
     executor: Executor[Item, Result]
     if ray is None:
-        executor = LocalExecutor(make_worker, timeout_s)
+        executor = ThreadExecutor(make_worker) if threads else LocalExecutor(make_worker, timeout_s)
     elif find_spec("ray") is None:
         raise ExecutorError("--ray needs the `ray` extra: run `pip install '.[ray]'` in the checkout.")
     else:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wavescope.calyx.analysis.editor import Editor
-from wavescope.calyx.analysis.effects import Footprint, union
+from wavescope.calyx.analysis.effects import Footprint, Union, union
 from wavescope.calyx.language import syntax as s
 
 
@@ -29,10 +29,10 @@ class Slot:
 
 def earliest(steps: Sequence[Step]) -> list[Slot]:
     slots = []
-    so_far = Footprint()
+    so_far = Union()
     for step in steps:
-        slots.append(Slot(max(so_far.distance(step.footprint) or 0, 0), step))
-        so_far = union([so_far, step.footprint.shifted(slots[-1].start)])
+        slots.append(Slot(max(so_far.footprint.distance(step.footprint) or 0, 0), step))
+        so_far.add(step.footprint.shifted(slots[-1].start))
     return slots
 
 

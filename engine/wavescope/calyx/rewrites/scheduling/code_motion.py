@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from wavescope.calyx.analysis.editor import Editor
-from wavescope.calyx.analysis.effects import Footprint, union
+from wavescope.calyx.analysis.effects import Footprint, Union, union
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.rewrites.scheduling.asap import Step, earliest
 
@@ -78,8 +78,8 @@ def _is_long(item: Item) -> bool:
 def _fork(editor: Editor, items: list[Item]) -> list[Item]:
     """Run a loop or a call beside the one before it, each with the steps that belong to it."""
     done: list[Item] = []
+    at = -1  # the last dynamic statement
     for item in items:
-        at = max((index for index, earlier in enumerate(done) if isinstance(earlier, Dynamic)), default=-1)
         if at >= 0 and _is_long(item) and _is_long(done[at]):
             first: list[Item] = [done[at]]
             second: list[Item] = []
@@ -92,6 +92,7 @@ def _fork(editor: Editor, items: list[Item]) -> list[Item]:
                 )
                 done[at:] = [Dynamic(s.Block("par", (), line=line), Footprint(), (first, [*second, item]))]
                 continue
+        at = len(done) if isinstance(item, Dynamic) else at
         done.append(item)
     return done
 
@@ -149,7 +150,11 @@ def _split_before(steps: list[Step], test: Footprint) -> tuple[list[Step], list[
     ready = max((slot.end for slot in slots if slot.step.footprint.conflicts(test)), default=0)
     kept: list[Step] = []
     movable: list[Step] = []
+    staying = Union()
     for slot in reversed(slots):
-        stays = slot.end <= ready or not _independent([slot.step], [*kept])
-        (kept if stays else movable).insert(0, slot.step)
-    return kept, movable
+        if slot.end <= ready or slot.step.footprint.conflicts(staying.footprint):
+            kept.append(slot.step)
+            staying.add(slot.step.footprint)
+        else:
+            movable.append(slot.step)
+    return kept[::-1], movable[::-1]

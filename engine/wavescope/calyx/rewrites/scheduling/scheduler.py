@@ -10,13 +10,14 @@ from wavescope.calyx.rewrites.scheduling import asap
 from wavescope.calyx.rewrites.scheduling.asap import Step
 from wavescope.calyx.rewrites.scheduling.code_motion import Dynamic, Item, arrange, islands, only_steps
 
+SCHEDULING_RULES = frozenset({"pipeline", "sink", "parallel", "balance"})  # all that `schedule` looks for
 MAX_STATIC_CYCLES = 1 << 20  # the compiler's sharing analysis walks every cycle of a static loop
 _PAR_OVERHEAD_CYCLES = 3  # static arms that are no longer do not repay a dynamic `par`
 
 
 def schedule(editor: Editor, rules: Collection[str], slack: int) -> None:
     """An `if` becomes static when its branches differ by at most `slack` cycles."""
-    scheduler = _Scheduler(editor, rules, slack)
+    scheduler = _Scheduler(editor, SCHEDULING_RULES.intersection(rules), slack)
     editor.control = scheduler.write(scheduler.read(editor.control))
 
 
