@@ -45,7 +45,7 @@ lint: .venv/.has-test
 
 tools: .venv/.has-test
 	scripts/system-packages.sh
-	$(BIN)/wavescope setup
+	$(BIN)/wavescope setup --fpga
 
 # Keeps the pins that still fit. To move to the newest releases: make requirements UPGRADE=--upgrade
 requirements: $(PINS) | .venv/.made

@@ -1,16 +1,17 @@
-"""Profile the sample Calyx programs, improve one, and write the runs to data/samples."""
+"""Profile the sample Calyx programs, improve two, and write the runs to data/samples."""
 
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from wavescope.calyx.run.requests import improve_request, profile_request, sample_programs
+from wavescope.calyx.run.requests import improve_request, on_fpga, profile_request, sample_programs
 from wavescope.jobs.execution import execute_here
 from wavescope.resources import DATA
 from wavescope.store.bundles import SUFFIX, export_bundle
 from wavescope.store.store import Store
 
 IMPROVED = "packet-queue"
+ON_AN_FPGA = "stencil"
 
 
 def main() -> None:
@@ -21,8 +22,11 @@ def main() -> None:
             runs = [execute_here(store, request)]
             if name == IMPROVED:
                 runs.append(execute_here(store, replace(improve_request(request), parent_id=runs[0].id)))
+            if name == ON_AN_FPGA:
+                timed = improve_request(on_fpga(request, "ecp5"))
+                runs.append(execute_here(store, replace(timed, name=f"{name} on an FPGA")))
             for run in runs:
-                path = DATA / "samples" / f"calyx-{run.name.replace(' ', '-')}{SUFFIX}"
+                path = DATA / "samples" / f"calyx-{run.name.lower().replace(' ', '-')}{SUFFIX}"
                 export_bundle(store, run, path, log=False)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from wavescope.errors import WavescopeError
 
 if TYPE_CHECKING:
+    from wavescope.calyx.run.api import improve_calyx, profile_calyx
     from wavescope.cycles.profiler import profile_trace
     from wavescope.tuning.analysis.picking import pick
     from wavescope.tuning.importers.files import read_timings
@@ -23,9 +24,11 @@ __all__ = [
     "WavescopeError",
     "accelerate",
     "fit",
+    "improve_calyx",
     "load_plan",
     "optimize",
     "pick",
+    "profile_calyx",
     "profile_trace",
     "read_timings",
 ]
@@ -34,9 +37,11 @@ _HOMES = {
     "KernelSpec": "wavescope.tuning.tunables.spec",
     "accelerate": "wavescope.variants.serving.acceleration",
     "fit": "wavescope.tuning.model.fitting",
+    "improve_calyx": "wavescope.calyx.run.api",
     "load_plan": "wavescope.variants.runtime.plan_loading",
     "optimize": "wavescope.variants.api",
     "pick": "wavescope.tuning.analysis.picking",
+    "profile_calyx": "wavescope.calyx.run.api",
     "profile_trace": "wavescope.cycles.profiler",
     "read_timings": "wavescope.tuning.importers.files",
 }

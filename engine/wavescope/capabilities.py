@@ -7,6 +7,7 @@ import sysconfig
 from collections import Counter
 from pathlib import Path
 
+from wavescope.calyx.fpga import tools as fpga
 from wavescope.calyx.toolchain.install import Tool, survey
 from wavescope.environment import core_count, cpu_name, version_of
 from wavescope.processes import run_child
@@ -33,6 +34,7 @@ def capabilities() -> list[Tool]:
         Tool("transformers", version_of("transformers"), _extra("transformers", "`hf:` models")),
         Tool("Ray", version_of("ray"), _extra("ray", "--ray")),
         *survey(),
+        *fpga.survey(),
     ]
 
 

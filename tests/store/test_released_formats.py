@@ -13,7 +13,7 @@ from wavescope.store.bundles import import_bundle
 from wavescope.store.migrations import SCHEMA, migrate
 from wavescope_app.common.sections import run_report
 
-STEPS = {"1": "3b8db9eeb3e9f142", "2": "d569ecb0d86bed0a"}
+STEPS = {"1": "3b8db9eeb3e9f142", "2": "1109614f8c508eb3"}
 BUNDLES = sorted(Path(__file__).with_name("released").glob("*/*.wavescope"))
 
 

@@ -13,6 +13,7 @@ from wavescope.store.runs import Run
 from wavescope_app.common.data import cached, store, trusted
 from wavescope_app.common.jobs import saved_uploads, show_command, start
 from wavescope_app.common.text import notice
+from wavescope_app.cycles import fpga
 
 UNTRUSTED = (
     "A Calyx program can carry any Verilog, so this dashboard runs none: it is not on loopback. "
@@ -35,6 +36,7 @@ def source_form() -> None:
     by_role = sorted(uploads, key=lambda upload: not _ENTRY.search(upload.getvalue()))
     programs = [upload.name for upload in by_role if upload.name.lower().endswith(".futil")]
     data_files = [upload.name for upload in uploads if upload.name.lower().endswith((".data", ".json"))]
+    goal = fpga.goal_fields("calyx")
     with st.container(horizontal=True, vertical_alignment="bottom"):
         choices = programs if uploads else [f"sample:{name}" for name in face.sample_programs()]
         program = st.selectbox("Program" if uploads else "Or a sample program", choices)
@@ -59,8 +61,8 @@ def source_form() -> None:
             shown = {str(path): path.name for path in paths}
             request = replace(request, command=[shown.get(word, word) for word in request.command])
             if profile or improve:
-                start(face.improve_request(request) if improve else request)
-            show_command(request)
+                start(goal.improve(request) if improve else goal.profile(request))
+            show_command(goal.profile(request))
 
 
 def edit_form(run: Run) -> None:
@@ -78,6 +80,7 @@ def edit_form(run: Run) -> None:
             typed = st.text_area("Data", setup.data, height=120) if editable else None
             upload = st.file_uploader("Or another data file")
             limit = _cycle_limit(setup.max_cycles, f"calyx_limit_{run.id}")
+            device = fpga.device_field(f"calyx_edit_{run.id}", run)
             submitted = st.form_submit_button("Rerun with these changes", type="primary")
     if submitted:
         with temporary_folder() as folder:
@@ -85,7 +88,8 @@ def edit_form(run: Run) -> None:
             program.write_text(edited, encoding="utf-8")
             data_file.write_bytes(upload.getvalue() if upload else (typed or "").encode())
             data = data_file if upload or (typed or "").strip() else None
-            start(face.edited_request(same_request(store(), run), program, data, passes, limit))
+            request = face.edited_request(same_request(store(), run), program, data, passes, limit)
+            start(face.on_fpga(request, device))
 
 
 def _pass_pickers(current: face.Passes) -> face.Passes:

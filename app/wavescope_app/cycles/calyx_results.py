@@ -14,11 +14,11 @@ from wavescope_app.common.data import all_runs, cached, store, trusted
 from wavescope_app.common.display import caption, chart, file_name, metrics, table
 from wavescope_app.common.jobs import open_run, start
 from wavescope_app.common.text import guarded, notice, plain
+from wavescope_app.cycles import fpga
 from wavescope_app.cycles.calyx_forms import UNTRUSTED
 from wavescope_app.cycles.figures import calyx as figures
 
 _Emphasis = Literal["primary", "secondary"]
-_LINES_SHOWN = 1500  # of a diff; a browser is slow to highlight more
 _ADVICE_SHOWN = 8  # before the table scrolls
 _WIDE_TEXT = {
     **{name: st.column_config.TextColumn(width=640) for name in ("what to change", "description")},
@@ -58,8 +58,10 @@ def _advice(run: Run, results: face.Results) -> None:
             if trusted()
             else plain(UNTRUSTED)
         )
+        with st.popover("Options"):
+            goal = fpga.goal_fields(f"calyx_apply_{run.id}", run)
     if apply:
-        guarded(lambda: start(face.improve_request(same_request(store(), run))))
+        guarded(lambda: start(goal.improve(same_request(store(), run))))
     if rows.empty:
         notice("info", "This profile shows none of the known ways to lose cycles.")
     for title, proven in (("Holds for every input", True), ("Only this data supports it", False)):
@@ -94,7 +96,8 @@ def _improvement(run: Run, program: str, found: face.Improvement) -> None:
         _download(run, program, face.DIFF, "Diff")
     for level, text in found.findings:
         notice(level, text)
-    st.caption(face.NOT_MEASURED)
+    if not face.fpga(run):
+        st.caption(face.NOT_MEASURED)
     left, right = st.columns(2)
     with left:
         figure = figures.before_after_figure(found.classes_before, found.classes_after)
@@ -114,10 +117,7 @@ def _details(run: Run, program: str, data_only_cycles: int | None) -> None:
         table(_tidy(changes, program, proven=True), "changes", column_config=_WIDE_TEXT)
         st.caption("Each holds for every input. Lines are those of the original program.")
     elif part == "Diff":
-        lines = (cached(face.text, run, face.DIFF) or "").splitlines()
-        if len(lines) > _LINES_SHOWN:
-            lines[_LINES_SHOWN:] = [f"... and {len(lines) - _LINES_SHOWN:,} more lines in the download"]
-        st.code("\n".join(lines) or "No change.", language="diff", height=520)
+        fpga.show_diff(cached(face.text, run, face.DIFF))
     elif part == "Candidates":
         table(cached(face.trials, run), "candidates")
     else:

@@ -13,7 +13,8 @@ from wavescope_app.common.display import export_button, metrics
 from wavescope_app.common.runs import pick_run
 from wavescope_app.common.text import notice
 from wavescope_app.common.views import switch
-from wavescope_app.cycles import bus_views, calyx_forms, calyx_results, views
+from wavescope_app.cycles import bus_views, calyx_forms, calyx_results, fpga, views
+from wavescope_app.cycles.area import area_view
 from wavescope_app.cycles.memories import memories_view
 from wavescope_app.cycles.timeline import timeline_view
 from wavescope_app.cycles.trace_forms import bus_form, options_form, trace_form
@@ -80,10 +81,12 @@ def _views(run: Run, profile: face.StoredProfile) -> dict[str, Callable[[], None
         if calyx.final_memories(run):
             shown["Final memories"] = lambda: memories_view(run)
         if "area" in profile.tables:
-            shown["Area"] = lambda: views.area_view(run, profile.cycles)
+            shown["Area"] = lambda: area_view(run, profile.cycles)
         if run.task != "trace":
             advice = {"Advice": lambda: calyx_results.advice(run)}
             shown = advice | shown if run.task == "improve" else shown | advice
+        if measured := calyx.fpga(run):
+            shown = {"Time and area": lambda: fpga.time_view(run, measured)} | shown
     if run.task != "trace" and not run.active:
         shown["Edit"] = lambda: calyx_forms.edit_form(run)
     return shown

@@ -9,6 +9,7 @@ from wavescope.store.store import Store
 from wavescope_app.common.sections import Section
 from wavescope_app.cycles.figures import calyx as calyx_figures
 from wavescope_app.cycles.figures import flame, shares, timeline
+from wavescope_app.cycles.figures import fpga as fpga_figures
 
 TABLES = {
     "stages": ("Stages", "Shares of the time in which the design has traffic."),
@@ -59,10 +60,27 @@ def run_sections(store: Store, run: Run) -> list[Section]:
     return sections
 
 
+def _fpga_sections(store: Store, run: Run, measured: calyx.Fpga) -> Iterator[Section]:
+    yield Section("Time and area", "\n".join([measured.answer, *measured.warnings]), measured.caveat)
+    designs = calyx.designs(store, run.id)
+    if measured.searched and designs["time_us"].notna().any():
+        figure = fpga_figures.front_figure(designs, max_luts=measured.max_luts)
+        yield Section("The front", figure, fpga_figures.HOW_TO_READ_FRONT, ["measured"])
+    yield Section("Designs", designs.dropna(axis="columns", how="all"), "Design 0 is the original.")
+    steps = calyx.critical_path(store, run.id)
+    if len(steps := steps[steps["design"].isin(designs.loc[designs["kept"], "design"])]):
+        yield Section(
+            "Critical path", fpga_figures.path_figure(steps), fpga_figures.HOW_TO_READ_PATH, ["measured"]
+        )
+        yield Section("Cells on the critical path", steps.drop(columns=["design", "step"]))
+
+
 def _source_sections(store: Store, run: Run, results: calyx.Results) -> Iterator[Section]:
     """What a run from Calyx source adds to its profile."""
     improved = results.improvement
-    more = [*(text for _, text in improved.findings), calyx.NOT_MEASURED] if improved else []
+    measured = calyx.fpga(run)
+    yield from _fpga_sections(store, run, measured) if measured else ()
+    more = [text for _, text in improved.findings] + [calyx.NOT_MEASURED] * (not measured) if improved else []
     yield Section("Checks", "\n".join([*(text for _, text in results.checks), *more]))
     proven = "Proven means that it holds for every input, and not only for the data that was simulated."
     if not improved:

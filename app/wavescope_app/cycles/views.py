@@ -1,4 +1,4 @@
-"""The cycles page's flame graph, statistics, source and area."""
+"""The cycles page's flame graph, statistics and source."""
 
 import html
 from collections.abc import Callable
@@ -16,7 +16,6 @@ from wavescope_app.common.data import cached
 from wavescope_app.common.display import chart, table
 from wavescope_app.cycles.figures import flame, shares
 from wavescope_app.cycles.report import TABLES
-from wavescope_app.cycles.timeline import window_controls
 
 # A program from a front end opens in that front end's names.
 STACK_VIEWS = {
@@ -116,25 +115,3 @@ def _listed(cycles: int, active: float, control: float, line: int, text: str) ->
     share = 0 if pd.isna(active) else 100 * active / cycles
     bar = f"background: linear-gradient(to right, rgba(230, 159, 0, 0.35) {share:.1f}%, transparent 0)"
     return f'<tr>{counts}<td>{line}</td><td style="{bar}">{html.escape(text)}</td></tr>'
-
-
-def area_view(run: Run, cycles: int) -> None:
-    report = cached(face.table, run, "area")
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        resource = url.choice("Resource", list(dict.fromkeys(report["resource"])), "resource")
-        window = face.Window(*window_controls(cycles))
-    cells = cached(face.cell_area, run, resource)
-    if cells.empty:
-        st.info("No cell of the utilisation report is active in this trace. Are they of the same design?")
-    else:
-        left, right = st.columns([3, 2])
-        with left:
-            figure = shares.area_figure(cached(face.area_in_use, run, resource, window), resource)
-            how = "The area of the active primitives and control registers; a mean where cycles are binned."
-            chart(figure, how, key="area", sources=["measured", "imported"])
-        with right:
-            how = "A point is a cell. Those at the lower right are large and seldom used."
-            chart(shares.cells_figure(cells, resource), how, key="cells", sources=["measured", "imported"])
-        table(cells.drop(columns="track"), "area")
-    with st.expander("The whole report"):
-        table(report, "report")

@@ -17,3 +17,7 @@ class ToolchainError(WavescopeError):
 
 class SimulationError(WavescopeError):
     """The simulator refused the design, or stopped before the design did."""
+
+
+class FpgaError(WavescopeError):
+    """The design could not be synthesised, or not placed and routed."""

@@ -9,6 +9,11 @@ TRACE_ZIP = "simulated-trace.zip"
 _OWN_FILE = re.compile(r'^(\s*(?:import(?!\s*"primitives/)|extern)\s*")([^"\n]*)', re.MULTILINE)
 
 
+def design_files(number: int) -> tuple[str, str]:
+    """The program and the diff of a design that was measured on an FPGA."""
+    return f"design-{number}.futil", f"design-{number}.diff"
+
+
 def input_name(path: str) -> str:
     """The name under which a run keeps a file; a program may import from outside its own folder."""
     windows = PureWindowsPath(path)

@@ -4,7 +4,7 @@ The rewrites help each other, so the search starts from all of them and takes aw
 then what makes no difference. Taking each away also measures what it saves.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
@@ -15,8 +15,8 @@ from wavescope.calyx.toolchain.passes import PASS_CHOICES, Passes
 from wavescope.calyx.verification import Trial, Verdict
 
 Simulate = Callable[[Sequence[Trial]], Iterable[Verdict]]
-_SLACKS = (3, 1, 8, 64)  # the default first, so that it wins a tie
-_NOTHING = RewriteConfig(rules=frozenset())
+SLACKS = (3, 1, 8, 64)  # the default first, so that it wins a tie
+NOTHING = RewriteConfig(rules=frozenset())
 _RANK = attrgetter("rank")
 
 
@@ -43,14 +43,12 @@ class Improvement:
     data_only: Candidate | None  # faster still, but right only as far as the given data shows
 
 
-def search(build: Build, simulate: Simulate, observed_latencies: Mapping[int, int]) -> Improvement:
-    trials = _Trials(build, simulate)
-    given = [build.passes, build.safe_passes]
-    start = trials.best([(RewriteConfig(slack=slack), passes) for passes in given for slack in _SLACKS])
-    pruned = _prune(trials, start)
-    choices = [*given, *(build.safe_passes | choice for choice in PASS_CHOICES)]
-    best = trials.best([(config, passes) for config in (pruned.config, _NOTHING) for passes in choices])
-    cycles_without = {rule: candidate.verdict.cycles for rule, candidate in trials.ablate(best).items()}
+def search(
+    build: Build, simulate: Simulate, observed_latencies: Mapping[int, int], without: Collection[str] = ()
+) -> Improvement:
+    trials = Trials(build, simulate)
+    start, best = fewest_cycles(trials, without)
+    cycles_without = trials.cycles_without(best)
     trusting = replace(start.config, trust_data=True, observed_latencies=tuple(observed_latencies.items()))
     data_only = trials.best(
         [(trusting, best.passes), (replace(trusting, rules=best.config.rules), best.passes)]
@@ -62,7 +60,18 @@ def search(build: Build, simulate: Simulate, observed_latencies: Mapping[int, in
     return Improvement(best, trials.distinct, cycles_without, data_only if faster else None)
 
 
-def _prune(trials: "_Trials", current: Candidate) -> Candidate:
+def fewest_cycles(trials: "Trials", without: Collection[str]) -> tuple[Candidate, Candidate]:
+    """The best with every rule but those in `without`, and the best of all."""
+    build = trials.build
+    given = [build.passes, build.safe_passes]
+    whole = [RewriteConfig(slack=slack).without(*without) for slack in SLACKS]
+    start = trials.best([(config, passes) for passes in given for config in whole])
+    pruned = _prune(trials, start)
+    choices = [*given, *(build.safe_passes | choice for choice in PASS_CHOICES)]
+    return start, trials.best([(config, passes) for config in (pruned.config, NOTHING) for passes in choices])
+
+
+def _prune(trials: "Trials", current: Candidate) -> Candidate:
     while ablated := trials.ablate(current):
         best = min(ablated.values(), key=_RANK)
         if best.verdict.cycles is None and current.verdict.cycles is None:
@@ -77,10 +86,11 @@ def _prune(trials: "_Trials", current: Candidate) -> Candidate:
     return current
 
 
-class _Trials:
+class Trials:
     """Simulates each distinct program once, however many configs lead to it."""
 
     def __init__(self, build: Build, simulate: Simulate) -> None:
+        self.build = build
         self._rewriter = Rewriter(build.design)
         self._simulate = simulate
         self._rewritten: dict[RewriteConfig, tuple[Rewritten, str]] = {}
@@ -88,15 +98,18 @@ class _Trials:
         self.distinct: list[Candidate] = []
 
     def best(self, choices: Sequence[tuple[RewriteConfig, Passes]]) -> Candidate:
-        return min(self._run(choices), key=_RANK)
+        return min(self.run(choices), key=_RANK)
 
     def ablate(self, whole: Candidate) -> dict[str, Candidate]:
         """For each of the candidate's rules, the candidate without it."""
         rules = [rule for rule in RULES if rule in whole.config.rules]
-        ablated = self._run([(whole.config.without(rule), whole.passes) for rule in rules])
+        ablated = self.run([(whole.config.without(rule), whole.passes) for rule in rules])
         return dict(zip(rules, ablated, strict=True))
 
-    def _run(self, choices: Sequence[tuple[RewriteConfig, Passes]]) -> list[Candidate]:
+    def cycles_without(self, whole: Candidate) -> dict[str, int | None]:
+        return {rule: candidate.verdict.cycles for rule, candidate in self.ablate(whole).items()}
+
+    def run(self, choices: Sequence[tuple[RewriteConfig, Passes]]) -> list[Candidate]:
         fresh: dict[tuple[str, Passes], RewriteConfig] = {}
         for config, passes in choices:
             if config not in self._rewritten:

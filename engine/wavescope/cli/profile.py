@@ -6,7 +6,7 @@ import typer
 
 from wavescope.calyx.limits import DEFAULT_MAX_CYCLES
 from wavescope.cli.common import Db, Detach, Json, Name, open_store, run_job
-from wavescope.cli.improve import Data, Disable, Enable, MaxCycles, PassOption, Simulator
+from wavescope.cli.improve import Data, Disable, Enable, Fpga, MaxCycles, PassOption, Simulator
 from wavescope.cli.output import print_table, say
 from wavescope.jobs.launch import Worker, forked
 
@@ -67,6 +67,7 @@ def command(
     disable: Disable = None,
     enable: Enable = None,
     option: PassOption = None,
+    fpga: Fpga = None,
     name: Name = None,
     detach: Detach = False,
     db: Db = None,
@@ -85,12 +86,14 @@ def command(
                 "--with, --clock, --reset, --from, --to and --bus are for a trace, not for a program."
             )
         request = profile_request(
-            path, data, name=name, simulator=simulator, max_cycles=max_cycles, flat=False, **passes
+            path, data, name=name, simulator=simulator, max_cycles=max_cycles, flat=False, fpga=fpga, **passes
         )
         _run(request, db, as_json, detach)
     else:
-        if data or any(passes.values()) or (simulator, max_cycles) != ("auto", DEFAULT_MAX_CYCLES):
-            raise typer.BadParameter("data, simulator, cycle limit and passes are for a .futil program.")
+        if data or fpga or any(passes.values()) or (simulator, max_cycles) != ("auto", DEFAULT_MAX_CYCLES):
+            raise typer.BadParameter(
+                "data, simulator, cycle limit, passes and FPGA are for a .futil program."
+            )
         with forked("wavescope.cycles.run.tasks") as worker:
             from wavescope.cycles.run.requests import trace_request
 

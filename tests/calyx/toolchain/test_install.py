@@ -31,8 +31,8 @@ if [ $1 = install ]; then mkdir $7/bin; ln -s {real.executable} $7/bin/calyx; el
     assert toolchain.survey()[0].found is None
     with pytest.raises(ToolchainError, match="wavescope setup"):
         toolchain.find_compiler()
-    assert wavescope_json("setup")["installed"] is True
-    assert "already" in wavescope("setup").stdout
+    assert wavescope_json("setup", "--no-fpga")["installed"] is True
+    assert "already" in wavescope("setup", "--no-fpga").stdout
     calls = [line.split() for line in log.read_text().splitlines()]
     assert [verb for verb, _ in calls] == ["install", "metadata"]
     assert all(folder.startswith(str(tmp_path / "tools")) for _, folder in calls)

@@ -56,12 +56,13 @@ def lower_conditions(editor: Editor) -> None:
             editor.note("conditions", node.line, f"Made `{group}` continuous, so the test is free.")
             return replace(node, port=port, comb_group=None)
         editor.note("conditions", node.line, f"Made `{group}` a step that can run beside other work.")
-        return _latched(editor, node, editor.groups[group])
+        return latched(editor, node, editor.groups[group])
 
     editor.control = transform(editor, editor.control, lower)
 
 
-def _latched(editor: Editor, node: s.If | s.While, group: s.Group) -> s.Control:
+def latched(editor: Editor, node: s.If | s.While, group: s.Group) -> s.Control:
+    """The statement with its test computed into a register first, by a step that has `group`'s wires."""
     flag = editor.add_cell(s.Cell(f"{group.name}_holds", "std_reg", (1,)))
     save = (s.Assignment(s.Port(flag, "in"), node.port), s.Assignment(s.Port(flag, "write_en"), s.ONE))
     name = editor.add_group(replace(group, assignments=(*group.assignments, *save), comb=False, latency=1))

@@ -1,7 +1,10 @@
 """Read a value where it already is, and not from the register that it is being copied to."""
 
+import math
 from dataclasses import replace
 
+from wavescope.calyx.analysis.costs import REGISTER_NS
+from wavescope.calyx.analysis.delay import Delays
 from wavescope.calyx.analysis.editor import Editor, cell_of, control_atoms
 from wavescope.calyx.analysis.effects import footprint, races, transform
 from wavescope.calyx.language import syntax as s
@@ -10,8 +13,9 @@ from wavescope.calyx.rewrites.conditions import wire_up
 Copies = dict[s.Atom, s.Port]  # a register's output, and the stable port that holds the same value
 
 
-def propagate_copies(editor: Editor) -> None:
-    editor.control = _Propagator(editor).visit(editor.control, {})
+def propagate_copies(editor: Editor, period_ns: float = math.inf) -> None:
+    """A block RAM's output comes late. Its copy stays wherever the logic behind would outlast `period_ns`."""
+    editor.control = _Propagator(editor, period_ns).visit(editor.control, {})
     while _drop_unread_copies(editor):
         pass
 
@@ -32,8 +36,10 @@ def _copy(editor: Editor, node: s.Control) -> tuple[s.Port, s.Port] | None:
 
 
 class _Propagator:
-    def __init__(self, editor: Editor) -> None:
+    def __init__(self, editor: Editor, period_ns: float) -> None:
         self._editor = editor
+        self._period_ns = period_ns
+        self._delays = Delays(editor) if period_ns < math.inf else None
         self._made: dict[s.Group, str] = {}
 
     def visit(self, node: s.Control, copies: Copies) -> s.Control:
@@ -59,6 +65,9 @@ class _Propagator:
 
     def _step(self, node: s.Enable, copies: Copies) -> s.Enable:
         group = self._editor.groups[node.group]
+        if self._delays:
+            wires = [a.substitute(lambda atom: copies.get(atom, atom)) for a in group.assignments]
+            copies = self._in_time(copies, self._delays.step_ns(wires))
         assignments = tuple(a.substitute(lambda atom: copies.get(atom, atom)) for a in group.assignments)
         if assignments == group.assignments:
             return node
@@ -70,6 +79,9 @@ class _Propagator:
 
     def _test(self, node: s.If, copies: Copies) -> s.If:
         logic = self._editor.cone([node.port])
+        if self._delays:
+            latest_ns = max(map(self._delays.arrival_ns, copies.values()), default=REGISTER_NS)
+            copies = self._in_time(copies, self._delays.test_ns(node) + latest_ns - REGISTER_NS)
         read = [node.port, *s.reads(logic)]
         if not copies.keys() & read or not all(self._editor.is_comb(cell_of(a.target)) for a in logic):
             return node
@@ -77,6 +89,12 @@ class _Propagator:
         assert isinstance(port, s.Port)
         self._note(node.line, "This `if`", read, copies)
         return replace(node, port=port)
+
+    def _in_time(self, copies: Copies, path_ns: float) -> Copies:
+        """All of them if the path fits the clock; else those whose source is as quick as a register."""
+        if not self._delays or path_ns <= self._period_ns:
+            return copies
+        return {copy: port for copy, port in copies.items() if self._delays.arrival_ns(port) <= REGISTER_NS}
 
     def _note(self, line: int, reader: str, read: list[s.Atom], copies: Copies) -> None:
         skipped = ", ".join(dict.fromkeys(f"`{cell_of(atom)}`" for atom in read if atom in copies))

@@ -1,5 +1,6 @@
 """Which rewrites to apply, and applying them in the order in which each opens the way for the next."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
@@ -16,6 +17,8 @@ from wavescope.calyx.rewrites.copy_propagation import propagate_copies
 from wavescope.calyx.rewrites.cse import merge_duplicates
 from wavescope.calyx.rewrites.exclusive_ifs import nest_exclusive_ifs
 from wavescope.calyx.rewrites.inline import inline_calls, inline_port_passing
+from wavescope.calyx.rewrites.registers import insert_registers
+from wavescope.calyx.rewrites.resource_sharing import share_costly_cells
 from wavescope.calyx.rewrites.scheduling.scheduler import SCHEDULING_RULES, schedule
 from wavescope.calyx.rewrites.static_groups import make_groups_static
 from wavescope.calyx.rewrites.timing_sensitive import has_fixed_interface, sensitive_components
@@ -36,13 +39,18 @@ RULES = {
     "sink": "Move steps into branches",
     "parallel": "Run independent loops together",
     "balance": "Fill short par arms",
+    "register": "Add registers to slow logic",
+    "share": "Share multipliers and dividers",
 }
+FPGA_RULES = frozenset({"register", "share"})  # they cost cycles, for a faster clock or a smaller design
 
 
 @dataclass(frozen=True, slots=True)
 class RewriteConfig:
-    rules: frozenset[str] = frozenset(RULES)
+    rules: frozenset[str] = frozenset(RULES) - FPGA_RULES
     slack: int = 3  # the idle cycles that a static `if` may add to its shorter branch
+    period_ns: float = math.inf  # the clock that `forward` and `register` mind
+    shared_cells: int = 1  # of each costly type, that `share` leaves
     # What follows rests on one simulation, not on reasoning about the program.
     trust_data: bool = False
     observed_latencies: tuple[tuple[int, int], ...] = ()  # a group's line, and its cycles
@@ -129,6 +137,10 @@ class Rewriter:
 
 def _settings_of(rule: str, config: RewriteConfig) -> RewriteConfig:
     """The config without what cannot matter to this rule."""
+    if rule not in ("forward", "register"):
+        config = replace(config, period_ns=math.inf)
+    if rule != "share":
+        config = replace(config, shared_cells=1)
     if rule == "schedule":
         return replace(config, rules=config.rules & SCHEDULING_RULES)
     return replace(config, rules=frozenset(), slack=0)
@@ -138,10 +150,12 @@ def _passes(config: RewriteConfig, sensitive: Collection[str]) -> dict[str, Call
     return {
         "exclusive": lambda editor: nest_exclusive_ifs(editor, trust_data=config.trust_data),
         "inline": lambda editor: inline_calls(editor, sensitive),
+        "share": lambda editor: share_costly_cells(editor, config.shared_cells),
         "static": lambda editor: make_groups_static(editor, dict(config.observed_latencies)),
         "conditions": lower_conditions,
         "trips": bound_loops,
-        "forward": propagate_copies,
+        "forward": lambda editor: propagate_copies(editor, config.period_ns),
+        "register": lambda editor: insert_registers(editor, config.period_ns),
         "schedule": lambda editor: schedule(editor, config.rules, config.slack),
     }
 
@@ -152,10 +166,12 @@ def _each_component(design: Design, apply: Callable[[Editor], None], names: set[
         if component.name in names:
             editor = Editor(design, component)
             apply(editor)
-            if (editor.control, len(editor.all_continuous())) != (
-                component.control,
-                len(component.continuous),
-            ):
+            now = (
+                editor.control,
+                len(editor.all_continuous()),
+                [editor.groups[g.name] for g in component.groups],
+            )
+            if now != (component.control, len(component.continuous), list(component.groups)):
                 design = design.with_components(editor.finish())
                 made[component.name] = editor.changes
     return design, made

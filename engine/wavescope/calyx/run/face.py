@@ -5,11 +5,22 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from wavescope.calyx.file_names import DATA_ONLY, DIFF, IMPROVED, input_name
+from wavescope.calyx.file_names import DATA_ONLY, DIFF, IMPROVED, design_files, input_name
+from wavescope.calyx.fpga import tools
+from wavescope.calyx.fpga.devices import DEVICES, RESOURCE_LABELS
 from wavescope.calyx.limits import DEFAULT_MAX_CYCLES, MAX_CYCLES, SIMULATOR_CHOICES
+from wavescope.calyx.rewrites.driver import RULES
+from wavescope.calyx.run import fpga_report
+from wavescope.calyx.run.fpga_report import microseconds
 from wavescope.calyx.run.memories import final_memories
 from wavescope.calyx.run.report import NOT_MEASURED, Finding, findings, improvement_findings
-from wavescope.calyx.run.requests import edited_request, improve_request, profile_request, sample_programs
+from wavescope.calyx.run.requests import (
+    edited_request,
+    improve_request,
+    on_fpga,
+    profile_request,
+    sample_programs,
+)
 from wavescope.calyx.toolchain.passes import OFF_BY_DEFAULT, OPTIMISATIONS, Passes, strip_directive
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
@@ -18,6 +29,8 @@ __all__ = ["DEFAULT_MAX_CYCLES", "MAX_CYCLES", "OFF_BY_DEFAULT", "OPTIMISATIONS"
 __all__ += ["Passes", "edited_request", "improve_request", "profile_request", "sample_programs"]
 __all__ += ["NOT_MEASURED", "Improvement", "Results", "Setup", "final_memories", "results", "setup"]
 __all__ += ["DATA_ONLY", "DIFF", "IMPROVED", "advice", "changes", "text", "trials"]
+__all__ += ["DEVICES", "RESOURCE_LABELS", "RULES", "Fpga", "critical_path", "design_files", "designs", "fpga"]
+__all__ += ["microseconds", "missing_fpga_tools", "on_fpga"]
 
 _IN_CALYX = """if(calyx_file <> file, calyx_file || ':' || calyx_line, NULL) AS "in the Calyx" """
 
@@ -39,6 +52,16 @@ class Results:
     checks: Sequence[Finding]
     can_improve: bool
     improvement: Improvement | None
+
+
+@dataclass(frozen=True, slots=True)
+class Fpga:
+    device: str
+    answer: str
+    warnings: Sequence[str]
+    caveat: str
+    searched: bool  # so there are several designs
+    max_luts: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +92,31 @@ def results(run: Run) -> Results | None:
         )
     can_improve = checks["finished"] or checks["miscompiled"]
     return Results(str(run.params.get("program")), list(findings(checks)), can_improve, improvement)
+
+
+def fpga(run: Run) -> Fpga | None:
+    """None for a run that was not measured on an FPGA."""
+    summary = run.summary
+    if "fpga" not in summary:
+        return None
+    sentences = fpga_report.answer(summary), list(fpga_report.warnings(summary)), fpga_report.caveat(summary)
+    return Fpga(summary["fpga"]["device"], *sentences, "front" in summary, summary["fpga"].get("max_luts"))
+
+
+def missing_fpga_tools() -> str:
+    missing = [tool.name for tool in tools.survey() if not tool.found]
+    return f"Measuring on an FPGA needs {' and '.join(missing)}. Run `wavescope setup`." * bool(missing)
+
+
+def designs(store: Store, run_id: str) -> pd.DataFrame:
+    return store.query(
+        "SELECT * EXCLUDE (run_id) FROM calyx_designs WHERE run_id = ? ORDER BY design", run_id
+    )
+
+
+def critical_path(store: Store, run_id: str) -> pd.DataFrame:
+    sql = "SELECT * EXCLUDE (run_id) FROM calyx_critical_path WHERE run_id = ? ORDER BY design, step"
+    return store.query(sql, run_id)
 
 
 def setup(store: Store, run_id: str) -> Setup | None:

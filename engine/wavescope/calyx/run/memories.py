@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wavescope.comparison import Comparison
+from wavescope.calyx.fpga.devices import RESOURCE_LABELS
+from wavescope.calyx.run.fpga_report import spread
+from wavescope.comparison import Comparison, Metric
 from wavescope.cycles.run import compare as profiles
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
@@ -41,6 +43,7 @@ def compare(store: Store, baseline: Run, candidate: Run) -> Comparison:
     found = profiles.compare(store, baseline, candidate, same_design=bool(shared))
     if not found.metrics:
         return found
+    found = _in_time(found, baseline.summary.get("fpga"), candidate.summary.get("fpga"))
     doubts = [*found.doubts, *_miscompiled(baseline, candidate)]
     if old and new and old.keys() != new.keys():
         memories = f"the baseline has {', '.join(old)} and the candidate {', '.join(new)}"
@@ -55,6 +58,22 @@ def compare(store: Store, baseline: Run, candidate: Run) -> Comparison:
         return replace(found, doubts=doubts, grounds=grounds)
     table = pd.DataFrame(rows[:_WORDS_LISTED], columns=["memory", "address", "baseline", "candidate"])
     return replace(found, doubts=doubts, tables={DIFFERENCES: table, **found.tables})
+
+
+def _in_time(found: Comparison, old: dict[str, Any] | None, new: dict[str, Any] | None) -> Comparison:
+    """Where both were measured on one FPGA, microseconds decide, and no longer cycles."""
+    if not (old or new):
+        return found
+    if not (old and new and old["time_us"] and new["time_us"] and old["device"] == new["device"]):
+        note = "Only cycles are compared, since the runs do not both have a time on the same FPGA."
+        return replace(found, notes=[*found.notes, note])
+    noise = max(spread(old), spread(new))
+    metrics = [
+        Metric("time", "µs", old["time_us"], new["time_us"], noise, phrase="the time on the FPGA"),
+        Metric("clock rate", "MHz", old["mhz"], new["mhz"], noise, lower_is_better=False, gates=False),
+        *(Metric(label, label, old[name], new[name], gates=False) for name, label in RESOURCE_LABELS.items()),
+    ]
+    return replace(found, metrics=[*metrics, *(replace(metric, gates=False) for metric in found.metrics)])
 
 
 def _text(word: object) -> str:

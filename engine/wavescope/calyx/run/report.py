@@ -3,8 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
+from wavescope.calyx.run import fpga_report
+
 Finding = tuple[Literal["info", "warning", "error"], str]
-NOT_MEASURED = "Only cycles are measured. Area and clock rate are not, and rewrites can cost both."
+NOT_MEASURED = (
+    "Only cycles are measured. Area and clock rate are not, and rewrites can cost both; --fpga measures them."
+)
 _ADVICE_SHOWN = 8
 
 
@@ -54,7 +58,8 @@ def place(entry: Mapping[str, Any]) -> str:
 def describe(summary: Mapping[str, Any]) -> list[str]:
     found = findings(summary["checks"])
     lines = [text if level == "info" else f"{level.title()}: {text}" for level, text in found]
-    return lines + list(_improvement(summary) if "cycles_before" in summary else _advice(summary["advice"]))
+    lines += _improvement(summary) if "cycles_before" in summary else _advice(summary["advice"])
+    return lines + list(fpga_report.describe(summary) if "fpga" in summary else ())
 
 
 def _advice(advice: list[Mapping[str, Any]]) -> Iterator[str]:
@@ -88,4 +93,7 @@ def _improvement(summary: Mapping[str, Any]) -> Iterator[str]:
     if offered := summary["data_only"]:
         yield f"\nFor this data only, and not applied: {offered['cycles']:,} cycles."
         yield from (f"           {place(change)}: {change['description']}" for change in offered["changes"])
-    yield from ("", *(text for _, text in improvement_findings(summary)), NOT_MEASURED)
+    if notes := [text for _, text in improvement_findings(summary)] + [NOT_MEASURED] * (
+        "fpga" not in summary
+    ):
+        yield from ("", *notes)

@@ -1,8 +1,8 @@
 """The two jobs that start from Calyx source: profile it, and improve it."""
 
-import difflib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import count
@@ -14,9 +14,9 @@ from wavescope.calyx.advice import Advice, advise, observed_latencies
 from wavescope.calyx.analysis.editor import Change
 from wavescope.calyx.errors import SimulationError
 from wavescope.calyx.file_names import DATA_ONLY, DIFF, IMPROVED, input_name
-from wavescope.calyx.language.design import Design, Sources, gather, load, read_text
+from wavescope.calyx.fpga.time_search import least_time
+from wavescope.calyx.language.design import Design, gather, load, read_text
 from wavescope.calyx.language.memories import MAX_DATA_BYTES, Memory, read_memories, results
-from wavescope.calyx.language.printer import format_program
 from wavescope.calyx.limits import MAX_CYCLES
 from wavescope.calyx.profiling.builds import (
     Build,
@@ -28,13 +28,15 @@ from wavescope.calyx.profiling.builds import (
 )
 from wavescope.calyx.rewrites.driver import RULES
 from wavescope.calyx.rewrites.timing_sensitive import first_race, has_fixed_interface, sensitive_components
+from wavescope.calyx.run import fpga_report, fpga_results
+from wavescope.calyx.run.outputs import attach, headed, written
 from wavescope.calyx.run.report import NOT_MEASURED
 from wavescope.calyx.run.traces import keep_trace
-from wavescope.calyx.search import Candidate, Improvement, search
+from wavescope.calyx.search import Candidate, Improvement, Simulate, Trials, search
 from wavescope.calyx.toolchain import compiler as calyx
 from wavescope.calyx.toolchain.harness import Harness, cycle_limit
 from wavescope.calyx.toolchain.install import find_compiler
-from wavescope.calyx.toolchain.passes import Passes, strip_directive
+from wavescope.calyx.toolchain.passes import Passes
 from wavescope.calyx.toolchain.simulation import BUILD_SECONDS, SLOWEST_CYCLES_PER_S
 from wavescope.calyx.verification import Trial, Verdict, Verifier, stimuli_for
 from wavescope.cycles.run.tasks import store_profile
@@ -48,32 +50,34 @@ _STEPS_AHEAD = 4  # so that the bar of a longer one never shows full
 
 def profile_source(job: Job) -> Outcome:
     report = _reporter(job)
+    meter = fpga_results.meter_for(job, report)
     build, memories = _check(job, report)
     profiled = profile_build(build, job.scratch / "petal", report)
     keep_trace(job, job.scratch / "petal", build.design.sources)
     report("Trying other compiler passes")
     advice = [_located(build.design, entry) for entry in advise(profiled, helpful_passes(build))]
+    measured = fpga_results.measure(job, meter, profiled) if meter else {}
     outcome = store_profile(job, profiled.profile)
     job.replace(calyx_advice=pa.Table.from_pylist(advice))
-    summary = {**outcome.summary, **_results(profiled, memories), "advice": advice}
-    caveat = "" if build.plain.finished else "; stopped at the limit"
-    return Outcome(outcome.headline + ("; miscompiled" if build.miscompiled else caveat), summary)
+    summary = {**outcome.summary, **_results(profiled, memories), "advice": advice, **measured}
+    caveat = (
+        "; miscompiled" if build.miscompiled else "" if build.plain.finished else "; stopped at the limit"
+    )
+    return Outcome(outcome.headline + caveat + fpga_report.headline(summary), summary)
 
 
 def improve(job: Job) -> Outcome:
     report = _reporter(job)
+    meter = fpga_results.meter_for(job, report)
     build, memories = _check(job, report)
-    if not build.expected.finished or not (build.plain.finished or build.miscompiled):
-        raise SimulationError(
-            f"The design had not finished after {build.plain.cycles:,} cycles, so there is no result to "
-            "preserve. Raise --max-cycles, or see where it stays with `wavescope profile`."
-        )
-    if build.remedy and not build.plain.finished:  # a build that hangs has no cycle count to beat
-        plain = build.harness.limited(cycle_limit(build.expected)).run(build.design, build.safe_passes)
-        build = replace(build, passes=build.safe_passes, plain=plain)
+    build = _with_cycles_to_beat(build)
     before = profile_build(build, job.scratch / "before", report)
-    found = _search(job, before, report)
+    without = job.params.get("without", ())
+    with _simulator(job, build, report) as simulate:
+        timed = meter and least_time(Trials(build, simulate), meter, fpga_results.limits_of(job), without)
+        found = timed.improvement if timed else search(build, simulate, observed_latencies(before), without)
     after = _rebuilt(job, build, found, report)
+    measured = fpga_results.store_front(job, meter, timed, before, after) if meter and timed else {}
     outcome = store_profile(job, after.profile)
     keep_trace(job, job.scratch / "after", after.build.design.sources)
     cycles_before, cycles_after = build.plain.cycles, after.build.plain.cycles
@@ -81,22 +85,38 @@ def improve(job: Job) -> Outcome:
     summary = {
         **outcome.summary,
         **_results(after, memories),
+        **measured,
         "cycles_before": cycles_before,
         "cycles_after": cycles_after,
-        "before": {"checks": _checks(before), "classes": classes_before},
+        "before": {"checks": _checks(before), "classes": classes_before, **measured.get("before", {})},
         **_store_search(job, build.design, found),
-        "note": NOT_MEASURED,
+        "note": fpga_report.caveat(measured) if measured else NOT_MEASURED,
     }
     saved = f"{1 - cycles_after / cycles_before:.1%} fewer" if cycles_after < cycles_before else "none saved"
-    return Outcome(f"{cycles_before:,} → {cycles_after:,} cycles ({saved})", summary)
+    return Outcome(
+        f"{cycles_before:,} → {cycles_after:,} cycles ({saved}){fpga_report.headline(summary)}", summary
+    )
+
+
+def _with_cycles_to_beat(build: Build) -> Build:
+    if not build.expected.finished or not (build.plain.finished or build.miscompiled):
+        raise SimulationError(
+            f"The design had not finished after {build.plain.cycles:,} cycles, so there is no result to "
+            "preserve. Raise --max-cycles, or see where it stays with `wavescope profile`."
+        )
+    if build.plain.finished:
+        return build
+    plain = build.harness.limited(cycle_limit(build.expected)).run(build.design, build.safe_passes)
+    return replace(build, passes=build.safe_passes, plain=plain)  # the build that hangs has no cycle count
 
 
 def _reporter(job: Job) -> Report:
     steps = count()
+    usual = _USUAL_STEPS[job.run.task] * (2 if job.params.get("fpga") else 1)
 
     def report(message: str) -> None:
         done = next(steps)
-        job.progress(done, max(_USUAL_STEPS[job.run.task], done + _STEPS_AHEAD), message)
+        job.progress(done, max(usual, done + _STEPS_AHEAD), message)
 
     return report
 
@@ -155,8 +175,8 @@ def _located(design: Design, entry: Advice | Change) -> dict[str, Any]:
     return asdict(entry) | {"file": file, "line": line, "calyx_file": in_calyx[0], "calyx_line": in_calyx[1]}
 
 
-def _search(job: Job, before: ProfiledBuild, report: Report) -> Improvement:
-    build = before.build
+@contextmanager
+def _simulator(job: Job, build: Build, report: Report) -> Iterator[Simulate]:
     stimuli = stimuli_for(build, job.seed)
     verifier = partial(Verifier, build.harness.simulator, stimuli)
     timeout_s = BUILD_SECONDS + sum(cycle_limit(each.expected) for each in stimuli) / SLOWEST_CYCLES_PER_S
@@ -168,24 +188,18 @@ def _search(job: Job, before: ProfiledBuild, report: Report) -> Improvement:
                 report(f"Simulated {next(tried)} candidates")
                 yield Verdict(None, verdict.reason) if isinstance(verdict, Lost) else verdict
 
-        return search(build, simulate, observed_latencies(before))
+        yield simulate
 
 
 def _rebuilt(job: Job, build: Build, found: Improvement, report: Report) -> ProfiledBuild:
     """Write the result out, then read that very text back and check it once more."""
-    sources = build.design.sources
-    changed = found.best.rewritten.changes
-    original = format_program(build.design.program) if changed else sources.texts[sources.main]
-    text = _headed(found.best.text if changed else original, found.best.passes)
-    _attach(job, IMPROVED, text)
-    lines = (original.splitlines(keepends=True), text.splitlines(keepends=True))
-    _attach(job, DIFF, "".join(difflib.unified_diff(*lines, sources.main, IMPROVED)))
+    output = written(build, found.best, IMPROVED)
+    design = output.design
+    attach(job, IMPROVED, output.text)
+    attach(job, DIFF, output.diff)
     if found.data_only:
         warning = "// Checked on one data file only: it may be wrong for other data.\n"
-        _attach(job, DATA_ONLY, _headed(found.data_only.text, found.data_only.passes, warning))
-    design = load(
-        Sources(sources.main, {**sources.texts, sources.main: text}), build.harness.compiler.library
-    )
+        attach(job, DATA_ONLY, headed(found.data_only.text, found.data_only.passes, warning))
     result = build.harness.limited(cycle_limit(build.expected)).run(design, found.best.passes)
     if not result.agrees_with(build.expected):
         raise SimulationError(
@@ -194,15 +208,6 @@ def _rebuilt(job: Job, build: Build, found: Improvement, report: Report) -> Prof
     design = replace(design, notes=build.design.notes)
     rebuilt = Build(design, found.best.passes, build.harness, result, build.reference)
     return profile_build(rebuilt, job.scratch / "after", report)
-
-
-def _headed(source: str, passes: Passes, warning: str = "") -> str:
-    return passes.directive() + warning + strip_directive(source).lstrip("\n")
-
-
-def _attach(job: Job, name: str, text: str) -> None:
-    (job.scratch / name).write_text(text, encoding="utf-8")
-    job.attach(name, job.scratch / name)
 
 
 def _store_search(job: Job, design: Design, found: Improvement) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from wavescope.files.temporary import temporary_folder
 from wavescope.processes import run_child
 
 COMPILE_SECONDS = 900  # only to end a compiler that hangs
+UNWRAPPED = Passes(disable=("wrap-main",))  # the entry keeps its name, and its cells their paths
 
 
 def optimisations(compiler: Compiler) -> tuple[str, ...]:
@@ -46,6 +47,12 @@ def validate(compiler: Compiler, design: Design, passes: Passes) -> None:
 def to_verilog(compiler: Compiler, design: Design, passes: Passes) -> str:
     # The checks for conflicting drivers are left out: Icarus cannot read them.
     flags = _spelt_out(compiler, passes, None) if compiler.resumed else passes.flags()
+    return _run(compiler, design, [*flags, "-b", "verilog", "--disable-verify"])
+
+
+def to_synthesis_verilog(compiler: Compiler, design: Design, passes: Passes) -> str:
+    """With nothing that only a simulator reads. Each `@external` cell has become ports of the entry."""
+    flags = [*_spelt_out(compiler, passes | UNWRAPPED, None), "-p", "externalize", "--synthesis"]
     return _run(compiler, design, [*flags, "-b", "verilog", "--disable-verify"])
 
 

@@ -108,7 +108,7 @@ def build(verilog: str, simulator: str, entry: str, *, trace: bool = False) -> I
     """With `trace`, each run leaves `TRACE_NAME` in the simulation's folder."""
     with temporary_folder() as folder:
         verilog = _DATA_ARGUMENT.sub('DATA = ".";', verilog)
-        (folder / "design.sv").write_text(_tied_off(_bounds_checked(verilog)), encoding="utf-8")
+        (folder / "design.sv").write_text(tied_off(_bounds_checked(verilog)), encoding="utf-8")
         shutil.copy(_TESTBENCH, folder)
         sources = [f"-DENTRY={entry}", *(["-DTRACE"] if trace else []), _TESTBENCH.name, "design.sv"]
         if simulator == "icarus":
@@ -132,7 +132,7 @@ def _bounds_checked(verilog: str) -> str:
     return _BOUNDS_CHECK.sub(clocked, verilog)
 
 
-def _tied_off(verilog: str) -> str:
+def tied_off(verilog: str) -> str:
     """Tie to 0 the component outputs that nothing drives, as Verilator and synthesis do.
 
     The compiler leaves them floating, the write enable of a `ref` memory that is only read among them.
