@@ -27,7 +27,7 @@ def area_view(run: Run, cycles: int) -> None:
             other = "" if synthesised else " Is the utilisation report of the same design?"
             answer(f"No cell that is active in this run is known to take any {resource}.{other}")
         else:
-            largest = cells.loc[cells["amount"].idxmax()]
+            largest = cells.nlargest(1, "amount").iloc[0]
             used = (cells["amount"] * cells["total_cycles"]).sum() / total / cycles
             answer(
                 f"The largest cell is {largest['cell']}: {largest['amount']:,.0f} {resource}, "

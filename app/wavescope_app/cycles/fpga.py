@@ -73,7 +73,7 @@ def goal_fields(key: str, run: Run | None = None) -> Goal:
         )
     if device and (missing := face.missing_fpga_tools()):
         notice("warning", missing)
-    return Goal(device, *((min_mhz, max_luts) if device else (None, None)), tuple(without))
+    return Goal(device, min_mhz, max_luts, tuple(without)) if device else Goal(None, without=tuple(without))
 
 
 def time_view(run: Run, found: face.Fpga) -> None:

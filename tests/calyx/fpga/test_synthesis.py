@@ -13,7 +13,7 @@ from wavescope.calyx.fpga.synthesis import HOST
 from wavescope.calyx.fpga.top import TOP, top_verilog
 from wavescope.calyx.language.design import load, read_sources
 from wavescope.calyx.run.requests import sample_programs
-from wavescope.calyx.toolchain.passes import Passes
+from wavescope.calyx.toolchain.passes import OFF_BY_DEFAULT, Passes
 
 # Yosys has models of all the ECP5's cells but its hard blocks. It uses the multiplier with no registers.
 MULTIPLIER = """module MULT18X18D(input {inputs}, SIGNEDA, SIGNEDB, SOURCEA, SOURCEB, output {outputs});
@@ -111,7 +111,9 @@ def test_verilog_that_yosys_refuses_is_a_fault_and_no_crash():
 
 def test_one_program_gives_one_verilog_though_the_compiler_shuffles_ref_ports():
     design = load(read_sources(sample_programs()["pipeline"]), compiler().library)
-    assert len({top_verilog(compiler(), design, Passes()) for _ in range(4)}) == 1
+    # A pass that is off anyway is switched off, so that the compiler runs anew each time.
+    builds = [Passes(disable=(name,)) for name in OFF_BY_DEFAULT]
+    assert len({top_verilog(compiler(), design, passes) for passes in builds}) == 1
 
 
 def test_a_path_is_told_in_cells_groups_and_lines():

@@ -1,7 +1,7 @@
 """Tell a critical path in the program's own terms: cells, the groups that use them, and source lines."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wavescope.calyx.analysis.editor import Editor, cell_of, control_atoms
 from wavescope.calyx.fpga.routing import Hop
@@ -38,25 +38,25 @@ class _User:
 def locate(design: Design, hops: Sequence[Hop], shared: Shared) -> list[Step]:
     steps = []
     for index, hop in enumerate(hops):
-        home, _, name = hop.cell.rpartition(".")
-        component = _component_at(design, home)
-        cell = next((c for c in component.cells if c.name == name), None) if component else None
-        delays = round(hop.leading_ns, 3), round(hop.own_ns, 3)
-        if hop.cell in ("", HOST) or component is None:
-            steps.append(Step(HOST if hop.cell in ("", HOST) else hop.cell, "port", *delays))
-        elif cell is None:
-            steps.append(Step(hop.cell, "control", *delays, "", *_place(design, component.control.line)))
-        else:
-            near = [hops[i].cell for i in (index - 1, index + 1) if 0 <= i < len(hops)]
-            neighbours = {path.rpartition(".")[2] for path in near if path.rpartition(".")[0] == home}
-            users = _on_path(Editor(design, component), name, neighbours, shared, starts=not index)
-            named = [f"{user.name} ({design.sources.line_text(user.line)})" for user in users]
-            more = f" and {len(named) - _USERS_NAMED} more" * (len(named) > _USERS_NAMED)
-            place = _place(design, users[0].line if users else cell.line)
-            steps.append(
-                Step(hop.cell, cell.prototype, *delays, ", ".join(named[:_USERS_NAMED]) + more, *place)
-            )
+        step = Step(hop.cell or HOST, "port", round(hop.leading_ns, 3), round(hop.own_ns, 3))
+        near = [other.cell for other in hops[max(index - 1, 0) : index + 2] if other is not hop]
+        steps.append(step if step.cell == HOST else _in_source(design, step, near, shared, starts=not index))
     return steps
+
+
+def _in_source(design: Design, step: Step, near: Sequence[str], shared: Shared, *, starts: bool) -> Step:
+    home, _, name = step.cell.rpartition(".")
+    component = _component_at(design, home)
+    cell = next((c for c in component.cells if c.name == name), None) if component else None
+    if component is None or cell is None:
+        return _at(design, component.control.line if component else 0, replace(step, type="control"))
+    neighbours = {path.rpartition(".")[2] for path in near if path.rpartition(".")[0] == home}
+    users = _on_path(Editor(design, component), name, neighbours, shared, starts=starts)
+    named = ", ".join(f"{user.name} ({design.sources.line_text(user.line)})" for user in users[:_USERS_NAMED])
+    more = f" and {len(users) - _USERS_NAMED} more" * (len(users) > _USERS_NAMED)
+    return _at(
+        design, users[0].line if users else cell.line, replace(step, type=cell.prototype, groups=named + more)
+    )
 
 
 def _component_at(design: Design, path: str) -> s.Component | None:
@@ -97,9 +97,11 @@ def _users(editor: Editor) -> Iterator[_User]:
             yield _User(s.keyword(node), node.line, frozenset(), reads([node.port]))
 
 
-def _place(design: Design, line: int) -> tuple[str | None, int | None, str]:
-    sources = design.sources
-    name, number = sources.locate(line)
+def _at(design: Design, line: int, step: Step) -> Step:
+    name, number = design.sources.locate(line)
     if not number:
-        return None, None, ""
-    return *sources.origin(line), sources.text(name).split("\n")[number - 1].strip()
+        return step
+    file, written_at = design.sources.origin(line)
+    return replace(
+        step, file=file, line=written_at, source=design.sources.text(name).split("\n")[number - 1].strip()
+    )

@@ -31,7 +31,7 @@ class Measurement:
 
     @property
     def area(self) -> Area | None:
-        return self.netlist and self.netlist.area
+        return self.netlist.area if self.netlist else None
 
     @property
     def area_by_cell(self) -> Mapping[str, Area]:
