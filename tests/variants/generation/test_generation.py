@@ -72,7 +72,9 @@ def test_each_family_is_served_at_sizes_that_the_workload_never_had(family):
     for lengths, options in [((1,), {}), ((9, 3, 7), {}), ((4, 4), {}), ((4, 2), {"num_beams": 3})]:
         assert_as_eager(model, prompt(model, *lengths, seed=1), **options)
     assert handle.report().served >= 4 * 9
-    assert replays(handle)
+    before = replays(handle)
+    assert_as_eager(model, prompt(model, 5, 8, 2), 12)
+    assert replays(handle) == before != []
 
 
 @pytest.mark.parametrize(

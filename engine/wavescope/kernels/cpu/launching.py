@@ -76,14 +76,14 @@ def start_team(worker: int, arguments: tuple[int, ...], team: int) -> None:
 
 def allocate(like: Tensor, shape: Sequence[int]) -> Tensor:
     count = math.prod(shape)
-    buffer = like.new_empty(shape) if count < _MMAP_THRESHOLD else _on_huge_pages(count).view(shape)
+    buffer = like.new_empty(shape) if count < _MMAP_THRESHOLD else on_huge_pages(count).view(shape)
     if made := _RECORDING.get():
         made.room_bytes -= buffer.nbytes
         made.buffers += [buffer] * (made.room_bytes >= 0)
     return buffer
 
 
-def _on_huge_pages(count: int) -> Tensor:
+def on_huge_pages(count: int) -> Tensor:
     """numpy asks the system for huge pages, so filling its arrays takes far fewer page faults."""
     raw = np.empty(count + LINE_BYTES, np.float32)
     skip = -raw.ctypes.data % LINE_BYTES // raw.itemsize

@@ -6,6 +6,7 @@ is copied into a new buffer. So rows that a view has shown are never written aga
 """
 
 import copy
+import math
 import operator
 import weakref
 from collections.abc import Sequence
@@ -15,10 +16,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from wavescope.kernels.cpu.launching import on_huge_pages
 from wavescope.variants.generation.arguments import Arguments, encoded, ones
 from wavescope.variants.runtime.fallback import OtherKind, Unserved
 
-_SPARE_TOKENS = 256  # at least; a buffer then doubles. Pages that are never written take no memory.
+_SPARE_TOKENS = 256  # at least; a long cache grows by half
 FIELDS = ("keys", "values")
 
 Rooms = Tensor | list[Tensor]
@@ -161,7 +163,7 @@ class Reservation:
                 return _Buffer(memory, held.stop - kept, held.stop + tokens, ())
         self._require(stored, group, kept)
         # Beam search replaces the tensors at every step, so more room would go to waste.
-        memory = self._empty(group, kept + tokens + (0 if replaced else max(kept + tokens, _SPARE_TOKENS)))
+        memory = self._empty(group, kept + tokens + (0 if replaced else max((kept + tokens) // 2, _SPARE_TOKENS)))
         if kept:
             torch.stack([x.detach().to(memory) for x in stored], out=memory[:, :, :, :kept])
         return _Buffer(memory, 0, kept + tokens, ())
@@ -188,6 +190,8 @@ class Reservation:
     def _empty(self, group: Group, capacity: int) -> Tensor:
         shape = (len(group.members), self._given.batch, group.heads, capacity, group.width)
         with torch.inference_mode(False):  # a later turn may run outside it
+            if self._device.type == "cpu" and self._dtype is torch.float32:
+                return on_huge_pages(math.prod(shape)).view(shape)
             return torch.empty(shape, dtype=self._dtype, device=self._device)
 
     def commit(self) -> None:

@@ -191,9 +191,10 @@ class _Recorder:
 
     def run_site(self, call: Instruction, runner: Runner, dims: Sequence[Sequence[Any]]) -> None:
         inputs = call.operands[1:]
-        self._growing |= {
-            slot for slot, sizes in zip(inputs, dims, strict=True) if not self._is_fixed(*sizes)
-        }
+        for slot, sizes in zip(inputs, dims, strict=True):
+            # A mask that may be simplified away has no sizes in the trace.
+            if not self._is_fixed(*sizes) or getattr(self.values[slot], "ndim", 0) != len(sizes):
+                self._growing.add(slot)
         rest = runner.slots(())
         slots = [*inputs, *map(Slot, range(len(self.values), len(self.values) + len(rest)))]
         self._fixed.update(slots[len(inputs) : -len(runner.steps)])
