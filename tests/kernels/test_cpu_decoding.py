@@ -110,6 +110,19 @@ def test_threads_share_a_tape_even_with_more_of_them_than_cores():
         assert all(pool.map(agrees, inputs))
 
 
+def test_layers_on_one_shelf_replay_the_first_ones_tape_with_their_own_weights():
+    shelf, x, recorded = tape.Shelf(), torch.randn(5, 8), []
+    for layer in range(3):
+        gain, weight = torch.randn(8), pack(torch.randn(70, 8), torch.randn(70))
+
+        def run(x, gain=gain, weight=weight):
+            return gemm(elementwise(x, gain, kind="mul"), weight)
+
+        counted = lambda x, layer=layer, run=run: recorded.append(layer) or run(x)  # noqa: E731
+        assert torch.equal(tape.Taped(counted, [gain, weight.panels, weight.bias], shelf)(x), run(x))
+    assert recorded == [0]
+
+
 def test_a_function_keeps_only_its_newest_tapes(monkeypatch):
     monkeypatch.setattr(tape, "_MAX_TAPES", 3)
     seen = []

@@ -14,7 +14,7 @@ from wavescope.kernels.cpu.codegen import jit
 from wavescope.kernels.cpu.codegen.register_tile import ROWS, UNROLL
 from wavescope.kernels.cpu.codegen.vector_math import ACTIVATIONS
 from wavescope.kernels.cpu.elements import BYTES, FP32, Precision
-from wavescope.kernels.cpu.launching import address, allocate, start_team
+from wavescope.kernels.cpu.launching import address, allocate, packed_address, start_team
 from wavescope.kernels.cpu.packing import PackedWeight, pack
 from wavescope.kernels.operands import OperandError, describe
 
@@ -126,7 +126,8 @@ def _run(
     residual: Tensor | None,
     ends: int,
 ) -> None:
-    pointers = (address(x), weight.panels.data_ptr(), weight.bias.data_ptr(), address(residual), address(out))
+    packed = map(packed_address, (weight.panels, weight.bias))
+    pointers = (address(x), *packed, address(residual), address(out))
     if not m:
         return
     groups, n, k, vectors = weight.groups, weight.n, weight.k, weight.vectors

@@ -21,10 +21,12 @@ from wavescope.kernels.operands import OperandError, describe
 _MIN_PARALLEL_FLOATS = 1 << 14  # below this, waking a second core costs more than it saves
 _MMAP_THRESHOLD = 1 << 23  # floats; from here on, malloc maps new pages at every call
 LINE_BYTES = 64
+PACKED = 0
+"""Stands for the storage of any packed weight."""
 
 
 class Address(int):
-    """A pointer that a tape must move with its tensor. Pointers to packed weights are plain integers."""
+    """A pointer that a tape must move with its tensor."""
 
     storage: int
 
@@ -101,6 +103,13 @@ def address(tensor: Tensor | None) -> int:
     made.operands += [tensor] * (made.room_bytes >= 0)
     pointer = Address(tensor.data_ptr())
     pointer.storage = tensor.untyped_storage().data_ptr()
+    return pointer
+
+
+def packed_address(tensor: Tensor) -> int:
+    """Of a part of a packed weight, which outlives every call."""
+    pointer = Address(tensor.data_ptr())
+    pointer.storage = PACKED
     return pointer
 
 

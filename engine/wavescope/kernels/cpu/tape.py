@@ -4,7 +4,6 @@ Between two GEMMs the weights flush the interpreter out of the cache, so that ea
 wrapper costs tens of microseconds: at a few tokens, more than the kernels themselves.
 """
 
-import threading
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,9 +12,17 @@ import torch
 from torch import Tensor
 
 from wavescope.kernels.cpu import player
-from wavescope.kernels.cpu.launching import LINE_BYTES, Address, Launch, Recording, Variable, recording
+from wavescope.kernels.cpu.launching import (
+    LINE_BYTES,
+    PACKED,
+    Address,
+    Launch,
+    Recording,
+    Variable,
+    recording,
+)
 
-_MAX_TAPES = 256  # for one function; the oldest makes way
+_MAX_TAPES = 256  # on one shelf; the oldest makes way
 _MAX_BYTES = 24 << 20  # of results and temporaries; the kernels of a larger call dwarf the interpreter
 _CPU = torch.device("cpu")
 
@@ -61,22 +68,29 @@ class Tape:
 
 
 class _Replay(NamedTuple):
-    tape: Tape  # its variables are the addresses of the result and of the inputs
+    tape: Tape  # its variables are the addresses of the result, the inputs and the weights
     shape: torch.Size
     strides: tuple[int, ...]
+
+
+class Shelf(dict[Any, _Replay | None]):
+    """Tapes by the layout of their inputs. Functions that differ only in their weights can share one."""
 
 
 class Taped:
     """`function`, which must do all its work through `launching`. `weights` are tensors that outlive this.
 
     Where it does anything else, such as copying an input into another layout, it simply runs each time.
+    With a `shelf`, the tensors of packed weights must be among `weights`.
     """
 
-    def __init__(self, function: Callable[..., Tensor], weights: Sequence[Tensor] = ()) -> None:
+    def __init__(
+        self, function: Callable[..., Tensor], weights: Sequence[Tensor] = (), shelf: Shelf | None = None
+    ) -> None:
         self._function = function
-        self._weights = {storage(weight) for weight in weights}
-        self._replays: dict[Any, _Replay | None] = {}
-        self._lock = threading.Lock()
+        self._weights = [weight.data_ptr() for weight in weights]
+        self._shared = shelf is not None
+        self._shelf = Shelf() if shelf is None else shelf
 
     def __call__(self, *args: Any) -> Tensor:
         key: list[Any] = [torch.get_num_threads()]
@@ -88,50 +102,50 @@ class Taped:
             else:
                 key.append(type(arg))
         try:
-            replay = self._replays[tuple(key)]
+            replay = self._shelf[tuple(key)]
         except KeyError:
             return self._record(tuple(key), args)
         if replay is None:
             return self._function(*args)
         out = torch.empty_strided(replay.shape, replay.strides, dtype=torch.float32, device=_CPU)
-        replay.tape.play((out.data_ptr(), *bases))
+        replay.tape.play((out.data_ptr(), *bases, *self._weights))
         return out
 
     def _record(self, key: Any, args: Sequence[Any]) -> Tensor:
         with recording(_MAX_BYTES) as made:
             out = self._function(*args)
-        replay = _replay(made, [arg for arg in args if isinstance(arg, Tensor)], self._weights, out)
-        # Never waited for: a process may have forked while another thread held it.
-        if self._lock.acquire(blocking=False):
-            if len(self._replays) >= _MAX_TAPES:
-                del self._replays[next(iter(self._replays))]
-            self._replays[key] = replay
-            self._lock.release()
+        self._shelf[key] = self._replay(made, [arg for arg in args if isinstance(arg, Tensor)], out)
+        for oldest in list(self._shelf)[:-_MAX_TAPES]:
+            self._shelf.pop(oldest, None)
         return out
+
+    def _replay(self, made: Recording, inputs: list[Tensor], out: Tensor) -> _Replay | None:
+        buffers = {storage(buffer): buffer.nbytes for buffer in made.buffers}
+        whole = buffers.pop(out.data_ptr(), None) == out.nbytes
+        if not (whole and made.launches and made.room_bytes >= 0):
+            return None
+        spans = [(x.data_ptr(), _end(x)) for x in (out, *inputs)]
+        spans += [(start, start + 1) for start in dict.fromkeys(self._weights)]
+        variables = [*range(1 + len(inputs))]
+        variables += [len(variables) + self._weights.index(start) for start in dict.fromkeys(self._weights)]
+
+        def place(address: Address) -> Place:
+            if address.storage == PACKED and not self._shared:
+                return FIXED
+            # Fails for a copy that nothing owns, and for memory that two operands share.
+            [owner] = [
+                (x, start) for x, (start, end) in zip(variables, spans, strict=True) if start <= address < end
+            ]
+            return owner
+
+        try:
+            return _Replay(Tape(made.launches, place, buffers), out.shape, out.stride())
+        except ValueError:
+            return None
 
 
 def storage(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
-
-
-def _replay(made: Recording, inputs: list[Tensor], weights: set[int], out: Tensor) -> _Replay | None:
-    buffers = {storage(buffer): buffer.nbytes for buffer in made.buffers}
-    whole = buffers.pop(out.data_ptr(), None) == out.nbytes
-    if not (whole and made.launches and made.room_bytes >= 0) or weights & set(map(storage, inputs)):
-        return None
-    spans = [(x.data_ptr(), _end(x)) for x in (out, *inputs)]
-
-    def place(address: Address) -> Place:
-        if address.storage in weights:
-            return FIXED
-        # Fails for a copy that nothing owns, and for memory that two inputs share.
-        [owner] = [(index, start) for index, (start, end) in enumerate(spans) if start <= address < end]
-        return owner
-
-    try:
-        return _Replay(Tape(made.launches, place, buffers), out.shape, out.stride())
-    except ValueError:
-        return None
 
 
 def _end(x: Tensor) -> int:

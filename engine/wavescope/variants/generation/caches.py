@@ -163,7 +163,9 @@ class Reservation:
                 return _Buffer(memory, held.stop - kept, held.stop + tokens, ())
         self._require(stored, group, kept)
         # Beam search replaces the tensors at every step, so more room would go to waste.
-        memory = self._empty(group, kept + tokens + (0 if replaced else max((kept + tokens) // 2, _SPARE_TOKENS)))
+        memory = self._empty(
+            group, kept + tokens + (0 if replaced else max((kept + tokens) // 2, _SPARE_TOKENS))
+        )
         if kept:
             torch.stack([x.detach().to(memory) for x in stored], out=memory[:, :, :, :kept])
         return _Buffer(memory, 0, kept + tokens, ())

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wavescope.kernels.cpu.launching import Address, Launch, Recording, Variable, recording
+from wavescope.kernels.cpu.launching import PACKED, Address, Launch, Recording, Variable, recording
 from wavescope.kernels.cpu.operators.decoding import concatenate
 from wavescope.kernels.cpu.tape import FIXED, Place, Tape, storage
 from wavescope.kernels.operands import OperandError
@@ -60,7 +60,7 @@ class Segment:
         self.launches: list[Launch] = []
         self.buffers: dict[int, Tensor] = {}  # by storage
         self.exports: dict[int, Tensor] = {}  # by slot: what is read after the segment
-        self.places: dict[int, Place] = {}
+        self.places: dict[int, Place] = {PACKED: FIXED}
         self.read_at: dict[int, tuple[int, list[int]]] = {}  # by slot: its first variable, and their values
         self._readers: list[Callable[[Values], Sequence[int]]] = []
         self._count = 0

@@ -3,14 +3,15 @@
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from wavescope.kernels.cpu.tape import Taped
+from wavescope.kernels.cpu.codegen import jit
+from wavescope.kernels.cpu.tape import Shelf, Taped
 from wavescope.kernels.precision import exact_fp32
 from wavescope.variants.adapters.aten import version
 from wavescope.variants.graph import Node
@@ -22,6 +23,10 @@ from wavescope.variants.runtime.tile_picker import TilePicker
 class _Derived:
     value: Any
     sources: list[Tensor]  # kept alive, so that no other tensor takes their addresses
+
+
+# A model's layers share their tapes, so that a new shape is recorded in the first and replayed in the rest.
+_SHELVES: weakref.WeakValueDictionary[Hashable, Shelf] = weakref.WeakValueDictionary()
 
 
 class Step(NamedTuple):
@@ -48,14 +53,23 @@ class Runner:
         ]
         self._call: Callable[..., Tensor] = partial(_execute, self.steps, self._rest)
         if all(ours or node.op == "columns" for node, ours in zip(schedule.steps, own, strict=True)):
-            weights = [value for value in self._rest if isinstance(value, Tensor)]
-            self._call = Taped(partial(_execute, plain, self._rest), weights)
+            weights = [tensor for weight in derived for tensor in _tensors(weight.value)]
+            starts = [weight.data_ptr() for weight in weights]
+            layouts = [(x.shape, x.stride(), x.dtype, starts.index(x.data_ptr())) for x in weights]
+            shelf = _SHELVES.setdefault((schedule.steps[-1], pick, jit.host().vectors, *layouts), Shelf())
+            self._call = Taped(partial(_execute, plain, self._rest), weights, shelf)
 
     def __call__(self, *inputs: Any) -> Tensor:
         return self._call(*inputs)
 
     def slots(self, inputs: Sequence[Any]) -> list[Any]:
         return [*inputs, *self._rest]
+
+
+def _tensors(weight: Any) -> list[Tensor]:
+    if is_dataclass(weight):
+        return [tensor for field in fields(weight) for tensor in _tensors(getattr(weight, field.name))]
+    return [weight] if isinstance(weight, Tensor) else []
 
 
 def _steps(schedule: Schedule, pick: TilePicker | None) -> list[Step]:

@@ -15,7 +15,7 @@ from wavescope.kernels.cpu.codegen import jit
 from wavescope.kernels.cpu.codegen.ir import POINTER, Function, Value
 from wavescope.kernels.cpu.codegen.vector_math import ACTIVATIONS
 from wavescope.kernels.cpu.gemm import ACTIVATION_NUMBERS, PackedWeight, gemm, pack
-from wavescope.kernels.cpu.launching import address, allocate, read_arguments, start
+from wavescope.kernels.cpu.launching import address, allocate, packed_address, read_arguments, start
 from wavescope.kernels.cpu.operators.images import (
     Pair,
     Window,
@@ -88,10 +88,10 @@ def conv(
     squares = len(x) * rows * columns
     for first, count in chunks(squares, weight.groups * (weight.k + weight.n), _MIN_CHUNK):
         spread = allocate(x, (weight.groups, count, weight.k))
-        pointers = (address(x), filters.zeros.data_ptr(), address(spread))
+        pointers = (address(x), packed_address(filters.zeros), address(spread))
         start(_gather, (*pointers, first, count, *walk[:3], *grid, *padding), spread.numel(), side)
         products = gemm(spread, weight)
-        operands = (address(products), filters.bias.data_ptr(), address(residual), address(out))
+        operands = (address(products), packed_address(filters.bias), address(residual), address(out))
         sizes = (first, count, ACTIVATION_NUMBERS[activation], height, width, weight.n, *grid, 0, 0)
         start(_scatter, (*operands, *sizes), products.numel(), side)
     return out.permute(0, 3, 1, 2)
