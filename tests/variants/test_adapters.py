@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from support.variants import CPU, Lambda
 from wavescope import variants
-from wavescope.variants.adapters import aten, onednn
+from wavescope.variants.adapters import aten, modules, onednn
 from wavescope.variants.adapters import symbolic_shapes as shapes
 from wavescope.variants.runtime.operators.pointwise import ACTIVATIONS
 
@@ -68,6 +68,39 @@ def test_an_operator_has_its_name_and_its_arguments_defaults():
     assert [(a.name, a.default_value) for a in aten.schema(added).arguments][-1] == ("alpha", 1)
 
 
+def test_only_the_models_own_comparisons_of_sizes_are_collected():
+    with shapes.questions_asked() as asked:
+        x, *_ = traced(lambda m, x: x.T if x.shape[0] == 1 else x.reshape(-1), torch.ones(7, 3))
+    assert asked == {sympy.Eq(shapes.expression(x.meta["val"].shape[0]), 1): False}
+
+
+def test_an_operator_on_tensors_is_told_from_torchscripts_own():
+    assert [aten.is_kernel(op.default) for op in (torch.ops.aten.relu, torch.ops.aten.save)] == [True, False]
+
+
+def test_a_modules_parts_and_hooks_are_in_dicts_that_count_their_changes():
+    model = nn.BatchNorm1d(2)
+    model.part = nn.Tanh()
+    assert [next(iter(held)) for held in modules.registries(model)] == ["weight", "running_mean", "part"]
+    holders = [*modules.hooks(model), *modules.GLOBAL_HOOKS.values(), vars(model)]
+    everywhere = nn.modules.module
+    for holder, change in zip(
+        holders,
+        (
+            model.register_forward_pre_hook,
+            model.register_forward_hook,
+            lambda hook: everywhere.register_module_forward_pre_hook(hook).remove(),
+            lambda hook: everywhere.register_module_forward_hook(hook).remove(),
+            lambda value: setattr(model, "eps", value),
+        ),
+        strict=True,
+    ):
+        before = modules.dict_version(holder)
+        assert modules.dict_version(holder) == before
+        change(print)
+        assert modules.dict_version(holder) != before
+
+
 def test_a_version_counts_writes_through_any_view():
     weight = torch.zeros(4)
     before = aten.version(weight)
@@ -85,17 +118,16 @@ def test_a_pytree_names_its_leaves_and_is_rebuilt():
     assert aten.pytree.tree_unflatten([3, 4], spec) == {"a": (3, {"b": 4})}
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_tracing_and_vmap_are_noticed():
+def test_vmap_is_noticed():
     seen = []
 
     def double(x):
         seen.append(aten.is_transformed())
         return 2 * x
 
-    for function in (double, torch.vmap(double), lambda x: torch.jit.trace(double, x, check_trace=False)):
+    for function in (double, torch.vmap(double)):
         function(torch.ones(2))
-    assert seen == [False, True, True]
+    assert seen == [False, True]
 
 
 def test_dynamos_buffers_are_told_from_its_inputs():

@@ -1,3 +1,4 @@
+import logging
 from dataclasses import replace
 
 import pytest
@@ -111,3 +112,24 @@ def test_gradients_and_unknown_options_are_spoken_of(searches):
     torch.compiler.reset()
     with pytest.raises(Exception, match="no option 'speed'"):
         torch.compile(mlp(), backend="wavescope", options={"speed": 11})(torch.randn(2, 32))
+
+
+def test_a_trace_that_is_tried_and_fails_logs_no_traceback(searches, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("torch._subclasses.fake_tensor"), "handlers", [caplog.handler])
+    # Its first dimension is no batch, which only trying shows.
+    model, x = (
+        Lambda(lambda m, x: m.a(m.table @ x), a=nn.Linear(8, 4), table=torch.randn(5, 1)),
+        torch.randn(1, 8),
+    )
+    close(compiled(model)(x), model(x))
+    assert (len(searches), [record for record in caplog.records if record.exc_info]) == (1, [])
+
+
+def test_weights_that_keep_being_replaced_end_in_a_warning(searches, monkeypatch):
+    monkeypatch.setattr(backend, "_MAX_MODULES", 1)
+    model, x = nn.Linear(8, 8), torch.randn(2, 8)
+    fast = compiled(model)
+    fast(x)
+    model.weight.data = torch.randn(8, 8)
+    with pytest.warns(UserWarning, match="original graph from torch.compile.*have been replaced"):
+        close(fast(x), model(x))

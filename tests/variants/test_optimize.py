@@ -5,6 +5,7 @@ import gc
 import json
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -93,6 +94,43 @@ def test_a_plan_from_before_the_newer_patterns_loads_copies_and_saves_as_it_was(
     assert Plan.load(tmp_path / "plan.json").patterns == 1
 
 
+@pytest.mark.parametrize(
+    "load", [wavescope.load_plan, lambda path, m, pin: (wavescope.accelerate(m, plan=path, pin=pin), m)[1]]
+)
+def test_a_released_plan_with_no_graph_in_it_loads(load):
+    model, x = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval(), torch.randn(2, 7, 16)
+    released = Path(__file__).with_name("released-plan-2.json")
+    pins = [front["variants"][1]["id"] for front in json.loads(released.read_text())["fronts"]]
+    expected = model(x)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        close(load(released, model, pin=pins)(x), expected)
+
+
+def test_checkpoints_have_the_originals_keys(searched):
+    model, fast, _ = searched
+    state = {name: weight.clone() for name, weight in model.state_dict().items()}
+    assert list(fast.state_dict()) == list(state)
+    assert list(nn.Sequential(fast).state_dict()) == list(nn.Sequential(model).state_dict())
+    for prefix in ("", "original."):
+        assert str(fast.load_state_dict({prefix + name: x for name, x in state.items()})).startswith(
+            "<All keys"
+        )
+    nn.Sequential(fast).load_state_dict(nn.Sequential(model).state_dict())
+
+
+def test_the_originals_methods_call_the_fast_forward():
+    class Encoder(nn.Linear):
+        def encode(self, rows):
+            self.last = len(rows)
+            return self(torch.tensor(rows)) + self.forward(torch.tensor(rows))
+
+    model, rows = Encoder(2, 3), [[1.0, 2.0]] * 4
+    fast = optimize(model, (torch.ones(3, 2),))
+    found = fast.encode(rows)
+    assert (fast.report().served, model.last) == (2, 4)
+    close(found, model.encode(rows))
+
+
 def test_a_plan_for_another_model_is_refused(searched):
     with pytest.raises(PlanError, match=r"another model.*subgraph 0 differs"):
         wavescope.load_plan(searched[2], built_ins.Encoder(16, 2).eval())
@@ -153,18 +191,22 @@ def test_other_branches_arguments_and_dtypes_run_the_original():
     with pytest.warns(UserWarning, match="cannot serve 60x32"):
         fast = optimize(model, (x,), (torch.randn(9, 32),), (torch.randn(60, 32),))
     assert fast.choices(x, 1.0, extra=None) is not None
-    for args, kwargs in [
-        ((torch.randn(51, 32),), {}),
-        ((x[:1],), {}),
-        ((x, 2.0), {}),
-        ((x,), {"extra": x}),
-        ((x[None],), {}),
-        ((x[:0],), {}),
+    for args, kwargs, why in [
+        ((torch.randn(51, 32),), {}, "branches on a size"),
+        ((x[:1],), {}, "a size of 1"),
+        ((x, 2.0), {}, "gain differs"),
+        ((x,), {"extra": x}, "extra differs"),
+        ((x[None],), {}, "x.ndim"),
+        ((x[:0],), {}, "x is empty"),
     ]:
-        assert fast.choices(*args, **kwargs) is None
-        close(fast(*args, **kwargs), model(*args, **kwargs))
+        with pytest.warns(UserWarning, match=f"would run the original Branchy: .*{why}"):
+            assert fast.choices(*args, **kwargs) is None
+        with pytest.warns(UserWarning, match=f"runs the original Branchy.*{why}"):
+            close(fast(*args, **kwargs), model(*args, **kwargs))
     close(fast(x), model(x))
-    close(fast.double()(x.double()), model(x.double()))
+    with pytest.warns(UserWarning, match=r"weight has changed.*float64"):
+        close(fast.double()(x.double()), model(x.double()))
+    assert (fast.report().served, fast.report().unserved) == (1, 7)
 
 
 def test_results_belong_to_the_caller_and_keep_their_layout(tmp_path):
@@ -258,7 +300,7 @@ def test_the_module_switches_to_the_variant_that_its_plan_timed_faster_at_each_s
 def test_under_autocast_the_original_runs(searched):
     model, fast, _ = searched
     tokens = torch.randint(99, (2, 5))
-    with torch.autocast("cpu"), torch.no_grad():
+    with torch.autocast("cpu"), torch.no_grad(), pytest.warns(UserWarning, match="autocast is on"):
         assert torch.equal(fast(tokens), model(tokens))
 
 

@@ -6,7 +6,6 @@ Dynamo traces again when a size first changes, and for a size of 1. Those graphs
 """
 
 import contextlib
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -20,6 +19,8 @@ from wavescope.variants.adapters.aten import is_dynamo_buffer
 from wavescope.variants.adapters.symbolic_shapes import expression, symbols_of
 from wavescope.variants.capture.samples import Captured, capture
 from wavescope.variants.errors import CaptureError, PlanError, SearchError, TrainingError
+from wavescope.variants.locks import Lock
+from wavescope.variants.runtime.fallback import Ledger, Unserved
 from wavescope.variants.runtime.module import Optimized
 from wavescope.variants.runtime.plan_loading import apply
 from wavescope.variants.search import timing
@@ -31,6 +32,8 @@ from wavescope.variants.settings import Settings, as_pins
 _SCALES = (0.1, 0.35, 3.0)  # of an input's elements
 _MAX_MODULES = 8  # for one graph; past that, some number among its inputs changes at every call
 _OPTIONS = ("budget_s", "seed", "max_weight_mb", "pin", "max_error")
+_NAME = "graph from torch.compile"
+_EVER_NEW = f"its weights or the numbers among its inputs have been replaced more than {_MAX_MODULES} times"
 
 # By the settings and the addresses of the parameters, which the module keeps alive.
 _SEARCHED: weakref.WeakValueDictionary[tuple[Settings, frozenset[int]], Optimized] = (
@@ -110,7 +113,8 @@ class _Compiled:
         self._roles = _Roles(graph, examples)
         self._settings = settings
         self._modules: dict[Any, Optimized | None] = {}
-        self._lock = threading.Lock()
+        self._ledger = Ledger()
+        self._lock = Lock()
 
     def run(self, *args: Any) -> Any:
         roles = self._roles
@@ -122,13 +126,17 @@ class _Compiled:
         )
         if key not in self._modules:
             with self._lock:
-                if key not in self._modules:
-                    self._modules[key] = self._prepare(args)
-        module = self._modules[key]
+                if len(self._modules) >= _MAX_MODULES:
+                    self._ledger.unserved(_NAME, Unserved(_EVER_NEW))
+                elif key not in self._modules:
+                    self._modules[key] = module = self._prepare(args)
+                    if module:
+                        module._name, module._ledger = _NAME, self._ledger
+        module = self._modules.get(key)
         return self._graph(*args) if module is None else module(*[args[place] for place in roles.changing])
 
     def _prepare(self, args: Sequence[Any]) -> Optimized | None:
-        if not self._roles.weights or not self._roles.changing or len(self._modules) >= _MAX_MODULES:
+        if not self._roles.weights or not self._roles.changing:
             return None
         if torch.is_grad_enabled():
             warnings.warn(
@@ -145,6 +153,8 @@ class _Compiled:
             # An error bound is checked on each graph, so its plan cannot move to another.
             if (known := _SEARCHED.get(key)) and not self._settings.max_error:
                 first = known._dispatcher
+                with contextlib.suppress(Unserved):
+                    first.check()  # its packed weights are about to be shared, so they must be current
                 return apply(
                     captured, transfer(first.plan, first.captured.program, captured.program), first.binder
                 )

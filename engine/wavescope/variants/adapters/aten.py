@@ -7,7 +7,16 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-__all__ = ["is_dynamo_buffer", "is_transformed", "name", "pytree", "safe_softmax", "schema", "version"]
+__all__ = [
+    "is_dynamo_buffer",
+    "is_kernel",
+    "is_transformed",
+    "name",
+    "pytree",
+    "safe_softmax",
+    "schema",
+    "version",
+]
 
 version = operator.attrgetter("_version")
 """Counts the writes to a tensor's memory. An inference tensor has none."""
@@ -20,6 +29,12 @@ def name(node: Any) -> str:
     target = getattr(node, "target", None)
     is_aten = isinstance(target, torch._ops.OpOverload) and target.namespace == "aten"
     return str(node.target._opname) if is_aten else ""
+
+
+def is_kernel(target: Any) -> bool:
+    """Whether it is an operator on tensors. ATen also lists TorchScript's own, which can write files."""
+    overload: Any = target
+    return isinstance(target, torch._ops.OpOverload) and torch._C._dispatch_has_kernel(overload.name())
 
 
 def schema(node: fx.Node) -> Any:

@@ -15,7 +15,13 @@ from torch import Tensor, fx, nn
 from torch.overrides import TorchFunctionMode
 
 from wavescope.variants.adapters.aten import pytree
-from wavescope.variants.adapters.symbolic_shapes import DATA_DEPENDENT_ERRORS, REMAINDERS, expression
+from wavescope.variants.adapters.symbolic_shapes import (
+    DATA_DEPENDENT_ERRORS,
+    REMAINDERS,
+    expression,
+    questions_asked,
+    quiet_failures,
+)
 from wavescope.variants.capture.calls import Convention
 from wavescope.variants.capture.lifting.widening import widen
 from wavescope.variants.capture.nodes import value
@@ -155,7 +161,7 @@ def _export(
         {dim: torch.export.Dim.AUTO for dim, size in enumerate(tensor.shape[:free_dims]) if size > 1}
         for tensor in tensors
     ]
-    with torch.no_grad():
+    with torch.no_grad(), quiet_failures(), questions_asked() as questions:
         program = torch.export.export(
             _Flat(model, convention, specs, patterns), (tensors,), dynamic_shapes=(free,), strict=False
         )
@@ -171,7 +177,8 @@ def _export(
             weights[node] = stored[spec.target]
     for node in graph.find_nodes(op="get_attr"):
         weights[node] = getattr(program.graph_module, node.target)
-    return Trace(graph, inputs, weights, SizeSpace.of([value(node) for node in inputs]), specs[-1], patterns)
+    sizes = SizeSpace.of([value(node) for node in inputs], questions)
+    return Trace(graph, inputs, weights, sizes, specs[-1], patterns)
 
 
 def _explain(error: Exception) -> str:

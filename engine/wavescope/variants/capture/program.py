@@ -10,12 +10,10 @@ from torch import Tensor, fx
 
 from wavescope.kernels.precision import exact_fp32
 from wavescope.variants.adapters.aten import name
-from wavescope.variants.adapters.symbolic_shapes import expression, hint
 from wavescope.variants.capture import effects
 from wavescope.variants.capture.effects import Stage
 from wavescope.variants.capture.export import Trace
-from wavescope.variants.capture.lifting.passes import lift
-from wavescope.variants.capture.nodes import aten, dims, is_tensor, value
+from wavescope.variants.capture.nodes import aten, is_tensor, value
 from wavescope.variants.capture.partition import Site, cut
 from wavescope.variants.capture.sizes import Binding, evaluate
 from wavescope.variants.graph import Graph
@@ -35,15 +33,13 @@ class SiteClass:
 
 
 class Program:
-    """`run(tensors, precomputed, runners)` is the model, given a runner for each site."""
+    """`run(tensors, precomputed, runners)` is the model, given a runner for each site. `traced` is lifted."""
 
     def __init__(self, traced: Trace) -> None:
-        lift(traced)
         self.sizes = traced.sizes
         self.results = traced.results
         self.patterns = traced.patterns
-        self.sources = [weight for weight in traced.weights.values() if isinstance(weight, Tensor)]
-        self._traced = traced
+        self.traced = traced
         self.graph, self.inputs = traced.graph, traced.inputs
         self.stages = effects.stages(traced.graph, set(traced.weights), set(traced.sizes.places))
         self.sites = cut(traced.graph, self.stages)
@@ -52,14 +48,16 @@ class Program:
         self.call_graph = self._call_stage()
         self.run: Callable[[Sequence[Tensor], Sequence[Any], Sequence[Runner]], list[Any]]
         self.run = fx.GraphModule(torch.nn.Module(), self.call_graph).forward
-        self.read_weights()
+        self._steps = {stage: self._steps_of(stage) for stage in (Stage.WEIGHTS, Stage.SHAPE)}
+        self.read_weights([weight for weight in traced.weights.values() if isinstance(weight, Tensor)])
 
-    def read_weights(self) -> None:
-        self.constants = {
-            node: weight.detach() if isinstance(weight, Tensor) else weight
-            for node, weight in self._traced.weights.items()
-        }
-        self._compute(Stage.WEIGHTS, self.constants, {})
+    def read_weights(self, sources: list[Tensor]) -> None:
+        """`sources` stand for the trace's own tensors, in their order."""
+        supply, weights = iter(sources), self.traced.weights
+        weights |= {node: next(supply) for node, old in weights.items() if isinstance(old, Tensor)}
+        constants = {node: x.detach() if isinstance(x, Tensor) else x for node, x in weights.items()}
+        self._compute(Stage.WEIGHTS, constants, {})
+        self.sources, self.constants = sources, constants
 
     def weights(self, site: int) -> list[Tensor]:
         return [self.constants[node] for node in self.sites[site].weights]
@@ -72,17 +70,23 @@ class Program:
         size_bytes = sum(x.untyped_storage().nbytes() for x in own if isinstance(x, Tensor))
         return [values[node] for node in self.precomputed], size_bytes
 
-    def _compute(self, stage: Stage, values: dict[fx.Node, Any], binding: Binding) -> None:
+    def _steps_of(self, stage: Stage) -> list[tuple[fx.Node, Any]]:
+        """Each node to compute at that stage with its function, or with None if it reads a size."""
         symbols = set(self.sizes.places)
+        return [
+            (node, None if effects.is_size(node, symbols) else for_any_layout(node, False))
+            for node in self.graph.nodes
+            if self.stages[node] is stage and node not in self.traced.weights
+        ]
+
+    def _compute(self, stage: Stage, values: dict[fx.Node, Any], binding: Binding) -> None:
         with torch.no_grad(), exact_fp32():  # computed once, so speed is no reason for TF32
-            for node in self._traced.graph.nodes:
-                if self.stages[node] is not stage or node in values:
-                    continue
-                if effects.is_size(node, symbols):
-                    values[node] = evaluate(expression(value(node)), binding)
+            for node, function in self._steps[stage]:
+                if function is None:
+                    values[node] = evaluate(value(node), binding)
                 else:
                     args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
-                    values[node] = for_any_layout(node, False)(*args, **kwargs)
+                    values[node] = function(*args, **kwargs)
 
     def _call_stage(self) -> fx.Graph:
         graph = fx.Graph()
@@ -91,9 +95,9 @@ class Program:
         )
         made = {
             node: graph.call_function(operator.getitem, (tensors, i))
-            for i, node in enumerate(self._traced.inputs)
+            for i, node in enumerate(self.traced.inputs)
         }
-        volatile = effects.volatile(self._traced.graph)
+        volatile = effects.volatile(self.graph)
 
         def fetch(node: fx.Node) -> fx.Node:
             if node not in made:
@@ -103,7 +107,7 @@ class Program:
 
         def fetch_as_traced(node: fx.Node) -> fx.Node:
             # A variant may hand back another memory layout, which these readers would notice.
-            restore = node not in volatile and _was_contiguous(node)
+            restore = node not in volatile and is_tensor(node) and value(node).contiguous
             return graph.call_method("contiguous", (fetch(node),)) if restore else fetch(node)
 
         def fetch_result(node: fx.Node) -> fx.Node:
@@ -112,7 +116,7 @@ class Program:
 
         roots = {site.root: (index, site) for index, site in enumerate(self.sites)}
         inside = frozenset[fx.Node]().union(*(site.members for site in self.sites))
-        for node in self._traced.graph.nodes:
+        for node in self.graph.nodes:
             if node in roots:
                 runner = graph.call_function(operator.getitem, (runners, roots[node][0]))
                 made[node] = graph.call_method("__call__", (runner, *map(fetch, roots[node][1].inputs)))
@@ -137,13 +141,6 @@ def for_any_layout(node: fx.Node, is_volatile: bool) -> Any:
         aten.view_as.default: aten.reshape_as.default,
     }
     return node.target if is_volatile else swaps.get(node.target, node.target)
-
-
-def _was_contiguous(node: fx.Node) -> bool:
-    if not is_tensor(node) or value(node).layout != torch.strided:
-        return False
-    hints = [hint(step) for step, size in zip(value(node).stride(), dims(node), strict=True) if size != 1]
-    return hints == sorted(hints, reverse=True) and 0 not in hints
 
 
 def _classes(sites: list[Site]) -> list[SiteClass]:

@@ -1,7 +1,7 @@
 """The user's examples, as the captured program reads them."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,12 +9,18 @@ import torch
 from torch import Tensor, nn
 
 from wavescope.errors import LimitError
+from wavescope.kernels.precision import exact_fp32
 from wavescope.variants.capture.calls import Call, Convention, as_call
 from wavescope.variants.capture.export import trace
+from wavescope.variants.capture.lifting.passes import lift
+from wavescope.variants.capture.nodes import describe
 from wavescope.variants.capture.program import Program
-from wavescope.variants.capture.sizes import Binding, Fit
+from wavescope.variants.capture.sizes import Binding, Fit, SizeSpace
 from wavescope.variants.capture.structure import flatten, repeats
+from wavescope.variants.capture.watching.reads import spy
+from wavescope.variants.capture.watching.watch import Watch
 from wavescope.variants.errors import CaptureError, SearchError
+from wavescope.variants.patch import WRAPPERS
 from wavescope.variants.plan import PATTERNS
 
 MAX_EXAMPLES = 16
@@ -45,18 +51,20 @@ class Captured:
     convention: Convention
     program: Program
     examples: list[list[Tensor]]
+    watch: Watch
     held_out: list[list[Tensor]] = field(default_factory=list)
     """Recorded calls that are not among the examples."""
     episodes: list[Episode] = field(default_factory=list)
     probes: list[list[Tensor]] = field(default_factory=list)
     """The text of each episode as one call, whose first result is the logits at every position."""
+    agreed: set[Hashable] = field(default_factory=set)
+    """The doubts that a comparison with the model has settled."""
 
     @property
     def name(self) -> str:
         """The class of the user's module, which `accelerate` captures inside one of its own."""
         kinds = [type(module) for module in self.model.modules()]
-        wrappers = ("wavescope.variants.serving", "wavescope.variants.generation")
-        return next(kind for kind in kinds if not kind.__module__.startswith(wrappers)).__name__
+        return next(kind for kind in kinds if not kind.__module__.startswith(WRAPPERS)).__name__
 
     @property
     def device(self) -> torch.device:
@@ -100,9 +108,24 @@ class Captured:
                     return f"{name}.{what} differs from the captured call's", f"it is {now}, and was {then}"
             if not tensor.numel():
                 return f"{name} is empty", ""
-        return "the model branches on a size, or fixes one, and was captured at other sizes", shape_label(
-            tensors
-        )
+        reason = "the model branches on a size, or fixes one, and was captured at other sizes"
+        return reason, shape_label(tensors)
+
+    def doubt(self, tensors: Sequence[Tensor], proven: bool, binding: Binding) -> Hashable | None:
+        """How the call differs from what tracing saw, if it does. Calls that differ alike share one check.
+
+        Tracing saw contiguous tensors, none of them twice, and no size of 1.
+        """
+        sizes = () if proven else self.program.sizes.doubt(binding)
+        if sizes is None:
+            return object()  # equal to no other
+        layouts = tuple(index for index, tensor in enumerate(tensors) if not tensor.is_contiguous())
+        twice = repeats(tensors) != (self.convention.repeats or tuple(range(len(tensors))))
+        return (sizes, layouts, twice and repeats(tensors)) if sizes or layouts or twice else None
+
+    def settle(self, doubt: Hashable | None) -> None:
+        if isinstance(doubt, tuple):
+            self.agreed.add(doubt)
 
     def with_ones(self, sample: Sample) -> list[Sample]:
         """The sample with every free size cut to 1, then with only the batch cut."""
@@ -130,7 +153,32 @@ def capture(
     convention, flat = read_examples(model, examples)
     spare = [tensors for call in map(as_call, held_out) if (tensors := convention.tensors(call))]
     with torch.no_grad():
-        return Captured(model, convention, Program(trace(model, convention, flat, patterns)), flat, spare)
+        traced = trace(model, convention, flat, patterns)
+        lift(traced)
+        describe(traced.graph)
+        program = Program(traced)
+    tensors = smallest_served(program.sizes, flat)
+    try:
+        watch = watch_call(model, convention, tensors)[1]
+    except Exception as error:  # the user's code
+        raise SearchError(
+            f"The model itself fails on the example of shape {shape_label(tensors)}: {error}"
+        ) from error
+    watch.begin(watch.paths_of(program.sources), program.sources, program.read_weights)
+    return Captured(model, convention, program, flat, watch, spare)
+
+
+def smallest_served(sizes: SizeSpace, examples: list[list[Tensor]]) -> list[Tensor]:
+    served = [tensors for tensors in examples if sizes.bind(tensors)[0] is not Fit.NONE]
+    return min(served, key=lambda tensors: sum(tensor.numel() for tensor in tensors))
+
+
+def watch_call(model: nn.Module, convention: Convention, tensors: list[Tensor]) -> tuple[Any, Watch]:
+    """The model's result, and a watch on all that it read for that."""
+    args, kwargs = convention.call(tensors)
+    with torch.no_grad(), exact_fp32():
+        result, reads = spy(lambda: model(*args, **kwargs))
+    return result, Watch(model, convention.objects, reads)
 
 
 def read_examples(model: nn.Module, examples: Sequence[Any]) -> tuple[Convention, list[list[Tensor]]]:

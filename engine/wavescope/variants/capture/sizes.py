@@ -1,7 +1,7 @@
 """Which input sizes a captured graph can serve."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from wavescope.variants.adapters.symbolic_shapes import expression, guards_of, symbols_of
+from wavescope.variants.capture.expressions import Binding, compiled
 
-Binding = dict[Any, Any]
+__all__ = ["Binding", "Fit", "SizeSpace", "evaluate"]
 
 
 class Fit(enum.Enum):
@@ -30,9 +31,11 @@ class SizeSpace:
     kinds: list[tuple[torch.dtype, torch.device]]
     places: dict[Any, tuple[int, int]]  # symbol -> (input, dimension)
     guards: dict[Any, bool]  # with whether each is the model's own
+    questions: dict[Any, bool]
+    """The comparisons of sizes that the model's own code made, with their answers in the trace."""
 
     @staticmethod
-    def of(fakes: Sequence[Any]) -> "SizeSpace":
+    def of(fakes: Sequence[Any], questions: Mapping[Any, bool]) -> "SizeSpace":
         places: dict[Any, tuple[int, int]] = {}
         for index, fake in enumerate(fakes):
             for dim, size in enumerate(fake.shape):
@@ -41,7 +44,10 @@ class SizeSpace:
         inputs = [tuple(map(expression, fake.shape)) for fake in fakes]
         free = [fakes[index].shape[dim] for index, dim in places.values()]
         guards = guards_of(free[0], set(places)) if free else {}
-        return SizeSpace(inputs, [(fake.dtype, fake.device) for fake in fakes], places, guards)
+        asked = {
+            question: answer for question, answer in questions.items() if question.free_symbols <= {*places}
+        }
+        return SizeSpace(inputs, [(fake.dtype, fake.device) for fake in fakes], places, guards, asked)
 
     def bind(self, tensors: Sequence[Tensor]) -> tuple[Fit, Binding]:
         for tensor, kind in zip(tensors, self.kinds, strict=True):
@@ -54,17 +60,30 @@ class SizeSpace:
             len(shape) != len(sizes) or 0 in shape for shape, sizes in zip(shapes, self.inputs, strict=True)
         ):
             return Fit.NONE, {}
-        binding = {symbol: sympy.Integer(shapes[i][dim]) for symbol, (i, dim) in self.places.items()}
+        binding = {symbol: shapes[index][dim] for symbol, (index, dim) in self.places.items()}
         for shape, sizes in zip(shapes, self.inputs, strict=True):
             if [evaluate(size, binding) for size in sizes] != list(shape):
                 return Fit.NONE, {}
-        broken = [guard for guard in self.guards if not _holds(guard, binding)]
-        lifted = {symbol: max(size, sympy.Integer(2)) for symbol, size in binding.items()}
+        broken = self._broken(binding)
+        lifted = {symbol: max(size, 2) for symbol, size in binding.items()}
         if any(
             self.guards[guard] and not (_excludes_one(guard) or _holds(guard, lifted)) for guard in broken
         ):
             return Fit.NONE, {}
         return (Fit.UNPROVEN if broken or lifted != binding else Fit.PROVEN), binding
+
+    def _broken(self, binding: Binding) -> list[Any]:
+        return [guard for guard in self.guards if not _holds(guard, binding)]
+
+    def doubt(self, binding: Binding) -> Hashable | None:
+        """Equal for unproven sizes that one check settles: the same are 1, and the same guards are broken.
+
+        None if the model's own code would take another turn here than in the trace. What it then asks of
+        the other sizes is unknown, so a check says nothing about any other shape.
+        """
+        if any(_holds(question, binding) != answer for question, answer in self.questions.items()):
+            return None
+        return tuple(size == 1 for size in binding.values()), tuple(self._broken(binding))
 
     def free_dims(self, index: int) -> list[int]:
         return [dim for dim, size in enumerate(self.inputs[index]) if not isinstance(size, int)]
@@ -74,14 +93,17 @@ def evaluate(size: Any, binding: Binding) -> int | None:
     """The size as a number; None if it depends on the data."""
     if isinstance(size, int):
         return size
-    number = size.xreplace(binding)
-    return int(number) if number.is_Integer else None
+    try:
+        number = compiled(size)(binding)
+    except KeyError:
+        return None
+    return number if isinstance(number, int) else None
 
 
 def _holds(guard: Any, binding: Binding) -> bool:
     try:
-        return bool(guard.xreplace(binding) == sympy.true)
-    except ZeroDivisionError:
+        return bool(compiled(guard)(binding))
+    except (ZeroDivisionError, KeyError):
         return False
 
 

@@ -13,7 +13,6 @@ from wavescope.variants.plan import PLAN_FILE
 from wavescope.variants.run.model_front import plan_file
 from wavescope.variants.run.outcome import Speeds, outcome
 from wavescope.variants.run.recording import COMPARING, COMPILING, Recorder
-from wavescope.variants.runtime.plan_loading import as_saved
 from wavescope.variants.search.planning import Result
 from wavescope.variants.search.timing import compare_calls
 from wavescope.variants.settings import Settings
@@ -31,7 +30,7 @@ def search_module(
     labels = dict(zip(map(captured.label, captured.examples), names, strict=False))
     result = recorder.search(captured, settings, labels)
     [part] = recorder.parts
-    plan = as_saved(result.module._dispatcher)
+    plan = result.module._dispatcher.saved()
     recorder.keep_plan(PLAN_FILE, plan.to_json())
     for number, point in enumerate(result.points):
         recorder.keep_plan(plan_file(number), replace(point.plan, program=plan.program).to_json())

@@ -105,6 +105,8 @@ class Binder:
 
     def __init__(self, pick: TilePicker | None = None, shared: "Binder | None" = None) -> None:
         self.pick = pick
+        self.stamp: int | None = None
+        """Set anew when weights were written in a way that their versions may not show."""
         self._alive: weakref.WeakValueDictionary[Any, _Derived] = (
             shared._alive if shared else weakref.WeakValueDictionary()
         )
@@ -124,6 +126,7 @@ class Binder:
     def _derive(self, node: Node, weights: Sequence[Tensor]) -> _Derived:
         sources = [weights[index] for index in sorted(node.leaves)]
         key = (
+            self.stamp,
             identity(node, weights),
             *((x.data_ptr(), x.stride(), x.is_inference() or version(x)) for x in sources),
         )

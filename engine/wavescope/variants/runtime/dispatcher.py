@@ -1,6 +1,6 @@
 """The prediction-enhanced graph: each subgraph's variant is picked once for each shape."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -8,20 +8,27 @@ from torch import Tensor
 
 from wavescope.kernels.precision import exact_fp32
 from wavescope.tuning.model.model import Model
-from wavescope.variants.adapters.aten import is_transformed, version
+from wavescope.variants.adapters.aten import is_transformed
 from wavescope.variants.capture.calls import Call
+from wavescope.variants.capture.restoring import as_data
 from wavescope.variants.capture.samples import Captured, shape_label
+from wavescope.variants.capture.saving import UnsavableError
 from wavescope.variants.capture.sizes import Binding, Fit
 from wavescope.variants.capture.structure import ATOMS, flatten, identity, repeats, unflatten
 from wavescope.variants.locks import Lock
 from wavescope.variants.plan import Plan
 from wavescope.variants.runtime import checking, rounded, selection
 from wavescope.variants.runtime.binding import Binder, Runner
-from wavescope.variants.runtime.fallback import OtherKind, Unserved
+from wavescope.variants.runtime.fallback import OtherKind, Unserved, warn
 from wavescope.variants.runtime.tile_picker import picker
 
 _MAX_ROUTES = 256  # shapes remembered; past either limit, the oldest are forgotten
 _MAX_PRECOMPUTED_BYTES = 32 << 20  # of masks and positions, over all shapes
+_PLAIN = (Tensor, torch.nn.Parameter)
+_DISAGREES = (
+    "the model acts otherwise than it was traced, on a size of 1, a tensor passed twice or one that is "
+    "not contiguous"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,14 +56,13 @@ class Dispatcher:
         self.binder = binder or binder_for(plan)
         self.selection = selection.Selection(captured.program, plan)
         self._device_types = {x.device.type for x in (*captured.examples[0], *captured.program.sources)}
-        self._watched = [weight for weight in captured.program.sources if not weight.is_inference()]
         self._lock = Lock()
-        self._bind(sum(map(version, self._watched)))
+        self._bind(captured.watch.epoch)
 
     @torch.inference_mode(False)
     def _bind(self, epoch: int) -> None:
         self.accuracy = rounded.accuracy_here(self.captured, self.selection.mix)
-        self._runners = self.selection.bind(self.binder)
+        self.runners = self.selection.bind(self.binder)
         self._routes: dict[Any, Route | Unserved] = {}
         self._precomputed_bytes = 0
         self._epoch = epoch
@@ -67,11 +73,14 @@ class Dispatcher:
             raise Unserved("autocast is on")
         if is_transformed():
             raise Unserved("the call is being traced or transformed, as by torch.jit.trace or vmap")
-        epoch = sum(map(version, self._watched))
-        if epoch != self._epoch:
-            with self._lock, torch.inference_mode(False):
+        watch = self.captured.watch
+        watch.poll()
+        if change := watch.change:
+            raise Unserved(*change)
+        if (epoch := watch.epoch) != self._epoch:
+            with self._lock:
                 if epoch != self._epoch:
-                    self.captured.program.read_weights()
+                    self.binder.stamp = watch.stamp
                     self._bind(epoch)
         return epoch
 
@@ -141,14 +150,25 @@ class Dispatcher:
             route = Route(positions, *program.precompute(binding), *self.choose(binding))
         except (RuntimeError, IndexError) as error:
             raise Unserved("the captured graph fails at these sizes", str(error)) from error
-        if fit is Fit.UNPROVEN and not self._agrees(route, tensors):
-            raise OtherKind("the captured graph does not give the model's result", shape_label(tensors))
+        doubt = self.captured.doubt(tensors, fit is Fit.PROVEN, binding)
+        if doubt is not None and doubt not in self.captured.agreed:
+            if not self._agrees(route, tensors):
+                raise OtherKind(_DISAGREES, shape_label(tensors))
+            self.captured.settle(doubt)
         return route
 
     def choose(self, binding: Binding) -> tuple[list[Runner], dict[int, str]]:
         """A runner for each site, and the id of each searched class's variant."""
         picks, choices = self.selection.pick(binding)
-        return [runners[pick] for runners, pick in zip(self._runners, picks, strict=True)], choices
+        return [runners[pick] for runners, pick in zip(self.runners, picks, strict=True)], choices
+
+    def saved(self) -> Plan:
+        """The plan, with the captured graph in it if that is all data."""
+        try:
+            return replace(self.plan, program=as_data(self.captured))
+        except UnsavableError as what:
+            warn(f"Loading this plan will trace {self.captured.name} again, as its graph holds {what}.")
+            return replace(self.plan, program=None)
 
     def _agrees(self, route: Route, tensors: list[Tensor]) -> bool:
         with torch.no_grad(), exact_fp32():
@@ -158,6 +178,3 @@ class Dispatcher:
                 return checking.model_error(results, expected, self.slack)[1]
             except Exception:  # whatever the graph raises, the original serves this shape
                 return False
-
-
-_PLAIN = (Tensor, torch.nn.Parameter)

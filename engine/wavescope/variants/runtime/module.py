@@ -96,7 +96,7 @@ class Optimized(nn.Module):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the plan, for `wavescope.load_plan`. It holds no weights."""
-        self._dispatcher.plan.save(Path(path))
+        self._dispatcher.saved().save(Path(path))
 
     def __getattr__(self, name: str) -> Any:
         """Other attributes, such as `config`, are the original's. Its methods call this module's forward."""

@@ -12,13 +12,13 @@ from torch import nn
 
 from wavescope.errors import WavescopeError
 from wavescope.kernels.precision import exact_fp32
+from wavescope.variants.capture.restoring import OutdatedError, Restored, restore
 from wavescope.variants.capture.samples import Captured, Sample, capture
 from wavescope.variants.errors import PlanError
 from wavescope.variants.plan import Plan
 from wavescope.variants.runtime import checking, dummy_inputs
 from wavescope.variants.runtime.binding import Binder
-from wavescope.variants.runtime.dispatcher import Dispatcher
-from wavescope.variants.runtime.fallback import Ledger
+from wavescope.variants.runtime.fallback import Ledger, warn
 from wavescope.variants.runtime.module import Optimized
 from wavescope.variants.settings import as_pins
 
@@ -32,7 +32,7 @@ def load_plan(
     pin: str | Sequence[str] | None = None,
     strict: bool = False,
 ) -> Optimized:
-    """The module of a saved plan. The model is captured and checked again, but not searched.
+    """The module of a saved plan. It is checked against the model, but nothing is searched.
 
     Without `examples`, made-up tensors of the saved shapes stand in. `pin` may also name variants by their
     ids in `Optimized.front()`. It and `max_weight_mb` default to the saved ones.
@@ -43,22 +43,51 @@ def load_plan(
     if max_weight_mb is not None:
         plan = replace(plan, max_weight_mb=max_weight_mb)
     calls = dummy_inputs.rebuild(plan, model) if examples is None else examples
-    module = apply(restore(plan, model, calls, partial(capture, model, calls)), plan)
+    module = Loading(plan, model, calls, partial(capture, model, calls)).finish(plan)
     module._ledger = Ledger(strict)
     return module
 
 
-def restore(
-    plan: Plan, model: nn.Module, examples: Sequence[Any], trace: Callable[[int], Captured]
-) -> Captured:
-    return trace(plan.patterns)
+class Loading:
+    """A model's capture: from the plan's own copy of the graph if that still stands, or else traced again."""
 
+    def __init__(
+        self, plan: Plan, model: nn.Module, examples: Sequence[Any], trace: Callable[[int], Captured]
+    ) -> None:
+        self._trace = partial(trace, plan.patterns)
+        self._restored: Restored | None = None
+        self._outdated = None
+        try:
+            self._restored = restore(plan.program, model, examples, plan.patterns) if plan.program else None
+        except OutdatedError as why:
+            self._outdated = str(why)
+        self.captured = self._restored.captured if self._restored else self._trace()
 
-def as_saved(dispatcher: Dispatcher) -> Plan:
-    return dispatcher.plan
+    def finish(self, plan: Plan, binder: Binder | None = None) -> Optimized:
+        plan.check_pins()
+        if self._restored:
+            try:
+                return _checked(self.captured, plan, binder, partial(_check_once, restored=self._restored))
+            except PlanError:
+                self._outdated = "the saved graph does not give its results"
+                self.captured = self._trace()
+        module = apply(self.captured, plan, binder)
+        if self._outdated:
+            warn(
+                f"{self.captured.name} was traced again, which makes loading slow: {self._outdated}. "
+                "Save the plan again to mend that."
+            )
+        return module
 
 
 def apply(captured: Captured, plan: Plan, binder: Binder | None = None) -> Optimized:
+    samples = sorted(filter(None, map(captured.sample, captured.examples)), key=lambda sample: sample.size)
+    return _checked(captured, plan, binder, partial(check_module, captured=captured, samples=samples))
+
+
+def _checked(
+    captured: Captured, plan: Plan, binder: Binder | None, check: Callable[[Optimized], tuple[float, bool]]
+) -> Optimized:
     originals = {index: group.graph.root for index, group in enumerate(captured.program.classes)}
     for front in plan.fronts:
         if originals.get(front.subgraph) != front.variants[0].graph.root:
@@ -66,11 +95,10 @@ def apply(captured: Captured, plan: Plan, binder: Binder | None = None) -> Optim
                 f"The plan was made for another model, or another version of it: "
                 f"subgraph {front.subgraph} differs. Search this model to make its own."
             )
-    samples = sorted(filter(None, map(captured.sample, captured.examples)), key=lambda sample: sample.size)
     try:
         module = Optimized(captured, plan, binder)
         with torch.no_grad():
-            error, agrees = check_module(module, captured, samples)
+            error, agrees = check(module)
     except WavescopeError:
         raise
     except Exception as failure:  # a damaged graph can fail inside any kernel
@@ -96,4 +124,22 @@ def check_module(module: Optimized, captured: Captured, samples: Sequence[Sample
         worst = max(worst, error)
         if not agrees:
             return worst, False
+        captured.settle(captured.doubt(sample.tensors, sample.proven, sample.binding))
+    captured.watch.settle()
     return worst, True
+
+
+@exact_fp32()
+def _check_once(module: Optimized, restored: Restored) -> tuple[float, bool]:
+    """As `check_module`, at one small example alone. Every kept variant runs there, whatever its sizes."""
+    captured, dispatcher = restored.captured, module._dispatcher
+    sample = captured.sample(restored.tensors)
+    assert sample is not None
+    for turn in range(max(map(len, dispatcher.runners), default=1)):
+        runners = [kept[turn % len(kept)] for kept in dispatcher.runners]
+        results = captured.program.run(sample.tensors, sample.precomputed, runners)
+        error, agrees = checking.model_error(results, restored.expected, dispatcher.slack)
+        if not agrees:
+            return error, False
+    captured.settle(captured.doubt(sample.tensors, sample.proven, sample.binding))
+    return error, True

@@ -62,6 +62,10 @@ class Result:
                 "max_error has no effect here, and the results stay exact. Only projections and convolutions "
                 "of fp32 or bf16 models on the CPU are rounded, and they must fit under max_weight_mb."
             )
+        if state := ", ".join(self.module._dispatcher.captured.watch.own_state[:_MAX_FAULTS]):
+            found.append(
+                f"The model changes {state} as it runs. Served calls do not, and no change to it is followed."
+            )
         broken = {v.reason for study in self.studies for v in study.verdicts.values() if v.broken}
         return found + [
             f"A variant was rejected unexpectedly, so the module is right but may be slower: {reason}"

@@ -12,13 +12,14 @@ from torch import nn
 
 from wavescope.variants import plan
 from wavescope.variants.capture.calls import Call
+from wavescope.variants.errors import SearchError
+from wavescope.variants.patch import Patch
 from wavescope.variants.runtime import rounded
 from wavescope.variants.runtime.dispatcher import Dispatcher
 from wavescope.variants.runtime.fallback import Ledger, OtherKind, Report, Unserved, warn
-from wavescope.variants.runtime.plan_loading import as_saved
 from wavescope.variants.serving.families import family_of
 from wavescope.variants.serving.family import Family, Kind
-from wavescope.variants.serving.original import Original, Patch, bypassed
+from wavescope.variants.serving.original import Original, bypassed
 from wavescope.variants.serving.recording import name_of
 
 
@@ -90,7 +91,6 @@ class Handle:
     def __init__(self, kinds: Sequence[Served], strict: bool = False) -> None:
         self._kinds = list(kinds)
         self._ledger = Ledger(strict)
-        self._undone: dict[str, Any] | None = None
         paths = dict.fromkeys(served.path for served in kinds)
         self._hosts = [Host([served for served in kinds if served.path == path], self) for path in paths]
         for host in self._hosts:
@@ -106,14 +106,9 @@ class Handle:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the plan, for `accelerate(obj, plan=path)`. It holds no weights and no code."""
-        plan.write(Path(path), self._undone or self._saved())
-
-    def undo(self) -> None:
-        """Give every module its own forward back, and free the packed weights."""
-        self._undone = self._undone or self._saved()
-        for host in self._hosts:
-            host.remove()
-        self._kinds = []
+        if not self._kinds:
+            raise SearchError("This acceleration has been undone. Save the plan before undo().")
+        plan.write(Path(path), self._saved())
 
     def _saved(self) -> dict[str, Any]:
         calls = [
@@ -121,15 +116,21 @@ class Handle:
                 "module": served.path,
                 "family": served.family.name,
                 "kind": served.kind.saved(),
-                "plan": as_saved(served.dispatcher).to_json(),
+                "plan": served.dispatcher.saved().to_json(),
             }
             for served in self._kinds
         ]
         return {"format": plan.FORMAT, "calls": calls}
 
+    def undo(self) -> None:
+        """Give every module its own forward back, and free the packed weights."""
+        for host in self._hosts:
+            host.remove()
+        self._kinds = []
+
     def __repr__(self) -> str:
         names = ", ".join(host._name for host in self._hosts)
-        return f"<wavescope.Handle {'undone for' if self._undone else 'serving'} {names}>"
+        return f"<wavescope.Handle {'serving' if self._kinds else 'undone for'} {names}>"
 
 
 def _label(served: Served) -> str:

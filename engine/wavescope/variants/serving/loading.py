@@ -11,8 +11,9 @@ from wavescope.variants import plan
 from wavescope.variants.capture.samples import Captured, read_examples
 from wavescope.variants.errors import PlanError, SearchError
 from wavescope.variants.plan import Plan
-from wavescope.variants.runtime import dummy_inputs, plan_loading, selection
+from wavescope.variants.runtime import dummy_inputs, selection
 from wavescope.variants.runtime.dispatcher import binder_for
+from wavescope.variants.runtime.plan_loading import Loading
 from wavescope.variants.serving.families import FAMILIES
 from wavescope.variants.serving.family import Family, Kind
 from wavescope.variants.serving.handle import Handle, Served, undo_earlier
@@ -42,12 +43,12 @@ def load_calls(
     undo_earlier(modules.values())
     recorded = _record(modules, calls, workload) if workload else []
     restored = [_restore(_module(modules, saved.path), saved, recorded) for saved in calls]
-    caps = shared_cap([captured for _, _, captured in restored], max_weight_mb)
+    caps = shared_cap([loading.captured for _, _, loading in restored], max_weight_mb)
     kinds: list[Served] = []
-    for saved, (original, kind, captured), cap in zip(calls, restored, caps, strict=True):
+    for saved, (original, kind, loading), cap in zip(calls, restored, caps, strict=True):
         own = replace(saved.plan, pin=pin or saved.plan.pin, max_weight_mb=cap or saved.plan.max_weight_mb)
         binder = binder_for(own, kinds[0].dispatcher.binder if kinds else None)
-        dispatcher = plan_loading.apply(captured, own, binder)._dispatcher
+        dispatcher = loading.finish(own, binder)._dispatcher
         path_here = next(found for found, module in modules.items() if module is original.module)
         kinds.append(Served(path_here, original, saved.family, kind, dispatcher))
     return Handle(kinds, strict)
@@ -99,7 +100,7 @@ def _record(
     return record({saved.path: _module(modules, saved.path) for saved in calls}, workload)
 
 
-def _restore(module: nn.Module, saved: _Saved, recorded: list[Recorded]) -> tuple[Original, Kind, Captured]:
+def _restore(module: nn.Module, saved: _Saved, recorded: list[Recorded]) -> tuple[Original, Kind, Loading]:
     original = Original(module)
     kinds = [
         group.family.kind(original, group.calls)
@@ -112,7 +113,7 @@ def _restore(module: nn.Module, saved: _Saved, recorded: list[Recorded]) -> tupl
     except plan.DAMAGE as error:
         raise PlanError("The plan is damaged, or was made for another model. Search again.") from error
     kind.examples = kind.examples or dummy_inputs.rebuild(saved.plan, kind.model)
-    return original, kind, plan_loading.restore(saved.plan, kind.model, kind.examples, kind.capture)
+    return original, kind, Loading(saved.plan, kind.model, kind.examples, kind.capture)
 
 
 def _arguments(kind: Kind) -> dict[str, Any]:

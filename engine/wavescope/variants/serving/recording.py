@@ -12,10 +12,11 @@ from torch import nn
 
 from wavescope.variants.capture.calls import Call
 from wavescope.variants.errors import SearchError
+from wavescope.variants.patch import Patch
 from wavescope.variants.runtime.fallback import Unserved
 from wavescope.variants.serving.families import family_of
 from wavescope.variants.serving.family import Family
-from wavescope.variants.serving.original import Original, Patch
+from wavescope.variants.serving.original import Original
 
 MAX_KINDS = 8  # of one module; past that, some argument is new at every call
 _MAX_REFUSED = 8  # calls kept of a key that cannot be captured; each may hold a whole cache

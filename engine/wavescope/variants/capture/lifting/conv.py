@@ -34,7 +34,7 @@ def keep_as_image(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     """What follows a convolution over a line stays an image too, so that both are in one subgraph."""
     op = lifted_op(node)
     lines: Any = node.args if op == "add" else node.args[:1]
-    if op not in ("activation", "batch_norm", "add") or all(line.target is not _as_line for line in lines):
+    if op not in ("activation", "batch_norm", "add") or all(line.target is not as_line for line in lines):
         return None
     operands: list[Any] = [*(_as_image(lifter, node, line) for line in lines), *node.args[len(lines) :]]
     params = {key: given for key, given in node.kwargs.items() if key != "op"}
@@ -43,7 +43,7 @@ def keep_as_image(lifter: Lifter, node: fx.Node) -> fx.Node | None:
 
 def join_images(lifter: Lifter, node: fx.Node) -> fx.Node | None:
     again = node.target is aten.unsqueeze.default and operand(node, 1) == 2
-    return operand(operand(node)) if again and operand(node).target is _as_line else None
+    return operand(operand(node)) if again and operand(node).target is as_line else None
 
 
 def _window(lifter: Lifter, node: fx.Node) -> dict[str, Any] | None:
@@ -62,7 +62,7 @@ def _window(lifter: Lifter, node: fx.Node) -> dict[str, Any] | None:
     return {**window, "groups": given["groups"], "activation": None, "kernel": "vendor"}
 
 
-def _as_line(image: Tensor) -> Tensor:
+def as_line(image: Tensor) -> Tensor:
     return image.squeeze(2)
 
 
@@ -72,4 +72,4 @@ def _as_image(lifter: Lifter, before: fx.Node, line: Any) -> fx.Node:
 
 def _to_line(lifter: Lifter, like: fx.Node, image: fx.Node) -> fx.Node:
     image.meta["val"] = value(like).unsqueeze(2)
-    return lifter.insert(like, _as_line, image, fake=value(like))
+    return lifter.insert(like, as_line, image, fake=value(like))
