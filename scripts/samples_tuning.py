@@ -52,7 +52,7 @@ def fit_tables(job, archive):
     }
     summary |= {"trials": 0, "shapes": len(observed.shapes), "configs": len(observed.configs), "failed": 0}
     summary |= {"error": holdout.error, "held_out": scores(holdout.picks)}
-    return Outcome(f"Predicted tables; picks reach {summary['held_out']['score']:.3f} of the best", summary)
+    return Outcome(runs.accuracy_headline(summary["held_out"]["score"]), summary)
 
 
 def main(archive):

@@ -1,4 +1,4 @@
-"""Make the pictures in docs/images from the sample runs: `make screenshots`."""
+"""Make the pictures in docs/images from the sample runs: `make screenshots`. Arguments name only some."""
 
 import sys
 import tempfile
@@ -12,11 +12,15 @@ ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 from support.dashboard import dashboard, drawn, launch_chromium, visit  # noqa: E402
 
-# Picture: page, the sample run to show, and the theme.
+_TUTORIAL = "landscape?vendor=False&sizes=m%3D512+n%3D4096+k%3D4096"
+# Picture: page (with any query), the sample run to show, and the theme.
 SHOTS = {
     "landscape": ("landscape", "h100-gemm", "light"),
     "variants": ("variants", "minilm", "light"),
     "cycles": ("cycles", "matmul", "dark"),
+    "tune-best-config": (f"{_TUTORIAL}&to_m=2048&to_n=8192", "h100-gemm", "light"),
+    "tune-slice": (f"{_TUTORIAL}&view=Slice", "h100-gemm", "light"),
+    "tune-side-by-side": (f"{_TUTORIAL}&view=Configs&to_m=2048&to_n=8192", "h100-gemm", "light"),
 }
 
 
@@ -24,11 +28,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         store, browser = Store(Path(folder) / "runs.duckdb"), launch_chromium(playwright)
         with dashboard(store.path) as url:
-            for name, (address, sample, theme) in SHOTS.items():
+            for name in sys.argv[1:] or SHOTS:
+                address, sample, theme = SHOTS[name]
                 page = browser.new_page(viewport={"width": 1280, "height": 860}, color_scheme=theme)
-                visit(page, f"{url}/{address}?run={store.run(sample).id}")
+                visit(page, f"{url}/{address}{'&' if '?' in address else '?'}run={store.run(sample).id}")
                 drawn(page)
                 page.screenshot(path=ROOT / "docs" / "images" / f"{name}.png")
+                page.close()
 
 
 if __name__ == "__main__":

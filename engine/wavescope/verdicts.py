@@ -26,6 +26,12 @@ def judge(change: float, noise: float, lower_is_better: bool = True) -> Verdict:
     return "better" if (change < 0) == lower_is_better else "worse"
 
 
+def judge_speed_up(speed_up: float, noise: float = 0) -> Verdict:
+    """For timings, which always have some noise. `noise` is a share of the latency."""
+    verdict = judge(math.log(speed_up), max(noise, LEAST_NOISE), lower_is_better=False)
+    return "within noise" if verdict == "same" else verdict
+
+
 @dataclass(frozen=True, slots=True)
 class Metric:
     """One figure of both runs. `noise` is the relative change that measurement alone can cause.

@@ -17,6 +17,7 @@ RELIED_ON = [
     ("style.css", "stCaptionContainer", "stCaptionContainer"),
     ("style.css", "stMetricValue", "stMetricValue"),
     ("style.css", "stText", r"\WstText\W"),
+    ("style.css", "data-tag", r"\Wdata-tag\W"),
     ("style.css", "infolayer", "infolayer"),
     ("common/state/idle.js", "stApp", r"\WstApp\W"),
     ("common/state/idle.js", "stDialog", r"\WstDialog\W"),

@@ -1,7 +1,9 @@
+import re
+
 import pandas as pd
 import pytest
 
-from support.pages import charts, open_page, texts
+from support.pages import answer, charts, open_page, texts
 from support.runs import HOSTILE, ended_run, run_here, running_run
 from support.timings import CONFIGS, imported, plain_table, random_shapes, trials_of
 from wavescope.jobs import control
@@ -11,10 +13,11 @@ from wavescope.tuning.run import runs, stamps
 from wavescope.tuning.shapes.mapping import ATTENTION, GEMM, GROUPED_GEMM, KernelMapping, key
 from wavescope.tuning.trials import Setup
 from wavescope_app.common.sections import comparison_report, run_report
+from wavescope_app.landscape.answers import TITLES
 
 LINE = [{"m": 256 * i, "n": 512, "k": 512} for i in range(1, 7)]
 TABLE = plain_table(trials_of(random_shapes(24) + LINE))
-VIEWS = ["Maps", "Surface", "Slice", "Configs", "Workload", "Accuracy", "Tables", "Timings", "Measure next"]
+VIEWS = ["Maps", "Configs", "Workload", "Slice", "Surface", "Accuracy", "Tables", "Timings", "Measure next"]
 
 
 @pytest.fixture
@@ -28,11 +31,13 @@ def kinds(app):
 
 def each_view(run):
     app = open_page("landscape", run=run.id)
-    for view in app.segmented_control[0].options:
+    keys = {title: view for view, title in TITLES.items()}
+    for view in (keys.get(title, title) for title in app.segmented_control[0].options):
         app.query_params["view"] = view
         app.run()
         assert not app.exception, (view, app.exception[0].value)
         assert "Error" not in texts(app), view
+        assert answer(app).endswith("."), view
         yield view, app
 
 
@@ -40,7 +45,7 @@ def test_every_view_draws(run):
     drawn = {view: kinds(app) for view, app in each_view(run)}
     assert list(drawn) == VIEWS
     assert (drawn["Maps"], drawn["Surface"]) == (["heatmap", "heatmap"], ["mesh3d"])
-    assert drawn["Configs"] == ["scatter", "scatter", "heatmap"]
+    assert drawn["Configs"] == ["heatmap", "scatter", "scatter"]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +98,23 @@ def test_the_url_restores_the_plane_and_its_explained_pick(run):
         "k (elements)",
         "m (rows)",
     )
-    assert "G=80 tiles of L=64 steps in 4 waves" in texts(app)
+    assert answer(app).startswith("At m=1024 n=1280 k=2048, the best config on ")
+    assert app.dataframe[-1].value.loc[0, ["tiles", "steps_a_tile", "waves"]].tolist() == [80, 64, 4]
+    app.text_input(key="url_sizes").set_value("m=1 n=two").run()
+    assert "n must be a whole number" in texts(app)
+    assert app.text_input(key="url_sizes").value == "m=1 n=two"
+    app.text_input(key="url_sizes").set_value("100000x64x64").run()
+    assert "a guess of" in answer(app)
+    assert charts(app)[0]["layout"]["yaxis"]["range"][1] >= 100_000
+
+
+def test_a_config_has_one_colour_on_every_chart(run):
+    colours = set()
+    for view in ("Maps", "Configs", "Slice"):
+        for chart in charts(open_page("landscape", run=run.id, view=view, configs=["1", "3", "7"])):
+            named = [trace for trace in chart["data"] if "×" in trace.get("name", "")]
+            colours |= {(t["name"], (t.get("line") or t["marker"])["color"]) for t in named}
+    assert len(colours) == len(dict(colours)) == len({colour for _, colour in colours}) >= 3
 
 
 def test_the_slice_opens_on_the_line_with_timed_points(run):
@@ -105,9 +126,10 @@ def test_the_slice_opens_on_the_line_with_timed_points(run):
 
 def test_a_pasted_workload_is_totalled_and_a_bad_one_explained(run):
     app = open_page("landscape", run=run.id, view="Workload", preset="My own list", current="16x32x32 w4 s2")
-    app.text_area(key="workload_list").set_value("m\tn\tk\tweight\n2048\t2048\t2048\t3").run()
-    assert float(app.metric[-1].value.replace("\\", "").rstrip("×")) > 1.5
-    app.text_area(key="workload_list").set_value("m,n\n1,2").run()
+    app.text_area(key="url_list").set_value("m\tn\tk\tcolour\n2048\t2048\t2048\t3").run()
+    assert float(re.search(r"([\d.]+)× as fast as 16×32×32 w4 s2", answer(app))[1]) > 1.5
+    assert "Columns not used: colour." in texts(app)
+    app.text_area(key="url_list").set_value("m,n\n1,2").run()
     assert "found no header with m, n, k" in texts(app)
 
 
@@ -135,7 +157,10 @@ def test_a_plane_of_one_column_says_why_it_has_no_surface(store):
 def test_an_upload_starts_the_import(store, run):
     app = open_page("landscape", run=run.id)
     app.toggle(key=f"new_run_{run.id}").set_value(True).run()
-    assert "wavescope tune gemm --device auto --effort quick" in texts(app)
+    app.query_params["form"] = "Tune a kernel here"
+    assert "wavescope tune gemm --device auto --effort quick" in texts(app.run())
+    app.query_params["form"] = "Import timings"
+    app.run()
     app.file_uploader(key="timing_files").set_value(
         [("mine.csv", TABLE.to_csv(index=False).encode(), "text/csv")]
     ).run()
@@ -153,4 +178,5 @@ def test_two_devices_compare_as_maps_and_as_a_workload(store, tmp_path, run):
     assert both["layout"]["annotations"][1]["text"] == "Candidate: Z9"
     app = open_page("compare", a=run.id, b=other.id, view="Workload")
     [totals] = [table.value for table in app.dataframe if "picks_ms" in table.value]
+    assert "The candidate is worse: with each run's picks" in texts(app)
     assert totals["picks_ms"][1] == pytest.approx(2 * totals["picks_ms"][0], rel=0.02)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.pages import charts, open_page, texts
+from support.pages import answer, charts, open_page, texts
 from support.profiler_traces import H100, Trace
 from wavescope.errors import WavescopeError
 from wavescope.jobs import control
@@ -35,6 +35,7 @@ def test_the_sample_opens_on_the_kernels_with_most_to_save(store):
     assert (len(top), top["operator"][0], top["blocks"][0]) == (8, "aten::sum", 2)
     assert top["idle_at_most_us"].is_monotonic_decreasing
     assert "upper bound" in texts(page)
+    assert answer(page).startswith("Fuller waves could save at most 14.28 ms, or 5.0% of")
     assert "Holistic Trace Analysis" in texts(page)
     for view in VIEWS[1:]:
         assert open_page("landscape", run=run.id, view=view, by="launch").dataframe[-1].value.size
@@ -107,7 +108,7 @@ def test_the_workload_view_takes_a_trace_or_a_model(store, tmp_path, monkeypatch
 
 @pytest.mark.parametrize(("uploader", "button"), [("traces", "Read the trace"), ("timing_files", "Import")])
 def test_an_upload_in_either_form_makes_a_run(store, uploader, button):
-    page = open_page("landscape")
+    page = open_page("landscape", form="Import timings" if button == "Import" else "Import a profiler trace")
     content = Trace().mm(64, 64, 64, 20).text().encode()
     page.file_uploader(key=uploader).set_value([("mine.json", content, "application/json")]).run()
     next(each for each in page.button if each.label == button).click().run()

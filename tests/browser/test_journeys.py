@@ -85,27 +85,67 @@ def test_a_newcomer_sees_each_chart_uploads_a_trace_and_reruns_it(served, page, 
     expect(page.get_by_text("Differential flame graph")).to_be_visible()
 
 
-def test_a_kernel_engineer_imports_timings_and_takes_a_picker_away(served, new_page, shared, tmp_path):
-    (_, store, _), page = served, new_page()
+def test_a_kernel_engineer_imports_timings_and_takes_a_picker_away(served, page, shared, tmp_path):
+    _, store, _ = served
     visit(page, "/landscape")
     new_run(page)
     upload(page, shared / "gpu-timings" / "autoheuristic" / "h100_mm.zip")
     start(page, store, "Import")
-    explained = page.get_by_text(re.compile("^Shape: m="))
-    before = explained.inner_text()
-    for across, plot in ((0.2, 0), (0.8, 1)):
-        click_on(page, page.locator(".nsewdrag").nth(plot), across, 0.3)
-        expect(explained).not_to_have_text(before)
-        before = explained.inner_text()
-        assert f"m={query(page)['pick_m']} n={query(page)['pick_n']} " in before
-    colleague = new_page()
-    visit(colleague, page.url)
-    expect(colleague.get_by_text(re.compile("^Shape: m="))).to_have_text(explained.inner_text())
+    expect(answer(page)).to_contain_text("the best config on H100 is")
     view(page, "Workload")
-    expect(metric(page, "Predicted speed-up")).to_contain_text("×")
+    expect(answer(page)).to_contain_text("× as fast as the best single config")
     press(page, "Export")
     picker = runpy.run_path(download(page, "Python picker and Triton hook", tmp_path))
     assert picker["pick"](m=4096, n=4096, k=4096)["block_m"] >= 64
+
+
+def answer(page):
+    return page.locator(".st-key-answer_view")
+
+
+def on_first_screen(*elements):
+    return all(box["y"] + box["height"] <= 800 for box in (each.bounding_box() for each in elements))
+
+
+def test_one_shape_is_typed_or_clicked_and_every_view_answers_for_it(served, page):
+    x_range = f"document.querySelector('{CHART}')._fullLayout.xaxis.range"
+    page.set_viewport_size({"width": 1280, "height": 800})
+    visit(page, f"/landscape?run={served[1].run('h100-gemm').id}&vendor=False")
+    type_into(page, "Your shape", "512x9000x4096")
+    expect(answer(page)).to_contain_text("At m=512 n=9000 k=4096, the best config on H100 is ")
+    assert drawn(page) >= {"heatmap"}
+    assert on_first_screen(answer(page), page.locator(CHART).first)
+    page.locator(CHART).first.hover()
+    whole = page.evaluate(x_range)
+    page.locator("[data-title='Zoom in']").first.click()
+    zoomed = until(lambda: (now := page.evaluate(x_range)) != whole and now)
+    click_on(page, page.locator(".nsewdrag").first, 0.3, 0.9)
+    expect(answer(page)).not_to_contain_text("m=512 n=9000")
+    sizes = query(page)["sizes"]
+    expect(answer(page)).to_contain_text(f"At {sizes},")
+    until(lambda: page.evaluate(x_range) == zoomed)
+    view(page, "Slice")
+    expect(page.get_by_label("Your shape", exact=True)).to_have_value(sizes)
+    view(page, "Configs side by side")
+    page.get_by_label("Configs, up to four", exact=True).press_sequentially("64x64x128 w4 s5")
+    page.get_by_role("option", name="64x64x128 w4 s5", exact=True).click()
+    page.keyboard.press("Escape")
+    sentence = page.get_by_text(re.compile("64×64×128 w4 s5 wins (?!with)"))
+    expect(sentence).to_be_visible()
+    expect(page.get_by_text(f"At {sizes}, ")).to_be_visible()
+    assert on_first_screen(page.locator(CHART).first, sentence)
+    page.locator(".nsewdrag").first.hover(force=True)
+    expect(page.locator(".hovertext")).to_contain_text("64×64×128 w4 s5: ")
+
+
+def test_compare_opens_on_a_pair_of_one_design_and_withholds_a_verdict_on_any_other(served, page):
+    store, verdict = served[1], page.locator(".st-key-answer_page")
+    visit(page, f"/compare?b={store.run('packet-queue improved').id}")
+    expect(verdict).to_contain_text("The candidate is better")
+    press(page, "Swap")
+    expect(verdict).to_contain_text("The candidate is worse")
+    visit(page, f"/compare?a={store.run('stencil').id}&b={store.run('pipeline').id}")
+    expect(verdict).to_contain_text("No verdict. The programs have different memories")
 
 
 def test_the_surface_hovers_truly_keeps_its_camera_and_rests_while_it_is_off_the_page(served, page):
@@ -128,6 +168,7 @@ def test_the_surface_hovers_truly_keeps_its_camera_and_rests_while_it_is_off_the
     view(page, "Slice")
     until(lambda: page.evaluate(frames_asked_for) == 0)
     view(page, "Surface")
+    press(page, "Options")
     page.get_by_text("All timed sizes").click()
     page.wait_for_function(f"document.querySelector('{CHART}').layout.scene.zaxis.type == 'log'")
     assert page.evaluate(camera) == pytest.approx(turned)

@@ -32,3 +32,8 @@ def texts(app):
     """All the page's prose, as one string."""
     kinds = ("text", "markdown", "caption", "info", "warning", "error", "code")
     return "\n".join(element.value for kind in kinds for element in getattr(app, kind))
+
+
+def answer(app):
+    """The sentence on which the view opens."""
+    return app.container(key="answer_view").text[0].value

@@ -28,7 +28,7 @@ from wavescope.cycles import errors
 from wavescope.errors import LimitError
 from wavescope.store.bundles import import_bundle
 from wavescope.store.store import Store
-from wavescope.tuning.analysis.workload import read_calls
+from wavescope.tuning.analysis.reading import read_calls
 from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.run.live_requests import tune_request
 from wavescope.variants.run.requests import search_request

@@ -23,6 +23,7 @@ BASELINE, CANDIDATE = GREY, BLUE
 SEQUENTIAL = "Viridis"
 DIVERGING = [[0.0, BETTER], [0.5, "#E8E8E8"], [1.0, WORSE]]  # centre it on "no change"
 COLOUR_BAR = {"thickness": 12, "outlinewidth": 0, "ticks": ""}
+WHITE = "#FFFFFF"
 CLEAR, FAINT = "rgba(0,0,0,0)", "rgba(128,128,128,0.2)"
 # One layout serves both themes. The page's style sheet gives the text the theme's own colour.
 _LAYOUT: dict[str, Any] = {
@@ -54,9 +55,14 @@ def _nth_colour(place: int) -> str:
     lap, index = divmod(place, len(PALETTE))
     if not lap:
         return PALETTE[index]
-    towards = (255, 255, 255) if lap % 2 else (0, 0, 0)
     share = 0.2 + 0.45 * ((lap + 1) // 2 * _GOLDEN % 1)
-    return "#" + bytes(map(round, find_intermediate_color(hex_to_rgb(PALETTE[index]), towards, share))).hex()
+    return mixed(PALETTE[index], WHITE if lap % 2 else "#000000", share)
+
+
+def mixed(colour: str, other: str, share: float) -> str:
+    return (
+        "#" + bytes(map(round, find_intermediate_color(hex_to_rgb(colour), hex_to_rgb(other), share))).hex()
+    )
 
 
 def label(text: object) -> str:

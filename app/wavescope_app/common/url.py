@@ -105,12 +105,13 @@ def text(
     label: str,
     key: str,
     *,
+    default: str = "",
     placeholder: str = "",
     hide_label: bool = False,
     width: _Width = "stretch",
     help: str | None = None,
 ) -> str:
-    typed = _typed(label, key)
+    typed = _typed(label, key) or default
     bound = _bind(key, typed, stored=_shortened)
     bound["label_visibility"] = "collapsed" if hide_label else "visible"
     st.text_input(label, typed, placeholder=placeholder, width=width, help=help, **bound)

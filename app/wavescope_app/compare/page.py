@@ -57,7 +57,7 @@ def _views(results: Comparison, baseline: Run, candidate: Run) -> dict[str, Call
     if is_trace_run(candidate):
         del views["Side by side"]
     elif baseline.kind == "tuning":
-        views["Workload"] = partial(workload, [baseline, candidate])
+        views["Workload"] = partial(workload, [baseline, candidate], results.doubts)
     if baseline.kind == "cycles":
         views["Flame graph"] = lambda: difference_view(_of_pair(_path_changes, baseline, candidate))
     return views

@@ -18,8 +18,13 @@ def _differences(store: Store, baseline: Run, candidate: Run) -> list[Section]:
     ratio = maps.ratio_map(planes.baseline, planes.candidate, planes.noise)
     changed = maps.changed_winners(planes.baseline, planes.candidate)
     return [
-        Section(f"Candidate's latency over the baseline's {at}", ratio, RATIO, ["predicted"]),
-        Section(f"Where the winner changed {at}", changed, "Hover for both configs.", ["predicted"]),
+        Section(
+            f"The candidate's best latency, as a multiple of the baseline's, {at}",
+            ratio,
+            RATIO,
+            ["predicted"],
+        ),
+        Section(f"Where the best config changed {at}", changed, "Hover for both configs.", ["predicted"]),
     ]
 
 
@@ -36,7 +41,7 @@ def _side_by_side(store: Store, baseline: Run, candidate: Run) -> list[Section]:
         return []
     figure = maps.side_by_side(planes.baseline, planes.candidate, planes.devices)
     how = "Both are on one colour scale; darker is faster. White lines are wave boundaries."
-    return [Section(f"Latency of the pick {where_fixed(planes.fixed)}", figure, how, ["predicted"])]
+    return [Section(f"The best config's latency {where_fixed(planes.fixed)}", figure, how, ["predicted"])]
 
 
 VIEWS = {"Differences": _differences, "Side by side": _side_by_side}

@@ -9,37 +9,45 @@ import streamlit as st
 from wavescope.errors import WavescopeError
 from wavescope.store.bundles import is_bundle
 from wavescope.tuning.run import face
-from wavescope_app.common import jobs
+from wavescope_app.common import forms, jobs, url
+from wavescope_app.common.forms import kept
+from wavescope_app.common.glossary import explain
 
 _GPUS = [gpu.name for gpu in face.known_gpus()]
 _FORMATS = (
     "A table with shape, config and latency_us columns; AutoHeuristic, CUTLASS, aiter, Kernel Tuner, T4, "
     "Triton cache, Helion or vLLM files; zipped or not."
 )
+_EFFORT = "full times more configs on more shapes, and takes several times as long."
+_IMPORT_FIELDS = {
+    "Kernel": ("", "Which one to read, where the files hold several."),
+    "Your kernel's sizes": ("rows,cols", "The columns that make its shape, if it is no GEMM or attention."),
+    "Number of tiles": ("cdiv(rows, block_m)", "A formula for the grid: how many blocks a launch has."),
+    "Steps of a tile": ("cdiv(cols, block_n)", "A formula for the trip count of a block's inner loop."),
+    "Rename columns": ("duration=latency_us", "OLD=NEW pairs, set apart by spaces."),
+    "Add to every shape": ("dtype=float16", "NAME=VALUE pairs for what the files leave out."),
+}
 
 
 def new_run() -> None:
-    forms = {
+    kinds = {
         "Import timings": _import_form,
         "Import a profiler trace": _trace_form,
         "Tune a kernel here": _tune_form,
         "Compile for a GPU": _occupancy_form,
     }
-    for tab, form in zip(st.tabs(list(forms)), forms.values(), strict=True):
-        with tab:
-            form()
+    kinds[url.choice("Kind of run", list(kinds), "form", style="buttons", hide_label=True)]()
 
 
 def decimal_mark(key: str = "decimal") -> str | None:
     hint = "Needed only where a table's 4.233 could also be 4233."
+    marks, usual = ("point", "comma"), "As the table shows"
+    return st.selectbox("Decimal mark", marks, None, help=hint, placeholder=usual, width=220, **kept(key))
+
+
+def _gpu(key: str, usual: str) -> str | None:
     return st.selectbox(
-        "Decimal mark (--decimal)",
-        ("point", "comma"),
-        None,
-        key=key,
-        help=hint,
-        placeholder="As the table shows",
-        width=220,
+        "GPU", _GPUS, None, placeholder=usual, accept_new_options=True, width=220, **kept(key)
     )
 
 
@@ -54,19 +62,24 @@ def _pairs(text: str) -> dict[str, str]:
 
 
 def _import_form() -> None:
-    uploads = st.file_uploader("Timing files", accept_multiple_files=True, help=_FORMATS, key="timing_files")
+    uploads = forms.uploads("Timing files", "timing_files", help=_FORMATS)
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        gpu = st.selectbox(
-            "GPU", _GPUS, None, placeholder="As the files say", accept_new_options=True, width=220
+        gpu = _gpu("timed_gpu", "As the files say")
+        sms = st.number_input(
+            "SM count",
+            1,
+            100_000,
+            None,
+            placeholder="The GPU's",
+            help=explain("SM"),
+            width=140,
+            **kept("sms"),
         )
-        sms = st.number_input("SM count", 1, 100_000, None, placeholder="The GPU's", width=140)
         with st.popover("More"):
-            kernel = st.text_input("Kernel, where the files hold several")
-            keys = st.text_input("Your kernel's sizes", placeholder="rows,cols")
-            grid = st.text_input("G", placeholder="cdiv(rows, block_m)")
-            loops = st.text_input("L", placeholder="cdiv(cols, block_n)")
-            column = st.text_input("Rename columns", placeholder="duration=latency_us")
-            shape = st.text_input("Add to every shape", placeholder="dtype=float16")
+            kernel, keys, grid, loops, column, shape = (
+                st.text_input(label, placeholder=example, help=hint, **kept(f"import_{label}"))
+                for label, (example, hint) in _IMPORT_FIELDS.items()
+            )
             decimal = decimal_mark()
         pressed = st.button("Import", type="primary", disabled=not uploads)
     if pressed:
@@ -85,9 +98,7 @@ def _import_form() -> None:
 
 def _trace_form() -> None:
     hint = "What torch.profiler's export_chrome_trace wrote, packed or not. Record with record_shapes=True."
-    uploads = st.file_uploader(
-        "A trace, or one for each rank", accept_multiple_files=True, help=hint, key="traces"
-    )
+    uploads = forms.uploads("A trace, or one for each rank", "traces", help=hint)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         rank, device, gpu = trace_choices("import")
         pressed = st.button("Read the trace", type="primary", disabled=not uploads)
@@ -99,18 +110,13 @@ def _trace_form() -> None:
 
 def trace_choices(key: str) -> tuple[int | None, str | None, str | None]:
     only = "The only one"
-    rank = st.number_input("Rank (--rank)", 0, value=None, placeholder=only, width=150, key=f"{key}_rank")
-    device = st.text_input("Device (--device)", placeholder=only, width=150, key=f"{key}_device")
-    gpu = st.selectbox(
-        "Its GPU (--gpu)",
-        _GPUS,
-        None,
-        placeholder="As the trace says",
-        accept_new_options=True,
-        width=220,
-        key=f"{key}_gpu",
+    hint = "In a job on several GPUs, the number of the process whose trace to read."
+    rank = st.number_input(
+        "Rank", 0, value=None, placeholder=only, help=hint, width=150, **kept(f"{key}_rank")
     )
-    return rank, device.strip() or None, gpu
+    hint = "Where one trace holds several GPUs, the number of the one to read."
+    device = st.text_input("Device", placeholder=only, help=hint, width=150, **kept(f"{key}_device"))
+    return rank, device.strip() or None, _gpu(f"{key}_gpu", "As the trace says")
 
 
 def _start_if_trace(
@@ -123,12 +129,14 @@ def _start_if_trace(
 
 def _tune_form() -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        kernel = st.selectbox("Kernel", face.KERNELS, width=170)
-        device = st.selectbox("Device", ("auto", "cpu", "cuda"), width=110)
-        effort = st.selectbox("Effort", list(face.EFFORTS), width=110)
-        settings = st.text_input(
-            "Shapes", placeholder="The kernel's usual range. Or: m=1:4096 n=4096 k=1024,4096"
+        kernel = st.selectbox(
+            "Kernel", face.KERNELS, help=explain(*face.KERNELS), width=170, **kept("tune_kernel")
         )
+        device = st.selectbox("Device", ("auto", "cpu", "cuda"), width=110, **kept("tune_device"))
+        effort = st.selectbox("Effort", list(face.EFFORTS), help=_EFFORT, width=110, **kept("tune_effort"))
+        example = "The kernel's usual range. Or: m=1:4096 n=4096 k=1024,4096"
+        hint = "For each size: one value, a range LOW:HIGH, or a list."
+        settings = st.text_input("Shapes", placeholder=example, help=hint, **kept("tune_shapes"))
         pressed = st.button("Tune", type="primary")
     request = face.tune_request(kernel, device, effort, _pairs(settings))
     jobs.show_command(request)
@@ -139,9 +147,11 @@ def _tune_form() -> None:
 
 def _occupancy_form() -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        kernel = st.selectbox("Triton kernel", face.KERNELS, width=170)
-        gpu = st.selectbox("For GPU", _GPUS, _GPUS.index("H100"), width=170)
-        settings = st.text_input("Shape", placeholder="A usual one. Or: m=512 n=4096 k=4096")
+        kernel = st.selectbox("Triton kernel", face.KERNELS, width=170, **kept("compile_kernel"))
+        gpu = st.selectbox("GPU", _GPUS, _GPUS.index("H100"), width=170, **kept("compile_gpu"))
+        settings = st.text_input(
+            "Shape", placeholder="A usual one. Or: m=512 n=4096 k=4096", **kept("compile_shape")
+        )
         pressed = st.button("Compile", type="primary")
     request = face.occupancy_request(kernel, gpu, settings=_pairs(settings))
     jobs.show_command(request)

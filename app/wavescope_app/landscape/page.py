@@ -1,5 +1,6 @@
 """Which tile config is fastest for each shape."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -19,12 +20,16 @@ from wavescope_app.common.runs import pick_run
 from wavescope_app.common.text import notice
 from wavescope_app.common.views import switch
 from wavescope_app.landscape import explore, tables
+from wavescope_app.landscape.answers import TITLES
+from wavescope_app.landscape.configs import configs_view
 from wavescope_app.landscape.data import Fitted, fitted
 from wavescope_app.landscape.forms import new_run
 from wavescope_app.landscape.trace_views import trace_page
 from wavescope_app.landscape.workload import workload
 
 EMPTY = "No tuning runs yet. Import timings or a trace, or tune a kernel below, or run `wavescope tune gemm`."
+# What an import left out or reread stands above the views. Other notes stand below them.
+_ABOUT_THE_INPUT = re.compile(r"Columns? |Rows with ")
 
 
 def render() -> None:
@@ -40,50 +45,50 @@ def render() -> None:
             "info", f"This run has stored no timings{' yet' if run.active else '. New run starts another'}."
         )
         return
-    headline(run, stored.setup)
-    switch(views)
+    summary = Summary.of(run)
+    if summary.why_not_fitted:
+        notice("info", f"{summary.why_not_fitted} The timings are here to browse.")
+    if unread := [note for note in summary.notes if _ABOUT_THE_INPUT.match(note)]:
+        display.caption(" ".join(unread), ["imported"])
+    switch(views, TITLES)
+    about(run, stored.setup)
 
 
 def views_of(run: Run, stored: Results, fit: Fitted | None) -> dict[str, Callable[[], None]]:
     views: dict[str, Callable[[], None]] = {}
-    if Summary.of(run).tokens:
-        views["vLLM file"] = partial(tables.vllm_view, Summary.of(run))
+    summary = Summary.of(run)
+    if summary.tokens:
+        views["vLLM file"] = partial(tables.vllm_view, run)
+    if summary.gain:
+        views["Gain"] = partial(tables.gain_view, summary.gain)
     if fit:
+        views |= {"Maps": partial(explore.best_view, fit), "Configs": partial(configs_view, fit)}
+        views |= {"Workload": partial(workload, [run]), "Slice": partial(explore.slice_view, fit)}
         if len(stored.setup.mapping.dims) > 1:
-            views |= {"Maps": partial(explore.maps_view, fit), "Surface": partial(explore.surface_view, fit)}
-        views |= {"Slice": partial(explore.slice_view, fit), "Configs": partial(explore.configs_view, fit)}
-        views |= {"Workload": partial(workload, [run]), "Accuracy": partial(tables.accuracy_view, fit)}
-        views["Tables"] = partial(tables.tables_view, fit)
+            views["Surface"] = partial(explore.surface_view, fit)
+        views |= {"Accuracy": partial(tables.accuracy_view, fit), "Tables": partial(tables.tables_view, fit)}
     if stored.has_trials:
         views["Timings"] = partial(tables.timings_view, run, stored.setup, fit)
-    if measure_next := Summary.of(run).measure_next:
-        views["Measure next"] = partial(tables.next_view, measure_next)
+    if summary.measure_next:
+        views["Measure next"] = partial(tables.next_view, summary.measure_next)
     if len(stored.resources):
-        views["Resources"] = partial(tables.resources_view, Summary.of(run), stored)
+        views["Resources"] = partial(tables.resources_view, summary, stored)
     if len(stored.baselines):
         views["Baselines"] = partial(tables.baselines_view, stored)
     return views
 
 
-def headline(run: Run, setup: Setup) -> None:
-    facts = Summary.of(run)
-    figures = {f"{setup.mapping.name} on": setup.device.partition(" (")[0][:34]}
-    if facts.shapes:
-        figures["Shapes × configs"] = f"{facts.shapes:,} × {facts.configs:,}"
-    if held := facts.held_out:
-        figures["On unseen shapes, our pick reaches"] = f"{held['score']:.1%} of the best"
-        figures["One config for all reaches"] = f"{held['best_single_config']:.1%}"
-        figures["Median prediction error"] = f"{facts.error:.1%}"
-    display.metrics(figures)
+def about(run: Run, setup: Setup) -> None:
     units = "threads" if run.environment.get("backend") == "cpu" else "SMs"
-    wave = f"With {setup.sm_count} {units}, this device runs {setup.sm_count} tiles at a time: one wave."
+    wave = f"It has {setup.sm_count} {units}, so it runs {setup.sm_count} tiles at a time: one wave."
     wave = wave if setup.sm_count > 1 and run.task != "occupancy" else ""
     # The check reads the kernel's file where the run says it is, and a visitor's bundle can name any.
     stale = mismatches(setup, run) if trusted() or run.origin != "bundle" else []
-    notes = " ".join([wave, setup.credit, *facts.notes, *stale])
-    display.caption(notes, [setup.source])
-    if facts.why_not_fitted:
-        notice("info", f"{facts.why_not_fitted} The timings are here to browse.")
+    notes = [note for note in Summary.of(run).notes if not _ABOUT_THE_INPUT.match(note)]
+    text = " ".join(
+        [f"This run is of {setup.mapping.name} on {setup.device}.", wave, setup.credit, *notes, *stale]
+    )
+    display.caption(text, [setup.source], ["SM", "tile", "wave"])
 
 
 def exports(run: Run) -> None:
@@ -92,7 +97,7 @@ def exports(run: Run) -> None:
     if fit := fitted(run):
         display.export_button(run, "Python picker and Triton hook", "python", ".py")
         display.export_button(run, "Configs to precompile", "precompile", "-precompile.json")
-        display.export_button(run, "The two tables", "tables", "-tables.json")
+        display.export_button(run, "Lookup tables (JSON)", "tables", "-tables.json")
         if fit.results.serves_moe:
             display.export_button(run, "vLLM file", "vllm", "-vllm.json")
             display.export_button(run, "SGLang file", "sglang", "-sglang.json")

@@ -10,7 +10,7 @@ from wavescope.tuning.run import face
 from wavescope_app.common import display, url
 from wavescope_app.common.columns import heading
 from wavescope_app.common.data import cached
-from wavescope_app.common.text import notice
+from wavescope_app.landscape import answers
 from wavescope_app.landscape import report as captions
 from wavescope_app.landscape.controls import choose_specialization
 from wavescope_app.landscape.data import Fitted
@@ -20,11 +20,14 @@ SHAPES_LISTED = 2000
 
 
 def accuracy_view(fit: Fitted) -> None:
-    holdout = cached(face.held_out_picks, fit.run)
+    holdout, summary = cached(face.held_out_picks, fit.run), face.Summary.of(fit.run)
     source = fit.results.setup.source
+    display.answer(*answers.accuracy(summary), terms=["pick", "held out", "best single config"])
     if holdout.empty:
-        shipped = "These tables come without their timings; the figures above date from their fit."
-        notice("info", shipped if source == "predicted" else "Holding shapes out takes six sizes or more.")
+        if summary.held_out:
+            st.caption(
+                "This run comes without its timings, so there is nothing to draw. The figures are of its fit."
+            )
         return
     left, right = st.columns(2)
     with left:
@@ -32,50 +35,67 @@ def accuracy_view(fit: Fitted) -> None:
     with right:
         figure = curves.prediction_scatter(holdout)
         display.chart(figure, captions.SCATTER, key="scatter", sources=[source, "predicted"])
-    rows = holdout.assign(best_over_picked=holdout["best_us"] / holdout["picked_us"])
-    display.table(rows.sort_values("best_over_picked"), "held-out", height=280)
+    rows = holdout.assign(share_of_best_speed_percent=100 * holdout["best_us"] / holdout["picked_us"])
+    rows = rows.rename(columns={"single_us": "best_single_config_us", "candidates": "configs_timed"})
+    title, terms = "Each unseen shape, worst first", ["best single config"]
+    display.table(
+        rows.sort_values("share_of_best_speed_percent"), "held-out", title=title, terms=terms, height=280
+    )
 
 
 def tables_view(fit: Fitted) -> None:
+    top = st.container()
     waves, micros = fit.compute(fit.landscape.tables, choose_specialization(fit))
+    with top:
+        display.answer(
+            f"These two tables let code in any language choose among {waves['macro'].nunique():,} tiles.",
+            "Work out each tile's time from the first, and take the least. The second gives its other "
+            "settings. They are a little less accurate than the model; Export has them as JSON.",
+            terms=["G", "macro", "wave"],
+        )
     left, right = st.columns([3, 2])
     with left:
-        st.caption("Table 1. From this wave on, the macro takes gl·G·L + g·G + l·L + constant.")
+        st.caption("From this wave on, G tiles of L steps take gl·G·L + g·G + l·L + constant.")
         coefficients = waves.select_dtypes(float).columns
         formats = {name: st.column_config.NumberColumn(heading(name), format="%.3g") for name in coefficients}
-        display.table(waves, "table-1", column_config=formats)
+        display.table(waves, "table-1", terms=["macro", "wave"], column_config=formats)
     with right:
-        st.caption("Table 2. The macro's best micro, near this loop count.")
-        display.table(micros, "table-2")
+        st.caption("The best warps, stages and so on, near this many loop steps.")
+        display.table(micros, "table-2", terms=["macro", "micro", "wave"])
 
 
 def timings_view(run: Run, setup: face.Setup, fit: Fitted | None) -> None:
-    shapes = cached(face.shape_list, run)
+    shapes, top = cached(face.shape_list, run), st.container()
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        words = url.text("Find a shape", "find", placeholder="m=512 k=4096", width=300).split()
-        found = shapes[[set(words) <= set(label.split()) for label in shapes["shape"]]].head(SHAPES_LISTED)
+        words = url.text("Filter the shapes", "find", placeholder="m=512 k=4096", width=300).lower().split()
+        words = [word.strip(",;") for word in words]
+        found = shapes[[set(words) <= set(label.lower().split()) for label in shapes["shape"]]]
         if found.empty:
-            notice("info", "No timed shape has all of these.")
+            with top:
+                display.answer(
+                    "No timed shape has all of these.", f"One that was timed: {shapes['shape'][0]}"
+                )
             return
-        labels = found["shape"].replace("", "the only shape").to_dict()
-        chosen = url.choice("Shape", list(labels), "shape", show=labels.__getitem__)
+        labels = found["shape"].head(SHAPES_LISTED).replace("", "the only shape").to_dict()
+        chosen = url.choice("Timed shape", list(labels), "shape", show=labels.__getitem__)
     own = cached(face.trials, run, shapes["key"].to_dict()[chosen]).sort_values("latency_us")
+    with top:
+        display.answer(*answers.fastest_timed(own, labels[chosen]), terms=["config", "noise"])
     if (own["status"] == "ok").any():
         caption = "The quickest configs on this shape. A whisker spans the middle of a config's repeats."
         figure = curves.fastest_configs(own, fit.colours if fit else {})
         display.chart(figure, caption, key="fastest", sources=[setup.source])
-    else:
-        notice("warning", "No config ran correctly on this shape. The table gives each one's reason.")
-    display.table(own, "timings", height=300)
+    display.table(own, "timings", terms=["spread", "times best"], height=300)
     display.export_button(run, "All timings", "timings", ".csv")
 
 
 def next_view(advice: Mapping[str, Sequence[Mapping[str, object]]]) -> None:
     if not advice.get("shapes"):
-        notice("info", "There is nothing to suggest until a config has run correctly.")
+        display.answer("There is nothing to suggest until a config has run correctly.")
         return
-    st.caption(
-        "These shapes lie farthest from the timed ones. Time these configs on them, and import all the files."
+    display.answer(
+        f"To improve the model, time these configs on these {len(advice['shapes']):,} shapes.",
+        "They lie farthest from the shapes already timed. Then import the old and the new files together.",
     )
     left, right = st.columns(2)
     with left:
@@ -85,24 +105,42 @@ def next_view(advice: Mapping[str, Sequence[Mapping[str, object]]]) -> None:
 
 
 def resources_view(summary: face.Summary, stored: face.Results) -> None:
+    rows, at = face.labelled(stored.resources), ""
     if summary.shape:
-        rows = pd.DataFrame(summary.occupancy)
-        st.text(f"At {face.describe(summary.shape)}")
-        display.table(rows.assign(config=rows["config"].map(face.config_label)), "resources")
-    else:
-        display.table(face.labelled(stored.resources), "resources")
-    st.caption("From real compilation. Registers and spills are per thread.")
+        rows, at = pd.DataFrame(summary.occupancy), f" Tiles and waves are at {face.describe(summary.shape)}."
+        rows = rows.assign(config=rows["config"].map(face.config_label))
+    fitting = rows[rows["blocks_per_sm"] > 0]
+    spilling = fitting["config"][fitting["spill_bytes"] > 0].nunique()
+    terms = ["register", "spill", "shared memory", "SM", "wave"]
+    display.answer(
+        f"{fitting['config'].nunique():,} of {rows['config'].nunique():,} configs fit on "
+        f"{answers.device_name(stored.setup)}, and {spilling or 'none'} of those spill registers.",
+        f"Each was compiled for it. Registers and spills are of one thread.{at}",
+        terms=terms,
+    )
+    display.table(rows, "resources", terms=terms)
 
 
-def vllm_view(summary: face.Summary) -> None:
-    rows = pd.DataFrame(summary.tokens).dropna(axis="columns", how="all")
-    display.table(rows.assign(config=rows["config"].map(face.config_label)), "vllm")
-    timed = "The speed-up is over the config that vLLM uses now, timed in turns with ours. "
-    st.text((timed if "speed_up" in rows else "") + face.OTHER_BACKENDS)
+def vllm_view(run: Run) -> None:
+    rows = captions.file_rows(face.Summary.of(run))
+    display.answer(f"{run.headline}.", f"Export has the file. {face.OTHER_BACKENDS}", terms=["MoE", "config"])
+    if "speed_up" in rows:
+        caption = "Our config against the one that vLLM uses now, timed in turns."
+        display.chart(curves.token_gains(rows), caption, key="token_gains", sources=["measured"])
+    display.table(rows, "vllm")
+
+
+def gain_view(gain: face.MeasuredGain) -> None:
+    display.answer(*answers.gain(gain), terms=["pick", "config", "noise"])
+    display.chart(
+        curves.workload_bars(gain.rows, "measured"), captions.GAIN, key="gain", sources=["measured"]
+    )
+    display.table(gain.rows, "gain", terms=["weight", "pick"])
 
 
 def baselines_view(stored: face.Results) -> None:
-    scores = stored.scored_baselines()
+    scores, error = stored.scored_baselines(), stored.landscape.model.error if stored.landscape else 0
+    display.answer(*answers.against_files(scores, stored.baselines, error), terms=["baseline config", "pick"])
     display.table(face.labelled(stored.baselines) if scores is None else scores, "baselines")
     if scores is not None:
         display.caption("Each file's config against our pick at the same shape.", ["predicted"])

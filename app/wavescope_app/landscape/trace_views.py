@@ -1,6 +1,7 @@
 """The views of a profiler trace: where its GPU time went, which kernels waste a wave, and what to change."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -31,7 +32,8 @@ def trace_page(run: Run) -> None:
     if run.status != "done":
         return
     profile = cached(face.stored_profile, run)
-    _headline(profile)
+    if profile.totals.cut_off:
+        notice("warning", report.CUT_OFF)
     views: dict[str, Callable[[], object]] = {}
     if profile.totals.compute_time_us:
         views["Savings"] = partial(_savings, run, profile)
@@ -42,7 +44,8 @@ def trace_page(run: Run) -> None:
         views["Wall time"] = lambda: display.sections(report.wall(profile), "wall")
     if len(profile.gemms):
         views["GEMMs"] = partial(_gemms, run, profile)
-    switch(views)
+    switch(views, {"GEMMs": "Matrix products"})
+    _about(profile)
 
 
 def _choose_device(run: Run, devices: list[str]) -> None:
@@ -53,38 +56,30 @@ def _choose_device(run: Run, devices: list[str]) -> None:
         jobs.start(face.trace_again(store(), run, device))
 
 
-def _headline(profile: Profile) -> None:
+def _about(profile: Profile) -> None:
     totals = profile.totals
-    figures = {"Kernels": f"{totals.kernels:,}"}
-    if totals.kernels:
-        figures["Compute"] = duration(totals.compute_time_us)
-        figures["Communication"] = duration(totals.communication_time_us)
-        figures["Copies"] = duration(totals.copy_time_us)
-        figures["Gaps with no work"] = duration(totals.timeline.gaps_us)
-    if totals.idle_bound_us is not None and totals.compute_time_us:
-        figures["SMs idle, at most"] = f"{totals.idle_bound_us / totals.compute_time_us:.1%} of compute"
-    display.metrics(figures | {"GEMM calls": f"{totals.gemm_calls:,}"})
     facts = {
-        f"This GPU has {totals.sm_count} SMs. The blocks that they hold at once are a wave.": totals.sm_count,
-        f"Rank {totals.rank}.": totals.rank is not None,
+        f"The trace has {totals.kernels:,} kernel launches and {totals.gemm_calls:,} matrix products.": True,
+        f"Its GPU has {totals.sm_count} SMs. The blocks that they hold at once are a wave.": totals.sm_count,
+        f"It is of rank {totals.rank}.": totals.rank is not None,
         f"Times are totals over {totals.steps:,} profiler steps.": totals.steps > 1,
         totals.credit: True,
     }
-    display.caption(" ".join(text for text, shown in facts.items() if shown), ["imported"])
     if totals.notes:
-        notice("warning" if totals.cut_off else "info", "\n".join(totals.notes))
+        notice("info", "\n".join(totals.notes))
+    display.caption(" ".join(text for text, shown in facts.items() if shown), ["imported"], ["SM", "wave"])
 
 
 def _savings(run: Run, profile: Profile) -> None:
-    top, bounds = cached(lambda *_: (report.savings(profile), report.bounds(profile)), run)
-    if not top:
-        known = profile.totals.idle_bound_us is not None
-        notice("info", "No kernel would gain from fuller waves." if known else "Waves are not known here.")
-    display.sections(top, "savings")
+    answer, top, bounds = cached(
+        lambda *_: (report.savings_answer(profile), report.savings(profile), report.bounds(profile)), run
+    )
+    display.answer(*answer, terms=["wave", "block", "SM"])
+    display.sections(top[:1], "savings")
     if len(profile.advice):
         st.markdown("**What to change first**")
         _cards(profile.advice.head(_ADVICE_FIRST))
-    display.sections(bounds, "bounds")
+    display.sections([*top[1:], *bounds], "bounds")
 
 
 def _cards(advice: pd.DataFrame) -> None:
@@ -99,12 +94,18 @@ def _cards(advice: pd.DataFrame) -> None:
 
 
 def _advice(advice: pd.DataFrame) -> None:
+    first = advice.iloc[0]
+    display.answer(
+        f"Of {len(advice):,} pieces of advice, the best could save up to "
+        f"{duration(first['stake_us'])}, in {first['operator']}.",
+        terms=["stake", "wave", "block"],
+    )
     stakes = advice.groupby("kind")["stake_us"].sum().sort_values(ascending=False)
     labels = {_ALL: "All kinds"} | {kind: f"{kind}: up to {duration(us)}" for kind, us in stakes.items()}
     kind = url.choice("Kind", list(labels), "kind", show=labels.__getitem__, hide_label=True, width=340)
     rows = advice if kind == _ALL else advice[advice["kind"] == kind]
     _cards(rows.head(_ADVICE_SHOWN))
-    display.table(rows, "advice", title="All of it")
+    display.table(rows, "advice", title="All of it", terms=["stake"])
 
 
 def _time(run: Run, profile: Profile) -> None:
@@ -112,12 +113,16 @@ def _time(run: Run, profile: Profile) -> None:
     groupings = ["operator", "shape", *["kernel", "launch"] * bool(len(kernels))]
     groupings += ["module"] * bool((kernels["module"] != "").any())
     categories = [each for each in face.CATEGORIES if (kernels["category"] == each).any()]
+    top = st.container()
     with st.container(horizontal=True):
-        by = url.choice("Time by", groupings, "by", width=160)
-        category = url.choice("Of", categories, "category", width=180) if categories else face.COMPUTE
-    display.sections(
-        cached(lambda *_: report.time_by(profile, by, category), run, "time", by, category), "time"
-    )
+        by = url.choice("Group by", groupings, "by", width=160)
+        category = (
+            url.choice("Kind of work", categories, "category", width=180) if categories else face.COMPUTE
+        )
+    first, *rest = cached(lambda *_: report.time_by(profile, by, category), run, "time", by, category)
+    with top:
+        display.answer(first.answer)
+    display.sections([replace(first, answer=""), *rest], "time")
 
 
 def _gemms(run: Run, profile: Profile) -> None:
@@ -128,6 +133,7 @@ def _gemms(run: Run, profile: Profile) -> None:
     reasons = {
         key: overlay.why_not(trace, fit.landscape.model, fit.results.setup) for key, fit in fits.items()
     }
+    top = st.container()
     if usable := [key for key, reason in reasons.items() if not reason]:
         with st.container(horizontal=True, vertical_alignment="bottom"):
             fit = fits[url.choice("Tuning run", usable, "on", show=lambda key: run_label(fits[key].run))]
@@ -137,28 +143,40 @@ def _gemms(run: Run, profile: Profile) -> None:
         drawn = overlay.overlay(trace, fit.landscape.model, dtype, vendor)
         with plane_at:
             depths = drawn.rows.groupby("k")["time_us"].sum().sort_values(ascending=False).index.tolist()
-            k = url.choice("Landscape at k", depths, "k")
-        _on_landscape(fit, drawn, dtype, k, vendor)
+            k = url.choice("Draw the map at k", depths, "k")
+        with top:
+            _against_picks(drawn.rows, dtype)
+        _on_landscape(fit, drawn, k, vendor)
         return
     lines = [f"{fits[key].run.name}: {reason}" for key, reason in reasons.items()]
-    how = "On that GPU, `wavescope tune gemm --shapes TRACE` makes one."
-    notice("info", "\n".join([f"No tuning run here is of this trace's GPU and dtype. {how}", *lines]))
-    display.table(report.products(profile), "gemms")
-
-
-def _on_landscape(fit: Fitted, drawn: overlay.Overlay, dtype: str, k: int, vendor: bool) -> None:
-    rows = drawn.rows
-    display.metrics(
-        {
-            f"{dtype} GEMMs, measured": duration(rows["time_us"].sum()),
-            "With our picks, predicted": duration(rows["calls"] @ rows["pick_us"]),
-            "Shapes outside what was timed": f"{rows['outside_timings'].sum():,} of {len(rows):,}",
-        }
+    display.answer(
+        f"The trace has {len(profile.gemms):,} kinds of matrix product. No tuning run here is of its GPU and "
+        "dtype, so we cannot say what better configs would save."
     )
+    display.table(report.products(profile), "gemms", terms=["dtype", "layout"])
+    st.caption("To make such a run, on that GPU:")
+    st.code("wavescope tune gemm --shapes YOUR_TRACE_FILE", language=None)
+    st.text("\n".join(lines), width="stretch")
+
+
+def _against_picks(rows: pd.DataFrame, dtype: str) -> None:
+    """No verdict: one side is measured inside a program, and the other predicted for a kernel by itself."""
+    measured, predicted = duration(rows["time_us"].sum()), duration(rows["calls"] @ rows["pick_us"])
+    outside = int(rows["outside_timings"].sum())
+    beyond = f" {outside:,} of the {len(rows):,} shapes lie outside what was timed." * bool(outside)
+    display.answer(
+        f"The trace's {dtype} matrix products took {measured}. For our picks, the run predicts {predicted}.",
+        f"A trace's time includes any bias and split-K sum, so the two are not quite alike.{beyond}",
+        terms=["pick", "split_k"],
+    )
+
+
+def _on_landscape(fit: Fitted, drawn: overlay.Overlay, k: int, vendor: bool) -> None:
+    rows = drawn.rows
     plane = overlay.plane_under(fit.landscape, rows, k, vendor)
     caption = (
         f"The map is the pick's latency at k={k:,}; darker is faster. A dot's area is its shape's time in "
-        "the trace, and rings have another k or a batch. A trace's time includes any bias and split-K sum."
+        "the trace, and rings have another k or a batch."
     )
     figure = traces.products_on(plane, rows, k)
     display.chart(

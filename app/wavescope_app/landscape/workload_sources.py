@@ -7,8 +7,9 @@ import streamlit as st
 from wavescope.store.store import Store
 from wavescope.tuning.run import face
 from wavescope.tuning.run.face import layers, sources
-from wavescope_app.common import url
+from wavescope_app.common import forms, url
 from wavescope_app.common.data import all_runs, cached, trusted
+from wavescope_app.common.glossary import explain
 from wavescope_app.common.jobs import saved_uploads
 from wavescope_app.common.runs import run_label
 from wavescope_app.landscape.forms import trace_choices
@@ -19,14 +20,17 @@ _DTYPES = (_AS_CONFIGURED, "bfloat16", "float16", "float32")
 
 
 def choose_model() -> layers.Layers | None:
+    hint = f"A name on Hugging Face{', or a folder' * trusted()}. Only its config.json is read."
+    name = url.text("Model", "model", placeholder="Qwen/Qwen2.5-7B", help=hint).strip()
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        hint = f"Qwen/Qwen2.5-7B{', or a folder' * trusted()}. Only its config.json is read."
-        name = url.text("Model", "model", placeholder=hint).strip()
-        tp = url.number("Tensor-parallel size", "tp", default=1, low=1, high=_MAX_TP, width=150)
-        chosen = url.choice("dtype", _DTYPES, "dtype", width=150)
-        upload = st.file_uploader("Or upload a config.json", "json", key="workload_config", width=360)
+        hint = "The tensor-parallel size: how many GPUs share each layer."
+        tp = url.number("GPUs", "tp", default=1, low=1, high=_MAX_TP, width=80, help=hint)
+        chosen = url.choice("dtype", _DTYPES, "dtype", help=explain("dtype"))
+    with st.popover("Or a file", icon=":material/upload:"):
+        upload = next(iter(forms.uploads("A config.json", "workload_config", many=False, type="json")), None)
     dtype = None if chosen == _AS_CONFIGURED else chosen
     if upload:
+        st.text(f"In use: {upload.name}")
         with saved_uploads([upload]) as [path]:
             return _kept((upload.file_id, tp, dtype), lambda: layers.read_layers(path, tp, dtype))
     if not name:
@@ -39,16 +43,13 @@ def choose_model() -> layers.Layers | None:
 
 def choose_trace() -> layers.Layers | None:
     runs = {run.id: run for run in all_runs() if face.is_trace_run(run) and run.status == "done"}
-    left, right = st.columns(2)
-    with left:
-        chosen = (
-            url.choice("Trace", list(runs), "trace", show=lambda key: run_label(runs[key])) if runs else None
-        )
-    upload = right.file_uploader("Or upload one" if runs else "A torch.profiler trace", key="workload_trace")
+    chosen = url.choice("Trace", list(runs), "trace", show=lambda key: run_label(runs[key])) if runs else None
+    with st.popover("Or a file" if runs else "Upload a trace", icon=":material/upload:"):
+        upload = next(iter(forms.uploads("A torch.profiler trace", "workload_trace", many=False)), None)
+        options = face.TraceOptions(*trace_choices("workload"))
     if not upload:
         return cached(trace_layers, runs[chosen]) if chosen else None
-    with left, st.container(horizontal=True):
-        options = face.TraceOptions(*trace_choices("workload"))
+    st.text(f"In use: {upload.name}")
 
     def read() -> layers.Layers:
         with saved_uploads([upload]) as [path]:

@@ -45,7 +45,7 @@ def command(
     errors = (rows["predicted_us"] / rows["latency_us"] - 1).abs().dropna()
     error = float(errors.median()) if len(errors) else None
     warnings = warn_of_mismatches(store, run)
-    for note in (notes := assumed_of(model, timings)):
+    for note in (notes := [*timings.notes, *assumed_of(model, timings)]):
         say(f"Note: {note}", err=True)
     if as_json:
         facts = {"run": run.id, "path": output, "rows": len(rows), "median_error": error}

@@ -43,6 +43,7 @@ def command(
 ) -> None:
     """Total the predicted time of a list of shapes, under our picks and under your current config."""
     from wavescope.tuning.analysis import workload
+    from wavescope.tuning.analysis.reading import read_config
     from wavescope.tuning.run.runs import load_model, load_setup
     from wavescope.tuning.run.workload_sources import named_workload
     from wavescope.tuning.workloads.choices import SourceChoices
@@ -57,40 +58,33 @@ def command(
     if current and current.lower().endswith(".json"):
         calls, of_files = workload.with_vllm(calls, _server_files(Path(current)), model)
         current, notes = None, notes + of_files
-    config = workload.read_config(current, model) if current else None
+    config = read_config(current, model) if current else None
     totals = workload.total_time(model, calls, config, vendor)
     curve = token_curve(model, source.calls_at, source.most_tokens, vendor) if source.calls_at else None
     warn_of_mismatches(store, run)
     notes += totals.assumed
-    for line in (*(f"Note: {note}" for note in notes), *(f"Warning: {text}" for text in source.warnings)):
+    warnings = [*source.warnings, *totals.warnings]
+    for line in (*(f"Note: {note}" for note in notes), *(f"Warning: {text}" for text in warnings)):
         say(line, err=True)
     if not as_json:
         _print(totals, curve)
         return
-    facts = ("current", "pick_us", "current_us", "speed_up", "within_noise")
+    facts = ("current", "pick_us", "current_us", "speed_up", "within_noise", "verdict", "answer")
     tables = {"shapes": totals.rows} | ({"curve": curve.points, "serve_at": curve.serve_at} if curve else {})
-    figures = {name: getattr(totals, name) for name in facts} | {"notes": notes, "warnings": source.warnings}
+    figures = {name: getattr(totals, name) for name in facts} | {"notes": notes, "warnings": warnings}
     print_json({"run": run.id, **figures, **{name: rows.to_dict("records") for name, rows in tables.items()}})
 
 
 def _print(totals: "Totals", curve: "TokenCurve | None") -> None:
-    from wavescope.tuning.shapes.labels import duration
-
     rows = totals.rows
     print_table(list(rows), rows.astype(object).where(rows.notna(), None).to_numpy().tolist())
-    if outside := int(rows["outside_timings"].sum()):
-        say(f"Warning: {outside} of {len(rows)} shapes lie outside what was timed.", err=True)
     if curve and len(curve.serve_at):
         steps = curve.serve_at[["tokens", "one_more_token_percent", "outside_timings"]].itertuples(
             index=False
         )
         listed = ", ".join(f"{at:,} (+{step:.0f}%{', extrapolated' * far})" for at, step, far in steps)
         say(f"Token counts just under a predicted step, with what one more token adds: {listed}.")
-    noise = ", within the expected error" if totals.within_noise else ""
-    say(
-        f"Predicted total: {duration(totals.pick_us)} with our picks, {duration(totals.current_us)} with "
-        f"{totals.current}: {totals.speed_up:.2f}x{noise}."
-    )
+    say(totals.answer)
 
 
 def _server_files(main: Path) -> dict[str, str]:

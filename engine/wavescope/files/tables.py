@@ -3,8 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -49,6 +49,18 @@ class Table:
     separator: str = ","
     decimal: str | None = None
     """The decimal mark, where the user stated it."""
+    unnamed: Sequence[int] = ()
+    """The columns, counted from 1, that hold something under a blank heading. `cells` lacks them."""
+
+    def with_decimal(self, mark: str | None) -> "Table":
+        if mark not in _DECIMAL_MARKS:
+            raise TableError(f"The decimal mark is point or comma, not {mark!r}.")
+        return replace(self, decimal=_DECIMAL_MARKS[mark])
+
+    def unused_columns(self, used: Collection[str]) -> list[str]:
+        """Names for a message, of the other columns that hold something."""
+        named = [name for name in self.cells.columns if name not in used and (self.cells[name] != "").any()]
+        return [*named, *(f"number {place} (no heading)" for place in self.unnamed)]
 
     def numbers(self, column: str, *, whole: bool = False) -> npt.NDArray[np.float64]:
         """A column's values, NaN where empty. The column as a whole settles what `1,024` or `1.024` means."""
@@ -111,15 +123,13 @@ def read_table(path: Path, is_header: IsHeader, expected: str) -> Table:
     names = [column_name(str(title)) for title in frame.columns]
     if not is_header(names):
         raise TableError(f"{path.name} lacks {expected}. It has: {', '.join(names)}.")
-    return Table(path.name, _tidy(frame, names, 1, path.name))
+    return _tidy(frame, names, 1, path.name)
 
 
 def parse_table(
     text: str, source: str, is_header: IsHeader, expected: str, decimal: str | None = None
 ) -> Table:
     """Read delimited text from the first line that `is_header` accepts, whatever stands above it."""
-    if decimal not in _DECIMAL_MARKS:
-        raise TableError(f"The decimal mark is point or comma, not {decimal!r}.")
     stream = io.StringIO(text, newline=None)
     for number, line in enumerate(islice(stream, _HEADER_WITHIN_LINES), start=1):
         for separator in _SEPARATORS:
@@ -129,8 +139,8 @@ def parse_table(
                 body = stream.read()
                 _check_size(source, body.count("\n"), len(names))
                 frame = _body(body, separator, len(names), source, number)
-                cells = _tidy(frame.apply(_unguarded), names, number + 1, source)
-                return Table(source, cells, separator, _DECIMAL_MARKS[decimal])
+                table = _tidy(frame.apply(_unguarded), names, number + 1, source)
+                return replace(table, separator=separator).with_decimal(decimal)
     first = text.lstrip()[:100].partition("\n")[0].strip()
     found = f"It starts with {first!r}" if first else "It is empty"
     raise TableError(f"{source}: found no header with {expected}. {found}.")
@@ -193,7 +203,7 @@ def _body(text: str, separator: str, width: int, source: str, header_line: int) 
     return frame.iloc[1:]
 
 
-def _tidy(frame: pd.DataFrame, names: list[str], first_line: int, source: str) -> pd.DataFrame:
+def _tidy(frame: pd.DataFrame, names: list[str], first_line: int, source: str) -> Table:
     cells = pd.DataFrame({i: column.fillna("").str.strip() for i, (_, column) in enumerate(frame.items())})
     cells.index = pd.RangeIndex(first_line, first_line + len(cells))
     if (spilt := (cells.iloc[:, len(names) :] != "").any(axis=1)).any():
@@ -202,6 +212,7 @@ def _tidy(frame: pd.DataFrame, names: list[str], first_line: int, source: str) -
             "If numbers hold commas, quote them or use another separator."
         )
     named = [position for position, name in enumerate(names) if name]
+    unnamed = [place + 1 for place, name in enumerate(names) if not name and (cells[place] != "").any()]
     cells = cells[named].set_axis([names[position] for position in named], axis=1)
     if cells.columns.has_duplicates:
         raise TableError(f"{source} has two columns named {cells.columns[cells.columns.duplicated()][0]!r}.")
@@ -212,7 +223,7 @@ def _tidy(frame: pd.DataFrame, names: list[str], first_line: int, source: str) -
     # Files joined end to end repeat their header.
     suspects = cells[first.isin([text for text in first.unique() if column_name(text) == cells.columns[0]])]
     repeats = [line for line, row in suspects.iterrows() if list(map(column_name, row)) == list(cells)]
-    return cells.drop(index=repeats)
+    return Table(source, cells.drop(index=repeats), unnamed=unnamed)
 
 
 def _read_numbers(texts: "pd.Series[str]", decimal: str, whole: bool) -> npt.NDArray[np.float64]:

@@ -64,9 +64,11 @@ def test_picks_on_unseen_shapes_are_nearly_the_best_from_few_timings():
 
 def test_a_hopeless_micro_is_timed_once_and_only_winners_sweep():
     _, stages, _ = run(kernel())
-    screened = [trial for trial in stages["Screening micro configs"] if trial.config["num_stages"] == 1]
+    screened = [
+        trial for trial in stages["Finding each tile's best settings"] if trial.config["num_stages"] == 1
+    ]
     assert len(screened) == 6
-    assert {trial.config["num_stages"] for trial in stages["Sweeping the waves"]} == {3}
+    assert {trial.config["num_stages"] for trial in stages["Timing each tile from few waves to many"]} == {3}
 
 
 def test_a_micro_that_wins_on_one_screening_shape_alone_is_kept():
@@ -92,7 +94,11 @@ def test_wrong_and_failing_configs_leave_the_race():
 
     trials, stages, _ = run(kernel(), judge=judge)
     assert sum(trial.status == "wrong" for trial in trials) == 6
-    assert all(t.status == "ok" for t in stages["Sweeping the waves"] + stages["Refining the picks"])
+    assert all(
+        t.status == "ok"
+        for t in stages["Timing each tile from few waves to many"]
+        + stages["Timing the likely winners on new shapes"]
+    )
 
 
 def test_every_macro_is_sampled_at_both_ends_of_its_first_waves_at_several_loop_counts():

@@ -191,7 +191,7 @@ def test_a_pick_explains_itself():
     chosen = pick(gemm_model(), {"m": 1024, "n": 1280, "k": 2048})
     assert (chosen.config, chosen.grid, chosen.waves, chosen.last_wave_fill) == (CONFIGS[-1], 80, 4, 1)
     assert chosen.runner_up.predicted_us > chosen.predicted_us
-    assert "G=80 tiles of L=64 steps in 4 waves, the last 100% full" in chosen.explain()[1]
+    assert "80 tiles, each a loop of 64 steps, in 4 waves, the last 100% full" in chosen.explain()[1]
     assert chosen.outside == ()
 
 

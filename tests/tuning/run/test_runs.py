@@ -20,7 +20,7 @@ from wavescope.exporting import export_run
 from wavescope.jobs.rerun import rerun_request
 from wavescope.resources import DATA
 from wavescope.store.bundles import export_bundle, import_bundle
-from wavescope.tuning.analysis import presets, workload
+from wavescope.tuning.analysis import presets, reading, workload
 from wavescope.tuning.analysis.picking import pick
 from wavescope.tuning.analysis.predicting import options_for, predict_rows
 from wavescope.tuning.errors import TuningError
@@ -181,8 +181,8 @@ def test_a_comparison_tells_noise_from_regression_and_finds_changed_winners(stor
     "text", ["M;N;K;Calls\n16;64;32;10\n2048;2048;2048;2\n", "m n k weight\n16 64 32 10\n2048 2048 2048 2"]
 )
 def test_a_workload_totals_its_weighted_shapes(text):
-    model, calls = gemm_model(), workload.read_calls(text, "list", gemm_model())
-    current = workload.read_config("BLOCK_M=32, BLOCK_N=64, BLOCK_K=32, num_stages=2", model)
+    model, calls = gemm_model(), reading.read_calls(text, "list", gemm_model())
+    current = reading.read_config("BLOCK_M=32, BLOCK_N=64, BLOCK_K=32, num_stages=2", model)
     totals = workload.total_time(model, calls, current)
     assert current == CONFIGS[2]
     assert totals.current_us == pytest.approx(
@@ -195,14 +195,14 @@ def test_a_workload_totals_its_weighted_shapes(text):
 
 def test_a_workload_reads_each_shapes_own_config_and_refuses_bad_input():
     model = gemm_model()
-    calls = workload.read_calls(TABLE.head(2).to_csv(index=False), "list", model)
+    calls = reading.read_calls(TABLE.head(2).to_csv(index=False), "list", model)
     assert list(workload.total_time(model, calls).rows["current"]) == ["16×32×32 w4 s2", "16×32×32 w4 s4"]
     with pytest.raises(TuningError, match="line 2: a weight must be"):
-        workload.read_calls("m,n,k,weight\n1,1,1,-1", "list", model)
+        reading.read_calls("m,n,k,weight\n1,1,1,-1", "list", model)
     with pytest.raises(TuningError, match="Give its whole tile"):
-        workload.read_config("block_m=16", model)
+        reading.read_config("block_m=16", model)
     with pytest.raises(LimitError, match=r"block_m is 1\.00e\+30; the limit"):
-        workload.read_config(f"block_m={10**30} block_n=32 block_k=32", model)
+        reading.read_config(f"block_m={10**30} block_n=32 block_k=32", model)
 
 
 def test_a_preset_holds_the_models_weights():

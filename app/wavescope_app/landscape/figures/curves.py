@@ -8,9 +8,10 @@ import plotly.graph_objects as go
 
 from wavescope.tuning.run.face import Axis, with_a_choice
 from wavescope_app.common import theme
-from wavescope_app.landscape.figures.maps import WAVE_EDGES, axis_title, legend_name
+from wavescope_app.landscape.figures.maps import LEGEND_CHARS, WAVE_EDGES, axis_title, legend_name
 
-BARS = 25
+BARS = 16
+SHAPE_BARS = 12
 POINTS = 3000  # each is an SVG element
 _DOTTED: dict[str, object] = {"color": theme.GREY, "dash": "dot"}
 
@@ -73,14 +74,14 @@ def pick_quality(holdout: pd.DataFrame) -> go.Figure:
     traces = []
     for name, column, colour in (
         ("our pick", "picked_us", theme.CANDIDATE),
-        ("best single config", "single_us", theme.BASELINE),
+        ("the best single config", "single_us", theme.BASELINE),
     ):
-        ratio = np.sort((rows["best_us"] / rows[column]).to_numpy())
+        ratio = 100 * np.sort((rows["best_us"] / rows[column]).to_numpy())
         share = 100 * np.arange(1, len(ratio) + 1) / max(len(ratio), 1)
         step = max(len(ratio) // POINTS, 1)
         traces.append(go.Scatter(x=share[::step], y=ratio[::step], name=name, line={"color": colour}))
     return theme.styled(
-        go.Figure(traces), x="held-out shapes, worst first (%)", y="best / picked latency (ratio)"
+        go.Figure(traces), x="unseen shapes, worst first (%)", y="share of the best config's speed (%)"
     )
 
 
@@ -115,17 +116,18 @@ def fastest_configs(trials: pd.DataFrame, colours: Mapping[str, str]) -> go.Figu
     )
     figure = theme.styled(go.Figure(bars), x="timed latency (µs)", height=120 + 20 * len(rows))
     figure.layout.xaxis.range = [0, 1.25 * rows["latency_us"].max()]  # one wild whisker would squash them
-    # What all the bars share says nothing about their order.
-    shared = set.intersection(*(set(label.split()) for label in rows["config"])) if len(rows) > 1 else set()
+    # Names too long to show lose what they all share, which says nothing about their order.
+    long = len(rows) > 1 and rows["config"].str.len().max() > LEGEND_CHARS
+    shared = set.intersection(*(set(label.split()) for label in rows["config"])) if long else set()
     names = [
         theme.label(" ".join(w for w in label.split() if w not in shared)[:110]) for label in rows["config"]
     ]
     return theme.named_rows(figure, names)
 
 
-def workload_bars(rows: pd.DataFrame) -> go.Figure:
+def workload_bars(rows: pd.DataFrame, source: str = "predicted") -> go.Figure:
     """The shapes that take longest in all, under today's config and under the picks."""
-    rows = rows.assign(total=rows["weight"] * rows["current_us"]).nlargest(BARS, "total")
+    rows = rows.assign(total=rows["weight"] * rows["current_us"]).nlargest(SHAPE_BARS, "total")
     names = [theme.label(name or shape) for name, shape in zip(rows["name"], rows["shape"], strict=True)]
     bars = [
         go.Bar(
@@ -134,12 +136,29 @@ def workload_bars(rows: pd.DataFrame) -> go.Figure:
             orientation="h",
             name=name,
             marker={"color": colour},
-            hovertemplate="%{x:,.3f} ms",
+            hovertext=[theme.label(label) for label in rows[column.removesuffix("_us")]],
+            hovertemplate="%{hovertext}<br>%{x:,.3f} ms",
         )
         for name, column, colour in (
-            ("current", "current_us", theme.BASELINE),
+            ("the current config", "current_us", theme.BASELINE),
             ("our pick", "pick_us", theme.CANDIDATE),
         )
     ]
-    figure = theme.styled(go.Figure(bars), x="predicted latency × weight (ms)", height=130 + 26 * len(rows))
+    figure = theme.styled(go.Figure(bars), x=f"{source} time of all calls (ms)", height=130 + 24 * len(rows))
     return theme.named_rows(figure, names)
+
+
+def token_gains(rows: pd.DataFrame) -> go.Figure:
+    """A MoE file's speed-up at each token count. Bars start at 1, where nothing changes."""
+    bars = go.Bar(
+        x=[f"{tokens:,}" for tokens in rows["tokens"]],
+        y=rows["speed_up"] - 1,
+        base=1,
+        marker={"color": theme.CANDIDATE},
+        hovertext=[
+            theme.label(f"{row['config']}: {row['speed_up']:.2f}×") for row in rows.to_dict("records")
+        ],
+        hoverinfo="x+text",
+    )
+    figure = theme.styled(go.Figure(bars), x="tokens in a batch", y="speed-up (×)", height=320)
+    return figure.update_layout(xaxis={"type": "category"})

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,17 @@ import pandas as pd
 import plotly.graph_objects as go
 from numpy.typing import NDArray
 
-from wavescope.tuning.run.face import Plane, duration
+from wavescope.tuning.run.face import Axis, Cells, HeadToHead, Plane, duration
 from wavescope_app.common import theme
 
 WAVE_EDGES = 12  # later ones would hide the cells
 LOG_WAVE_EDGES = 4  # later ones crowd together on log axes
+HEIGHT = 380
 LEGEND_CHARS = 46
 LEGEND_ROWS = 12
 _KEY = {"symbol": "square", "size": 11}
 _BAR_PX = 105
+_FULL_LEAD = 0.5  # a larger lead gets no deeper colour
 _UNITS = {"m": "rows", "n": "columns", "batch": "problems", "seq_q": "tokens", "seq_kv": "tokens"}
 _UNITS |= {"heads": "heads", "kv_heads": "heads", "experts": "experts", "topk": "experts a token"}
 _SAME = "rgba(140,140,140,0.25)"
@@ -45,8 +48,10 @@ def _edges(sizes: NDArray[np.float64], log: bool) -> NDArray[np.float64]:
     return np.concatenate([[sizes[0] ** 2 / middles[0]], middles, [sizes[-1] ** 2 / middles[-1]]])
 
 
-def _frame(plane: Plane, figure: go.Figure, right_px: int = _BAR_PX) -> go.Figure:
-    theme.styled(figure, x=axis_title(plane.x.dim), y=axis_title(plane.y.dim), height=400, t=26, r=right_px)
+def _frame(plane: Cells, figure: go.Figure, right_px: int = _BAR_PX) -> go.Figure:
+    theme.styled(
+        figure, x=axis_title(plane.x.dim), y=axis_title(plane.y.dim), height=HEIGHT, t=26, r=right_px
+    )
     for axes, axis, sizes in (
         (figure.select_xaxes(), plane.x, plane.xs),
         (figure.select_yaxes(), plane.y, plane.ys),
@@ -58,7 +63,7 @@ def _frame(plane: Plane, figure: go.Figure, right_px: int = _BAR_PX) -> go.Figur
     return figure
 
 
-def _cells(plane: Plane, z: Any, notes: Any, **options: Any) -> go.Heatmap:
+def _cells(plane: Cells, z: Any, notes: Any, **options: Any) -> go.Heatmap:
     """`customdata` holds each cell's sizes, which a click reports."""
     where = f"{theme.label(plane.x.dim)}=%{{customdata[0]:,}} {theme.label(plane.y.dim)}=%{{customdata[1]:,}}"
     return go.Heatmap(
@@ -66,7 +71,7 @@ def _cells(plane: Plane, z: Any, notes: Any, **options: Any) -> go.Heatmap:
         y=_edges(plane.ys, plane.y.log),
         z=np.round(z, 4),
         customdata=np.stack(np.meshgrid(plane.xs, plane.ys), axis=-1).astype(int),
-        text=np.reshape(notes, plane.config.shape),
+        text=np.reshape(notes, (len(plane.ys), len(plane.xs))),
         hovertemplate=where + "<br>%{text}<extra></extra>",
         **options,
     )
@@ -111,7 +116,7 @@ def notes(plane: Plane) -> NDArray[np.object_]:
     )
 
 
-def _marks(timed: pd.DataFrame | None, chosen: tuple[int, int] | None) -> list[go.Scatter]:
+def _marks(timed: pd.DataFrame | None, chosen: Sequence[int]) -> list[go.Scatter]:
     marks = []
     if timed is not None and len(timed):
         dots = timed.drop_duplicates(["size_0", "size_1"])
@@ -139,9 +144,7 @@ def _latency_cells(plane: Plane, low_us: float, high_us: float) -> go.Heatmap:
     return _cells(plane, np.log10(plane.latency_us), notes(plane), colorbar=bar, **scale)
 
 
-def heatmap(
-    plane: Plane, timed: pd.DataFrame | None = None, chosen: tuple[int, int] | None = None
-) -> go.Figure:
+def heatmap(plane: Plane, timed: pd.DataFrame | None = None, chosen: Sequence[int] = ()) -> go.Figure:
     cells = _latency_cells(plane, plane.latency_us.min(), plane.latency_us.max())
     return _frame(plane, go.Figure([cells, *_marks(timed, chosen)], {"shapes": _wave_lines(plane)}))
 
@@ -164,7 +167,7 @@ def side_by_side(baseline: Plane, candidate: Plane, devices: Sequence[str]) -> g
     return _frame(candidate, go.Figure(traces, layout))
 
 
-def winners(plane: Plane, colours: Mapping[str, str], chosen: tuple[int, int] | None = None) -> go.Figure:
+def winners(plane: Plane, colours: Mapping[str, str], chosen: Sequence[int] = ()) -> go.Figure:
     order = {index: place for place, index in enumerate(plane.labels)}
     shades = [colours.get(label, theme.GREY) for label in plane.labels.values()]
     scale = [[(place + end) / len(order), shade] for place, shade in enumerate(shades) for end in (0, 1)]
@@ -172,10 +175,7 @@ def winners(plane: Plane, colours: Mapping[str, str], chosen: tuple[int, int] | 
     cells = _cells(
         plane, z, notes(plane), colorscale=scale, zmin=-0.5, zmax=len(order) - 0.5, showscale=False
     )
-    keys = [
-        go.Scatter(x=[None], y=[None], mode="markers", name=legend_name(name), marker=_KEY | {"color": shade})
-        for name, shade in list(zip(plane.labels.values(), shades, strict=True))[:LEGEND_ROWS]
-    ]
+    keys = _keys(dict(zip(map(legend_name, plane.labels.values()), shades[:LEGEND_ROWS], strict=False)))
     legend = {"orientation": "v", "x": 1.01, "y": 1, "yanchor": "top", "font": {"size": 11}}
     longest = max(map(len, plane.labels.values()))
     wide = longest > 26
@@ -185,28 +185,84 @@ def winners(plane: Plane, colours: Mapping[str, str], chosen: tuple[int, int] | 
     )
 
 
+def head_to_head(
+    race: HeadToHead, axes: Sequence[Axis], colours: Mapping[str, str], chosen: Sequence[int] = ()
+) -> go.Figure:
+    """Each cell has its winner's colour, deeper for a larger lead. The scale has a band a config."""
+    cells, bands = Cells.of(*axes), len(race.labels) + 1
+    scale = [[0, _SAME], [1 / bands, _SAME]]
+    for band, label in enumerate(race.labels, 1):
+        colour = colours[label]
+        scale += [[band / bands, theme.mixed(colour, theme.WHITE, 0.35)], [(band + 1) / bands, colour]]
+    depth = np.clip(race.lead / _FULL_LEAD, 0.02, 0.98)
+    z = (race.winner + 1 + depth).reshape(len(cells.ys), len(cells.xs))
+    text = theme.texts(map(partial(_race_note, race, list(map(theme.label, race.labels))), range(z.size)))
+    heat = _cells(cells, z, text, colorscale=scale, zmin=0, zmax=bands, showscale=False)
+    keys = {legend_name(label): colours[label] for label in race.labels}
+    keys |= {"no clear winner": _SAME} if (race.winner < 0).any() else {}
+    figure = go.Figure([heat, _leads(race, z.shape), *_keys(keys), *_marks(None, chosen)])
+    legend = {"itemclick": False, "itemdoubleclick": False, "font": {"size": 11}}
+    return _frame(cells, figure, 15).update_layout(legend=legend, showlegend=True, margin_t=34)
+
+
+def _race_note(race: HeadToHead, names: Sequence[str], cell: int) -> str:
+    times = race.latency_us[cell].tolist()
+    best = min(times)
+    lines = [
+        f"{name}: {us:,.1f} µs{f' (+{us / best - 1:.0%})' * (us > best)}"
+        for us, name in sorted(zip(times, names, strict=True))
+        if us < math.inf
+    ]
+    doubt = "the first was never timed at such sizes" if race.untried[cell] else "too close to call"
+    return "<br>".join(lines + [doubt] * bool(race.untried[cell] or race.tied[cell]))
+
+
+def _leads(race: HeadToHead, size: tuple[int, ...]) -> go.Scatter:
+    """The lead in figures, on a sparse grid of cells."""
+    rows, columns = (
+        np.unique((np.arange(count) + 0.5) * n // count) for count, n in zip((5, 8), size, strict=True)
+    )
+    cells = (rows[:, None] * size[1] + columns).astype(int).ravel()
+    cells = cells[(race.winner[cells] >= 0) & np.isfinite(race.lead[cells])]
+    x, y = (sizes[cells] for sizes in race.sizes.values())
+    text = [f"{lead:.0%}" for lead in race.lead[cells]]
+    font = {"color": "black", "size": 12}
+    return go.Scatter(x=x, y=y, text=text, mode="text", textfont=font, hoverinfo="skip", showlegend=False)
+
+
+def _keys(colours: Mapping[str, str]) -> list[go.Scatter]:
+    return [
+        go.Scatter(x=[None], y=[None], mode="markers", name=name, marker=_KEY | {"color": colour})
+        for name, colour in colours.items()
+    ]
+
+
 def ratio_map(baseline: Plane, candidate: Plane, noise: float) -> go.Figure:
     """Candidate over baseline. Differences inside the noise are drawn as none."""
     ratio = candidate.latency_us / baseline.latency_us
     quiet = np.abs(ratio - 1) <= noise
     reach = max(float(np.abs(np.log10(ratio)).max()), np.log10(1.1))
     ticks = np.linspace(-reach, reach, 5)
-    bar = _colour_bar(ticks, [f"{10**tick:.3g}×" for tick in ticks], title="ratio")
-    columns = (a.ravel().tolist() for a in (ratio, quiet, baseline.latency_us, candidate.latency_us))
+    bar = _colour_bar(ticks, [f"{10**tick:.3g}×" for tick in ticks], title="latency")
+    sides = baseline.latency_us, _names(baseline), candidate.latency_us, _names(candidate)
     text = theme.texts(
-        f"{r:.2f}×{' (within noise)' if q else ''}: {a:,.1f} to {b:,.1f} µs"
-        for r, q, a, b in zip(*columns, strict=True)
+        f"{r:.2f}×{' (within noise)' * q}<br>baseline: {a:,.1f} µs, {was}<br>candidate: {b:,.1f} µs, {now}"
+        for r, q, a, was, b, now in zip(
+            *(each.ravel().tolist() for each in (ratio, quiet, *sides)), strict=True
+        )
     )
     scale = {"colorscale": theme.DIVERGING, "zmin": -reach, "zmax": reach, "colorbar": bar}
     return _frame(candidate, go.Figure(_cells(candidate, np.where(quiet, 0, np.log10(ratio)), text, **scale)))
 
 
+def _names(plane: Plane) -> Any:
+    labels = {index: theme.label(name) for index, name in plane.labels.items()}
+    return np.vectorize(labels.get, otypes=[object])(plane.config)
+
+
 def changed_winners(baseline: Plane, candidate: Plane) -> go.Figure:
-    was, now = (
-        np.vectorize({i: theme.label(name) for i, name in p.labels.items()}.get, otypes=[object])(p.config)
-        for p in (baseline, candidate)
-    )
-    scale = [[0, _SAME], [0.5, _SAME], [0.5, theme.ORANGE], [1, theme.ORANGE]]
+    was, now = _names(baseline), _names(candidate)
+    scale = [[0, _SAME], [0.5, _SAME], [0.5, theme.PINK], [1, theme.PINK]]
     bar = _colour_bar([0.25, 0.75], ["same", "changed"])
     text = "was " + was + "<br>now " + now
     cells = _cells(candidate, (was != now).astype(int), text, colorscale=scale, zmin=0, zmax=1, colorbar=bar)

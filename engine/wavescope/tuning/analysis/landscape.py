@@ -1,27 +1,34 @@
 """A model's latency over a plane or along a line of shapes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from wavescope.tuning.analysis.picking import pick
+from wavescope.tuning.analysis.head_to_head import HeadToHead
+from wavescope.tuning.analysis.picking import Pick, check_keys, pick
+from wavescope.tuning.analysis.reading import read_sizes
 from wavescope.tuning.analysis.timed import labelled
+from wavescope.tuning.analysis.workload import matching
+from wavescope.tuning.errors import TuningError
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.model.representative import representative_shapes
 from wavescope.tuning.model.two_tables import two_tables
 from wavescope.tuning.shapes import formulas
 from wavescope.tuning.shapes.geometry import Flags, Floats, Ints, Launch, Shapes, wave_counts
 from wavescope.tuning.shapes.labels import config_label, describe
-from wavescope.tuning.shapes.mapping import MAX_SIZE, VENDOR, Shape, key
+from wavescope.tuning.shapes.mapping import COUNTS, MAX_SIZE, VENDOR, Shape, key
+from wavescope.verdicts import LEAST_NOISE
 
 PLANE_STEPS = 64
 LINE_STEPS = 400
 WAVES_SHOWN = 6  # later steps are too small a share of the latency to see
 LEAST_GRID_SHOWN = 64  # six waves of a CPU's few cores would be a handful of sizes
+_FAR_BEHIND = 4  # how slow a config counts as where it is no candidate
+_LEAST_GAIN = 0.002  # of the mean latency, for a config to be worth a colour on the map
 _FIXED_BY_A_MODEL = ("experts", "topk", "kv_heads")
 
 
@@ -43,15 +50,35 @@ class Axis:
         sizes = np.arange(np.ceil(self.low / step), self.high // step + 1, dtype=float) * float(step)
         return sizes if len(sizes) else np.array([float(self.high)])
 
+    @property
+    def middle(self) -> int:
+        sizes = self.sizes(PLANE_STEPS)
+        return int(sizes[(len(sizes) - 1) // 2])
+
+    def reaching(self, size: int) -> "Axis":
+        """Doubled until the size lies inside it."""
+        doublings = np.floor(np.log2(size / self.high)) + 1 if size > self.high else 0
+        return replace(self, high=min(self.high * 2 ** int(doublings), MAX_SIZE))
+
 
 @dataclass(frozen=True, slots=True)
-class Plane:
-    """Matrices are [y, x]."""
+class Cells:
+    """The shapes of a map."""
 
     x: Axis
     y: Axis
     xs: Floats
     ys: Floats
+
+    @staticmethod
+    def of(x: Axis, y: Axis) -> "Cells":
+        return Cells(x, y, x.sizes(PLANE_STEPS), y.sizes(PLANE_STEPS))
+
+
+@dataclass(frozen=True, slots=True)
+class Plane(Cells):
+    """Matrices are [y, x]."""
+
     labels: Mapping[int, str]
     """Of the configs in the plane, largest region first."""
     reference: str
@@ -135,8 +162,7 @@ class Landscape:
         """The winners of the first view, then the configs that win most on shapes like the timed ones."""
         dims = self.free_dims(0)[:2]
         base = self.default_shape(0, dims)
-        grid = np.meshgrid(*(axis.sizes(PLANE_STEPS // 2) for axis in self.first_waves(base, dims)))
-        view = self._sweep(base, dict(zip(dims, map(np.ravel, grid), strict=True)))
+        view = self._cells(base, self.first_waves(base, dims), PLANE_STEPS // 2)
         first, later = (
             np.bincount(self.model.winners(batch)[0], minlength=len(self.labels))
             for batch in (view, representative_shapes(self.model, 0, LINE_STEPS))
@@ -194,10 +220,72 @@ class Landscape:
         reach = int(np.unique(points["size_0"])[:4].max(initial=0) * 1.05)
         return Axis(dim, 1, min(max(self.first_waves(base, [dim])[0].high, reach), MAX_SIZE))
 
-    def explained_pick(self, shape: Shape, vendor: bool) -> tuple[str, str]:
-        """The reasons, and the config as JSON."""
-        chosen = pick(self.model, shape, vendor)
-        return "\n".join(chosen.explain()), key(chosen.config)
+    def read_shape(self, text: str, specialization: int) -> tuple[dict[str, Any], int | None]:
+        """The sizes in a user's text, with usual ones for the rest, and any specialization that it names."""
+        model, mapping = self.model, self.model.mapping
+        typed = read_sizes(text, self.settable_dims, mapping.required_dims)
+        check_keys(model, typed)
+        named = None
+        if asked := mapping.specialization(typed):
+            named = model.nearest_specialization({**model.specializations[specialization], **asked})
+            named = (
+                named
+                if matching(asked, [model.specializations[named]])
+                else model.nearest_specialization(asked)
+            )
+            if not matching(asked, [model.specializations[named]]):
+                timed = "; ".join(filter(None, map(describe, model.specializations[:8])))
+                raise TuningError(f"{describe(asked)} was not timed. Timed: {timed or 'one kind of shape'}.")
+        usual = self.default_shape(specialization if named is None else named, mapping.required_dims)
+        from_counts = ("m", "experts") * (COUNTS in typed)
+        sizes = {dim: usual[dim] for dim in mapping.required_dims if dim not in from_counts}
+        sizes |= {name: value for name, value in typed.items() if name not in asked}
+        full = mapping.complete(sizes)
+        return {name: full[name] for name in full if name in sizes or name in from_counts}, named
+
+    def base_of(self, sizes: Shape, specialization: int, free: Sequence[str]) -> dict[str, Any]:
+        """What stays fixed as `free` vary. A size that was left out goes on following its default."""
+        mapping = self.model.mapping
+        moving = [
+            dim for dim, leader in mapping.shape_defaults.items() if leader in free and dim not in sizes
+        ]
+        fixed = {d: v for d, v in mapping.complete(sizes).items() if d not in (*free, *moving, COUNTS)}
+        return fixed | dict(self.model.specializations[specialization])
+
+    def pick(self, shape: Shape, vendor: bool) -> Pick:
+        return pick(self.model, shape, vendor)
+
+    def contenders(self, shape: Shape, vendor: bool) -> list[int]:
+        """The candidates at one shape, the pick first."""
+        cost = self.model.rank(self.model.batch([shape]), vendor)[1][0]
+        return [int(index) for index in np.argsort(cost, kind="stable") if np.isfinite(cost[index])]
+
+    def rivals(self, base: Shape, axes: Sequence[Axis], most: int = 3) -> list[int]:
+        """Configs worth setting side by side: the best single tile, then those that best make up for it.
+
+        Where none does so by more than noise, the rival is the vendor library or the next best.
+        """
+        model, batch = self.model, self._cells(base, axes, PLANE_STEPS // 4)
+        cost = model.rank(batch)[1]
+        behind = np.log(np.minimum(cost / cost.min(axis=1, keepdims=True), _FAR_BEHIND))
+        offered = np.flatnonzero(np.isfinite(cost).any(axis=0))
+        order = [
+            int(i) for i in offered[np.lexsort((behind.mean(axis=0)[offered], model.is_vendor[offered]))]
+        ]
+        chosen = order[:1]
+        while len(chosen) < most:
+            gain = behind[:, chosen].min(axis=1, keepdims=True) - behind
+            gain = np.where((gain > max(model.error, LEAST_NOISE)) & ~model.is_vendor, gain, 0).mean(axis=0)
+            if gain.max() < _LEAST_GAIN:
+                break
+            chosen.append(int(gain.argmax()))
+        spare = sorted(order[1:], key=lambda index: not model.is_vendor[index])
+        return chosen if len(chosen) > 1 else chosen + spare[:1]
+
+    def head_to_head(self, base: Shape, axes: Sequence[Axis], configs: Sequence[int]) -> HeadToHead:
+        """Over the cells of a map, row by row; or along one axis; or with none, at one shape."""
+        batch = self._cells(base, axes, PLANE_STEPS) if axes else self.model.batch([base])
+        return HeadToHead.of(self.model, batch, configs, [axis.dim for axis in axes])
 
     def tables(self, specialization: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         both = two_tables(self.model, specialization)
@@ -211,13 +299,18 @@ class Landscape:
             row = {"config": key(config), "predicted_us": model.predict([shape], [config]).item()}
             if VENDOR not in config:
                 launch = Launch.of(model.mapping, shape, config, model.sm_count)
-                row |= {name: getattr(launch, name) for name in ("grid", "loops", "waves", "last_wave_fill")}
-            rows.append(row | {"shapes_timed": int(model.coverage.timings[index])})
+                row |= {"tiles": launch.grid, "steps_a_tile": launch.loops, "waves": launch.waves}
+                row["last_wave_full_percent"] = 100 * launch.last_wave_fill
+            rows.append(row | {"timed_on_shapes": int(model.coverage.timings[index])})
         own = resources[resources["variant"] == key(model.mapping.specialization(shape))]
         own = own.drop_duplicates("config", keep="last").drop(columns="variant")
         return labelled(
             pd.DataFrame(rows).merge(own, how="left", on="config") if len(own) else pd.DataFrame(rows)
         )
+
+    def _cells(self, base: Shape, axes: Sequence[Axis], steps: int) -> Shapes:
+        grid = np.meshgrid(*(axis.sizes(steps) for axis in axes))
+        return self._sweep(base, {axis.dim: sizes.ravel() for axis, sizes in zip(axes, grid, strict=True)})
 
     def _sweep(self, base: Shape, sizes: Mapping[str, Floats]) -> Shapes:
         nearest = self.model.nearest_specialization(self.model.mapping.specialization(base))

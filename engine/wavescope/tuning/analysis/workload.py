@@ -1,15 +1,12 @@
 """Total time of a weighted list of shapes, under a model's picks and under the config in use today."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from wavescope.errors import LimitError
-from wavescope.files.tables import parse_table
 from wavescope.tuning.analysis.baselines import (
     as_timed,
     caveats,
@@ -18,21 +15,18 @@ from wavescope.tuning.analysis.baselines import (
     untimed_weights,
 )
 from wavescope.tuning.analysis.picking import assumptions
-from wavescope.tuning.analysis.predicting import Vocabulary, as_the_model_spells, options_for
 from wavescope.tuning.errors import TuningError
-from wavescope.tuning.importers import plain
 from wavescope.tuning.importers.moe_files import read_moe_file
-from wavescope.tuning.importers.options import ImportOptions
-from wavescope.tuning.importers.timings import config_name
 from wavescope.tuning.importers.tuners import parse_json
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.shapes.geometry import Floats, Ints, Shapes, wave_counts
-from wavescope.tuning.shapes.labels import config_label, describe, read_value
-from wavescope.tuning.shapes.mapping import VENDOR, Config, Shape, checked_size
+from wavescope.tuning.shapes.labels import config_label, describe, duration
+from wavescope.tuning.shapes.mapping import VENDOR, Config, Shape, key
+from wavescope.verdicts import NO_VERDICT, Verdict, judge_speed_up
 
 MAX_CALLS = 20_000
-_WEIGHTS = ("weight", "weights", "count", "calls", "frequency")
-_NAMES = ("name", "layer", "label")
+_BEST_SINGLE = "the best single config for this list"
+_REACH = 2  # a tile size this many times beyond the timed ones can still be estimated
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +35,8 @@ class Call:
     weight: float = 1
     name: str = ""
     current: Config | None = None
-    unused_columns: Sequence[str] = field(default=(), kw_only=True)
+    list_notes: Sequence[str] = field(default=(), kw_only=True)
+    """What was assumed or left out in reading the list that it came from."""
     measured_us: float | None = None
     """Of one call, where the shape comes from a profiler trace."""
 
@@ -56,84 +51,47 @@ class Totals:
     current_us: float
     error: float
     assumed: Sequence[str]
+    warnings: Sequence[str] = ()
+    doubts: Sequence[str] = ()
+    """Any one withholds the verdict."""
 
     @property
     def speed_up(self) -> float:
         return self.current_us / self.pick_us
 
     @property
+    def verdict(self) -> Verdict:
+        return NO_VERDICT if self.doubts else judge_speed_up(self.speed_up, self.error)
+
+    @property
     def within_noise(self) -> bool:
-        return abs(self.speed_up - 1) <= self.error
+        return judge_speed_up(self.speed_up, self.error) == "within noise"
 
-
-def read_calls(
-    text: str, source: str, model: Vocabulary, decimal: str | None = None, fixed: Shape | None = None
-) -> list[Call]:
-    """A table of shapes, with optional columns `weight`, `name`, and the config that each runs today.
-
-    `fixed` has sizes that the table may leave out.
-    """
-    mapping = model.mapping
-    spelling = {dim.lower() for dim in mapping.dims}
-    given = {dim.lower(): str(size) for dim, size in (fixed or {}).items()}
-    needed = [dim.lower() for dim in mapping.required_dims if dim.lower() not in given]
-    options = options_for(model, ImportOptions(shape=given))
-    # Columns pasted from a terminal are set apart by spaces alone.
-    text = text if re.search(r"[,;\t|]", text) else re.sub(r"(?<=\S) +(?=\S)", ",", text)
-    found = parse_table(
-        text, source, lambda n: set(needed) <= set(plain.plain_names(n, options)), ", ".join(needed), decimal
-    )
-    table = plain.respelt(found, options)
-    cells = table.cells
-    if len(cells) > MAX_CALLS:
-        raise LimitError(f"{source} lists {len(cells):,} shapes; the limit is {MAX_CALLS:,}.")
-    specialization = [name for name in cells.columns if plain.is_specialization(name)]
-    dims = [name for name in cells.columns if name in spelling]
-    shapes = plain.shape_column(table, mapping if mapping.is_built_in else None, dims, specialization)
-    knobs = [n for n in cells.columns.drop([*dims, *specialization]) if plain.is_knob(n) or n == VENDOR]
-    current = as_the_model_spells(model, plain.config_column(table, knobs)) if knobs else [None] * len(cells)
-    weights = next((table.numbers(name) for name in _WEIGHTS if name in cells), np.ones(len(cells)))
-    if (bad := ~((weights >= 0) & (weights < 1e15))).any():
-        raise TuningError(
-            f"{source}, line {cells.index[int(bad.argmax())]}: a weight must be a number, 0 or more."
+    @property
+    def answer(self) -> str:
+        ours, theirs = duration(self.pick_us), duration(self.current_us)
+        if self.doubts:
+            return f"No verdict. {self.doubts[0]} With our picks the predicted total is {ours}."
+        if self.within_noise:
+            return (
+                f"No gain beyond noise: the predicted total is {ours} with our picks, and {theirs} with "
+                f"{self.current}."
+            )
+        if self.verdict == "worse":
+            return f"Keep {self.current}: its predicted total is {theirs}, and that of our picks {ours}."
+        return (
+            f"Our picks are predicted to run these shapes {self.speed_up:.2f}× as fast as {self.current}: "
+            f"{ours} in place of {theirs}."
         )
-    if not weights.sum():
-        raise TuningError(f"{source} lists no shape with a weight above 0.")
-    names = next((cells[name] for name in _NAMES if name in cells), [""] * len(cells))
-    used = [*dims, *specialization, *knobs, *_WEIGHTS, *_NAMES, ""]
-    unused = [name for name in cells.columns if name not in used]
-    rows = zip(as_the_model_spells(model, shapes), weights.tolist(), names, current, strict=True)
-    return [Call(*row, unused_columns=unused) for row in rows]
 
 
-def column_notes(calls: Sequence[Call]) -> list[str]:
-    """A misspelt `weight` would otherwise make every weight 1, with no sign."""
-    unused = calls[0].unused_columns if calls else ()
-    return [f"Columns not used: {', '.join(unused)}. The column of weights is named weight."] * bool(unused)
+def list_notes(calls: Sequence[Call]) -> list[str]:
+    return list(calls[0].list_notes) if calls else []
 
 
-def read_config(text: str, model: Vocabulary) -> Config:
-    """A config as its label (`128x64x32 w4 s3`), as `NAME=VALUE` pairs, or `vendor`."""
-    tidy = " ".join(re.sub(r"(?<=\d)[xX](?=\d)", "×", text).split())
-    for config in model.configs:
-        if tidy.lower() in (config_label(config).lower(), VENDOR * (VENDOR in config)) and tidy:
-            return config
-    pairs = re.findall(r"""["']?(\w+)["']?\s*[=:]\s*["']?([\w.-]+)""", text)
-    own = {config_name(name): name for config in model.configs for name in config}
-    if unknown := [name for name, _ in pairs if config_name(name) not in own]:
-        raise TuningError(
-            f"This kernel's configs have no {unknown[0]}. They have: {', '.join(own.values())}."
-        )
-    config = {own[config_name(name)]: read_value(name, value) for name, value in pairs}
-    for name in config.keys() & model.mapping.macro_keys:
-        checked_size(name, config[name] or 1)  # a flag may be 0
-    if not config or not (model.mapping.macro_keys & set(own.values())) - {"split_k"} <= config.keys():
-        example = describe(next((c for c in model.configs if VENDOR not in c), model.configs[0]))
-        raise TuningError(
-            f"{text[:80]!r} is not a config of this kernel. Give its whole tile, as in: {example}"
-        )
-    matches = [known for known in model.configs if all(known.get(k) == v for k, v in config.items())]
-    return matches[0] if len(matches) == 1 else config
+def matching(config: Config, configs: Sequence[Config]) -> list[Config]:
+    """Those that agree with all that `config` states."""
+    return [known for known in configs if all(known.get(name) == value for name, value in config.items())]
 
 
 def with_vllm(calls: Sequence[Call], texts: Mapping[str, str], model: Model) -> tuple[list[Call], list[str]]:
@@ -182,12 +140,7 @@ def total_time(
     batch = model.batch(shapes)
     weight = np.array([call.weight for call in calls])
     winner, pick_us = model.winners(batch, vendor)
-    if current is None and all(call.current for call in calls):
-        title = "each shape's own config"
-        configs = [call.current or {} for call in calls]
-    else:
-        title = config_label(current) if current else "the best single config for this list"
-        configs = [current or _best_single(model, batch, weight)] * len(calls)
+    title, configs = _in_use(calls, current, lambda: _best_single(model, batch, weight))
     current_us = latency_beside_picks(model, batch, configs, winner, pick_us)
     rows = {
         "name": [call.name for call in calls],
@@ -204,10 +157,55 @@ def total_time(
         "saved_us": weight * (current_us - pick_us),
         "outside_timings": model.outside(batch),
     }
+    warnings = list_notes(calls)
+    if current and any(call.current for call in calls):
+        warnings.append(f"The configs in the list are not used, since {title} is given for all shapes.")
+    stated = list({key(config): config for config in configs}.values())
+    warnings += _untimed(model, stated)
+    if outside := int(model.outside(batch).sum()):
+        warnings.append(f"{outside:,} of {len(calls):,} shapes lie outside what was timed.")
+    doubts = [doubt for config in stated for doubt in _unlike_the_timed(model, config)][:1]
     totals = float(weight @ pick_us), float(weight @ current_us)
     return Totals(
-        pd.DataFrame(rows), title, *totals, model.error, [*column_notes(calls), *assumptions(model, shapes)]
+        pd.DataFrame(rows), title, *totals, model.error, assumptions(model, shapes), warnings, doubts
     )
+
+
+def _in_use(
+    calls: Sequence[Call], current: Config | None, best_single: Callable[[], Config]
+) -> tuple[str, list[Config]]:
+    """Each call's config, and their name in a sentence."""
+    if current:
+        return config_label(current), [current] * len(calls)
+    if not (blank := sum(not call.current for call in calls)):
+        return "each shape's own config", [call.current or {} for call in calls]
+    single = best_single()
+    mixed = f"each shape's own config or, for the {blank:,} with none, {config_label(single)}"
+    return _BEST_SINGLE if blank == len(calls) else mixed, [call.current or single for call in calls]
+
+
+def _untimed(model: Model, configs: Sequence[Config]) -> list[str]:
+    if not (untimed := [config for config in configs if config not in model.configs]):
+        return []
+    label, matches = config_label(untimed[0]), matching(untimed[0], model.configs)
+    more = f" The same holds for {len(untimed) - 1:,} more of the current configs." * (len(untimed) > 1)
+    if matches:
+        fits = f"{label} fits {len(matches):,} timed configs, such as {config_label(matches[0])}"
+        return [f"{fits}. Its time is a rough estimate until you name one.{more}"]
+    return [f"{label} was never timed, so its time is a rough estimate from similar configs.{more}"]
+
+
+def _unlike_the_timed(model: Model, config: Config) -> Iterator[str]:
+    """The model has a number for any tile, even one that would not compile."""
+    tiled = [each for each in model.configs if VENDOR not in each]
+    for name in sorted(model.mapping.macro_keys & config.keys()):
+        timed, size = [each[name] for each in tiled if name in each], config[name]
+        if not timed or size in timed:
+            continue
+        odd = bool(np.log2(max(size, 1)) % 1) and not (np.log2(np.maximum(timed, 1)) % 1).any()
+        if odd or not min(timed) / _REACH <= size <= max(timed) * _REACH:
+            listed = ", ".join(map(str, sorted(set(timed))))
+            yield f"Nothing like {config_label(config)} was timed: its {name} is {size}, not one of {listed}."
 
 
 def _measured(calls: Sequence[Call]) -> dict[str, Floats]:

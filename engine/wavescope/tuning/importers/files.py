@@ -27,7 +27,7 @@ from wavescope.tuning.importers import autoheuristic, helion, moe_files, plain, 
 from wavescope.tuning.importers.guessing import guess_mapping, with_formulas
 from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.importers.sources import TRITON_SUFFIX, timing_files, worth_reading
-from wavescope.tuning.importers.timings import Importer, Source, Timings, choose_kernel
+from wavescope.tuning.importers.timings import IMPOSSIBLE, Importer, Source, Timings, choose_kernel
 from wavescope.tuning.shapes.gpus import match_gpu
 from wavescope.tuning.shapes.labels import read_shape
 from wavescope.tuning.shapes.mapping import KernelMapping, key
@@ -50,10 +50,18 @@ _EXPECTED = "shape columns (m, n, k; or seq_q, heads; or those that --keys names
 
 
 def read_timings(
-    paths: Iterable[str | Path], options: ImportOptions | None = None, *, need_latency: bool = True
+    paths: str | Path | Iterable[str | Path],
+    options: ImportOptions | None = None,
+    *,
+    need_latency: bool = True,
+    **settings: Any,
 ) -> Timings:
-    """Timing files, folders and archives of one kernel on one device, as one table in the order given."""
-    options = options or ImportOptions()
+    """Timing files, folders and archives of one kernel on one device, as one table in the order given.
+
+    `settings` are fields of `ImportOptions`, by name.
+    """
+    paths = [paths] if isinstance(paths, str | Path) else paths
+    options = replace(options or ImportOptions(), **settings)
     options = replace(options, shape={column_name(name): value for name, value in options.shape.items()})
     with temporary_folder() as scratch:
         given = [file for path in paths for file in timing_files(Path(path))]
@@ -144,6 +152,8 @@ def _joined(parts: list[tuple[str, Timings]], options: ImportOptions) -> Timings
         mapping, grid_note = guess_mapping(mapping.name, mapping.dims, rows["config"])
     notes = [note for _, part in parts for note in (*part.notes, "" if options.gpu else part.device_note)]
     notes = [note for note in dict.fromkeys([*notes, "" if options.grid else grid_note]) if note]
+    if impossible := sum(str(reason).startswith(IMPOSSIBLE) for reason in rows["reason"].dropna()):
+        notes.append(f"Rows with a latency of 0 or less, which count as failed: {impossible:,}.")
     sm_count = max(part.sm_count for part in timed)
     return Timings(mapping, rows, next(iter(devices.values()), ""), sm_count, notes, baselines)
 

@@ -16,10 +16,12 @@ from wavescope.tuning.importers.timings import (
     has_fields,
     keyed,
     timing_rows,
+    unused_note,
 )
 from wavescope.tuning.shapes.labels import dtype_name
 from wavescope.tuning.shapes.mapping import checked_size, key
 
+_COLUMNS = ("kernel_name", "config", "shape_features", "timing_ms")
 _SIZE = re.compile(r"arg\d+_dim\d+|key_\d+", re.ASCII)
 _MATMUL_DIMS = {"m": "arg0_dim0", "n": "arg1_dim1", "k": "arg0_dim1"}
 
@@ -43,7 +45,7 @@ def _read(table: Table, source: Source) -> Timings:
     configs = keyed(table.cells[["config"]], lambda row: _config(row, matmul), table.source)
     rows = timing_rows(shapes, configs, table.numbers("timing_ms") * 1e3)
     mapping, note = guess_mapping(kernel, ["m", "n", "k"] if matmul else sizes, rows["config"])
-    return Timings(mapping, rows, grid_note=note)
+    return Timings(mapping, rows, notes=unused_note(table, _COLUMNS), grid_note=note)
 
 
 def _object(text: str, column: str) -> dict[str, Any]:
@@ -84,4 +86,4 @@ def _config(row: dict[str, str], matmul: bool) -> dict[str, Any]:
     return config | {f"block_{'mnk'[i] if matmul else i}": size for i, size in enumerate(blocks)}
 
 
-HELION = Importer("table", has_fields("kernel_name", "config", "shape_features", "timing_ms"), _read)
+HELION = Importer("table", has_fields(*_COLUMNS), _read)

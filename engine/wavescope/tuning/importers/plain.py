@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -22,9 +22,10 @@ from wavescope.tuning.importers.timings import (
     keyed,
     mark_wrong,
     timing_rows,
+    unused_note,
     whole_columns,
 )
-from wavescope.tuning.shapes.labels import columns_of, read_value
+from wavescope.tuning.shapes.labels import TILE, columns_of, label_fields, read_value
 from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, KernelMapping, checked_size, key
 
 _SPELLINGS = {
@@ -51,6 +52,7 @@ _ABOUT_THE_TIMING = re.compile(
     r"status|reason|error|crashed|device|spread|(.*_)?(id|index|idx|rep|repeats?|run|trial|seed|iter\w*|count"
     r"|samples?|date|time\w*|notes?|comments?|unnamed_\d+|.?flops\w*|gb_?p?s|bandwidth|bw|std\w*|us|ms|ns|s)"
 )
+_OUTCOME = ("status", "reason", "error", "crashed", "device", "spread")
 _LATENCY = re.compile(r"(?:(latency|median|time|timing|runtime|duration|mean|avg)\w*?_)?(us|ms|ns|s)")
 _UNITS = {"us": ("usec", "microseconds"), "ms": ("msec", "milliseconds"), "s": ("sec", "seconds")}
 _UNIT_WORDS = {word: unit for unit, words in _UNITS.items() for word in words}
@@ -73,6 +75,12 @@ def plain_names(names: Sequence[str], options: ImportOptions) -> list[str]:
     return spelt
 
 
+def shape_name(name: str, dims: Collection[str]) -> str:
+    """A size's usual other names, such as `seq_len`, become the kernel's own."""
+    usual = _SHAPE_NAMES.get(name.lower(), name)
+    return usual if usual in dims and name.lower() not in dims else name
+
+
 def shape_keys(options: ImportOptions) -> list[str]:
     return [column_name(name) for name in (options.keys or "").split(",") if name.strip()]
 
@@ -93,7 +101,7 @@ def respelt(table: Table, options: ImportOptions) -> Table:
 
 
 def _read(table: Table, source: Source) -> Timings:
-    table = respelt(table, source.options)
+    table, reread = _with_labels_read(respelt(table, source.options))
     cells = table.cells
     own = shape_keys(source.options)
     known = None if own else built_in_mapping(list(cells.columns))
@@ -114,15 +122,37 @@ def _read(table: Table, source: Source) -> Timings:
         config_column(table, [*knobs, *extra, *library]),
         latency_us,
         table.numbers("spread") if "spread" in cells else np.nan,
-        next((cells[n].replace("", "failed").to_numpy() for n in ("reason", "error") if n in cells), None),
     )
+    for name in ("error", "reason"):
+        if name in cells:
+            stated = (rows["status"] == "failed").to_numpy() & (cells[name] != "").to_numpy()
+            rows["reason"] = np.where(stated, cells[name], rows["reason"])
     if "status" in cells:
         rows = _with_status(rows, cells["status"].str.lower().to_numpy())
     if "crashed" in cells:
         rows["crashed"] = cells["crashed"].str.lower().isin(("true", "yes", "1")).to_numpy()
     configs = rows["config"]
     mapping, note = checked_for_tiles(known, configs) if known else guess_mapping("kernel", dims, configs)
-    return Timings(mapping, rows, _device(table), notes=notes, grid_note=note)
+    return Timings(mapping, rows, _device(table), notes=[*reread, *notes], grid_note=note)
+
+
+def _with_labels_read(table: Table) -> tuple[Table, list[str]]:
+    """A lone column `config` of labels, as the dashboard's tables have, becomes a column for each key."""
+    cells = table.cells
+    if "config" not in cells or any(is_knob(name) or name in LIBRARY for name in cells.columns):
+        return table, []
+    codes, labels = pd.factorize(cells["config"])
+    rows = [{config_name(k): v for k, v in (label_fields(label) or {}).items()} for label in labels]
+    others = [label for label, row in zip(labels, rows, strict=True) if len(row) < 2 and VENDOR not in row]
+    if "" in others or 2 * len(others) >= len(rows):
+        return table, []  # names of the user's own, such as "small" or "3"
+    rows = [{VENDOR: label} if label in others else row for label, row in zip(labels, rows, strict=True)]
+    notes = [
+        f"Column config: {label[:60]} names no tile, so it is read as a library call." for label in others
+    ]
+    keys = pd.DataFrame(rows, dtype="str").fillna("").take(codes).set_axis(cells.index)
+    keys = keys.rename(columns=lambda name: name if is_knob(name) or name in LIBRARY else f"config_{name}")
+    return replace(table, cells=cells.drop(columns="config").join(keys)), notes[:5]
 
 
 def as_plain_table(rows: pd.DataFrame, dims: Sequence[str], results: list[str]) -> pd.DataFrame:
@@ -177,7 +207,7 @@ def shape_column(
 
 
 def config_column(table: Table, knobs: Sequence[str]) -> Any:
-    tiles = [name for name in knobs if name in ("block_m", "block_n", "block_k")]
+    tiles = [name for name in knobs if name in TILE]
 
     def config(row: dict[str, Any]) -> dict[str, Any]:
         values = {name: checked_size(name, row[name]) for name in tiles if not np.isnan(row[name])}
@@ -199,6 +229,10 @@ def config_column(table: Table, knobs: Sequence[str]) -> Any:
     return keyed(whole_columns(table, tiles, [k for k in knobs if k not in tiles]), config, table.source)
 
 
+def has_latency(table: Table) -> bool:
+    return any(_LATENCY.fullmatch(name) for name in table.cells.columns)
+
+
 def _latency(table: Table, needed: bool) -> tuple[Any, str]:
     found = [match for name in table.cells.columns if (match := _LATENCY.fullmatch(name)) and name != "s"]
     found = [match for match in found if match[0] == f"latency_{match[2]}"][:1] or found
@@ -217,10 +251,11 @@ def _latency(table: Table, needed: bool) -> tuple[Any, str]:
 def _other_knobs(table: Table, known: list[str], others: list[str]) -> tuple[list[str], list[str]]:
     """Unknown columns that tell apart rows which would otherwise be averaged as repeats."""
     cells = table.cells
-    knobs, notes = list[str](), list[str]()
+    knobs, notes, used = list[str](), list[str](), {*cells.columns.drop(others), *_OUTCOME}
     for name in others:
         if _ABOUT_THE_TIMING.fullmatch(name) or (values := cells[name].nunique()) < 2:
             continue
+        used.add(name)
         before, after = (cells.duplicated([*known, *knobs, *more]).sum() for more in ([], [name]))
         if after < before and values <= _MAX_KNOB_VALUES:
             knobs.append(name)
@@ -228,7 +263,7 @@ def _other_knobs(table: Table, known: list[str], others: list[str]) -> tuple[lis
         else:
             note = f"is not used. --column {name}=config_{name} makes it part of the config."
         notes.append(f"Column {name} {note}")
-    return knobs, notes
+    return knobs, [*notes, *unused_note(table, used)]
 
 
 def _with_status(rows: pd.DataFrame, status: Any) -> pd.DataFrame:

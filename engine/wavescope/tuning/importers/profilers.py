@@ -17,6 +17,7 @@ from wavescope.tuning.importers.timings import (
     keyed,
     mark_wrong,
     timing_rows,
+    unused_note,
     whole_columns,
 )
 from wavescope.tuning.shapes.labels import dtype_name, read_value
@@ -49,7 +50,9 @@ def _read_cutlass(table: Table, source: Source) -> Timings:
         latency_us,
         reason=reason.to_numpy(),
     )
-    return Timings(GEMM, mark_wrong(rows, disposition == "incorrect", "the profiler found wrong output"))
+    rows = mark_wrong(rows, disposition == "incorrect", "the profiler found wrong output")
+    used = [*shapes.columns, *configs.columns, "disposition", "status", "runtime"]
+    return Timings(GEMM, rows, notes=unused_note(table, used))
 
 
 def _cutlass_shape(row: dict[str, Any]) -> dict[str, Any]:
@@ -99,6 +102,7 @@ def _read_aiter(table: Table, source: Source) -> Timings:
         )
     sm_count = int(units[0]) if len(units) and 0 < units[0] < 1e5 else 0
     notes = ["aiter does not record tokens per expert, so routing is taken to be uniformly random."]
+    notes += unused_note(table, [*shapes.columns, *configs.columns, "us", "err", "cu_num"])
     return Timings(GROUPED_GEMM, rows, f"AMD GPU with {sm_count} CUs" if sm_count else "", sm_count, notes)
 
 

@@ -16,6 +16,7 @@ from wavescope.tuning.shapes.geometry import Floats
 from wavescope.tuning.shapes.mapping import KernelMapping, key
 
 MAX_DISTINCT = 200_000  # each is built in Python
+IMPOSSIBLE = "the file gives a latency of"
 _PLAUSIBLE_US = (1e-6, 1e12)
 _CONFIG_NAMES = {f"{start}{name}": f"num_{name}" for start in ("", "num") for name in ("warps", "stages")}
 _CONFIG_NAMES |= {"group_size_m": "group_m", "splitk": "split_k"}
@@ -91,8 +92,16 @@ def timing_rows(
         raise TuningError(f"Latencies run from {span}, which no kernel takes. Check the unit.")
     rows = pd.DataFrame({"shape": shapes, "config": configs, "latency_us": np.where(ran, latency_us, np.nan)})
     why = np.where(ran, np.array(None), "no latency was recorded" if reason is None else reason)
+    impossible = np.isfinite(latency_us) & (latency_us <= 0)
+    if reason is None:
+        why[impossible] = [f"{IMPOSSIBLE} {value:g} µs" for value in latency_us[impossible]]
     status = pd.Categorical.from_codes((~ran).astype(np.int8), pd.Index(["ok", "failed", "wrong"]))
     return rows.assign(spread=spread, status=status, reason=why, crashed=False)
+
+
+def unused_note(table: Table, used: Collection[str]) -> list[str]:
+    unused = table.unused_columns(used)
+    return [f"Columns not used: {', '.join(unused)}."] * bool(unused)
 
 
 def mark_wrong(rows: pd.DataFrame, wrong: Any, reason: Any) -> pd.DataFrame:

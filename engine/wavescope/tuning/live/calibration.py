@@ -45,10 +45,12 @@ def calibrate(
     fastest = min((config for configs in kept.values() for config in configs), key=_first_latency(trials))
     edges = staircase(kernel, plan.refinement, fastest, rng) if plan.staircase else []
     stairs = [TimingOrder(shape, [fastest]) for shape in edges]
-    trials += measure("Sweeping the waves", [*_sweep(plan, kept), *stairs])
+    trials += measure("Timing each tile from few waves to many", [*_sweep(plan, kept), *stairs])
     for turn in range(REFINEMENT_ROUNDS):
         shapes = plan.refinement[turn::REFINEMENT_ROUNDS]
-        trials += measure("Refining the picks", _refinement(kernel, shapes, trials, effort.top_k))
+        trials += measure(
+            "Timing the likely winners on new shapes", _refinement(kernel, shapes, trials, effort.top_k)
+        )
     return trials
 
 
@@ -117,7 +119,9 @@ def _screen(kernel: LoadedKernel, plan: SamplingPlan, measure: Measure) -> list[
                 key(c) for c, times in candidates if all(times[s] > DROP_RATIO * best[s] for s in times)
             }
         racing = [config for config in kernel.configs if key(config) not in dropped]
-        trials += measure("Screening micro configs", [TimingOrder(shape, [*racing, *kernel.vendors])])
+        trials += measure(
+            "Finding each tile's best settings", [TimingOrder(shape, [*racing, *kernel.vendors])]
+        )
     return trials
 
 

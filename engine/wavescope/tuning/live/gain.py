@@ -15,6 +15,7 @@ from wavescope.tuning.live.recorded import Recorded
 from wavescope.tuning.model.model import Model
 from wavescope.tuning.shapes.labels import config_label, duration
 from wavescope.tuning.shapes.mapping import VENDOR, Config, Shape, key
+from wavescope.verdicts import judge_speed_up
 
 KEYS_PER_SHAPE = 1 / 3  # each autotune key costs a timing of every config, so fewer keys than shapes count
 
@@ -51,10 +52,17 @@ class Gain:
     """Shapes on which the pick or today's config failed."""
     shapes: Sequence[Row]
 
+    @property
+    def headline(self) -> str:
+        if judge_speed_up(self.speed_up) == "within noise":
+            return f"On your shapes, within noise of {self.current}"
+        return f"{self.speed_up:.2f}x on your shapes, over {self.current}"
+
     def describe(self) -> str:
         part = "" if self.share_of_time > 0.9995 else f", about {self.share_of_time:.0%} of the file's time"
         failed = f" On {self.not_compared} more, one of the two did not run." * bool(self.not_compared)
-        advice = " The picks gain nothing here, so keep today's choice." * (self.speed_up <= 1)
+        gains = judge_speed_up(self.speed_up) == "better"
+        advice = " The picks gain nothing beyond noise here, so keep today's choice." * (not gains)
         return (
             f"Measured on {len(self.shapes):,} of your shapes{part}: {duration(self.pick_us)} with our "
             f"picks, {duration(self.current_us)} with {self.current}: {self.speed_up:.2f}x.{failed}{advice}"

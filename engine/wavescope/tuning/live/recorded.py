@@ -9,7 +9,8 @@ import numpy as np
 
 from wavescope.errors import LimitError
 from wavescope.executor import Executor
-from wavescope.tuning.analysis.workload import Call, column_notes, read_calls, read_config
+from wavescope.tuning.analysis.reading import read_calls, read_config
+from wavescope.tuning.analysis.workload import Call, list_notes, matching
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.live.effort import Effort
 from wavescope.tuning.live.orders import KeyQuery, LoadedKernel
@@ -72,7 +73,9 @@ def recorded_calls(
     )
     if outside := [shape for shape in shapes if not kernel.space.holds(shape)]:
         notes.append(f"{source} goes outside the sizes set, as at {describe(outside[0])}. Its own are timed.")
-    notes += column_notes(calls)
+    notes += list_notes(calls)
+    if given and any(call.current for call in listed):
+        notes.append(f"The configs in {source} are not used, since --current gives one for all shapes.")
     calls = [call for call, keep in zip(calls, kept, strict=True) if keep]
     return Recorded(calls, (work[kept] * [call.weight for call in calls]).tolist(), notes)
 
@@ -146,8 +149,7 @@ def _as_timed(config: Config | None, kernel: LoadedKernel) -> Config | None:
     """The kernel's own config with these values. Only an autotuned kernel cannot run any other."""
     if not config:
         return None
-    options = kernel.vendors if VENDOR in config else kernel.configs
-    matches = [own for own in options if all(own.get(name) == value for name, value in config.items())]
+    matches = matching(config, kernel.vendors if VENDOR in config else kernel.configs)
     if len(matches) > 1:
         raise TuningError(
             f"{describe(config)} fits {len(matches)} configs. Name one, as in: {describe(matches[0])}"

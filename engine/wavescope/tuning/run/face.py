@@ -1,5 +1,6 @@
 """All that the dashboard knows of kernel tuning."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -10,7 +11,10 @@ from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope.tuning.analysis import presets, workload
 from wavescope.tuning.analysis.baselines import is_triton_moe, score_baselines
-from wavescope.tuning.analysis.landscape import Axis, Landscape, Plane
+from wavescope.tuning.analysis.head_to_head import HeadToHead
+from wavescope.tuning.analysis.landscape import Axis, Cells, Landscape, Plane
+from wavescope.tuning.analysis.picking import Pick
+from wavescope.tuning.analysis.reading import read_calls, read_config
 from wavescope.tuning.analysis.timed import Timed, labelled, trials_view
 from wavescope.tuning.importers.options import ImportOptions
 from wavescope.tuning.live.effort import EFFORTS
@@ -32,7 +36,7 @@ from wavescope.tuning.run.trace_runs import (
 )
 from wavescope.tuning.run.workload_sources import Workload, of_layers, of_preset
 from wavescope.tuning.shapes.gpus import known_gpus
-from wavescope.tuning.shapes.labels import columns_of, config_label, describe, duration
+from wavescope.tuning.shapes.labels import columns_of, config_label, describe, duration, spelled_out
 from wavescope.tuning.shapes.mapping import MAX_SIZE, Config, Shape
 from wavescope.tuning.traces import breakdown
 from wavescope.tuning.traces.summary import CATEGORIES, COMPUTE, Profile, TraceOptions
@@ -46,16 +50,37 @@ __all__ = ["EFFORTS", "KERNELS", "ImportOptions", "import_request", "known_gpus"
 __all__ += ["occupancy_request", "tune_request"]
 # Reading one.
 __all__ += ["Results", "Setup", "Summary", "held_out_picks", "mismatches", "results", "shape_list", "trials"]
-__all__ += ["OTHER_BACKENDS", "tuned_file_name"]
+__all__ += ["OTHER_BACKENDS", "MeasuredGain", "tuned_file_name"]
 # Exploring its model.
 __all__ += ["MAX_SIZE", "Axis", "Landscape", "Plane", "Timed", "compared_planes", "timed"]
-__all__ += ["presets", "workload"]
+__all__ += ["Cells", "Config", "HeadToHead", "Pick", "presets", "read_calls", "read_config", "workload"]
 # Profiler traces, and shapes from them or from a model.
 __all__ += ["CATEGORIES", "COMPUTE", "Profile", "TraceOptions", "breakdown", "devices_of", "is_trace_run"]
 __all__ += ["stored_profile", "trace_again", "trace_request"]
 __all__ += ["TokenCurve", "Workload", "layers", "of_layers", "of_preset", "overlay", "sources", "token_curve"]
 # Showing values.
-__all__ += ["columns_of", "config_label", "describe", "duration", "labelled", "with_a_choice"]
+__all__ += ["columns_of", "config_label", "describe", "duration", "labelled", "spelled_out", "with_a_choice"]
+
+
+@dataclass(frozen=True, slots=True)
+class MeasuredGain:
+    """What `tune --shapes` measured of the picks, against the configs in use."""
+
+    current: str
+    speed_up: float
+    pick_us: float
+    current_us: float
+    share_of_time: float
+    shapes: Sequence[Mapping[str, Any]]
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        rows = pd.DataFrame(self.shapes)
+        labels = {name: rows[name].map(config_label) for name in ("pick", "current")}
+        rows = rows.assign(
+            shape=rows["shape"].map(describe), speed_up=rows["current_us"] / rows["pick_us"], **labels
+        )
+        return rows[["name", "shape", "weight", "pick", "pick_us", "current", "current_us", "speed_up"]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,10 +99,14 @@ class Summary:
     """A row for each config compiled at `shape`."""
     tokens: Sequence[Mapping[str, Any]] = ()
     """A row for each token count at which vLLM's kernel was tuned."""
+    gain: MeasuredGain | None = None
 
     @classmethod
     def of(cls, run: Run) -> "Summary":
-        return cls(**{f.name: run.summary[f.name] for f in fields(cls) if run.summary.get(f.name)})
+        known = {f.name: run.summary[f.name] for f in fields(cls) if run.summary.get(f.name)}
+        if gain := known.get("gain"):
+            known["gain"] = MeasuredGain(**{f.name: gain[f.name] for f in fields(MeasuredGain)})
+        return cls(**known)
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,9 +152,11 @@ def held_out_picks(store: Store, run_id: str) -> pd.DataFrame:
 
 def shape_list(store: Store, run_id: str) -> pd.DataFrame:
     """Each timed shape's `key` for `trials`, and its label as `shape`. Those with most configs come first."""
-    sql = """SELECT shape AS key, shape FROM tuning_trials WHERE run_id = ?
-             GROUP BY shape ORDER BY count(*) DESC, shape"""
-    return labelled(store.query(sql, run_id))
+    sql = (
+        "SELECT shape AS key FROM tuning_trials WHERE run_id = ? GROUP BY shape ORDER BY count(*) DESC, shape"
+    )
+    rows, sizes_first = store.query(sql, run_id), dict.fromkeys(runs.load_setup(store, run_id).mapping.dims)
+    return rows.assign(shape=[describe(sizes_first | json.loads(text)) for text in rows["key"]])
 
 
 def trials(store: Store, run_id: str, shape_key: str | None = None) -> pd.DataFrame:

@@ -86,9 +86,7 @@ def _with_gain(outcome: Outcome, summary: dict[str, Any], gain: Gain | None) -> 
         note = "No gain was measured: today's config ran correctly on none of the shapes."
         return replace(outcome, summary=summary | {"gain": None, "notes": [*summary["notes"], note]})
     summary |= {"gain": json.loads(key(asdict(gain))), "notes": [*summary["notes"], gain.describe()]}
-    return replace(
-        outcome, headline=f"{gain.speed_up:.2f}x on your shapes, over {gain.current}", summary=summary
-    )
+    return replace(outcome, headline=gain.headline, summary=summary)
 
 
 def _understood(kernel: LoadedKernel, notes: Sequence[str]) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from wavescope.tuning.run.moe_requests import CONFIG, TASK, checked_layer
 from wavescope.tuning.shapes.labels import config_label
 from wavescope.tuning.shapes.mapping import Config
 from wavescope.tuning.trials import Trial, trials_table
+from wavescope.verdicts import judge_speed_up
 
 
 def tune_moe(job: Job) -> Outcome:
@@ -104,6 +105,8 @@ def _headline(kernel: LoadedKernel, summary: Mapping[str, Any]) -> str:
         return f"{summary['configs']} configs tried in Triton's interpreter, which gives no GPU timings"
     if summary["speed_up"] is None:
         return "Tuned, with no gain to state: vLLM's current configs did not run"
+    if judge_speed_up(summary["speed_up"]) == "within noise":
+        return "No gain beyond noise over vLLM's current configs for its Triton MoE kernel"
     return f"vLLM's Triton MoE kernel runs {summary['speed_up']:.2f}× as fast as with its current configs"
 
 

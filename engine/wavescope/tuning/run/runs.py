@@ -66,9 +66,11 @@ def finish(job: Job) -> Outcome:
     summary["variants"] = len(model.specializations)
     if not held_out:
         return Outcome(f"{len(model.configs)} configs fitted on {len(observed.shapes):,} shapes", summary)
-    return Outcome(
-        f"Picks reach {held_out['score']:.3f} of the best timed config on held-out shapes", summary
-    )
+    return Outcome(accuracy_headline(held_out["score"]), summary)
+
+
+def accuracy_headline(score: float) -> str:
+    return f"On shapes it never saw, our pick reaches {score:.1%} of the best config's speed"
 
 
 def find_setup(store: Store, run_id: str) -> Setup | None:

@@ -9,7 +9,8 @@ from typing import Any
 from wavescope.files.tables import read_text
 from wavescope.store.store import RunError, Store
 from wavescope.tuning.analysis import presets
-from wavescope.tuning.analysis.workload import Call, read_calls
+from wavescope.tuning.analysis.reading import read_calls
+from wavescope.tuning.analysis.workload import Call
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.live.orders import LoadedKernel
 from wavescope.tuning.live.recorded import Recorded, recorded_calls

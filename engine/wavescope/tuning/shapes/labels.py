@@ -11,12 +11,13 @@ import pandas as pd
 from wavescope.tuning.errors import TuningError
 from wavescope.tuning.shapes.mapping import COUNTS, VENDOR, Config, refuse_oversize
 
-_TILE = ("block_m", "block_n", "block_k")
+TILE = ("block_m", "block_n", "block_k")
 _SHORT = {"num_warps": "w", "num_stages": "s", "group_m": "g"}
 _DTYPES = {"fp16": "float16", "f16": "float16", "half": "float16", "bf16": "bfloat16"}
 _DTYPES |= {"fp32": "float32", "f32": "float32", "float": "float32", "fp64": "float64", "f64": "float64"}
 _FLAGS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 _WHOLE = re.compile(r"-?\d{1,18}(?:\.0+)?|[1-9]\d{0,2}(?:[,_]\d{3}){1,5}", re.ASCII)
+_PAIR = re.compile(r"""(?<![\w.])["']?(\w+)["']?\s*[=:]\s*["']?([\w.-]+)["']?""")
 _SCIENTIFIC = re.compile(r"\d{1,18}(?:\.\d+)?[eE]\+?\d{1,2}", re.ASCII)
 
 
@@ -33,10 +34,38 @@ def config_label(config: Config) -> str:
     if VENDOR in config:
         return " ".join(filter(None, [f"vendor {config[VENDOR]}", describe(_without(config, VENDOR))]))
     config = _without(config, "block_sizes")  # Helion's list, which is also there entry by entry
-    tile = "×".join(str(config[name]) for name in _TILE if name in config)
+    tile = "×".join(str(config[name]) for name in TILE if name in config)
     short = [f"{letter}{config[name]}" for name, letter in _SHORT.items() if name in config]
-    rest = sorted(_without(config, *_TILE, *_SHORT).items(), key=lambda item: item[0] == "kernel")
+    rest = sorted(_without(config, *TILE, *_SHORT).items(), key=lambda item: item[0] == "kernel")
     return " ".join(filter(None, [tile, *short, describe(dict(rest))])) or "default"
+
+
+def label_fields(text: str, tile: Sequence[str] = TILE) -> dict[str, str] | None:
+    """The keys of a label, or of NAME=VALUE pairs, with their values as text. None if it is neither."""
+    if (words := text.split()) and words[0].lower() == VENDOR:
+        return {VENDOR: " ".join(words[1:]) or VENDOR}
+    fields = _PAIR.findall(text)
+    rest = re.sub(r"(?<=\d)\s*[x×*]\s*(?=\d)", "×", _PAIR.sub(" ", text).lower().replace("triton.config", ""))
+    letters = {letter: name for name, letter in _SHORT.items()}
+    for word in re.findall(r"[^\s,;(){}]+", rest):
+        if word[0] in letters and word[1:].isdecimal():
+            fields.append((letters[word[0]], word[1:]))
+        elif all(map(str.isdecimal, sizes := word.split("×"))) and len(sizes) <= len(tile):
+            fields += zip(tile, sizes, strict=False)
+        else:
+            return None
+    return dict(fields) if len(dict(fields)) == len(fields) else None
+
+
+def spelled_out(config: Config) -> str:
+    """What the short parts of a label stand for, or "" if it has none."""
+    if VENDOR in config:
+        return ""
+    sizes = [f"{name} {config[name]}" for name in TILE if name in config]
+    counts = {"num_warps": "{} warps", "num_stages": "{} pipeline stages", "group_m": "group_m {}"}
+    return ", ".join(
+        [*sizes, *(text.format(config[name]) for name, text in counts.items() if name in config)]
+    )
 
 
 @lru_cache(maxsize=4096)
