@@ -108,6 +108,44 @@ def test_ifs_that_can_both_run_are_not_chained():
     }
 
 
+def modes(control, wires="", body="keep_up; keep_down;"):
+    """`unit` counts up, down or both at once, as its arguments say. It keeps them in registers first."""
+    steps = (
+        put("keep_up", "u", "up")
+        + put("keep_down", "d", "down")
+        + put("spoil", "u", "1'd1") * ("spoil" in body)
+    )
+    steps += put("more", "n", "add.out", operate("add", "n.out", THREE))
+    steps += put("less", "n", "sub.out", operate("sub", "n.out", "8'd1"))
+    unit = f"""component unit(up: 1, down: 1) -> (out: 8) {{
+      cells {{ u = std_reg(1); d = std_reg(1); n = std_reg(8); add = std_add(8); sub = std_sub(8); }}
+      wires {{ {steps} out = n.out; }}
+      control {{ seq {{ {body} par {{ if u.out {{ more; }} if d.out {{ less; }} }} }} }} }}"""
+    return program("x = unit();", wires, f"{control} invoke b(in = x.out)();", unit)
+
+
+UP, DOWN = "invoke x(up = 1'd1, down = 1'd0)();", "invoke x(up = 1'd0, down = 1'd1)();"
+
+
+def test_ifs_that_no_call_enables_together_are_chained():
+    assert "exclusive" in rewritten(modes(UP + UP + DOWN), lambda a: 5)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        modes(UP + "invoke x(up = 1'd1, down = 1'd1)();"),
+        modes(UP + "invoke x(up = 1'd1, down = a.done)();"),
+        modes(UP + "run;", "group run { x.up = 1'd1; x.down = 1'd1; x.go = 1'd1; run[done] = x.done; }"),
+        modes(UP + DOWN, body="keep_up; keep_down; spoil;"),
+        modes(UP + DOWN, body="if up { keep_up; } keep_down;"),
+    ],
+    ids=["both", "unknown", "group", "rewritten", "stale"],
+)
+def test_ifs_that_a_call_may_enable_together_are_not_chained(text):
+    assert "exclusive" not in {change.rule for change in rewrite(design_of(text), RewriteConfig()).changes}
+
+
 def test_exclusion_by_boundary_values_agrees_with_trying_every_value():
     rng, x, proven = random.Random(0), s.Port("", "x"), 0
     names = [f"std_{sign}{name}" for sign, name in product(("", "s"), ("eq", "neq", "lt", "le", "gt", "ge"))]

@@ -4,8 +4,10 @@ Both forms test every condition before any body has run, so a body may even chan
 """
 
 from dataclasses import replace
+from functools import cache
 
 from wavescope.calyx.analysis import logic
+from wavescope.calyx.analysis.arguments import Values, values_by_call
 from wavescope.calyx.analysis.editor import Editor
 from wavescope.calyx.analysis.effects import races
 from wavescope.calyx.language import syntax as s
@@ -23,11 +25,22 @@ def cases(node: s.Control) -> list[s.If]:
 
 def proven_cases(editor: Editor, node: s.Control) -> list[s.If]:
     chosen: list[tuple[s.If, logic.Expression]] = []
+    calls = cache(lambda: values_by_call(editor, node))
+
+    def exclusive(*both: logic.Expression) -> bool:
+        if logic.exclusive(*both):
+            return True
+        return bool(calls()) and all(any(_is_false(each, values) for each in both) for values in calls())
+
     for case in cases(node):
         condition = logic.expression(editor, case.port, editor.assignments(case.comb_group))
-        if condition is not None and all(logic.exclusive(condition, other) for _, other in chosen):
+        if condition is not None and all(exclusive(condition, other) for _, other in chosen):
             chosen.append((case, condition))
     return [case for case, _ in chosen]
+
+
+def _is_false(condition: logic.Expression, values: Values) -> bool:
+    return logic.variables(condition) <= values.keys() and not logic.evaluate(condition, values)
 
 
 def nested(editor: Editor, node: s.Control, *, trust_data: bool = False) -> s.Control:
@@ -46,7 +59,7 @@ def nested(editor: Editor, node: s.Control, *, trust_data: bool = False) -> s.Co
 def nest_exclusive_ifs(editor: Editor, *, trust_data: bool = False) -> None:
     def visit(node: s.Control) -> s.Control:
         if (result := nested(editor, node, trust_data=trust_data)) is not node:
-            reason = "their conditions exclude each other"
+            reason = "in this program, their conditions exclude each other"
             if nested(editor, node) is node:
                 reason = "on this data no two ever ran together"
             editor.note("exclusive", node.line, f"Chained the `if`s of this `par` with `else`: {reason}.")

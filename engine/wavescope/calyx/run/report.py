@@ -9,7 +9,7 @@ Finding = tuple[Literal["info", "warning", "error"], str]
 NOT_MEASURED = (
     "Only cycles are measured. Area and clock rate are not, and rewrites can cost both; --fpga measures them."
 )
-_ADVICE_SHOWN = 8
+_ROWS_SHOWN = 8
 
 
 def findings(checks: Mapping[str, Any]) -> Iterator[Finding]:
@@ -65,11 +65,15 @@ def describe(summary: Mapping[str, Any]) -> list[str]:
 def _advice(advice: list[Mapping[str, Any]]) -> Iterator[str]:
     if advice:
         yield "\nAdvice, with the cycles at stake (`wavescope improve` applies it):"
-    for entry in advice[:_ADVICE_SHOWN]:
+    for entry in advice[:_ROWS_SHOWN]:
         mark = "" if entry["proven"] else " [this data only]"
         yield f"{entry['cycles']:>9,}  {place(entry)}: {entry['message']}{mark}"
-    if len(advice) > _ADVICE_SHOWN:
-        yield f"           and {len(advice) - _ADVICE_SHOWN} more, in --json and on the dashboard."
+    yield from _rest(advice)
+
+
+def _rest(rows: list[Mapping[str, Any]]) -> Iterator[str]:
+    if len(rows) > _ROWS_SHOWN:
+        yield f"           and {len(rows) - _ROWS_SHOWN} more, in --json and on the dashboard."
 
 
 def improvement_findings(summary: Mapping[str, Any]) -> Iterator[Finding]:
@@ -92,7 +96,9 @@ def _improvement(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"{without:>9}  {rule['title']} ({rule['changes']})"
     if offered := summary["data_only"]:
         yield f"\nFor this data only, and not applied: {offered['cycles']:,} cycles."
-        yield from (f"           {place(change)}: {change['description']}" for change in offered["changes"])
+        shown = offered["changes"][:_ROWS_SHOWN]
+        yield from (f"           {place(change)}: {change['description']}" for change in shown)
+        yield from _rest(offered["changes"])
     if notes := [text for _, text in improvement_findings(summary)] + [NOT_MEASURED] * (
         "fpga" not in summary
     ):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
@@ -38,7 +39,7 @@ from wavescope.calyx.toolchain.harness import Harness, cycle_limit
 from wavescope.calyx.toolchain.install import find_compiler
 from wavescope.calyx.toolchain.passes import Passes
 from wavescope.calyx.toolchain.simulation import BUILD_SECONDS, SLOWEST_CYCLES_PER_S
-from wavescope.calyx.verification import Trial, Verdict, Verifier, stimuli_for
+from wavescope.calyx.verification import Stimulus, Trial, Verdict, Verifier, stimuli_for
 from wavescope.cycles.run.tasks import store_profile
 from wavescope.executor import Lost
 from wavescope.jobs.executors.choose import open_executor
@@ -71,9 +72,11 @@ def improve(job: Job) -> Outcome:
     meter = fpga_results.meter_for(job, report)
     build, memories = _check(job, report)
     build = _with_cycles_to_beat(build)
-    before = profile_build(build, job.scratch / "before", report)
+    with ThreadPoolExecutor(1) as pool:
+        stimuli = pool.submit(stimuli_for, build, job.seed)
+        before = profile_build(build, job.scratch / "before", report)
     without = job.params.get("without", ())
-    with _simulator(job, build, report) as simulate:
+    with _simulator(job, build, stimuli.result(), report) as simulate:
         timed = meter and least_time(Trials(build, simulate), meter, fpga_results.limits_of(job), without)
         found = timed.improvement if timed else search(build, simulate, observed_latencies(before), without)
     after = _rebuilt(job, build, found, report)
@@ -176,8 +179,7 @@ def _located(design: Design, entry: Advice | Change) -> dict[str, Any]:
 
 
 @contextmanager
-def _simulator(job: Job, build: Build, report: Report) -> Iterator[Simulate]:
-    stimuli = stimuli_for(build, job.seed)
+def _simulator(job: Job, build: Build, stimuli: Sequence[Stimulus], report: Report) -> Iterator[Simulate]:
     verifier = partial(Verifier, build.harness.simulator, stimuli)
     timeout_s = BUILD_SECONDS + sum(cycle_limit(each.expected) for each in stimuli) / SLOWEST_CYCLES_PER_S
     with open_executor(verifier, timeout_s=timeout_s, ray=job.params.get("ray"), threads=True) as executor:
