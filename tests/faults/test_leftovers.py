@@ -74,7 +74,7 @@ def test_a_simulator_ends_with_its_job_and_the_next_command_clears_up(store, tmp
     finally:
         control.cancel(store, run.id)
     until(lambda: all(map(ended, children)))
-    assert list(temporary.iterdir())
+    assert list(temporary.iterdir()) or stop == "cancel"
     wavescope("runs")
     assert [*temporary.iterdir(), *store.folder.glob("jobs/*")] == []
     assert store.file(run.id, "p.futil").read_text() == FOREVER

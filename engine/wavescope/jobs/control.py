@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from wavescope.files.temporary import sweep_temporary
 from wavescope.jobs.launch import Worker, launch
 from wavescope.jobs.liveness import JobFiles, Progress
 from wavescope.processes import kill_tree
@@ -77,6 +78,7 @@ def cancel(store: Store, run_id: str) -> Run:
     if pid:
         with files.lock():
             files.clean()
+        sweep_temporary()
     return store.run(run_id)
 
 
