@@ -12,9 +12,12 @@ from torch.nn import functional
 from wavescope.kernels.cpu import tape
 from wavescope.kernels.cpu.attention import attention
 from wavescope.kernels.cpu.codegen import jit
+from wavescope.kernels.cpu.elements import NAMES
 from wavescope.kernels.cpu.gemm import gemm, pack
 from wavescope.kernels.cpu.operators.decoding import append
 from wavescope.kernels.cpu.operators.elementwise import elementwise
+from wavescope.kernels.cpu.operators.embedding import gather
+from wavescope.kernels.cpu.packing import rounded
 from wavescope.kernels.operands import OperandError
 from wavescope.variants.runtime.operators.pointwise import ACTIVATIONS
 
@@ -85,6 +88,18 @@ def test_elementwise_kernels_match_pytorch_in_any_layout(shape):
         assert torch.equal(elementwise(x, kind="scale", by=0.3), x * 0.3)
         for kind, function in ACTIVATIONS.items():
             torch.testing.assert_close(elementwise(x, kind=kind), function(x))
+
+
+@pytest.mark.parametrize("precision", {str(x.stored): x.stored for x in NAMES.values()}.values(), ids=str)
+def test_an_embedding_reads_the_rounded_rows_of_a_packed_weight(precision):
+    table, ids = torch.randn(150, 77), torch.randint(150, (3, 20))
+    values, scales = rounded(table, precision)
+    expected = (values.float() * (1 if scales is None else scales[..., None].float())).flatten(1)[:, :77]
+    packed = pack(table, None, None, precision)
+    assert torch.equal(gather(ids, packed), expected[ids])
+    for wrong in (-1, 150):
+        with pytest.raises(IndexError, match="out of range"):
+            gather(torch.tensor([0, wrong]), packed)
 
 
 def chain():

@@ -82,20 +82,6 @@ def pack(
     return PackedWeight(panels, padded_bias, len(stacked), n, k, vectors, precision)
 
 
-def gather(ids: Tensor, weight: PackedWeight) -> Tensor:
-    """Rows of a packed [n, k] weight, in fp32: an embedding."""
-    flat, width, precision = ids.flatten(), weight.vectors.panel, weight.precision
-    if len(flat) and not 0 <= int(flat.min()) <= int(flat.max()) < weight.n:
-        raise IndexError("index out of range in self")
-    spans = weight.panels[0].view(-(-weight.n // width), -(-weight.k // (precision.group or weight.k)), -1)
-    header, panel, column = precision.scaled * width // 2, flat // width, flat % width
-    words = torch.unflatten(spans[..., header:], -1, (-1, width))[panel, :, :, column]
-    rows = words.contiguous().view(_TYPES[precision.weights]).float()
-    if precision.scaled:
-        rows *= spans[..., :header].view(torch.bfloat16)[panel, :, column, None]
-    return rows.flatten(1)[:, : weight.k].reshape(*ids.shape, weight.k)
-
-
 def rounded(rows: Tensor, precision: Precision) -> tuple[Tensor, Tensor | None]:
     """Rows [n, k] as values [n, spans, span], with k padded by zeros, and the bf16 scale of each span."""
     if padding := -rows.shape[1] % precision.depth_unit:

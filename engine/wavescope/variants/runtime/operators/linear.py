@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from wavescope.kernels.cpu.elements import FP32, NAMES
 from wavescope.kernels.cpu.gemm import PackedWeight, gemm, pack
-from wavescope.kernels.cpu.packing import gather
+from wavescope.kernels.cpu.operators.embedding import gather
 from wavescope.variants.adapters import onednn
 from wavescope.variants.runtime.operators.pointwise import finish
 from wavescope.variants.runtime.tile_picker import TilePicker
