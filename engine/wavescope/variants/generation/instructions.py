@@ -32,7 +32,7 @@ class Instruction:
     args: Sequence[Any]
     kwargs: dict[str, Any]
     result: int
-    pure: bool = True
+    pure: bool = True  # if not, it runs at every call, and in its turn among those like it
     ahead: bool = False  # whether it depends on sizes alone
     site: int | None = None
 
@@ -68,6 +68,7 @@ class Listing:
         self._program, self._first_rooms, self._filled = program, FIRST_INPUT + first_rooms, filled
         self._slots: dict[fx.Node, Slot] = {}
         self._written: list[Instruction] = []
+        self._volatile = effects.volatile(program.call_graph)
         symbols = set(program.sizes.places)
         for node in program.graph.nodes:
             if program.stages[node] is Stage.SHAPE and effects.is_size(node, symbols):
@@ -87,7 +88,6 @@ class Listing:
                 self._at_each_call(node)
         self.instructions = _alive(self._written)
         self.result = self.instructions[-1].result
-        self.writes = bool(effects.volatile(program.graph))
         last_readers = {slot: reader for reader in self.instructions for slot in reader.operands}
         self._spent: dict[Instruction, list[int]] = {reader: [] for reader in self.instructions}
         for slot, reader in last_readers.items():
@@ -123,7 +123,7 @@ class Listing:
 
     def _call(self, node: fx.Node, function: Any, ahead: bool = False) -> None:
         args, kwargs = fx.map_arg((node.args, node.kwargs), self._slot)
-        pure = effects.pure(node) and "assert" not in name(node)
+        pure = effects.pure(node) and "assert" not in name(node) and node not in self._volatile
         self._add(node, function, args, dict(kwargs), pure=pure, ahead=ahead)
 
     def _add(self, node: fx.Node, function: Any, args: Any, kwargs: Any = None, **flags: Any) -> None:

@@ -79,12 +79,14 @@ class Segment:
 
     def close(self) -> None:
         kept = list(dict.fromkeys(map(storage, self.exports.values())))
-        self._shapes = [self.buffers.pop(start).shape for start in kept]
+        wholes = [self.buffers.pop(start) for start in kept]
+        self._shapes = [whole.shape for whole in wholes]
         self.places |= {start: (self._count + index, start) for index, start in enumerate(kept)}
-        self._views = [
-            (slot, kept.index(storage(x)), x.shape, x.stride(), x.storage_offset())
-            for slot, x in self.exports.items()
-        ]
+        self._views = []
+        for slot, x in self.exports.items():
+            whole = wholes[index := kept.index(storage(x))]
+            view = None if x.is_set_to(whole) else (x.shape, x.stride(), x.storage_offset())
+            self._views.append((slot, index, view))
         temporaries = {start: buffer.nbytes for start, buffer in self.buffers.items()}
         self._tape = Tape(self.launches, lambda address: self.places[address.storage], temporaries)
         self.launches, self.buffers, self.exports = [], {}, {}
@@ -95,8 +97,8 @@ class Segment:
             variables += reader(values)
         results = [torch.empty(shape, dtype=torch.float32, device="cpu") for shape in self._shapes]
         self._tape.play([*variables, *map(Tensor.data_ptr, results)])
-        for slot, index, shape, strides, offset in self._views:
-            values[slot] = results[index].as_strided(shape, strides, offset)
+        for slot, index, view in self._views:
+            values[slot] = results[index].as_strided(*view) if view else results[index]
 
 
 def _read_rooms(slot: int, values: Values) -> list[int]:
@@ -164,6 +166,7 @@ class _Recorder:
         self._owners: dict[int, Segment] = {}  # by storage
         self._early: list[Instruction] = []
         self._late: list[Instruction | Segment] = []
+        self._ordered = False  # whether an impure instruction is among the late ones
         self._segment = Segment()
         self._alive: list[Any] = []  # so that no two tensors of the recording share an address
 
@@ -176,14 +179,9 @@ class _Recorder:
         sources: dict[int, Collection[Any]] = {slot: [int(slot)] for slot in recurring}
         sources |= {slot: getattr(size, "free_symbols", ()) for slot, size in self._listing.sizes.items()}
         sources |= dict.fromkeys(self._fixed, ())
-        # The caller may write to a result, and the graph to anything if it writes at all.
         results = {storage(x) for x in self.values[self._listing.result] if isinstance(x, Tensor)}
-        fresh = [
-            step.result
-            for step in self._early
-            if self._listing.writes
-            or (isinstance(x := self.values[step.result], Tensor) and storage(x) in results)
-        ]
+        made = {step.result: self.values[step.result] for step in self._early}
+        fresh = [slot for slot, x in made.items() if isinstance(x, Tensor) and storage(x) in results]
         steps = [*memoised(self._early, sources, read_later, fresh), *self._late]
         read = read_later.union(*(step.operands for step in self._early)) & self._fixed
         alive = [value for slot, value in enumerate(self.values) if slot in self._fixed]
@@ -249,9 +247,8 @@ class _Recorder:
         return any(slot in self._native or slot in self._waiting for slot in instruction.operands)
 
     def _emit(self, instruction: Instruction) -> None:
-        # Where operators write to memory, those in Python keep their order.
-        ordered = self._listing.writes and any(isinstance(step, Instruction) for step in self._late)
-        late = ordered or self._waits(instruction)
+        late = self._waits(instruction) or (self._ordered and not instruction.pure)
+        self._ordered |= late and not instruction.pure
         for slot in instruction.operands:
             if slot in self._native:
                 self._owners[storage(self.values[slot])].exports[slot] = self.values[slot]
