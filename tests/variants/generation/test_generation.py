@@ -12,6 +12,7 @@ import transformers
 import wavescope
 from support.language_models import prompt, tiny
 from wavescope.variants.generation import prologue, replay
+from wavescope.variants.runtime.lowering import lower
 from wavescope.variants.serving.original import originals
 
 EVERYTHING = {"return_dict_in_generate": True, "output_logits": True}
@@ -158,13 +159,20 @@ def test_appending_leaves_the_cache_where_it_is_and_earlier_tensors_as_they_were
     assert torch.equal(longest, expected)
 
 
-def test_a_step_is_one_tape_whatever_the_caches_length(monkeypatch):
-    model = tiny("llama")
-    handle = accelerated(model, budget_s=1e-3)
-    assert_as_eager(model, prompt(model, 3), 3)
-    [recorded] = replays(handle)
-    monkeypatch.setattr(replay.Segment, "close", None)
-    assert_as_eager(model, prompt(model, 21), 40)
+def test_a_step_on_packed_weights_is_one_tape_whatever_the_caches_length(served, monkeypatch):
+    model, handle = served
+    dispatcher = handle._kinds[0].dispatcher
+    program, runners = dispatcher.captured.program, []
+    for index, graph in enumerate(site.graph for site in program.sites):
+        while plain := [node for node in graph.find("linear") if node["kernel"] == "vendor"]:
+            graph = graph.replace({plain[0]: plain[0].copy_with(kernel="packed")})
+        runners.append(dispatcher.binder.bind(lower(graph), program.weights(index)))
+    monkeypatch.setattr(dispatcher, "choose", lambda _: (runners, {}))
+    assert_as_eager(model, prompt(model, *[3] * 5), 3)
+    recorded = replays(handle)[-1]
+    assert_as_eager(model, prompt(model, 21, 2, 3, 4, 5), 40)
+    assert replays(handle)[-1] is recorded
+    assert [isinstance(step, replay.Segment) for step in recorded.steps[-2:]] == [True, False]
     assert sum(isinstance(step, replay.Segment) for step in recorded.steps) == 1
 
 

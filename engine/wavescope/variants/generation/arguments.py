@@ -80,7 +80,7 @@ class Reader:
 
     def __init__(self, module: nn.Module) -> None:
         self._module = module
-        self._parameters = _parameters(type(module))
+        self._parameters = _parameters(type(module).forward)
         self._cache = _cache_parameter(self._parameters)
 
     def keywords(self, call: Call) -> dict[str, Any]:
@@ -127,8 +127,8 @@ def _sorted_out(keywords: Mapping[str, Any]) -> tuple[dict[str, Tensor], dict[st
 
 
 @functools.lru_cache(maxsize=256)
-def _parameters(kind: Any) -> dict[str, None]:
-    return dict.fromkeys(list(inspect.signature(kind.forward).parameters)[1:])
+def _parameters(forward: Any) -> dict[str, None]:
+    return dict.fromkeys(list(inspect.signature(forward).parameters)[1:])
 
 
 def _cache_parameter(parameters: Collection[str]) -> str:
@@ -140,7 +140,7 @@ def starts_cache(module: nn.Module, call: Call) -> bool:
     config: Any = getattr(module, "config", None) if hasattr(type(module), "generate") else None
     if not hasattr(config, "use_cache"):
         return False
-    parameters = _parameters(type(module))
+    parameters = _parameters(type(module).forward)
     named = dict(zip(parameters, call[0], strict=False)) | call[1]
     wanted = config.use_cache if named.get("use_cache") is None else named["use_cache"]
     plain = "decoder_input_ids" not in parameters and named.get("labels") is None

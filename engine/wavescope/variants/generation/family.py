@@ -27,7 +27,7 @@ from wavescope.variants.serving.family import Family, Kind, Server
 from wavescope.variants.serving.original import Original
 
 _TRACED = (2, 4, 7)  # batch, past and length: tracing would take a size of 0 or 1 for a constant
-_PROMPT_TOKENS = 48  # a prompt this long stands for all that are limited by arithmetic, and not by memory
+_SHORT, _LONG = 8, 48  # tokens of a prompt that is limited by memory, and of one limited by arithmetic
 _EPISODES, _EPISODE_TOKENS, _EPISODE_STEPS = 16, 256, 16  # the most on which an error is measured
 
 
@@ -119,11 +119,13 @@ class CacheKind(Kind):
         by_size = sorted(self._texts, key=lambda text: text.batch * text.prompt)
         by_batch = sorted(by_size, key=lambda text: text.batch)
         prompts = [(text, 0, text.prompt) for text in (by_size[0], by_size[-1])]
-        if not self._layout.paired and by_size[-1].batch * by_size[-1].prompt < _PROMPT_TOKENS:
-            longer = by_size[-1].resized(1, _PROMPT_TOKENS)
+        if not self._layout.paired and by_size[-1].batch * by_size[-1].prompt < _LONG:
+            longer = by_size[-1].resized(1, _LONG)
             with contextlib.suppress(RuntimeError, IndexError):  # the model may not have so many positions
-                self._stateless(*self._inputs(longer, 0, _PROMPT_TOKENS))
-                prompts[1] = (longer, 0, _PROMPT_TOKENS)
+                self._stateless(*self._inputs(longer, 0, _LONG))
+                prompts[1] = (longer, 0, _LONG)
+        if by_size[0].batch * by_size[0].prompt > 2 * _SHORT and not self._layout.paired:
+            prompts.append((by_size[0].resized(1, _SHORT), 0, _SHORT))
         stepped = {
             text.batch: text for text in by_batch if text.batch in (by_batch[0].batch, by_batch[-1].batch)
         }

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from torch import fx
+from torch.fx.node import map_aggregate
 
 from wavescope.variants.adapters.aten import name
 from wavescope.variants.adapters.symbolic_shapes import expression
@@ -38,7 +39,7 @@ class Instruction:
 
     def __post_init__(self) -> None:
         leaves: list[Any] = []
-        fx.node.map_aggregate((self.args, self.kwargs), leaves.append)
+        map_aggregate((self.args, self.kwargs), leaves.append)
         self.operands = [leaf for leaf in leaves if type(leaf) is Slot]
         self._args = list(map(_reader, self.args))
         self._kwargs = {key: _reader(given) for key, given in self.kwargs.items()}

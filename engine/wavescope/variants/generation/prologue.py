@@ -68,7 +68,7 @@ def memoised(
     """
     known = {slot: frozenset(found) for slot, found in sources.items()}
     groups: dict[frozenset[Any], list[Instruction]] = {}
-    rest = []
+    rest: list[Instruction] = []
     for step in early:
         repeatable = (step.pure or step.ahead) and step.result not in fresh
         if step.result not in known and repeatable and known.keys() >= set(step.operands):

@@ -107,6 +107,7 @@ def _captures(
         )
     found: list[_Candidate] = []
     failures: dict[str, CaptureError] = {}
+    explained: set[nn.Module] = set()  # parts of a module whose failure is told, which theirs would repeat
     while waiting and len(found) < _MAX_CAPTURES:
         waiting.sort(key=lambda recorded: recorded.seconds)
         recorded = waiting.pop()
@@ -116,7 +117,10 @@ def _captures(
         except TrainingError:
             raise
         except CaptureError as error:
-            failures.setdefault(recorded.name, error)
+            if recorded.original.module not in explained:
+                failures.setdefault(recorded.name, error)
+            if not isinstance(error, Plumbing):
+                explained.update(list(recorded.original.module.modules())[1:])
             waiting += _parts(modules, recorded)
             continue
         calls = candidate.kind.left_over(candidate.captured)
