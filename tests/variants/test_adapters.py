@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from torch.nn import functional
 
 from support.variants import CPU, Lambda
 from wavescope import variants
-from wavescope.variants.adapters import aten, modules, onednn
+from wavescope.variants.adapters import aten, layouts, modules, onednn
 from wavescope.variants.adapters import symbolic_shapes as shapes
 from wavescope.variants.runtime.operators.pointwise import ACTIVATIONS
 
@@ -99,6 +100,11 @@ def test_a_modules_parts_and_hooks_are_in_dicts_that_count_their_changes():
         assert modules.dict_version(holder) == before
         change(print)
         assert modules.dict_version(holder) != before
+
+
+def test_the_bytes_that_show_a_change_are_where_they_were():
+    assert layouts.tensors_known()
+    assert layouts.dicts_known() == (sys.version_info < (3, 14))
 
 
 def test_a_version_counts_writes_through_any_view():

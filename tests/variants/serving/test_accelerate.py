@@ -3,6 +3,7 @@
 import copy
 import gc
 import inspect
+import itertools
 import json
 import multiprocessing
 import pickle
@@ -21,6 +22,7 @@ from support.variants import Lambda, mlp
 from wavescope.store.store import Store
 from wavescope.variants.errors import CaptureError, PlanError, SearchError, UnservedError
 from wavescope.variants.models import built_ins
+from wavescope.variants.serving import resizing
 from wavescope.variants.serving.original import originals
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -119,6 +121,15 @@ def test_each_kind_of_call_is_captured_and_all_share_their_packed_weights(tmp_pa
         assert_right(model, *call)
     assert len(handle._kinds) == 3
     assert len({id(kind.dispatcher.runners[0][0]._derived[0]) for kind in handle._kinds}) == 1
+
+
+def test_one_large_batch_gives_examples_that_suit_the_budget_and_single_short_inputs(monkeypatch):
+    clock = itertools.count(step=0.014)  # whatever is timed takes half of what an example may
+    monkeypatch.setattr(resizing, "time", SimpleNamespace(perf_counter=clock.__next__))
+    model, batch = mlp(), torch.randn(32, 80, 32)
+    [kind] = accelerate(model, lambda: model(batch))._kinds
+    assert kind.dispatcher.plan.samples == ["1x10x32", "1x80x32", "2x80x32"]
+    assert torch.equal(kind.dispatcher.captured.held_out[0][0], batch[16:])
 
 
 def test_the_parts_of_a_module_that_cannot_be_captured_are_served():

@@ -13,6 +13,7 @@ from torch.nn.utils import parametrize
 
 import wavescope
 from support.variants import Lambda
+from wavescope.variants.adapters import layouts
 from wavescope.variants.capture.watching import words
 from wavescope.variants.serving.original import originals
 from wavescope.variants.settings import Settings
@@ -85,8 +86,10 @@ def plan(tmp_path_factory):
 
 
 @pytest.fixture(params=["optimize", "accelerate"])
-def serve(request, plan):
+def serve(request, plan, monkeypatch):
     """From a model to its fast form, and to whatever has `report`."""
+    if request.param == "optimize":  # as on a Python whose dicts cannot be watched natively
+        monkeypatch.setattr(layouts, "dicts_known", lambda: False)
 
     def made(model):
         with no_warning():
@@ -185,6 +188,7 @@ WRITES = {
     "storage": lambda m: m.norm.weight.untyped_storage().fill_(0),
     "new parameter": lambda m: setattr(m.up, "weight", nn.Parameter(torch.randn(32, 4))),
     "new layer": lambda m: setattr(m, "base", nn.Linear(32, 32).eval()),
+    "swapped": lambda m: torch.utils.swap_tensors(m.mean, torch.randn(32)),
     "buffer": lambda m: m.mean.data.normal_(),
     "plain tensor": lambda m: setattr(m, "offset", torch.randn(32)),
     "shared memory": lambda m: m.share_memory().base.weight.data.neg_(),
@@ -226,6 +230,19 @@ def test_the_backend_follows_attributes_and_weights():
     ):
         change()
         close(fast(X), model(X))
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_a_write_between_the_sampled_words_is_followed_if_it_leaves_a_version(serve, native, monkeypatch):
+    monkeypatch.setattr(layouts, "tensors_known", lambda: native)
+    for limit in ("ALL_BYTES", "WHOLE_BYTES"):
+        monkeypatch.setattr(words, limit, 1024)
+    model = Adapter()
+    fast, _ = serve(model)
+    for row in range(32):
+        fast(X)
+        model.base.weight[row, 3] = 50
+        close(fast(X), eager(model, X))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])

@@ -12,6 +12,8 @@ from llvmlite import ir
 from wavescope.kernels.cpu.codegen import jit
 from wavescope.kernels.cpu.codegen.ir import INT, POINTER, Function
 
+_AHEAD = 48  # runs
+
 Run = tuple[int, int]
 """An address, and a number of bytes."""
 
@@ -21,7 +23,7 @@ def read(runs: Sequence[Run]) -> bytes:
 
 
 class Copy:
-    """The caller must know that the memory is still there whenever it asks."""
+    """Runs are compared in order, up to the first difference. Those up to there must still be readable."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self.held = read(runs)
@@ -48,12 +50,12 @@ def generate(module: Any, vectors: jit.Vectors) -> None:
     with Function(module, "worker", [POINTER], vectors.lanes) as code:
         (block,) = code.arguments
         table, count = block.integer(1).to_pointer(), block.integer(2)
-        with code.loop(0, count) as index:  # the runs are far apart, so their misses should overlap
-            table.integer(index * 3).to_pointer().prefetch()
         with code.loop(0, count) as index:
+            # The runs are far apart, so their cache misses should overlap.
+            table.integer((index + _AHEAD).min(count - 1) * 3).to_pointer().prefetch()
             address, size, copy = (table.integer(index * 3 + field) for field in range(3))
-            order = code.external(
-                "memcmp", ir.IntType(32), address.to_pointer().raw, copy.to_pointer().raw, size.raw
-            )
+            operands = address.to_pointer().raw, copy.to_pointer().raw, size.raw
+            order = code.external("memcmp", ir.IntType(32), *operands)
             with code.when(code.emit("icmp_signed", "!=", order.raw, ir.IntType(32)(0))):
                 code.builder.store(INT(1), block.raw, align=8)
+                code.builder.ret_void()

@@ -60,6 +60,9 @@ def compiled(expression: Any) -> Callable[[Binding], Any]:
     if function is None or not all(x.is_integer or not isinstance(x, sympy.Expr) for x in expression.args):
         return functools.partial(_by_sympy, expression)
     parts = list(map(compiled, expression.args))
+    if len(parts) == 2:
+        first, second = parts
+        return lambda binding: function(first(binding), second(binding))
     return lambda binding: function(*[part(binding) for part in parts])
 
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from wavescope.variants.capture.sizes import Binding, evaluate
 from wavescope.variants.graph import Graph
 
 Runner = Callable[..., Tensor]
+_PRODUCTS = ("mm", "matmul", "linear", "conv", "einsum", "dot", "attention", "lstm", "gru", "rnn")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,10 @@ class Program:
         self.run: Callable[[Sequence[Tensor], Sequence[Any], Sequence[Runner]], list[Any]]
         self.run = fx.GraphModule(torch.nn.Module(), self.call_graph).forward
         self._steps = {stage: self._steps_of(stage) for stage in (Stage.WEIGHTS, Stage.SHAPE)}
+        self._multiplies = {
+            stage: any(word in name(node) for node, _ in steps for word in _PRODUCTS)
+            for stage, steps in self._steps.items()
+        }
         self.read_weights([weight for weight in traced.weights.values() if isinstance(weight, Tensor)])
 
     def read_weights(self, sources: list[Tensor]) -> None:
@@ -80,7 +86,8 @@ class Program:
         ]
 
     def _compute(self, stage: Stage, values: dict[fx.Node, Any], binding: Binding) -> None:
-        with torch.no_grad(), exact_fp32():  # computed once, so speed is no reason for TF32
+        # It is computed once, so speed is no reason for TF32. Switching that off takes longer than a mask.
+        with torch.no_grad(), exact_fp32() if self._multiplies[stage] else nullcontext():
             for node, function in self._steps[stage]:
                 if function is None:
                     values[node] = evaluate(value(node), binding)

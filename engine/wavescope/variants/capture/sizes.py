@@ -1,8 +1,9 @@
 """Which input sizes a captured graph can serve."""
 
 import enum
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import sympy
@@ -45,7 +46,9 @@ class SizeSpace:
         free = [fakes[index].shape[dim] for index, dim in places.values()]
         guards = guards_of(free[0], set(places)) if free else {}
         asked = {
-            question: answer for question, answer in questions.items() if question.free_symbols <= {*places}
+            question: answer
+            for question, answer in questions.items()
+            if question.free_symbols and question.free_symbols <= {*places}
         }
         return SizeSpace(inputs, [(fake.dtype, fake.device) for fake in fakes], places, guards, asked)
 
@@ -64,16 +67,20 @@ class SizeSpace:
         for shape, sizes in zip(shapes, self.inputs, strict=True):
             if [evaluate(size, binding) for size in sizes] != list(shape):
                 return Fit.NONE, {}
-        broken = self._broken(binding)
+        broken = [(test, binds) for test, binds in self._guards if not _holds(test, binding)]
         lifted = {symbol: max(size, 2) for symbol, size in binding.items()}
-        if any(
-            self.guards[guard] and not (_excludes_one(guard) or _holds(guard, lifted)) for guard in broken
-        ):
+        if any(binds and not _holds(test, lifted) for test, binds in broken):
             return Fit.NONE, {}
         return (Fit.UNPROVEN if broken or lifted != binding else Fit.PROVEN), binding
 
-    def _broken(self, binding: Binding) -> list[Any]:
-        return [guard for guard in self.guards if not _holds(guard, binding)]
+    @cached_property
+    def _guards(self) -> list[tuple[Callable[[Binding], Any], bool]]:
+        """With whether each rules out the sizes that break it, unless a size of 1 is the cause."""
+        return [(compiled(guard), own and not _excludes_one(guard)) for guard, own in self.guards.items()]
+
+    @cached_property
+    def _questions(self) -> list[tuple[Callable[[Binding], Any], bool]]:
+        return [(compiled(question), answer) for question, answer in self.questions.items()]
 
     def doubt(self, binding: Binding) -> Hashable | None:
         """Equal for unproven sizes that one check settles: the same are 1, and the same guards are broken.
@@ -81,9 +88,9 @@ class SizeSpace:
         None if the model's own code would take another turn here than in the trace. What it then asks of
         the other sizes is unknown, so a check says nothing about any other shape.
         """
-        if any(_holds(question, binding) != answer for question, answer in self.questions.items()):
+        if any(_holds(test, binding) != answer for test, answer in self._questions):
             return None
-        return tuple(size == 1 for size in binding.values()), tuple(self._broken(binding))
+        return *(size == 1 for size in binding.values()), *(_holds(test, binding) for test, _ in self._guards)
 
     def free_dims(self, index: int) -> list[int]:
         return [dim for dim, size in enumerate(self.inputs[index]) if not isinstance(size, int)]
@@ -100,9 +107,9 @@ def evaluate(size: Any, binding: Binding) -> int | None:
     return number if isinstance(number, int) else None
 
 
-def _holds(guard: Any, binding: Binding) -> bool:
+def _holds(test: Callable[[Binding], Any], binding: Binding) -> bool:
     try:
-        return bool(compiled(guard)(binding))
+        return bool(test(binding))
     except (ZeroDivisionError, KeyError):
         return False
 

@@ -34,6 +34,7 @@ from wavescope.variants.search.rules.rule import Rule, Target
 
 # Shares of the budget. The race keeps its least share even when the trees have overrun theirs.
 _TILES_SHARE, _RACE_SHARE, _MIN_RACE_SHARE = 0.06, 0.3, 0.1
+_CHECK_PASSES = 2  # as long as the original takes: it runs once, and the faster module twice
 _MAX_VARIANTS = 400  # of one class
 _MAX_FINALISTS = 4  # each costs passes through the whole model
 _MEMORY_LEVELS = (math.inf, 2.1, 1.0)  # as copies of a site's weights: any, one packed copy, and none
@@ -127,12 +128,16 @@ class Searcher:
         # Small classes first: what they leave unused goes to those that matter most.
         waiting = sorted(self.studies, key=self._budget_weight)
         while waiting:
-            left_s = (1 - _RACE_SHARE) * self.budget_s - self.clock.elapsed_s()
+            left_s = (1 - _RACE_SHARE) * self.budget_s - self._spoken_for_s()
             seconds = left_s * self._budget_weight(waiting[0]) / sum(map(self._budget_weight, waiting))
             self._grow(waiting.pop(0), self.clock.elapsed_s() + seconds)
         self.binder.keep_recent(0)
         self._race()
         return [self.front(study) for study in self.studies]
+
+    def _spoken_for_s(self) -> float:
+        """The time that has passed, and that the check of the whole module will take after the search."""
+        return self.clock.elapsed_s() + _CHECK_PASSES * sum(self.model_us) / 1e6
 
     def _budget_weight(self, study: Study) -> float:
         """Grows with what the class can save, and with what one of its variants costs to try."""
@@ -276,7 +281,7 @@ class Searcher:
                 self.clock.elapsed_s() / self.budget_s, f"Timing finalists in the model at {sample.label}"
             )
             left_s = self.budget_s * np.clip(
-                1 - self.clock.elapsed_s() / self.budget_s, _MIN_RACE_SHARE, _RACE_SHARE
+                1 - self._spoken_for_s() / self.budget_s, _MIN_RACE_SHARE, _RACE_SHARE
             )
             race.run(sample.tensors, sample.precomputed, left_s * shares[index] / shares[: index + 1].sum())
         for study in self.studies:

@@ -39,6 +39,10 @@ class Kind(ABC):
     def capture(self, patterns: int = PATTERNS) -> Captured:
         return capture(self.model, self.examples or [], patterns, self.held_out)
 
+    def for_search(self, captured: Captured, seconds: float) -> Captured:
+        """The capture with the examples that a search should time, of which none should take longer."""
+        return captured
+
     def left_over(self, captured: Captured) -> list[Call]:
         """Recorded calls that the capture cannot serve, and that another might."""
         return []

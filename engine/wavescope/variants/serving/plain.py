@@ -14,7 +14,7 @@ from wavescope.variants.capture.structure import copied, flatten, identity, unfl
 from wavescope.variants.errors import SearchError
 from wavescope.variants.runtime.dispatcher import Dispatcher
 from wavescope.variants.runtime.fallback import Unserved
-from wavescope.variants.serving import gradients
+from wavescope.variants.serving import gradients, resizing
 from wavescope.variants.serving.family import Family, Kind, Plumbing, Server, spread
 from wavescope.variants.serving.original import Original
 
@@ -25,8 +25,11 @@ class PlainKind(Kind):
         self._calls = calls
         if calls:
             examples, others = spread(calls, _elements)
-            self.examples = [FullCall(*call) for call in (*examples, *_single(original, examples[0]))]
+            self.examples = [FullCall(*call) for call in examples]
             self.held_out = [FullCall(*call) for call in others]
+
+    def for_search(self, captured: Captured, seconds: float) -> Captured:
+        return resizing.for_search(captured, seconds)
 
     def left_over(self, captured: Captured) -> list[Call]:
         calls, self._calls = self._calls, []
@@ -83,21 +86,3 @@ class PlainFamily(Family):
 
 def _elements(call: Call) -> int:
     return sum(leaf.numel() for leaf in flatten(call)[0] if isinstance(leaf, Tensor))
-
-
-def _single(original: Original, call: Call) -> list[Call]:
-    """The first row of a batch as a call of its own, if the model takes that. Workloads seldom show one."""
-    leaves, spec = flatten(call)
-    rows = {len(leaf) if leaf.dim() > 1 else 1 for leaf in leaves if isinstance(leaf, Tensor)}
-    if len(rows) != 1 or rows == {1} or original.training:
-        return []
-    cut = {id(leaf): leaf[:1].clone() for leaf in leaves if isinstance(leaf, Tensor)}
-    if any(not tensor.is_cpu for tensor in cut.values()):  # a wrong guess would spoil a GPU's context
-        return []
-    args, kwargs = single = unflatten([cut.get(id(leaf), leaf) for leaf in leaves], spec)
-    try:
-        with torch.no_grad():
-            original(*args, **kwargs)
-    except Exception:  # the user's code
-        return []
-    return [single]

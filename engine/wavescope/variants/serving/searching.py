@@ -24,7 +24,10 @@ from wavescope.variants.settings import Settings
 
 CAPTURE_SHARE = 0.2  # of a progress bar
 _MAX_CAPTURES = 64
+_LATE = 1.2  # of the budget
 _MIN_BUDGET_S = 0.01
+# A search runs each of its examples about ten times, whatever its budget.
+_USUAL_BUDGET_S, _EXAMPLES_A_BUDGET, _MIN_EXAMPLE_S = 12, 50, 0.03
 
 Finder = Callable[[Captured, Settings], Result]
 
@@ -57,7 +60,8 @@ class _Shown(Observer):
         self._show = show
 
     def advanced(self, share: float, message: str) -> None:
-        self._show(share, message)
+        late = ", past the budget: one variant of each subgraph must be tried and checked"
+        self._show(share, message + late * (share > _LATE))
 
 
 def finder(show: Show) -> Finder:
@@ -85,7 +89,9 @@ def search_calls(
     kinds: list[Served] = []
     searches = []
     for candidate, own_settings in _shared_out(waiting, settings, begin):
-        recorded, captured = candidate.recorded, candidate.captured
+        example_s = (own_settings.budget_s or _USUAL_BUDGET_S) / _EXAMPLES_A_BUDGET
+        recorded = candidate.recorded
+        captured = candidate.kind.for_search(candidate.captured, max(example_s, _MIN_EXAMPLE_S))
         result = search(captured, own_settings)
         dispatcher = result.module._dispatcher
         if kinds:

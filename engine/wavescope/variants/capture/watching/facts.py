@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import operator
 from collections import UserDict, deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -37,12 +38,12 @@ class Probe:
 
     read: Callable[[], list[Any]]
     seen: list[Any]
-    holder: dict[Any, Any] | None
+    holder: Any  # the dict that holds them, or None
     version: int
 
     def changed(self) -> bool:
         now = self.read()
-        return len(now) != len(self.seen) or any(a is not b for a, b in zip(now, self.seen, strict=True))
+        return len(now) != len(self.seen) or any(map(operator.is_not, now, self.seen))
 
 
 class Facts:

@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from wavescope.kernels.cpu.comparing import Copy
+from wavescope.variants.adapters import layouts
 from wavescope.variants.adapters.modules import dict_version
-from wavescope.variants.capture.watching.facts import Fact, Facts
+from wavescope.variants.capture.watching.facts import Fact, Facts, Probe
 from wavescope.variants.capture.watching.reads import Reads, digest, owner
 from wavescope.variants.capture.watching.words import Words, content
 from wavescope.variants.locks import Lock
@@ -24,24 +26,51 @@ class _Look:
         self.facts = facts
         self._dicts = [probe for probe in facts.probes if probe.holder is not None]
         self._others = [probe for probe in facts.probes if probe.holder is None]
-        self._holders: list[Any] = [probe.holder for probe in self._dicts]
-        self._versions = [probe.version for probe in self._dicts]
-        self._classes = self._read_classes()
-        self.words = Words([*facts.tensors.values(), *constants], list(facts.arrays.values()))
-
-    def _read_classes(self) -> list[Any]:
-        return [torch.get_default_dtype(), *map(type, self.facts.objects)]
+        self._classes = list(map(type, facts.objects))
+        self._dtype = torch.get_default_dtype()
+        self._words = Words([*facts.tensors.values(), *constants], list(facts.arrays.values()))
+        self._copy: Copy | None = None
+        self._versions: tuple[list[Any], list[int]] = [], []
 
     def holds(self) -> bool:
-        versions = list(map(dict_version, self._holders))
-        if versions != self._versions:
-            written = zip(self._dicts, versions, self._versions, strict=True)
-            if any(now != then and probe.changed() for probe, now, then in written):
-                return False
-            self._versions = versions
-        if any(probe.changed() for probe in self._others) or self._read_classes() != self._classes:
+        """False may also mean that `holds_after_all` should be asked."""
+        if self._copy is None or self._copy.differs() or torch.get_default_dtype() is not self._dtype:
             return False
-        return not self.words.changed()
+        if any(map(Probe.changed, self._others)):
+            return False
+        return layouts.dicts_known() or self._dicts_hold()
+
+    def _dicts_hold(self) -> bool:
+        holders, versions = self._versions
+        same_classes = list(map(type, self.facts.objects)) == self._classes
+        return same_classes and list(map(dict_version, holders)) == versions
+
+    def holds_after_all(self) -> bool:
+        """The slow test. If it passes, the quick one is made ready again."""
+        if not self._holds_slowly():
+            return False
+        if not layouts.tensors_known():
+            return True
+        runs = self._words.runs()
+        if layouts.dicts_known():
+            runs += [layouts.dict_run(probe.holder) for probe in self._dicts]
+            runs += map(layouts.class_run, self.facts.objects)
+        copy = Copy(runs)
+        if held := self._holds_slowly():  # another thread may have written meanwhile
+            self._versions = [probe.holder for probe in self._dicts], [probe.version for probe in self._dicts]
+            self._copy = copy
+        return held
+
+    def _holds_slowly(self) -> bool:
+        # A dict whose other items get written, as a script's globals do, is read at each call from now on.
+        written = {id(probe) for probe in self._dicts if probe.version != dict_version(probe.holder)}
+        if written:
+            self._others += [probe for probe in self._dicts if id(probe) in written]
+            self._dicts = [probe for probe in self._dicts if id(probe) not in written]
+        same = (
+            list(map(type, self.facts.objects)) == self._classes and torch.get_default_dtype() is self._dtype
+        )
+        return same and not any(map(Probe.changed, self._others)) and not self._words.changed()
 
 
 class Watch:
@@ -90,7 +119,7 @@ class Watch:
         look = self._look
         if look is not None and not look.holds():
             with self._lock, torch.inference_mode(False):
-                if self._look is look:
+                if self._look is look and not look.holds_after_all():
                     self._look_again()
 
     def _look_again(self) -> None:

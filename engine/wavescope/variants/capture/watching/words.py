@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from wavescope.kernels.cpu.comparing import Copy, Run, read
+from wavescope.variants.adapters import layouts
 from wavescope.variants.adapters.aten import version
 
 ALL_BYTES = 1 << 20  # weights up to this size together are compared whole
@@ -21,28 +22,27 @@ class Words:
     """Holds the tensors and arrays, so that their memory stays."""
 
     def __init__(self, tensors: Sequence[Tensor], arrays: Sequence[Any] = ()) -> None:
-        self._tensors = [x for x in tensors if _is_dense(x)]
+        self._all = list(tensors)
+        self._dense = list(filter(_is_dense, tensors))
         self._counted = [x for x in tensors if not x.is_inference()]
-        self._arrays = list(arrays)
-        self._storages = [x.untyped_storage() for x in self._tensors]
+        self._kept = [*arrays, *(x.untyped_storage() for x in self._dense)]
         self._marks = self._read_marks()
-        extents = list(map(_extent, (*self._tensors, *self._arrays)))
+        extents = list(map(_extent, (*self._dense, *arrays)))
         whole = sum(size for _, size in extents) <= ALL_BYTES
-        self._copy = Copy([run for extent in extents for run in ([extent] if whole else _runs(*extent))])
+        self._runs = [run for extent in extents for run in ([extent] if whole else _runs(*extent)) if run[1]]
+        self._copy = Copy(self._runs)
 
     def _read_marks(self) -> list[Any]:
-        tensors = self._tensors
-        return [
-            *map(version, self._counted),
-            *map(Tensor.data_ptr, tensors),
-            *map(Tensor.numel, tensors),
-            *map(Tensor.is_contiguous, tensors),
-            *map(_extent, self._arrays),
-        ]
+        readers: tuple[Any, ...] = (Tensor.data_ptr, Tensor.size, Tensor.stride)
+        return [*map(version, self._counted), *(mark for read in readers for mark in map(read, self._dense))]
 
     def changed(self) -> bool:
         # The addresses come first: memory that a tensor has left may be gone.
         return self._read_marks() != self._marks or self._copy.differs()
+
+    def runs(self) -> list[Run]:
+        """Memory that differs whenever `changed` is true. It needs `layouts.tensors_known()`."""
+        return [run for x in self._all for run in layouts.tensor_runs(x, _is_dense(x))] + self._runs
 
     @property
     def stamp(self) -> int:
