@@ -28,7 +28,6 @@ from wavescope.variants.serving.original import originals
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 X = torch.linspace(-1, 1, 96).view(3, 32)
-PINS = ["s0v1", "s1v1"]
 
 
 def accelerate(obj, workload, **options):
@@ -59,7 +58,9 @@ def plan(tmp_path_factory):
 @pytest.fixture
 def served(plan):
     model = encoder()
-    return model, wavescope.accelerate(model, plan=plan, pin=PINS)
+    [call] = json.loads(plan.read_text())["calls"]
+    last = [front["variants"][-1]["id"] for front in call["plan"]["fronts"]]  # whoever won the timings
+    return model, wavescope.accelerate(model, plan=plan, pin=last)
 
 
 def test_the_object_is_patched_in_place_until_undone(capsys):

@@ -50,6 +50,7 @@ class Program:
         self.call_graph = self._call_stage()
         self.run: Callable[[Sequence[Tensor], Sequence[Any], Sequence[Runner]], list[Any]]
         self.run = fx.GraphModule(torch.nn.Module(), self.call_graph).forward
+        self._own = [node for node in self.precomputed if self.stages[effects.base(node)] is Stage.SHAPE]
         self._steps = {stage: self._steps_of(stage) for stage in (Stage.WEIGHTS, Stage.SHAPE)}
         self._multiplies = {
             stage: any(word in name(node) for node, _ in steps for word in _PRODUCTS)
@@ -72,7 +73,7 @@ class Program:
         """What every call at these sizes needs, such as masks and positions, and the bytes that it takes."""
         values = dict(self.constants)
         self._compute(Stage.SHAPE, values, binding)
-        own = [values[node] for node in self.precomputed if self.stages[effects.base(node)] is Stage.SHAPE]
+        own = map(values.get, self._own)
         size_bytes = sum(x.untyped_storage().nbytes() for x in own if isinstance(x, Tensor))
         return [values[node] for node in self.precomputed], size_bytes
 

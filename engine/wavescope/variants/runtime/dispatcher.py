@@ -56,6 +56,7 @@ class Dispatcher:
         self.binder = binder or binder_for(plan)
         self.selection = selection.Selection(captured.program, plan)
         self._device_types = {x.device.type for x in (*captured.examples[0], *captured.program.sources)}
+        self._positions: dict[Any, list[int]] = {}  # by the way in which the captured call was spelled
         self._lock = Lock()
         self._bind(captured.watch.epoch)
 
@@ -104,14 +105,8 @@ class Dispatcher:
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         if any(type(x) not in _PLAIN or x.is_nested or x.layout != torch.strided for x in tensors):
             raise Unserved("an argument is a sparse or nested tensor, or a subclass of Tensor")
-        key = (
-            structure,
-            repeats(tensors),
-            *[
-                (x.shape, x.dtype, x.device, x.is_contiguous()) if isinstance(x, Tensor) else identity(x)
-                for x in leaves
-            ],
-        )
+        spelling = (structure, repeats(tensors), *[isinstance(x, Tensor) or identity(x) for x in leaves])
+        key = (spelling, *[(x.shape, x.dtype, x.device, x.is_contiguous()) for x in tensors])
         route = self._routes.get(key) or self._remember(key, call, leaves)
         if isinstance(route, Unserved):
             raise type(route)(route.reason, route.detail)
@@ -123,7 +118,7 @@ class Dispatcher:
                 return known
             route: Route | Unserved
             try:
-                route = self._resolve(call, leaves)
+                route = self._resolve(key[0], call, leaves)
                 self._precomputed_bytes += route.size_bytes
             except Unserved as why:
                 route = type(why)(why.reason, why.detail)  # without the traceback, which holds the call
@@ -135,11 +130,12 @@ class Dispatcher:
             self._routes[key] = route
             return route
 
-    def _resolve(self, call: Call, leaves: list[Any]) -> Route:
+    def _resolve(self, spelling: Any, call: Call, leaves: list[Any]) -> Route:
         convention, program = self.captured.convention, self.captured.program
-        positions = convention.positions(call)
+        positions = self._positions.get(spelling) or convention.positions(call)
         if positions is None:
             raise OtherKind(*convention.difference(call))
+        self._positions[spelling] = positions
         tensors = [leaves[position] for position in positions]
         fit, binding = program.sizes.bind(tensors)
         if fit is Fit.NONE:

@@ -1,10 +1,12 @@
 """`wavescope.accelerate`."""
 
+import gc
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from wavescope.variants.capture.watching.reads import no_collection
 from wavescope.variants.errors import SearchError
 from wavescope.variants.runtime.fallback import warn
 from wavescope.variants.serving.handle import Handle
@@ -44,7 +46,8 @@ def accelerate(
             raise SearchError(
                 "With plan=, nothing is searched, so budget_s, max_error and db have no meaning."
             )
-        return load_calls(obj, Path(plan), workload, max_weight_mb, settings.pin, strict)
+        with no_collection():  # a full one takes a quarter of the time to load
+            return load_calls(obj, Path(plan), workload, max_weight_mb, settings.pin, strict)
     assert workload is not None
     return _search(obj, workload, settings, db, strict, progress)
 
@@ -77,6 +80,7 @@ def _search(
             from wavescope.variants.run.tasks import accelerate_live  # the store is not needed otherwise
 
             handle, warnings = accelerate_live(Path(db), obj, workload, settings, strict, show)
+    gc.collect()  # tracing leaves so much behind that a collection is due, and would stall an early call
     for warning in warnings:
         warn(warning)
     return handle

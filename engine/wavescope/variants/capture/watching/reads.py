@@ -3,6 +3,7 @@
 import builtins
 import dis
 import functools
+import gc
 import sys
 import sysconfig
 import zlib
@@ -75,7 +76,7 @@ def spy(run: Callable[[], Any]) -> tuple[Any, Reads]:
         # A config may map the name that it was asked for to another.
         reads.asked.update(x for x in frame.f_locals.values() if type(x) is str)
 
-    with _SPYING, _computed_names(reads.names):
+    with _SPYING, _computed_names(reads.names), no_collection():  # finalisers are not the model's code
         tracer = sys.gettrace()
         sys.settrace(called)
         try:
@@ -89,6 +90,17 @@ def spy(run: Callable[[], Any]) -> tuple[Any, Reads]:
             reads.names.update(code.co_names, (x for x in code.co_consts if type(x) is str))
         reads.everything |= whose == "user" and not _WHOLESALE.isdisjoint(code.co_names)
     return result, reads
+
+
+@contextmanager
+def no_collection() -> Iterator[None]:
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @contextmanager

@@ -53,8 +53,8 @@ class _Look:
             return True
         runs = self._words.runs()
         if layouts.dicts_known():
-            runs += [layouts.dict_run(probe.holder) for probe in self._dicts]
-            runs += map(layouts.class_run, self.facts.objects)
+            tags = [layouts.dict_run(probe.holder) for probe in self._dicts]
+            runs += sorted([*tags, *map(layouts.class_run, self.facts.objects)])  # so that each page is met once
         copy = Copy(runs)
         if held := self._holds_slowly():  # another thread may have written meanwhile
             self._versions = [probe.holder for probe in self._dicts], [probe.version for probe in self._dicts]

@@ -14,7 +14,7 @@ from wavescope.variants.adapters.aten import version
 
 ALL_BYTES = 1 << 20  # weights up to this size together are compared whole
 WHOLE_BYTES = 4096  # and so is one up to this size
-RUNS, RUN_BYTES = 8, 64  # of any other
+RUNS, RUN_BYTES = 8, 32  # of any other
 _GOLDEN = 0.6180339887  # so that the runs fall on different columns
 
 
