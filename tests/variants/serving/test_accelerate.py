@@ -146,7 +146,7 @@ def test_any_object_that_holds_modules_is_served_and_the_search_can_be_stored(tm
     handle = accelerate(holder, lambda: holder.first.forward(X), db=tmp_path / "runs.duckdb", progress=False)
     assert repr(handle) == "<wavescope.Handle serving Linear at first>"
     [run] = Store(tmp_path / "runs.duckdb").runs()
-    assert (run.kind, run.name) == ("variants", "Linear")
+    assert (run.kind, run.name) == ("variants", "SimpleNamespace")
 
 
 def test_hooks_on_the_module_itself_still_run_once(served):

@@ -4,19 +4,15 @@ A packed weight is [group][panel][span][word along k][column]. A word is 32 bits
 neighbours along k. A span is the run of k that shares a scale, and starts with the panel's scales, in bf16.
 """
 
-import mmap
 import sys
-import threading
-import weakref
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from wavescope.kernels.cpu.codegen import jit
 from wavescope.kernels.cpu.elements import FP32, Precision
+from wavescope.kernels.cpu.slabs import Slabs
 from wavescope.kernels.operands import OperandError, describe
 
 MAX_INTEGER_DEPTH = 1 << 16  # a longer sum of int8 products could overflow 32 bits
@@ -25,8 +21,8 @@ INT16_WEIGHT_NORM, INT16_ACTIVATION_NORM = 65_000.0, 32_000.0
 _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int16": torch.int16, "int8": torch.int8}
 _CHUNK_WEIGHTS = 1 << 18  # rounded at a time, so that the temporaries stay in cache
 _MARGIN_WORDS = 16  # the kernel reads a few bytes past each end, and ignores them
-_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage")
-_MIN_SLAB_SHARE, _SLAB_BYTES = 64 << 10, 64 << 20
+_MIN_SLAB_SHARE = 64 << 10
+_SLABS = Slabs()
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,32 +107,6 @@ def _fill(panels: Tensor, rows: Tensor, width: int, precision: Precision) -> Non
     torch.unflatten(spans[..., header:], -1, (-1, width)).copy_(words.permute(0, 2, 3, 1))
     if scales is not None:
         spans[..., :header].view(torch.bfloat16).copy_(scales.view(len(panels), width, -1).mT)
-
-
-class _Slabs:
-    """Memory on huge pages, which streams a tenth to a third faster. Most weights are smaller than one."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._slab: mmap.mmap | None = None
-        self._used = 0
-
-    def take(self, words: int) -> Tensor:
-        size = -(-words * 4 // mmap.PAGESIZE) * mmap.PAGESIZE
-        with self._lock:
-            if self._slab is None or self._used + size > len(self._slab):
-                self._slab, self._used = mmap.mmap(-1, max(size, _SLAB_BYTES), flags=mmap.MAP_PRIVATE), 0
-                if _HUGE_PAGES.is_dir():
-                    self._slab.madvise(mmap.MADV_HUGEPAGE)
-            slab, start = self._slab, self._used
-            self._used += size
-        memory = np.frombuffer(slab, np.int32, words, start)
-        # Other weights keep the slab mapped, so this one's pages are handed back by themselves.
-        weakref.finalize(memory, slab.madvise, mmap.MADV_DONTNEED, start, size).atexit = False
-        return torch.from_numpy(memory)
-
-
-_SLABS = _Slabs()
 
 
 def _allocate(groups: int, panels: int, panel_words: int) -> Tensor:

@@ -11,9 +11,11 @@ import torch
 from torch import nn
 
 from wavescope.errors import WavescopeError
+from wavescope.kernels.cpu.slabs import in_a_hurry
 from wavescope.kernels.precision import exact_fp32
 from wavescope.variants.capture.restoring import OutdatedError, Restored, restore
 from wavescope.variants.capture.samples import Captured, Sample, capture
+from wavescope.variants.capture.watching.reads import no_collection
 from wavescope.variants.errors import PlanError
 from wavescope.variants.plan import Plan
 from wavescope.variants.runtime import checking, dummy_inputs
@@ -43,7 +45,8 @@ def load_plan(
     if max_weight_mb is not None:
         plan = replace(plan, max_weight_mb=max_weight_mb)
     calls = dummy_inputs.rebuild(plan, model) if examples is None else examples
-    module = Loading(plan, model, calls, partial(capture, model, calls)).finish(plan)
+    with in_a_hurry(), no_collection():
+        module = Loading(plan, model, calls, partial(capture, model, calls)).finish(plan)
     module._ledger = Ledger(strict)
     return module
 

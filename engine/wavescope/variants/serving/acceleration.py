@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from wavescope.kernels.cpu.slabs import in_a_hurry
 from wavescope.variants.capture.watching.reads import no_collection
 from wavescope.variants.errors import SearchError
 from wavescope.variants.runtime.fallback import warn
@@ -46,7 +47,7 @@ def accelerate(
             raise SearchError(
                 "With plan=, nothing is searched, so budget_s, max_error and db have no meaning."
             )
-        with no_collection():  # a full one takes a quarter of the time to load
+        with in_a_hurry(), no_collection():  # a full collection takes a quarter of the time to load
             return load_calls(obj, Path(plan), workload, max_weight_mb, settings.pin, strict)
     assert workload is not None
     return _search(obj, workload, settings, db, strict, progress)

@@ -54,7 +54,8 @@ class _Look:
         runs = self._words.runs()
         if layouts.dicts_known():
             tags = [layouts.dict_run(probe.holder) for probe in self._dicts]
-            runs += sorted([*tags, *map(layouts.class_run, self.facts.objects)])  # so that each page is met once
+            tags += map(layouts.class_run, self.facts.objects)
+            runs += sorted(tags)  # so that each page is met once
         copy = Copy(runs)
         if held := self._holds_slowly():  # another thread may have written meanwhile
             self._versions = [probe.holder for probe in self._dicts], [probe.version for probe in self._dicts]
