@@ -16,7 +16,7 @@ from wavescope.kernels.cpu.codegen.ir import FLOAT, POINTER, Function, Value
 from wavescope.kernels.cpu.codegen.jit import Vectors
 from wavescope.kernels.cpu.codegen.lanes import across, each_vector, first_lanes
 from wavescope.kernels.cpu.codegen.vector_math import LOG2_E, exp2
-from wavescope.kernels.cpu.heads import Rows, by_heads, read_rows
+from wavescope.kernels.cpu.heads import by_heads, read_rows
 from wavescope.kernels.cpu.launching import (
     LINE_BYTES,
     address,
@@ -32,6 +32,7 @@ from wavescope.kernels.operands import OperandError
 _LOWEST = torch.finfo(torch.float32).min
 _TOKENS_PER_TILE = 16
 _LINE = LINE_BYTES // 4  # floats; no vector is wider
+_AHEAD = 1024  # floats by which a prefetch leads the reading of a cache; spread out, it beats bursts
 
 
 def append(room: Tensor, new: Tensor, heads: int) -> Tensor:
@@ -138,13 +139,19 @@ def _sums(vectors: list[Value]) -> Value:
     return vectors[0]
 
 
+def _stream(row: Value, column: int, width: int) -> Value:
+    if not column % _LINE:
+        (row + (column + _AHEAD)).prefetch()
+    return _load(row, column, width)
+
+
 def _scores(query: Value, block: _Block, width: int) -> Value:
     code = query.code
     products = [code.spread(0.0)] * code.lanes
     for column in range(0, width, code.lanes):
         factor = _load(query, column, width)
         pairs = zip(block.keys, products, strict=True)
-        products = [factor.fma(_load(key, column, width), total) for key, total in pairs]
+        products = [factor.fma(_stream(key, column, width), total) for key, total in pairs]
     return _sums(products)
 
 
@@ -163,14 +170,8 @@ def _absorb(partial: Value, scores: Value, block: _Block, value_width: int) -> N
         totals = [cell.load() * decay, code.spread(0.0)]  # two chains hide the latency
         for lane, row in enumerate(block.values):
             weight = code.spread((spilled + lane).scalar())
-            totals[lane % 2] = weight.fma(_load(row, column, value_width), totals[lane % 2])
+            totals[lane % 2] = weight.fma(_stream(row, column, value_width), totals[lane % 2])
         cell.store(totals[0] + totals[1])
-
-
-def _prefetch(operand: Rows, first: Value, width: int) -> None:
-    for lane in range(first.code.lanes):
-        for column in range(0, width, _LINE):
-            (first + (operand.stride * lane + column)).prefetch()
 
 
 def generate(module: Any, vectors: Vectors, width: int, value_width: int) -> None:
@@ -189,10 +190,10 @@ def generate(module: Any, vectors: Vectors, width: int, value_width: int) -> Non
             with code.loop(shared * group, (shared + 1) * group) as head:
                 for column in range(0, floats, lanes):
                     (partial(head) + column).store(code.spread(_LOWEST if column < _LINE else 0.0))
-            _prefetch(k, k.row(batch, shared, begin), width)
+            with code.loop(0, _AHEAD, _LINE) as offset:
+                for operand in (k, v):
+                    (operand.row(batch, shared, begin) + offset).prefetch()
             with code.loop(begin, end, lanes) as first:
-                _prefetch(v, v.row(batch, shared, first), value_width)
-                _prefetch(k, k.row(batch, shared, first + lanes), width)
                 tokens = [(first + lane).min(end - 1) for lane in range(lanes)]
                 keys, values = ([x.row(batch, shared, token) for token in tokens] for x in (k, v))
                 block = _Block(keys, values, end - first)
