@@ -23,11 +23,11 @@ from wavescope.store.samples import load_samples
 from wavescope.store.store import Store
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.dashboard import dashboard, free_port, launch_chromium, listening, query, settle, visit
+from support.dashboard import dashboard, free_port, launch_chromium, listening, settle, visit
 from support.jobs import until
 
 RUNS = 200
-REST_S = 20  # five polls of the job strip
+REST_S = 20
 PAGES = {"tuning": "landscape", "variants": "variants", "cycles": "cycles"}
 PEER = """
 import plotly.graph_objects as go, streamlit as st
@@ -156,8 +156,10 @@ def widget_changes(page: Page) -> Iterator[tuple[str, float]]:
         yield enter(field, str(int(field.input_value()) + 8))
     for button in first(1, "[data-testid=stButtonGroup] button:nth-child(2)"):
         yield button.inner_text(), timed(page, button.click)
-    for field in first(1, "input:is([aria-label=Filter], [aria-label=Search], [aria-label^=Only])"):
+    for field in first(1, "input[aria-label^=Filter]"):
         yield from (enter(field, text) for text in ("a", ""))
+    for field in first(1, "input[aria-label='Your shape']"):
+        yield enter(field, field.input_value().replace("m=", "m=1", 1))
 
 
 def header_changes(page: Page) -> Iterator[tuple[str, float]]:
@@ -169,10 +171,10 @@ def header_changes(page: Page) -> Iterator[tuple[str, float]]:
 
 def views_and_widgets(page: Page, subject: str, note: Callable[[str, str, float], None]) -> None:
     buttons = page.locator("[class*=st-key-url_view] button")
-    for name in buttons.all_inner_texts() or [""]:
-        if name and buttons.first.inner_text() != name:
-            note("view", f"{subject}, {name}", timed(page, buttons.filter(has_text=name).first.click))
-            assert query(page)["view"] == name, page.url
+    for place, name in enumerate(buttons.all_inner_texts() or [""]):
+        if name and buttons.nth(place).get_attribute("aria-checked") != "true":
+            note("view", f"{subject}, {name}", timed(page, buttons.nth(place).click))
+            assert buttons.nth(place).get_attribute("aria-checked") == "true", page.url
         for label, seconds in widget_changes(page):
             note("widget", f"{subject}, {name}, {label}", seconds)
 

@@ -21,6 +21,10 @@ SHOTS = {
     "tune-best-config": (f"{_TUTORIAL}&to_m=2048&to_n=8192", "h100-gemm", "light"),
     "tune-slice": (f"{_TUTORIAL}&view=Slice", "h100-gemm", "light"),
     "tune-side-by-side": (f"{_TUTORIAL}&view=Configs&to_m=2048&to_n=8192", "h100-gemm", "light"),
+    "bottleneck-timeline": ("cycles", "packet-queue", "light"),
+    "bottleneck-flame": ("cycles?view=Flame+graph", "packet-queue", "light"),
+    "bottleneck-improved": ("cycles", "packet-queue improved", "light"),
+    "bottleneck-buses": ("cycles", "dma", "light"),
 }
 
 

@@ -54,7 +54,7 @@ def _one_of_each() -> None:
     line = {"x": [0, 1, 1], "y": [0, 0, 1]}
     flat = [go.Heatmap(z=[[1, 2]]), go.Scatter(line), go.Bar(y=[1], text=["1"])]
     for place, traces in enumerate((flat, go.Icicle(labels=["a", "b"], parents=["", "a"]))):
-        display.chart(theme.styled(go.Figure(traces), x="x", y="y"), "", key=f"unseen_{place}")
+        display.chart(theme.styled(go.Figure(traces), x="x", y="y"), "unseen", key=f"unseen_{place}")
     st.dataframe({"a": [0]})
     st.code("{}", language="json")
     st.graphviz_chart("digraph {a -> b}")

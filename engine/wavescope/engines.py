@@ -19,6 +19,8 @@ class Engine:
     - `subject`: `(run) -> str`, the kernel, model or design that a run is of.
     - `exporters`: format to `(store, run, path: Path, options: Mapping[str, str]) -> None`.
       Every run also has `bundle`, `html` and, unless the engine gives its own, `csv`.
+    - `checks`: task name to `(params, inputs: Mapping[str, Path]) -> None`, which quickly raises what the
+      task would on reading its input. It imports no PyTorch.
     - `rerun`: `(store, run) -> RunRequest`, where a rerun is not simply the same request.
     """
 
@@ -26,6 +28,7 @@ class Engine:
     compare: str
     subject: str
     exporters: Mapping[str, str] = field(default_factory=dict)
+    checks: Mapping[str, str] = field(default_factory=dict)
     rerun: str = "wavescope.jobs.rerun:same_request"
 
 

@@ -208,7 +208,9 @@ def test_a_calyx_designer_applies_advice_and_shares_a_report(served, page, tmp_p
     view(page, "Advice")
     fast = start(page, store, "Apply")
     assert fast.summary["cycles_after"] < slow.summary["cycles"]
-    expect(metric(page, "After")).to_have_text(f"{fast.summary['cycles_after']:,} cycles")
+    expect(
+        page.get_by_text(f"The improved program takes {fast.summary['cycles_after']:,} cycles")
+    ).to_be_visible()
     press(page, "Compare with the original", "link")
     assert drawn(page) == {"icicle"}
     view(page, "Timelines")
@@ -223,15 +225,18 @@ def test_runs_are_ticked_renamed_exported_deleted_and_imported(served, page, tmp
     _, store, _ = served
     old, new = (ended_run(store, "cycles", name=f"chore {number}") for number in (1, 2))
     visit(page, "/overview")
-    type_into(page, "Search", "chore")
+    type_into(page, "Filter", "chore")
     tick(page, 0)
     tick(page, 1)
     press(page, "Compare")
     assert query(page) == {"a": old.id, "b": new.id}
     visit(page, f"/overview?search={new.id}&ticked={new.id}")
+    press(page, "Name and notes")
     page.get_by_label("Notes", exact=True).fill(HOSTILE)
     type_into(page, "Name", HOSTILE)
-    bundle = download(page, "Run bundle", tmp_path)
+    press(page, "Save")
+    press(page, "Export")
+    bundle = download(page, "Run file (.wavescope)", tmp_path)
     press(page, "Delete")
     assert store.run(HOSTILE).id == new.id
     press(page, "Delete 1 run")
@@ -239,7 +244,7 @@ def test_runs_are_ticked_renamed_exported_deleted_and_imported(served, page, tmp
     view(page, "Import")
     upload(page, bundle)
     page.get_by_test_id("stBaseButton-primary").click()
-    caption = page.get_by_test_id("stCaptionContainer").filter(has_text="From a bundle")
+    caption = page.get_by_test_id("stCaptionContainer").filter(has_text="From a run file")
     assert caption.inner_text().replace("\N{WORD JOINER}", "").endswith(HOSTILE)
     for run in (old, new):
         store.delete(run.id)

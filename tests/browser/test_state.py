@@ -8,7 +8,23 @@ from playwright.sync_api import expect
 from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
-from support.dashboard import dashboard, drawn, press, query, settle, tick, type_into, view, visit
+from support.calyx import compiler
+from support.dashboard import (
+    CHART,
+    click_on,
+    dashboard,
+    drawn,
+    new_run,
+    press,
+    query,
+    settle,
+    start,
+    tick,
+    type_into,
+    upload,
+    view,
+    visit,
+)
 from support.jobs import until
 from support.runs import ended_run, running_run
 from wavescope.jobs.liveness import JobFiles, Progress
@@ -140,20 +156,81 @@ def test_back_and_forward_take_one_step_each_and_the_top_bar_returns_to_what_was
     chores = [ended_run(store, "cycles", name=f"chore {number}") for number in (1, 2)]
     visit(page, "/overview")
     steps = [
-        lambda: type_into(page, "Search", "chore"),
+        lambda: type_into(page, "Filter", "chore"),
         lambda: tick(page, 0),
         lambda: tick(page, 1),
         lambda: press(page, "Compare"),
-        lambda: press(page, "Variants", "link"),
-        lambda: view(page, "Speed-up"),
+        lambda: press(page, "Cycles", "link"),
+        lambda: view(page, "Statistics"),
     ]
     places = [place(page), *(go(page, step) for step in steps)]
     assert [go(page, page.go_back) for _ in steps[2:]] == places[-2:1:-1]
     assert go(page, page.go_forward) == places[3]
-    expect(page.get_by_label("Search", exact=True).and_(page.locator("input"))).to_have_value("chore")
+    expect(page.get_by_label("Filter", exact=True).and_(page.locator("input"))).to_have_value("chore")
     press(page, "Compare")
     assert place(page) == places[4] == ("/compare", {"a": chores[0].id, "b": chores[1].id})
     press(page, "Overview", "link")
     assert place(page) == places[3]
     for run in chores:
         store.delete(run.id)
+
+
+def test_an_edit_outlasts_views_a_reload_and_an_error_and_is_what_runs(served, page):
+    compiler()
+    store, first_line = served[1], page.locator(".ace_line").first
+    sample = store.run("pipeline")
+    visit(page, f"/cycles?run={sample.id}&view=Edit")
+    first_line.click(position={"x": 0, "y": 5})
+    page.keyboard.type("oops\n")
+    view(page, "Advice")
+    go(page, page.go_back)
+    expect(first_line).to_have_text("oops")
+    go(page, page.reload)
+    runs = store.runs()
+    press(page, "Rerun with these changes")
+    expect(page.get_by_text("pipeline.futil, line 1:").first).to_be_visible()
+    expect(page.locator(".ace_gutter-cell:is(.ace_error, :has(.ace_error))")).to_have_text("1")
+    assert store.runs() == runs
+    first_line.click(position={"x": 0, "y": 5})
+    page.keyboard.type("// ")
+    run = start(page, store, "Rerun with these changes")
+    assert store.file(run.id, "pipeline.futil").read_text().startswith("// oops\n")
+    store.delete(run.id)
+
+
+def test_a_form_outlasts_the_end_of_a_job_and_another_page(served, page, tmp_path):
+    store, name = served[1], page.get_by_label("Name", exact=True)
+    (tmp_path / "mine.vcd").write_text("no dump")
+    with running_run(store, "cycles") as run:
+        visit(page, f"/cycles?run={run.id}")
+        new_run(page)
+        upload(page, tmp_path / "mine.vcd")
+        name.press_sequentially("half")
+    expect(page.get_by_text("This run was interrupted")).to_be_visible()
+    page.keyboard.type(" typed")
+    press(page, "Overview", "link")
+    go(page, page.go_back)
+    expect(name).to_have_value("half typed")
+    press(page, "Profile")
+    expect(page.get_by_text("Error", exact=True)).to_be_visible()
+    expect(page.get_by_text("Uploaded before: mine.vcd")).to_be_visible()
+    store.delete(run.id)
+
+
+def test_each_view_of_a_profile_shows_its_answer_and_its_chart_on_a_laptop(served, page):
+    page.set_viewport_size({"width": 1280, "height": 800})
+    answer = page.locator("[class*=st-key-answer_]").first
+    picture = page.locator(f"{CHART}, [data-testid=stGraphVizChart]:not(.st-key-unseen *)").first
+    for sample, views in (
+        ("dma", ["Bottleneck", "Buses", "State machines"]),
+        ("packet-queue", ["Flame graph", "Statistics", "Source", "Advice", "Timeline"]),
+    ):
+        visit(page, f"/cycles?run={served[1].run(sample).id}")
+        for name in views:
+            view(page, name)
+            assert answer.bounding_box()["y"] < picture.bounding_box()["y"] < 330, name
+    before = picture.bounding_box()
+    click_on(page, page.locator(".nsewdrag").first, 0.5, 0.1)
+    expect(answer).to_contain_text(f"In cycle {int(query(page)['cycle']):,}, ")
+    expect(answer).to_be_in_viewport()
+    assert picture.bounding_box() == before

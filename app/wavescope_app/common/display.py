@@ -1,7 +1,7 @@
 """Answers, charts, tables and figures of merit, shown the same way on every page."""
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from wavescope_app.common.data import store
 from wavescope_app.common.glossary import explain, explain_label
 from wavescope_app.common.plain_figure import PlainFigure
 from wavescope_app.common.sections import Section, Source
-from wavescope_app.common.text import plain
+from wavescope_app.common.text import on_page, plain
 
 _SOURCE_COLOURS = {"measured": "green", "imported": "blue", "predicted": "orange"}
 _ROW_PX = 28
@@ -33,9 +33,9 @@ def answer(sentence: str, detail: str = "", *, terms: Sequence[str] = (), key: s
     `terms` are words of the glossary, explained beside it. A second answer on one screen needs its own `key`.
     """
     with st.container(gap="xxsmall"):
-        st.container(key=f"answer_{key}").text(sentence, help=explain(*terms), width="stretch")
+        st.container(key=f"answer_{key}").text(on_page(sentence), help=explain(*terms), width="stretch")
         if detail:
-            st.text(detail, width="stretch")
+            st.text(on_page(detail), width="stretch")
 
 
 def chart(
@@ -50,23 +50,32 @@ def chart(
     """A chart with its line of explanation. `options`, such as `on_select`, go to `st.plotly_chart`."""
     config = {"displaylogo": False} | options.pop("config", {})
     event = st.plotly_chart(PlainFigure(figure), key=key, theme=None, config=config, **options)
-    caption(how_to_read, sources, terms)
+    if how_to_read or sources:
+        caption(how_to_read, sources, terms)
     return event
 
 
 def caption(text: str, sources: Sequence[Source] = (), terms: Sequence[str] = ()) -> None:
     badges = " ".join(f":{_SOURCE_COLOURS[source]}-badge[{source}]" for source in sources)
-    st.caption(f"{badges} {plain(text)}", help=explain(*terms))
+    st.caption(f"{badges} {plain(on_page(text))}", help=explain(*terms))
 
 
 def table(
-    frame: pd.DataFrame, name: str, *, title: str = "", terms: Sequence[str] = (), **options: Any
+    frame: pd.DataFrame,
+    name: str,
+    *,
+    title: str = "",
+    terms: Sequence[str] = (),
+    headings: Mapping[str, str] | None = None,
+    **options: Any,
 ) -> Any:
     """A sortable table with a download. `name` is its file name and key; `options` go to `st.dataframe`.
 
-    A heading that uses one of the glossary's `terms` explains it.
+    A heading that uses one of the glossary's `terms` explains it. `headings` stand for columns' names.
     """
-    columns = {column: _column(frame, column, terms) for column in frame} | options.pop("column_config", {})
+    labels = {column: (headings or {}).get(str(column)) or heading(column) for column in frame}
+    columns = {column: _column(frame[column], label, terms) for column, label in labels.items()}
+    columns |= options.pop("column_config", {})
     options.setdefault("key", f"table_{name}")
     options.setdefault("row_height", _ROW_PX)
     if title:
@@ -92,9 +101,7 @@ def _csv_button(frame: pd.DataFrame, name: str) -> None:
     )
 
 
-def _column(frame: pd.DataFrame, column: Hashable, terms: Sequence[str]) -> Any:
-    values = frame[column]
-    label = heading(column)
+def _column(values: "pd.Series[Any]", label: str, terms: Sequence[str]) -> Any:
     meaning = explain_label(label, terms)
     if not pd.api.types.is_any_real_numeric_dtype(values):
         return st.column_config.Column(label, help=meaning)

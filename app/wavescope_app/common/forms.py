@@ -28,5 +28,5 @@ def uploads(label: str, key: str, *, many: bool = True, **options: Any) -> list[
         if held.get(key) and not chosen():
             with st.container(horizontal=True, vertical_alignment="center"):
                 st.text(f"Uploaded before: {', '.join(file.name for file in held[key])}", width="stretch")
-                st.button("Remove", key=f"{key}_remove", type="tertiary", on_click=held.pop, args=(key, None))
+                st.button("Remove", key=f"{key}_remove", type="tertiary", on_click=changed)
     return held.get(key, [])

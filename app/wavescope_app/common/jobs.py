@@ -14,6 +14,7 @@ from wavescope.errors import WavescopeError
 from wavescope.files.paths import relative_name
 from wavescope.files.temporary import temporary_folder
 from wavescope.jobs import control
+from wavescope.jobs.checking import check_request
 from wavescope.store.bundles import read_bundle
 from wavescope.store.runs import Run, RunRequest
 from wavescope_app.common.data import store, trusted
@@ -41,8 +42,10 @@ def open_bundles(paths: Sequence[Path]) -> None:
 
 
 def start(request: RunRequest) -> NoReturn:
-    """Queue the job that the CLI would, and go to its run."""
+    """Queue the job that the CLI would, and go to its run. Bad input is refused before it queues."""
     _check_trust(request)
+    with st.spinner("Checking the input"):
+        check_request(request)
     open_run(control.submit(store(), request))
 
 

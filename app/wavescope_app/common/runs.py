@@ -1,6 +1,7 @@
 """The top of each engine's page: choose a run, see how it stands, rerun, compare or export it."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 
 import streamlit as st
 
@@ -18,12 +19,34 @@ from wavescope_app.common.text import guarded, notice, plain
 
 COMPARE_ICON = ":material/compare_arrows:"
 _OF_ANY_RUN = ("run", "view")
-_ORIGINS = {"local": "", "bundle": "From a bundle", "sample": "Sample"}
+_ORIGINS = {"local": "", "bundle": "From a run file", "sample": "Sample"}
+
+
+def run_names(runs: Iterable[Run]) -> dict[str, str]:
+    """By id. Runs of one kind that share a name are numbered, the oldest first."""
+    counts: Counter[tuple[str, str]] = Counter()
+    numbers = {}
+    for run in sorted(all_runs(), key=lambda run: run.created_at):
+        counts[run.kind, run.name] += 1
+        numbers[run.id] = counts[run.kind, run.name]
+    return {run.id: run.name + (f" #{n}" if (n := numbers.get(run.id, 1)) > 1 else "") for run in runs}
+
+
+def run_labels(runs: Collection[Run]) -> dict[str, str]:
+    """By id, for a list to choose from. Each is unique, and says so if its run stopped early."""
+    names = run_names(runs)
+
+    def label(run: Run) -> str:
+        stopped = run.status * (run.status != "done" and not run.active)
+        return "  ·  ".join(
+            filter(None, (names[run.id], stopped, run.id, "sample" * (run.origin == "sample")))
+        )
+
+    return {run.id: label(run) for run in runs}
 
 
 def run_label(run: Run) -> str:
-    """Unique, and unchanged while the run goes on."""
-    return f"{run.name}  ·  {run.id}{'  ·  sample' if run.origin == 'sample' else ''}"
+    return run_labels([run])[run.id]
 
 
 def pick_run(
@@ -39,16 +62,38 @@ def pick_run(
     (Markdown) says how to make a first run.
     """
     runs = {run.id: run for run in all_runs() if run.kind == kind}
-    wanted = st.query_params.get("run")
-    if wanted and wanted not in runs:
-        notice("warning", f"This database has no {kind} run {wanted}. It may have been deleted.")
+    # Parts that come and go have places of their own. A field that moved would lose what is being typed.
+    missing, top, form, status = (st.container(gap="xxsmall") for _ in range(4))
+    if (wanted := st.query_params.get("run")) and wanted not in runs:
+        with missing:
+            notice("warning", f"This database has no {kind} run {wanted}. It may have been deleted.")
     if not runs:
-        st.info(empty)
-        guarded(new_run)
+        top.info(empty)
+        with form.container(border=True):
+            guarded(new_run)
         return None
+    with top:
+        run, rerun, adding = _toolbar(runs, exports)
+        facts = (_ORIGINS[run.origin], run.machine, f"{run.created_at:%Y-%m-%d %H:%M} UTC", run.notes)
+        st.caption(plain(" · ".join(filter(None, facts))))
+    if adding:
+        with form.container(border=True):
+            guarded(new_run)
+    with status:
+        if rerun:
+            guarded(lambda: start(rerun_request(store(), run)))
+        _status(run)
+    return run
+
+
+def _toolbar(runs: dict[str, Run], exports: Callable[[Run], None] | None) -> tuple[Run, bool, bool]:
+    """The chosen run, whether Rerun was pressed, and whether New run is on."""
     with st.container(horizontal=True, vertical_alignment="center"):
         run = _choose(runs)
-        rerun = st.button("Rerun", icon=":material/replay:", help="Do it again on this machine, as a new run")
+        with st.container(horizontal=True, vertical_alignment="center", width="content"):
+            _comparisons(run, runs)
+            again = "Do it again on this machine, as a new run"
+            rerun = not run.failed_on_input and st.button("Rerun", icon=":material/replay:", help=again)
         adding = st.toggle("New run", **forms.kept(f"new_run_{run.id}"))
         with st.popover("Export", icon=":material/download:", disabled=run.active):
             common_exports(run)
@@ -56,14 +101,7 @@ def pick_run(
                 exports(run)
         with st.popover("Details", icon=":material/info:"):
             _details(run)
-    if rerun:
-        guarded(lambda: start(rerun_request(store(), run)))
-    if adding:
-        with st.container(border=True):
-            guarded(new_run)
-    _byline(run, runs)
-    _status(run)
-    return run
+    return run, rerun, adding
 
 
 def default_run(runs: Iterable[Run]) -> Run:
@@ -71,7 +109,7 @@ def default_run(runs: Iterable[Run]) -> Run:
 
 
 def _choose(runs: dict[str, Run]) -> Run:
-    labels = {key: run_label(run) for key, run in runs.items()}
+    labels = run_labels(runs.values())
     views: dict[str, address.Params] = st.session_state.setdefault("views_by_run", {})
 
     def restore(params: address.Params) -> address.Params:
@@ -94,7 +132,7 @@ def _choose(runs: dict[str, Run]) -> Run:
 
 def common_exports(run: Run) -> None:
     if not run.active:
-        export_button(run, "Run bundle", "bundle", SUFFIX)
+        export_button(run, f"Run file ({SUFFIX})", "bundle", SUFFIX)
         export_button(run, "HTML report", "html", ".html")
 
 
@@ -116,18 +154,27 @@ def _details(run: Run) -> None:
         st.code(log, language=None, height=200, width=620)
 
 
-def _byline(run: Run, runs: dict[str, Run]) -> None:
-    facts = (_ORIGINS[run.origin], run.machine, f"{run.created_at:%Y-%m-%d %H:%M} UTC", run.notes)
+def _comparisons(run: Run, runs: dict[str, Run]) -> None:
+    default = next((other for other in runs.values() if other.pinned), None)
+    original = _original(run, runs)
     baselines = {
-        "Compare with the original": run.parent_id,
-        "Compare with the default baseline": next((key for key, other in runs.items() if other.pinned), None),
+        "Compare with the original": original,
+        "Compare with the default baseline": None if default == original else default,
     }
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.caption(plain(" · ".join(filter(None, facts))))
-        for label, baseline in baselines.items():
-            if baseline in runs and baseline != run.id and not run.active:
-                pair = {"a": str(baseline), "b": run.id}
-                st.page_link("compare/page.py", label=label, icon=COMPARE_ICON, query_params=pair)
+    for label, baseline in baselines.items():
+        if baseline and baseline.id != run.id and not run.active and run.status != "failed":
+            pair = {"a": baseline.id, "b": run.id}
+            st.page_link("compare/page.py", label=label, icon=COMPARE_ICON, query_params=pair)
+
+
+def _original(run: Run, runs: dict[str, Run]) -> Run | None:
+    """The nearest run that this one came from and that finished."""
+    left = dict(runs)  # run files can make parents a ring
+    while parent := left.pop(run.parent_id or "", None):
+        if parent.status == "done":
+            return parent
+        run = parent
+    return None
 
 
 def _status(run: Run) -> None:
@@ -136,6 +183,8 @@ def _status(run: Run) -> None:
             st.info(f"This run is {run.status}. The page shows what it has stored, and updates when it ends.")
             st.button("Refresh", icon=":material/refresh:")
             cancel_button(run, "cancel_shown")
+    elif run.failed_on_input:
+        notice("error", f"This run failed. {run.error}\nThe same input would fail again, so change it first.")
     elif run.status != "done":
         advice = "Resume goes on from what is stored; Rerun starts afresh." if run.resumable else ""
         failed = run.status == "failed"

@@ -7,7 +7,11 @@ from typing import Literal
 import streamlit as st
 
 from wavescope.errors import WavescopeError
+from wavescope_app.common.fields import with_fields
+from wavescope_app.common.sections import PAGE_NAMES
+from wavescope_app.common.state import address
 
+_KIND_OF_PAGE = {page: kind for kind, page in PAGE_NAMES.items()} | {"compare": "tuning"}  # for its Workload
 _NOTICES: dict[str, tuple[str, Literal["red", "orange", "blue"]]] = {
     "error": ("Error", "red"),
     "warning": ("Warning", "orange"),
@@ -22,12 +26,17 @@ def plain(text: object) -> str:
     return re.sub(r"(\\:(?=\\/|\S+?\\:)|\\@|www(?=\\\.)|\\[-<>~](?=\\[->=]))", "\\1\N{WORD JOINER}", escaped)
 
 
+def on_page(message: str) -> str:
+    """An engine's message, with the fields of this page's forms in place of flags."""
+    return with_fields(message, _KIND_OF_PAGE.get(address.page(), ""))
+
+
 def notice(level: Literal["error", "warning", "info"], text: str) -> None:
-    """An alert whose text is shown as it is."""
+    """An alert whose text is shown as it is, but for a command's flags."""
     title, colour = _NOTICES[level]
     with st.container(border=True, horizontal=True, wrap=False):
         st.badge(title, color=colour)
-        st.text(text, width="stretch")
+        st.text(on_page(text), width="stretch")
 
 
 def guarded(action: Callable[[], object]) -> None:

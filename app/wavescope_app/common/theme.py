@@ -32,7 +32,7 @@ _LAYOUT: dict[str, Any] = {
     "plot_bgcolor": CLEAR,
     "modebar": {"bgcolor": CLEAR, "color": GREY, "activecolor": SKY},
     "hoverlabel": {"namelength": -1, "bgcolor": "#31333f", "font": {"color": "white"}},
-    "legend": {"orientation": "h", "yanchor": "bottom", "y": 1.0, "x": 0},
+    "legend": {"orientation": "h", "yanchor": "bottom", "y": 1.0, "x": 0, "traceorder": "normal"},
 }
 _AXIS: dict[str, Any] = {
     "automargin": True,

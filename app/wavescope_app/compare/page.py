@@ -16,7 +16,7 @@ from wavescope_app.common import url
 from wavescope_app.common.data import all_runs, cached, store
 from wavescope_app.common.display import answer, sections
 from wavescope_app.common.jobs import PAGE_OF_KIND
-from wavescope_app.common.runs import baseline_button, run_label
+from wavescope_app.common.runs import baseline_button, run_labels
 from wavescope_app.common.sections import (
     ComparisonView,
     comparison_views,
@@ -84,7 +84,7 @@ def _pick_pair(runs: list[Run]) -> tuple[Run, Run] | None:
     if not candidates:
         return None
 
-    labels = {run.id: f"{run.kind}:  {run_label(run)}" for run in runs}
+    labels = {key: f"{by_id[key].kind}:  {label}" for key, label in run_labels(runs).items()}
     places = st.container(), st.container(width="content"), st.container()
     with places[2]:
         default = _likeliest_candidate([by_id[key] for key in candidates]).id

@@ -7,16 +7,25 @@ from wavescope.cycles.run import face
 from wavescope.store.runs import Run
 from wavescope_app.common import url
 from wavescope_app.common.data import cached
-from wavescope_app.common.display import caption, chart, metrics, table
+from wavescope_app.common.display import answer, caption, chart, metrics, table
+from wavescope_app.cycles import answers
 from wavescope_app.cycles.figures import buses as figures
 from wavescope_app.cycles.figures import diagrams, shares
+from wavescope_app.cycles.views import explained_table
 
 _MARGIN_CYCLES = 10  # around what a click shows on the timeline
+_USES = {
+    "Transferring": "transfer_cycles",
+    "Stalled": "stall_cycles",
+    "Starved": "starved_cycles",
+    "Idle": "idle_cycles",
+}
 _CLICK = "Click a row to see it on the timeline."
 
 
 def bottleneck_view(run: Run, profile: face.StoredProfile) -> None:
     buses, stages = cached(face.table, run, "buses"), cached(face.table, run, "stages")
+    answer(*answers.split(profile.answer), terms=["bottleneck", "bus", "instance", "stalled", "blocked"])
     if arrows := len(buses.dropna(subset=["source", "sink"])):
         st.graphviz_chart(diagrams.flow_graph(buses, stages, profile.bottleneck))
         cut = f" Only {diagrams.MAX_ARROWS} of {arrows:,} buses are drawn." * (arrows > diagrams.MAX_ARROWS)
@@ -34,7 +43,7 @@ def bottleneck_view(run: Run, profile: face.StoredProfile) -> None:
             key="stages",
             sources=["measured"],
         )
-    table(buses.drop(columns=["reset", "cycles", "transfer_cycles"]), "buses", title="Buses")
+    explained_table(buses.drop(columns=["reset", "cycles", "transfer_cycles"]), "buses", title="Buses")
 
 
 def buses_view(run: Run) -> None:
@@ -42,27 +51,25 @@ def buses_view(run: Run) -> None:
     protocols = dict(buses[["name", "protocol"]].to_numpy(object))
     timed = set(cached(face.table, run, "latencies").query("kind != 'call' and count > 0")["bus"])
     names = sorted(protocols, key=lambda name: name not in timed)
-    name = url.choice("Bus", names, "bus", show=lambda name: f"{name} ({protocols[name]})", width=600)
-    [bus] = buses[buses["name"] == name].to_dict("records")
-    columns = {"Transferring": "transfer", "Stalled": "stall", "Starved": "starved", "Idle": "idle"}
-    used = {
-        label: f"{bus[f'{column}_cycles'] / max(bus['cycles'], 1):.1%}" for label, column in columns.items()
-    }
-    metrics({"Transfers": f"{bus['transfers']:,}", **used, "Broken rules": f"{bus['violations']:,}"})
-    known = {key: value for key, value in bus.items() if isinstance(value, str)}
-    ends = (
-        f"From {known['source']} to {known['sink']}" if {"source", "sink"} <= known.keys() else "Ends unknown"
-    )
-    st.text(f"{ends}; clock {known.get('clock', 'none')}; reset {known.get('reset', 'none')}.")
-    _bus_charts(run, name)
+    top, (left, right) = st.container(), st.columns([4, 1])
+    with right:
+        name = url.choice("Bus", names, "bus", show=lambda name: f"{name} ({protocols[name]})")
+        [bus] = buses[buses["name"] == name].to_dict("records")
+        used = {label: f"{bus[column] / max(bus['cycles'], 1):.1%}" for label, column in _USES.items()}
+        counts = {"Transfers": f"{bus['transfers']:,}", **used, "Broken rules": f"{bus['violations']:,}"}
+        metrics(counts, ["transfer", "stalled", "starved", "broken rule"])
+    with top:
+        answer(*answers.of_bus(bus), terms=["bus", "stalled", "clock cycle", "reset"])
+    with left:
+        _bus_charts(run, name)
     for key, title in (("latencies", "Latency, in cycles"), ("handshakes", "Channels")):
         if len(rows := _of_bus(run, key, name)):
-            table(rows, key, title=title)
+            explained_table(rows, key, title=title)
     for key, title in (("transactions", "The slowest transactions"), ("violations", "Broken rules")):
         if len(rows := _of_bus(run, key, name)):
             _linked_table(rows.dropna(axis=1, how="all"), f"bus_{key}", title)
     if len(fifos):
-        _fifo_charts(run, fifos, [known.get("sink"), known.get("source")])
+        _fifo_charts(run, fifos, [end for end in (bus["sink"], bus["source"]) if isinstance(end, str)])
 
 
 def _of_bus(run: Run, name: str, bus: str) -> pd.DataFrame:
@@ -87,13 +94,13 @@ def _bus_charts(run: Run, name: str) -> None:
             "latency",
             "latency (cycles)",
             "transactions",
-            "From the accepted address to the last beat or response.",
+            "From when a request is accepted to the end of its answer.",
         ),
         (
             "burst length",
             "burst length (transfers)",
             "bursts",
-            "Up to a last beat, or else transfers in a row.",
+            "A burst is the transfers up to one that is marked as the last, or else those in a row.",
         ),
     ]
     charts = [
@@ -112,8 +119,8 @@ def _bus_charts(run: Run, name: str) -> None:
             chart(figure, how, key=f"bus_{place}", sources=["measured"])
 
 
-def _fifo_charts(run: Run, fifos: pd.DataFrame, near: list[str | None]) -> None:
-    table(fifos, "fifos", title="FIFO occupancy")
+def _fifo_charts(run: Run, fifos: pd.DataFrame, near: list[str]) -> None:
+    table(fifos, "fifos", title="How full each FIFO is", terms=["FIFO"])
     names = fifos["fifo"].tolist()
     name = url.choice("FIFO", names, "fifo", default=next((n for n in near if n in names), None), width=600)
     series, bars = (
@@ -132,13 +139,20 @@ def _fifo_charts(run: Run, fifos: pd.DataFrame, near: list[str | None]) -> None:
 
 def states_view(run: Run) -> None:
     states, transitions = cached(face.table, run, "states"), cached(face.table, run, "transitions")
-    register = url.choice("Register", list(dict.fromkeys(states["register"])), "register", width=600)
+    top, (left, right) = st.container(), st.columns([3, 1])
+    with right:
+        register = url.choice("State register", list(dict.fromkeys(states["register"])), "register")
     states, transitions = (
         rows[rows["register"] == register].drop(columns="register") for rows in (states, transitions)
     )
-    st.graphviz_chart(diagrams.transition_graph(states, transitions))
-    cut = f" Only the {diagrams.MAX_ARROWS} commonest are drawn." * (len(transitions) > diagrams.MAX_ARROWS)
-    caption(diagrams.HOW_TO_READ_STATES + cut, ["measured"])
+    with top:
+        answer(*answers.of_register(register, states), terms=["state machine"])
+    with left:
+        st.graphviz_chart(diagrams.transition_graph(states, transitions))
+        cut = f" Only the {diagrams.MAX_ARROWS} commonest are drawn." * (
+            len(transitions) > diagrams.MAX_ARROWS
+        )
+        caption(diagrams.HOW_TO_READ_STATES + cut, ["measured"])
     left, right = st.columns(2)
     with left:
         table(states, "states", title="States")

@@ -9,7 +9,7 @@ from wavescope.cycles.run import face
 from wavescope.store.runs import Run
 from wavescope_app.common import url
 from wavescope_app.common.data import cached
-from wavescope_app.common.display import export_button, metrics
+from wavescope_app.common.display import caption, export_button
 from wavescope_app.common.runs import pick_run
 from wavescope_app.common.text import notice
 from wavescope_app.common.views import switch
@@ -17,9 +17,10 @@ from wavescope_app.cycles import bus_views, calyx_forms, calyx_results, fpga, vi
 from wavescope_app.cycles.area import area_view
 from wavescope_app.cycles.memories import memories_view
 from wavescope_app.cycles.timeline import timeline_view
-from wavescope_app.cycles.trace_forms import bus_form, options_form, trace_form
+from wavescope_app.cycles.trace_forms import settings_view, trace_form
 
 _EMPTY = "No profiles yet. Upload a trace or a Calyx program below, or run `wavescope profile trace.vcd`."
+_NOTE_TERMS = ("probe", "frame", "stack")
 
 
 def render() -> None:
@@ -27,42 +28,20 @@ def render() -> None:
     if run is None:
         return
     profile = cached(face.stored_profile, run)
-    with st.container(horizontal=True, vertical_alignment="center", gap="large"):
-        if profile.cycles:
-            _headline(profile)
-        if run.task == "trace" and not run.active and not profile.classes:
-            options_form(run, profile)
-            bus_form(run)
-    if profile.answer:
-        with st.container(border=True, key="answer"):
-            st.text(profile.answer, width="stretch")
-    for note in profile.notes:
-        notice("info", str(note))
-    if results := calyx.results(run):
-        calyx_results.checks(results)
+    checks = results.checks if (results := calyx.results(run)) else ()
+    with st.container():
+        for level, text in checks:
+            if level != "info":
+                notice(level, text)
     if shown := _views(run, profile):
-        switch(shown)
+        switch(shown, {"Advice": "Improvement"} if run.task == "improve" else {})
+    for note in (*profile.notes, *(text for level, text in checks if level == "info")):
+        caption(str(note), terms=[term for term in _NOTE_TERMS if term in str(note)])
 
 
 def _new_run() -> None:
     forms = {"A trace": trace_form, "A Calyx program": calyx_forms.source_form}
     forms[url.choice("Start from", list(forms), "new", style="buttons", hide_label=True)]()
-
-
-def _headline(profile: face.StoredProfile) -> None:
-    figures = {"Cycles" if profile.clock else "Time steps": f"{profile.cycles:,}"}
-    if profile.classes:
-        figures["Lost to control"] = f"{profile.control_share:.1%}"
-        for name in ("work", "padding"):
-            figures[name.capitalize()] = f"{profile.classes[name] / profile.cycles:.1%}"
-        if profile.executions > 1:
-            figures["Runs from go to done"] = f"{profile.executions:,}"
-    else:
-        figures["Signals that change"] = f"{profile.active_signals:,} of {profile.signals:,}"
-        figures["Clock"] = (profile.clock or "none").rpartition(".")[2]
-        if profile.reset:
-            figures["In reset, left out"] = f"{profile.reset_cycles:,}"
-    metrics(figures)
 
 
 def _views(run: Run, profile: face.StoredProfile) -> dict[str, Callable[[], None]]:
@@ -89,6 +68,8 @@ def _views(run: Run, profile: face.StoredProfile) -> dict[str, Callable[[], None
             shown = {"Time and area": lambda: fpga.time_view(run, measured)} | shown
     if run.task != "trace" and not run.active:
         shown["Edit"] = lambda: calyx_forms.edit_form(run)
+    elif not run.active and not profile.classes:
+        shown["Clock and buses"] = lambda: settings_view(run, profile)
     return shown
 
 
@@ -97,8 +78,14 @@ def _exports(run: Run) -> None:
     for view, names in views.STACK_VIEWS.items():
         if view in present:
             of, suffix = ("", ".folded") if view == "calls" else (f" ({names})", f"-{view}.folded")
-            export_button(run, f"Folded stacks{of}", "folded", suffix, view=view)
-            export_button(run, f"Folded stacks, scaled{of}", "folded-scaled", f"-scaled{suffix}", view=view)
+            export_button(run, f"Flame graph data{of}, parallel work in full", "folded", suffix, view=view)
+            export_button(
+                run,
+                f"Flame graph data{of}, parallel work shared",
+                "folded-scaled",
+                f"-scaled{suffix}",
+                view=view,
+            )
     export_button(run, "Perfetto trace", "perfetto", ".pftrace")
     export_button(run, "VCD of activity", "vcd", ".vcd")
     export_button(run, "All tables as CSV", "csv", ".zip")

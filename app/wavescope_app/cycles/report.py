@@ -7,6 +7,7 @@ from wavescope.cycles.run import face
 from wavescope.store.runs import Run
 from wavescope.store.store import Store
 from wavescope_app.common.sections import Section
+from wavescope_app.cycles import answers
 from wavescope_app.cycles.figures import calyx as calyx_figures
 from wavescope_app.cycles.figures import flame, shares, timeline
 from wavescope_app.cycles.figures import fpga as fpga_figures
@@ -16,9 +17,12 @@ TABLES = {
     "buses": ("Buses", "Counts are in cycles of each bus's own clock, outside reset."),
     "latencies": ("Latency", "Cycles from the accepted address to the accepted last beat or response."),
     "violations": ("Broken rules", "The first 100 of each rule and signal."),
-    "groups": ("Groups", "An activation is an unbroken run of cycles. Constant groups always took as long."),
+    "groups": ("Groups", "An activation is an unbroken run of cycles."),
     "instances": ("Instances", "Each cycle has one class for the whole design."),
-    "controls": ("Control", "Own cycles are those in which the statement is active and runs no group."),
+    "controls": (
+        "Control",
+        "Control overhead is the cycles in which the statement is active and runs no group.",
+    ),
     "arms": ("Par arms", "Critical counts the activations in which no other arm finished later."),
     "cells": ("Primitives", "Cycles in which a group drives the primitive, after sharing."),
     "executions": ("Executions", "Each run of the design from go to done."),
@@ -39,8 +43,11 @@ def run_sections(store: Store, run: Run) -> list[Section]:
     lanes = timeline.timeline_figure({run.name: face.timeline(store, run.id, face.Window(0, profile.cycles))})
     stacks = profile.stacks.query("view == 'calls'")
     flames = flame.flame_figure(stacks, "scaled", modules=profile.mode == "generic")
+    sentence, reasons = (
+        answers.split(profile.answer) if "buses" in profile.tables else answers.whole_run(profile)
+    )
     sections = [
-        *([Section("What holds it back", profile.answer)] if profile.answer else ()),
+        Section("", reasons, answer=sentence),
         *(_source_sections(store, run, results) if (results := calyx.results(run)) else ()),
         *(Section("Note", str(note)) for note in profile.notes),
         Section("Timeline", lanes, timeline.HOW_TO_READ, ["measured"]),
@@ -55,7 +62,9 @@ def run_sections(store: Store, run: Run) -> list[Section]:
             rows = face.table(store, run.id, name).drop(columns="track", errors="ignore")
             if name in shares.HOW_TO_READ:
                 chart = shares.shares_figure(name, rows)
-                sections.append(Section(f"{title}, in cycles", chart, shares.HOW_TO_READ[name], ["measured"]))
+                sections.append(
+                    Section(f"{title}, as a chart", chart, shares.HOW_TO_READ[name], ["measured"])
+                )
             sections.append(Section(title, rows, meaning))
     return sections
 

@@ -14,5 +14,6 @@ ENGINE = replace(
     compare="wavescope.calyx.run.memories:compare",
     subject="wavescope.calyx.run.memories:subject",
     tasks={**_TRACES.tasks, **_TASKS},
+    checks={**_TRACES.checks, **dict.fromkeys(_TASKS, "wavescope.calyx.run.reading:read_program")},
     exporters={**_TRACES.exporters, **_EXPORTERS},
 )

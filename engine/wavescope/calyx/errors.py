@@ -6,9 +6,13 @@ from wavescope.errors import WavescopeError
 class SourceError(WavescopeError):
     """The program cannot be read, or the compiler refuses it."""
 
+    of_input = True
+
 
 class DataError(WavescopeError):
     """The memory contents do not fit the program."""
+
+    of_input = True
 
 
 class ToolchainError(WavescopeError):
@@ -17,6 +21,8 @@ class ToolchainError(WavescopeError):
 
 class SimulationError(WavescopeError):
     """The simulator refused the design, or stopped before the design did."""
+
+    of_input = True
 
 
 class FpgaError(WavescopeError):

@@ -4,6 +4,7 @@ from wavescope.engines import Engine
 
 ENGINE = Engine(
     tasks={"trace": "wavescope.cycles.run.tasks:profile"},
+    checks={"trace": "wavescope.cycles.run.tasks:check"},
     compare="wavescope.cycles.run.compare:compare",
     subject="wavescope.cycles.run.compare:subject",
     exporters={

@@ -18,6 +18,8 @@ MAX_SIDECAR_BYTES = 64 << 20
 class TraceError(WavescopeError):
     """A trace, or a file that goes with it, cannot be profiled."""
 
+    of_input = True
+
 
 def within(count: int, limit: int, what: str) -> None:
     if count > limit:

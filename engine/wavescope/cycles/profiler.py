@@ -16,7 +16,7 @@ from wavescope.cycles.petal.unprobed import unprobed_frames
 from wavescope.cycles.profile import CalyxTrace, Profile
 from wavescope.cycles.records import Frame, Mode
 from wavescope.cycles.rtl.options import TraceOptions
-from wavescope.cycles.rtl.profiler import rtl_profile
+from wavescope.cycles.rtl.profiler import check_options, rtl_profile
 from wavescope.cycles.spans import Ints
 from wavescope.cycles.waveforms.clocks import NO_CLOCK, Clock, Timing, named_bit
 from wavescope.cycles.waveforms.formats import open_waveform
@@ -58,6 +58,14 @@ def profile_trace(
         inputs = unpacked(find_inputs(Path(path), [Path(extra) for extra in extras]), scratch / "zip")
         sidecars = read_sidecars(inputs.companions)
         return profile_waveform(open_waveform(inputs.trace, scratch), sidecars, options, progress)
+
+
+def check_trace(path: Path, extras: Sequence[Path], options: TraceOptions) -> None:
+    """Raise what `profile_trace` would before it reads the signals' values."""
+    with temporary_folder() as scratch:
+        inputs = unpacked(find_inputs(path, extras), scratch / "zip")
+        read_sidecars(inputs.companions)
+        check_options(open_waveform(inputs.trace, scratch), options)
 
 
 def profile_waveform(

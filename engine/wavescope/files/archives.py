@@ -32,6 +32,8 @@ _DAMAGE = (
 class ArchiveError(WavescopeError):
     """An archive is damaged or unsafe."""
 
+    of_input = True
+
 
 class _ZipSource(io.BufferedReader):
     """`zipfile` takes its directory in one read, and makes an object of each entry before any is counted."""

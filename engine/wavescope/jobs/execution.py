@@ -39,6 +39,8 @@ def execute(store: Store, run_id: str, task: Task | None = None) -> None:
     except (Exception, SystemExit) as error:
         with store.write() as db:
             end_run(db, run_id, "failed", error=_explain(error, run_id))
+            if isinstance(error, WavescopeError) and error.of_input:
+                db.describe(run_id, {"failed_on": "input"})
         raise
     print(f"{time.strftime('%H:%M:%S')} done: {outcome.headline}")
 

@@ -80,6 +80,11 @@ class Run:
         return host if own_cpu or not device else device
 
     @property
+    def failed_on_input(self) -> bool:
+        """If so, neither resuming nor rerunning it can help."""
+        return self.status == "failed" and self.environment.get("failed_on") == "input"
+
+    @property
     def resumable(self) -> bool:
         return self.status in ("interrupted", "cancelled", "failed") and self.origin == "local"
 

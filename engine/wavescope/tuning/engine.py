@@ -8,6 +8,10 @@ ENGINE = Engine(
         "tune-moe": "wavescope.tuning.run.moe_tasks:tune_moe",
         "occupancy": "wavescope.tuning.run.live_tasks:occupancy",
     },
+    checks={
+        "import": "wavescope.tuning.run.import_task:check",
+        "trace": "wavescope.tuning.run.trace_runs:check",
+    },
     compare="wavescope.tuning.run.compare:compare",
     subject="wavescope.tuning.run.compare:subject",
     exporters={

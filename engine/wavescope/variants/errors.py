@@ -7,6 +7,12 @@ class SearchError(WavescopeError):
     """A model, its examples or a setting cannot be used."""
 
 
+class ShapeError(SearchError):
+    """The model takes no input of this shape."""
+
+    of_input = True
+
+
 class CaptureError(SearchError):
     """The model cannot be turned into a graph."""
 

@@ -11,6 +11,7 @@ from wavescope.jobs import control
 from wavescope.resources import DATA as DATA_FOLDER
 from wavescope.store.bundles import import_bundle
 from wavescope_app.common.sections import run_report
+from wavescope_app.cycles import calyx_forms
 
 DATA = json.dumps({"m": {"data": [5, 0], "format": BITS}})
 
@@ -36,7 +37,8 @@ def test_advice_leads_by_apply_to_before_against_after(store, tmp_path):
     run = profiled(store, tmp_path)
     app = open_page("cycles", run=run.id, view="Advice")
     assert "With and without probes" in texts(app)
-    assert "costly with" in set(app.dataframe[-1].value["kind"])
+    assert "test that takes a cycle" in set(app.dataframe[-1].value["pattern"])
+    assert "The most promising change is on line" in texts(app)
     labelled(app.button, "Apply").click().run()
     child = store.run("latest")
     assert (child.task, child.parent_id) == ("improve", run.id)
@@ -48,18 +50,33 @@ def test_advice_leads_by_apply_to_before_against_after(store, tmp_path):
     assert "Area and clock rate are not" in texts(app)
 
 
-def test_a_failed_program_can_be_edited_and_rerun_with_other_data_and_passes(store, tmp_path):
+def test_a_failed_program_is_mended_and_rerun_with_other_data_and_passes(store, tmp_path, monkeypatch):
     with pytest.raises(SourceError):
         profiled(store, tmp_path, TRIPLE.replace("gather; step;", "gather; stop;"))
-    failed = store.run("latest")
+    failed, typed = store.run("latest"), {}
+    monkeypatch.setattr(calyx_forms, "edited", lambda key, text: typed.get(key.partition("_")[0], text))
     app = open_page("cycles", run=failed.id, view="Edit")
-    labelled(app.text_area, "Source").set_value(TRIPLE)
-    labelled(app.text_area, "Data").set_value(DATA.replace("[5,", "[7,"))
+    assert not {"Resume", "Rerun"} & {button.label for button in app.button}
+    typed.update(source=TRIPLE, data="")
+    assert "p.data" in texts(labelled(app.button, "Rerun with these changes").click().run())
+    assert store.runs() == [failed]
+    typed.update(data=DATA.replace("[5,", "[7,"))
     labelled(app.multiselect, "Passes to switch off").set_value(["group2seq"])
     labelled(app.button, "Rerun with these changes").click().run()
     run = store.run("latest")
     assert (run.parent_id, run.summary["memories"]) == (failed.id, {"m": [7, 21]})
     assert run.command == "wavescope profile p.futil --data p.data --disable-pass group2seq"
+    assert "in the trace" not in texts(open_page("cycles", run=run.id, cycle="1"))
+
+
+def test_a_program_in_the_trace_form_is_sent_to_its_own_which_asks_for_its_field(store):
+    compiler()
+    app = open_page("cycles")
+    app.file_uploader[0].set_value([("p.futil", TRIPLE.encode(), "text/plain")]).run()
+    assert "p.futil is a program, not a trace" in texts(labelled(app.button, "Profile").click().run())
+    app.button_group[0].set_value("A Calyx program").run()
+    assert "Give them with “Data”." in texts(app.button(key="calyx_profile").click().run())
+    assert store.runs() == []
 
 
 def test_an_uploaded_program_is_profiled(store):
@@ -71,7 +88,7 @@ def test_an_uploaded_program_is_profiled(store):
     ).run()
     texts = {"parts.futil": IMPORTS, "p.futil": TRIPLE.replace(IMPORTS, 'import "lib/parts.futil";')}
     files = [(name, text.encode(), "text/plain") for name, text in (texts | {"mine.json": DATA}).items()]
-    app.file_uploader(key="calyx_files").set_value(files).run()
+    app.file_uploader(key="cycles_files").set_value(files).run()
     app.button(key="calyx_profile").click().run()
     run = store.run("latest")
     assert run.summary["memories"] == {"m": [5, 15]}
@@ -82,9 +99,9 @@ def test_off_loopback_source_is_not_run(store, tmp_path, monkeypatch):
     run = profiled(store, tmp_path)
     monkeypatch.delenv("WAVESCOPE_ALLOW_SOURCE")
     monkeypatch.setattr("streamlit.get_option", {"server.address": "0.0.0.0"}.get)
-    assert labelled(open_page("cycles", run=run.id, view="Advice").button, "Apply").disabled
+    assert "Apply" not in [button.label for button in open_page("cycles", run=run.id, view="Advice").button]
     app = open_page("cycles", run=run.id, view="Edit")
-    assert not app.text_area
+    assert "Rerun with these changes" not in [button.label for button in app.button]
     assert "--allow-source" in texts(app)
 
 

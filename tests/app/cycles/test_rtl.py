@@ -37,7 +37,8 @@ def test_the_sample_opens_on_its_answer_and_every_view_renders(store):
     titles = {chart["layout"]["xaxis"]["title"]["text"] for chart in charts(app)}
     assert titles == {"time (cycles)", "latency (cycles)", "burst length (transfers)", "occupancy (items)"}
     assert "REKEY" in graphs(open_page("cycles", run=run.id, view="State machines"))[0]
-    assert run_report(store, run)[0].content == run.summary["answer"]
+    opening = run_report(store, run)[0]
+    assert f"{opening.answer} {opening.content}" == run.summary["answer"]
 
 
 def test_the_inspector_shows_values(store, tmp_path):
@@ -53,10 +54,12 @@ def test_the_inspector_shows_values(store, tmp_path):
 
 def test_the_form_declares_a_bus(store, tmp_path):
     trace = write_vcd(tmp_path / "t.vcd", {"top.offer": levels("111."), "top.room": levels(".11.")})
-    app = open_page("cycles", run=run_here(store, trace_request(trace)).id)
-    app.text_input("role_valid").set_value("offer")
-    app.text_input("role_ready").set_value("room")
-    next(each for each in app.button if each.label == "Profile with these buses").click().run()
+    run = run_here(store, trace_request(trace))
+    assert "Declare one with “Declare a bus”" in texts(open_page("cycles", run=run.id))
+    app = open_page("cycles", run=run.id, view="Clock and buses")
+    app.text_input(f"role_valid_{run.id}").set_value("offer")
+    app.text_input(f"role_ready_{run.id}").set_value("room")
+    next(each for each in app.button if each.label == "Profile again").click().run()
     again = control.wait(store, store.runs()[0].id)
     assert again.command.endswith("--bus valid/ready:valid=offer,ready=room")
     assert [(bus["transfers"], bus["stall_cycles"]) for bus in again.summary["buses"]] == [(2, 1)]

@@ -42,6 +42,11 @@ def _address() -> _Address:
     return address
 
 
+def page() -> str:
+    """The one being drawn, by the name in its URL."""
+    return _address().page
+
+
 def _shown() -> Params:
     return {key: st.query_params.get_all(key) for key in st.query_params}
 

@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 from wavescope_app.common import theme
 
 HOW_TO_READ_BANDWIDTH = (
-    "Means over stretches of time. Bytes count the data's full width, whatever the strobes say."
+    "Means over stretches of time. A transfer counts as the bus's full width, even if some bytes are masked."
 )
 HOW_TO_READ_OUTSTANDING = "Requests that are accepted and not yet answered: the mean, and dotted the peak."
 HOW_TO_READ_OCCUPANCY = "What has gone in, less what has come out: the mean, and dotted the peak."

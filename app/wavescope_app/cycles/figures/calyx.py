@@ -12,14 +12,14 @@ HOW_TO_READ_BEFORE_AFTER = (
     "Each bar is one whole run on the same data. Whatever is not work is spent on control."
 )
 HOW_TO_READ_ABLATION = (
-    "Each bar is a simulation of the result with that one kind of rewrite left out. "
+    "Each bar is how much longer the result takes with that one kind of rewrite left out. "
     "Rewrites open the way for each other, so the bars do not add up."
 )
 
 
 def before_after_figure(before: Mapping[str, int], after: Mapping[str, int]) -> go.Figure:
     """Both map a class of cycle to its count."""
-    figure = go.Figure(layout={"barmode": "stack", "legend": {"traceorder": "normal"}})
+    figure = go.Figure(layout={"barmode": "stack", "showlegend": True})
     for name, label in CLASS_LABELS.items():
         if any(counts := [after.get(name, 0), before.get(name, 0)]):
             figure.add_bar(
@@ -30,7 +30,7 @@ def before_after_figure(before: Mapping[str, int], after: Mapping[str, int]) -> 
                 marker_color=KIND_COLOURS[name],
                 hovertemplate="%{x:,} cycles",
             )
-    return theme.styled(figure, x="cycles", height=220)
+    return theme.styled(figure, x="time (cycles)", height=250, l=55)
 
 
 def ablation_figure(cycles_without: Mapping[str, int | None], cycles_after: int) -> go.Figure:
@@ -42,4 +42,4 @@ def ablation_figure(cycles_without: Mapping[str, int | None], cycles_after: int)
         marker_color=theme.BETTER,
         hovertemplate="%{x:,} more cycles without it<extra></extra>",
     )
-    return theme.styled(figure, x="cycles added by leaving it out", height=max(220, 90 + 26 * len(added)))
+    return theme.styled(figure, x="cycles that the rewrite saves", height=max(250, 90 + 26 * len(added)))

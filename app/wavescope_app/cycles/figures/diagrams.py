@@ -9,8 +9,8 @@ from wavescope_app.common import theme
 
 HOW_TO_READ_FLOW = (
     "An arrow is a bus, from the instance that sends or asks. It goes from blue to red with the share of "
-    "cycles in which it is stalled, and is thicker where more is transferred. Backpressure turns all that is "
-    "upstream of a bottleneck red. A dashed arrow starts a block and waits for it."
+    "cycles in which it is stalled, and is thicker where more is transferred. So the bottleneck, the red "
+    "box, is where red arrows go in and paler ones come out. A dashed arrow starts a block and waits for it."
 )
 HOW_TO_READ_STATES = "A state is darker the longer it is held. An arrow says how often that step was taken."
 MAX_ARROWS = 120  # a layout of more takes a browser long, and cannot be read

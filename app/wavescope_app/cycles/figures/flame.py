@@ -14,22 +14,23 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from wavescope_app.common import theme
+from wavescope_app.cycles.figures.names import spoken
 
 HOW_TO_READ = {
-    "scaled": "Width is cycles; parallel work shares its cycle equally, so the root is the whole run.",
-    "flat": "Width is cycles; parallel work counts in full, so the root can exceed the run.",
+    "scaled": "The wider a box, the more cycles it takes. It stands on what started it.",
+    "flat": "The wider a box, the more cycles it takes, so parallel work can add up to more than the run.",
 }
 LEGEND = "Instances are dark orange, control light orange, groups yellow and primitives green."
 HOW_TO_READ_DIFFERENCE = (
-    "Blue paths take fewer cycles in the candidate and orange ones more. Width is the cycles of both runs "
-    "together, so what was removed still shows. Control frames are merged, since edits rename them."
+    "Blue boxes take fewer cycles in the candidate and orange ones more. Width is the cycles of both runs "
+    "together, so what was removed still shows. Each instance's control is one box, since edits renumber it."
 )
 _MAX_FRAMES = 2000  # a browser is slow to draw more
 _ALWAYS_DRAWN = 80  # so few cost nothing, however thin
-_ROW_PX, _PLOT_PX = 36, 1080  # the figure cannot know its real width
+_ROW_PX, _PLOT_PX = 34, 1080  # the figure cannot know its real width
 _THINNEST_PX = 3  # too thin to click
 _CHARACTER_PX = 5.5
-_THIN = "(frames too thin to draw)"
+_THIN = "(too thin to draw)"
 _Path = tuple[str, ...]
 
 
@@ -118,13 +119,13 @@ def _icicle(
     for path, width in widths.items():
         if len(path) > 1:
             own[path[:-1]] -= width
-    names = [path[-1].replace(" (primitive)", "") for path in widths]
+    names = [spoken(path[-1]) for path in widths]
     icicle = go.Icicle(
         ids=list(ids.values()),
         parents=[ids.get(path[:-1], "") for path in widths],
         labels=[theme.label(name + suffix) for name, suffix in zip(names, suffixes, strict=True)],
         values=[max(width, 0) for width in own.values()],
-        hovertext=[f"<b>{theme.label(p[-1])}</b><br>{text}" for p, text in zip(widths, hovers, strict=True)],
+        hovertext=[f"<b>{theme.label(name)}</b><br>{text}" for name, text in zip(names, hovers, strict=True)],
         hoverinfo="text",
         marker=marker | {"line": {"width": 0}},
         textinfo="label",

@@ -5,7 +5,7 @@ import plotly.graph_objects as go
 
 from wavescope.cycles.run.face import CLASS_LABELS
 from wavescope_app.common import theme
-from wavescope_app.cycles.figures.timeline import KIND_COLOURS, colour_of
+from wavescope_app.cycles.figures.timeline import KIND_COLOURS, bar_colours
 
 HOW_TO_READ = {
     "instances": "While each instance runs, what the whole design does in each cycle.",
@@ -16,8 +16,25 @@ HOW_TO_READ = {
         "otherwise busy. The bottleneck is the busiest of those that keep others waiting."
     ),
     "handshakes": "Cycles in which data is passed, is kept waiting, or is not offered to a ready receiver.",
+    "groups": "The groups that are active the longest.",
+    "controls": "Cycles in which a statement is active and runs no group.",
+    "cells": "The primitives that are in use the most.",
+    "modules": "The modules whose own signals change the most.",
+    "signals": "The signals that change the most.",
+    "buses": "The most stalled buses.",
+    "latencies": "The longest wait from a request to its answer, on each bus.",
 }
-_MAX_BARS = 30
+# The charts of one bar a row: the columns that name it, the one that it shows, and the axis.
+_RANKED = {
+    "groups": (["instance", "name"], "total_cycles", "time (cycles)"),
+    "controls": (["instance", "statement", "line"], "own_cycles", "control overhead (cycles)"),
+    "cells": (["cell"], "total_cycles", "time (cycles)"),
+    "modules": (["module"], "changes", "changes"),
+    "signals": (["signal"], "changes", "changes"),
+    "buses": (["name"], "stall_cycles", "stalled (cycles)"),
+    "latencies": (["bus", "kind"], "max", "longest latency (cycles)"),
+}
+_MAX_BARS = 12  # with their caption, they fit a laptop's screen
 _BAR_PX = 26
 
 
@@ -25,7 +42,12 @@ def shares_figure(table: str, rows: pd.DataFrame) -> go.Figure:
     """The chart that goes with one of the tables in `HOW_TO_READ`."""
     if table == "states":
         return _states(rows)
-    rows = rows.head(_MAX_BARS)
+    if table in _RANKED:
+        named_by, column, axis = _RANKED[table]
+        rows = rows.dropna(subset=column).nlargest(_MAX_BARS, column)
+        names = [" · ".join(map(_part, row.dropna().items())) for _, row in rows[named_by].iterrows()]
+        return ranking_figure(names, rows[column].tolist(), axis)
+    rows = (rows.sort_values("wait_cycles", ascending=False) if table == "arms" else rows).head(_MAX_BARS)
     if table == "instances":
         parts = {name: (f"{k.replace('+', '_')}_cycles", KIND_COLOURS[k]) for k, name in CLASS_LABELS.items()}
         return _stacked(rows["instance"].tolist(), rows, parts)
@@ -37,7 +59,7 @@ def shares_figure(table: str, rows: pd.DataFrame) -> go.Figure:
         return figure.update_xaxes(title_text="time with traffic (%)")
     if table == "arms":
         names = [
-            f"{instance} · {par if pd.isna(line) else f'L{line:.0f}'} · {label}"
+            f"{instance} · {par if pd.isna(line) else f'line {line:.0f}'} · {label}"
             for instance, par, line, label in rows[["instance", "par", "line", "label"]].to_numpy(object)
         ]
         parts = {"running": ("busy_cycles", theme.BLUE), "waiting": ("wait_cycles", theme.ORANGE)}
@@ -48,6 +70,33 @@ def shares_figure(table: str, rows: pd.DataFrame) -> go.Figure:
         "starved": ("starved_cycles", theme.GREY),
     }
     return _stacked(rows["channel"].tolist(), rows, parts)
+
+
+def _part(cell: tuple[object, object]) -> str:
+    column, value = cell
+    return f"line {value}" if column == "line" else str(value)
+
+
+def ranking_figure(names: list[str], amounts: list[float], axis: str) -> go.Figure:
+    """The largest should come first."""
+    bars = go.Bar(x=amounts[:_MAX_BARS], orientation="h", marker_color=theme.BLUE, hoverinfo="x")
+    figure = _lay_out(go.Figure(bars), names[:_MAX_BARS]).update_xaxes(title_text=axis, rangemode="tozero")
+    return figure.update_layout(margin_t=10, height=figure.layout.height - 30)
+
+
+def lines_figure(lines: pd.DataFrame, most: int) -> go.Figure:
+    """The lines of one file with the most cycles of their own."""
+    lines = lines.assign(work=lines["cycles"].where(lines["control_cycles"].isna()))
+    own = lines["work"].fillna(lines["control_cycles"]).fillna(0)
+    lines = lines.loc[own[own > 0].nlargest(most).index]
+    names = [
+        f"{text.strip(' {')[:45]} · line {line}" for text, line in lines[["text", "line"]].to_numpy(object)
+    ]
+    return _stacked(
+        names,
+        lines,
+        {"a group or a call": ("work", theme.BLUE), "control overhead": ("control_cycles", theme.ORANGE)},
+    )
 
 
 def area_figure(bins: pd.DataFrame, resource: str) -> go.Figure:
@@ -72,7 +121,7 @@ def cells_figure(cells: pd.DataFrame, resource: str) -> go.Figure:
 
 
 def _stacked(names: list[str], rows: pd.DataFrame, parts: dict[str, tuple[str, str]]) -> go.Figure:
-    figure = go.Figure().update_layout(showlegend=True, legend_traceorder="normal")
+    figure = go.Figure().update_layout(showlegend=True)
     for name, (column, colour) in parts.items():
         if any(cycles := rows[column].fillna(0).tolist()):
             figure.add_bar(x=cycles, orientation="h", name=name, marker_color=colour, hoverinfo="x+name")
@@ -90,7 +139,7 @@ def _states(rows: pd.DataFrame) -> go.Figure:
         textposition="inside",
         textangle=0,
         hoverinfo="x+text",
-        marker_color=[colour_of("state", state) for state in rows["state"]],
+        marker_color=bar_colours(rows["register"], ["state"] * len(rows), rows["state"].tolist()),
     )
     return _lay_out(go.Figure(bars), names)
 

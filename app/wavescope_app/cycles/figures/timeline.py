@@ -1,8 +1,9 @@
 """Lanes of activity against cycles."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,17 @@ import pandas as pd
 import plotly.graph_objects as go
 from numpy.typing import NDArray
 
-from wavescope.cycles.run.face import Timeline, Window
+from wavescope.cycles.run.face import CLASS_LABELS, Timeline, Window
 from wavescope_app.common import theme
+from wavescope_app.cycles.figures.names import spoken
 
 HOW_TO_READ = (
-    "A bar is one activation. Where a lane has too many to draw, a bar is a bin of cycles: its height is "
-    "the share in use, and its colour that of the longest occupant."
+    "A bar shows when something is active. Where bars would be too thin, one stands for several cycles: the "
+    "taller, the busier, in the colour of what runs the most."
 )
 KIND_COLOURS = {
     "instance": theme.VERMILION,
-    "module": theme.BLUE,
+    "module": theme.GREEN,
     "block": theme.ORANGE,
     "control": theme.ORANGE,
     "primitive": theme.GREEN,
@@ -34,8 +36,15 @@ KIND_COLOURS = {
     "transfer": theme.BLUE,
     "stall": theme.VERMILION,
 }
+_LEGEND = {
+    "transfer": "data passed",
+    "stall": "stalled: offered, and not taken",
+    "module": "signals change",
+    "reset": "in reset",
+    **CLASS_LABELS,
+}
 _NAMED_COLOURS = [colour for colour in theme.PALETTE if colour not in (theme.VERMILION, theme.ORANGE)]
-_LANE_PX, _PLOT_PX = 22, 850  # the figure cannot know its real width
+_LANE_PX, _PLOT_PX = 20, 850  # the figure cannot know its real width
 _CHARACTER_PX = 6
 _THIN_PX = 3 * _CHARACTER_PX  # no label fits
 _MIN_HEIGHT, _MAX_HEIGHT = 0.08, 0.8  # as shares, so that a nearly idle bin shows and lanes stay apart
@@ -47,13 +56,28 @@ _BAR = {
     "textangle": 0,
     "textfont": {"size": 11},
     "hoverinfo": "text",
+    "showlegend": False,
 }
 _Bars = dict[str, NDArray[Any]]
 
 
-def colour_of(kind: str, label: str) -> str:
-    """A group or state keeps its colour in every window and every run."""
-    return KIND_COLOURS.get(kind) or _NAMED_COLOURS[zlib.crc32(label.encode()) % len(_NAMED_COLOURS)]
+def bar_colours(rows: Iterable[object], kinds: Sequence[str], labels: Sequence[str]) -> list[str]:
+    """For bars in order along each row. A group or a state has a colour by its name, in every window and
+    run, unless a neighbour has taken it: the two would look like one."""
+    neighbours: dict[str, set[str]] = {label: set() for label in sorted(labels)}
+    for (row, label), (next_row, following) in pairwise(zip(rows, labels, strict=True)):
+        if row == next_row and label != following:
+            neighbours[label].add(following)
+            neighbours[following].add(label)
+    places: dict[str, int] = {}
+    for label, near in neighbours.items():
+        own, taken = zlib.crc32(label.encode()), {places.get(other) for other in near}
+        wanted = [(own + step) % len(_NAMED_COLOURS) for step in range(len(_NAMED_COLOURS))]
+        places[label] = next((place for place in wanted if place not in taken), wanted[0])
+    return [
+        KIND_COLOURS.get(kind) or _NAMED_COLOURS[places[label]]
+        for kind, label in zip(kinds, labels, strict=True)
+    ]
 
 
 def timeline_figure(
@@ -74,26 +98,38 @@ def timeline_figure(
         parts.append(timeline.shapes.assign(row=lane.map(rows), title=lane.map(titles)))
     window = next(iter(timelines.values())).window
     shapes = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
-    figure = _bars(shapes, window, unit, _THIN_PX if fixed else 0)
+    figure = _bars(shapes.sort_values(["row", "start_cycle"]), window, unit, _THIN_PX if fixed else 0)
+    keys = [kind for kind in _LEGEND if kind in set(shapes["kind"])]
+    for kind in keys:
+        swatch = {"color": KIND_COLOURS[kind], "symbol": "square", "size": 10}
+        figure.add_scatter(x=[None], y=[None], mode="markers", marker=swatch, name=_LEGEND[kind])
     if cycle is not None and window.start_cycle <= cycle < window.end_cycle:
         band = {"fillcolor": "rgba(128,128,128,0.2)", "line": {"color": theme.GREY, "width": 1}}
         figure.add_shape(type="rect", x0=cycle, x1=cycle + 1, y0=0, y1=1, yref="paper", **band)
-    theme.styled(figure, x=f"time ({unit}s)", height=_LANE_PX * len(names) + 75, t=10)
-    few = window.end_cycle - window.start_cycle <= 20  # Plotly would then put ticks between cycles
-    across = {"range": [window.start_cycle, window.end_cycle], "dtick": 1 if few else None}
+    top = 52 if keys else 26  # the axis is there, since the foot of a long timeline is out of sight
+    theme.styled(figure, height=_LANE_PX * len(names) + top + 10, t=top)
     return theme.named_rows(figure, names).update_layout(
         barmode="overlay",
-        showlegend=False,
+        showlegend=bool(keys),
+        legend={"yref": "container", "y": 1, "yanchor": "top", "itemclick": False, "itemdoubleclick": False},
         hovermode="closest",
         hoverdistance=_THIN_PX // 2 + 2,
         dragmode=False if fixed else "zoom",
-        xaxis=across | {"tickformat": ",d", "showgrid": True, "fixedrange": fixed},
+        xaxis=_time_axis(window, unit) | {"fixedrange": fixed},
         yaxis={"fixedrange": True, "showgrid": False, "zeroline": False},
     )
 
 
+def _time_axis(window: Window, unit: str) -> dict[str, Any]:
+    few = window.end_cycle - window.start_cycle <= 20  # Plotly would then put ticks between cycles
+    ticks: dict[str, Any] = {"dtick": 1 if few else None, "tickformat": ",d", "tickprefix": f"{unit} "}
+    ticks["showtickprefix"] = "first"
+    return ticks | {"range": [window.start_cycle, window.end_cycle], "side": "top", "showgrid": True}
+
+
 def _lane_names(lanes: pd.DataFrame) -> list[str]:
-    return [" · ".join(filter(None, pair)) for pair in lanes[["section", "lane_label"]].to_numpy(object)]
+    pairs = lanes[["section", "lane_label"]].to_numpy(object)
+    return [" · ".join(filter(None, (section, spoken(label)))) for section, label in pairs]
 
 
 def _short(name: str) -> str:
@@ -108,6 +144,8 @@ def _bars(shapes: pd.DataFrame, window: Window, unit: str, thin_px: float) -> go
     width_px = (ends - starts) / cycles_per_px
     room = width_px // _CHARACTER_PX * (shapes["mix"] == "")
     columns = [shapes[name].tolist() for name in ("title", "label", "mix", "start_cycle", "end_cycle")]
+    words = {text: spoken(text) for text in set(columns[1])}
+    columns[1] = [words[text] for text in columns[1]]
     values = {
         "base": starts,
         "x": ends - starts,
@@ -116,7 +154,7 @@ def _bars(shapes: pd.DataFrame, window: Window, unit: str, thin_px: float) -> go
         "text": theme.texts(map(theme.fitted, columns[1], room.astype(int).tolist())),
         "hovertext": theme.texts(map(partial(_hover, unit), *columns)),
     }
-    colours = np.array(list(map(colour_of, shapes["kind"].tolist(), columns[1])))
+    colours = np.array(bar_colours(shapes["row"].tolist(), shapes["kind"].tolist(), columns[1]))
     thin = width_px < thin_px
 
     def by_colour(chosen: NDArray[np.bool_]) -> Iterator[tuple[_Bars, str]]:
@@ -125,7 +163,7 @@ def _bars(shapes: pd.DataFrame, window: Window, unit: str, thin_px: float) -> go
 
     traces = [go.Bar(bars | _BAR, marker={"color": c, "line": {"width": 0}}) for bars, c in by_colour(~thin)]
     middles = {"x": (starts + ends)[thin] / 2, "y": values["y"][thin], "hovertext": values["hovertext"][thin]}
-    hovers = go.Scatter(middles, mode="none", hoverinfo="text")
+    hovers = go.Scatter(middles, mode="none", hoverinfo="text", showlegend=False)
     outlines = [_outlines(bars, colour, cycles_per_px) for bars, colour in by_colour(thin)]
     return go.Figure([*traces, hovers], {"shapes": outlines})
 

@@ -31,7 +31,7 @@ RULES = {
     "exclusive": "Chain exclusive ifs",
     "inline": "Inline calls",
     "static": "Make groups static",
-    "conditions": "Take `with` off conditions",
+    "conditions": "Test conditions without a wait",
     "trips": "Fix trip counts",
     "forward": "Skip register copies",
     "schedule": "Overlap independent steps",

@@ -86,7 +86,7 @@ def results(run: Run) -> Results | None:
             summary["cycles_after"],
             summary["before"]["classes"],
             summary["classes"],
-            {rule["title"]: rule["cycles_without"] for rule in summary["rules"]},
+            {RULES.get(rule["rule"], rule["title"]): rule["cycles_without"] for rule in summary["rules"]},
             (summary["data_only"] or {}).get("cycles"),
             list(improvement_findings(summary)),
         )

@@ -14,10 +14,10 @@ import pyarrow as pa
 from wavescope.calyx.advice import Advice, advise, observed_latencies
 from wavescope.calyx.analysis.editor import Change
 from wavescope.calyx.errors import SimulationError
-from wavescope.calyx.file_names import DATA_ONLY, DIFF, IMPROVED, input_name
+from wavescope.calyx.file_names import DATA_ONLY, DIFF, IMPROVED
 from wavescope.calyx.fpga.time_search import least_time
-from wavescope.calyx.language.design import Design, gather, load, read_text
-from wavescope.calyx.language.memories import MAX_DATA_BYTES, Memory, read_memories, results
+from wavescope.calyx.language.design import Design
+from wavescope.calyx.language.memories import Memory, results
 from wavescope.calyx.limits import MAX_CYCLES
 from wavescope.calyx.profiling.builds import (
     Build,
@@ -31,12 +31,11 @@ from wavescope.calyx.rewrites.driver import RULES
 from wavescope.calyx.rewrites.timing_sensitive import first_race, has_fixed_interface, sensitive_components
 from wavescope.calyx.run import fpga_report, fpga_results
 from wavescope.calyx.run.outputs import attach, headed, written
+from wavescope.calyx.run.reading import read_program
 from wavescope.calyx.run.report import NOT_MEASURED
 from wavescope.calyx.run.traces import keep_trace
 from wavescope.calyx.search import Candidate, Improvement, Simulate, Trials, search
-from wavescope.calyx.toolchain import compiler as calyx
 from wavescope.calyx.toolchain.harness import Harness, cycle_limit
-from wavescope.calyx.toolchain.install import find_compiler
 from wavescope.calyx.toolchain.passes import Passes
 from wavescope.calyx.toolchain.simulation import BUILD_SECONDS, SLOWEST_CYCLES_PER_S
 from wavescope.calyx.verification import Stimulus, Trial, Verdict, Verifier, stimuli_for
@@ -126,18 +125,8 @@ def _reporter(job: Job) -> Report:
 
 def _check(job: Job, report: Report) -> tuple[Build, dict[str, Memory]]:
     job.permit("calyx")
-    compiler = find_compiler()
     params = job.params
-    inputs = job.inputs()
-    job.input(input_name(params["program"]))
-
-    def read(name: str) -> str | None:
-        return read_text(inputs[input_name(name)]) if input_name(name) in inputs else None
-
-    design = load(gather(params["program"], read), compiler.library)
-    calyx.validate(compiler, design, Passes.from_params(params))
-    text = read_text(job.input(params["data"]), MAX_DATA_BYTES) if params["data"] else None
-    memories = read_memories(text, design, params["data"] or "")
+    compiler, design, memories = read_program(params, job.inputs())
     image = {name: memory.words for name, memory in memories.items()}
     harness = Harness(compiler, image, params["simulator"], min(int(params["max_cycles"]), MAX_CYCLES))
     build = check_build(design, Passes.from_params(params), harness, report)

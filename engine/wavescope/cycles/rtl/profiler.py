@@ -16,7 +16,15 @@ from wavescope.cycles.rtl.options import TraceOptions
 from wavescope.cycles.rtl.resets import NO_RESET, Reset, named_reset
 from wavescope.cycles.rtl.toggles import Toggles
 from wavescope.cycles.spans import Ints
-from wavescope.cycles.waveforms.clocks import Clock, Timing, choose_clock, parse_time, time_text
+from wavescope.cycles.waveforms.clocks import (
+    NO_CLOCK,
+    Clock,
+    Timing,
+    choose_clock,
+    named_bit,
+    parse_time,
+    time_text,
+)
 from wavescope.cycles.waveforms.sampling import ALWAYS, Period, Sampler, Ticks
 from wavescope.cycles.waveforms.signals import Progress, Variable, Waveform
 
@@ -59,6 +67,17 @@ def rtl_profile(waveform: Waveform, options: TraceOptions, progress: Progress | 
         )
     profile = Profile("generic", len(edges), clock, waveform.timescale, timing, toggles.frames(), notes)
     return replace(profile, marks=marks, signals=[*toggles.signals(len(edges))], findings=findings)
+
+
+def check_options(waveform: Waveform, options: TraceOptions) -> None:
+    """Refuse a time or a signal that the trace's declarations rule out."""
+    _period(waveform, options)
+    if options.clock and options.clock.lower() != NO_CLOCK:
+        named_bit(waveform, options.clock)
+    if options.reset and options.reset.lower() != NO_RESET:
+        named_reset(waveform, options.reset)
+    for text in options.buses:
+        declared_port(waveform, parse_declaration(text))
 
 
 def _period(waveform: Waveform, options: TraceOptions) -> Period:

@@ -59,8 +59,9 @@ class StoredProfile:
     bottleneck: str | None = None
     reset: str | None = None
     reset_cycles: int = 0
-    classes: Mapping[str, int] = field(default_factory=dict)  # only a Calyx trace has these three
+    classes: Mapping[str, int] = field(default_factory=dict)  # only a Calyx trace has these four
     control_share: float = 0
+    finished: bool = True
     executions: int = 0
 
     def start_time(self, cycle: int) -> str:

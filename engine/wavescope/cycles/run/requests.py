@@ -36,7 +36,9 @@ def upload_request(
     if len(others) > 1 and is_trace(others[0]):
         raise TraceError(f"{len(others)} of the uploads are traces. Profile one at a time.")
     if len(others) != 1:
-        raise TraceError("None of the uploads is a trace, or the only zip. Add a VCD or FST file.")
+        raise TraceError(
+            "None of the uploads is a trace. Add a VCD, FST or GHW file, or one zip that has one."
+        )
     [trace] = others
     name = name or trace.name.partition(".")[0] or "trace"
     request = trace_request(trace, extras=extras, options=options, name=name)

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from wavescope.cycles.errors import TraceError
 from wavescope.cycles.profile import Profile
-from wavescope.cycles.profiler import profile_trace
+from wavescope.cycles.profiler import check_trace, profile_trace
 from wavescope.cycles.rtl.options import TraceOptions
 from wavescope.cycles.rtl.results import Findings, Violation
 from wavescope.cycles.tables.arrow import table_of_rows
 from wavescope.cycles.tables.tabulate import tabulate
+from wavescope.jobs.checking import QUICK_BYTES
 from wavescope.jobs.job import Job, Outcome
 from wavescope.store.session import Rows
 
@@ -18,9 +20,7 @@ _VIOLATIONS_SHOWN = 100  # in the summary; their table has more
 
 
 def profile(job: Job) -> Outcome:
-    paths = list(job.inputs().values())
-    if not paths:
-        raise TraceError("This run was exported without its trace, so it cannot be profiled again.")
+    paths = _trace_first(job.inputs())
     found = profile_trace(
         paths[0],
         **asdict(TraceOptions.of(job.params)),
@@ -28,6 +28,19 @@ def profile(job: Job) -> Outcome:
         progress=lambda done, total: job.progress(done, total, "Reading the trace"),
     )
     return replace(outcome_of(found), tables=_store_spans(job, found))
+
+
+def check(params: Mapping[str, Any], inputs: Mapping[str, Path]) -> None:
+    trace, *extras = _trace_first(inputs)
+    # Only a plain VCD's declarations can be read without the rest of it.
+    if trace.stat().st_size <= QUICK_BYTES or trace.suffix.lower() == ".vcd":
+        check_trace(trace, extras, TraceOptions.of(params))
+
+
+def _trace_first(inputs: Mapping[str, Path]) -> list[Path]:
+    if not inputs:
+        raise TraceError("This run was exported without its trace, so it cannot be profiled again.")
+    return list(inputs.values())
 
 
 def store_profile(job: Job, profile: Profile) -> Outcome:

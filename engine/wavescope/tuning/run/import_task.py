@@ -1,7 +1,12 @@
 """The import task: read timing files, settle the device, fit."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
+from wavescope.errors import reading_input
+from wavescope.jobs.checking import QUICK_BYTES
 from wavescope.jobs.job import Job, Outcome
 from wavescope.tuning.analysis.baselines import caveats, is_triton_moe, score_baselines, summarise
 from wavescope.tuning.analysis.sm_count import infer_sm_count
@@ -17,7 +22,8 @@ from wavescope.tuning.trials import UNNAMED_GPU, Setup
 def import_timings(job: Job) -> Outcome:
     options = ImportOptions.from_params(job.params)
     job.progress(0, 2, "Reading the timings")
-    timings = read_timings(job.inputs().values(), options)
+    with reading_input():
+        timings = read_timings(job.inputs().values(), options)
     setup, notes = _setup(timings, options)
     runs.begin(job, setup)
     job.replace(tuning_trials=timings.trials, tuning_baselines=timings.baselines)
@@ -34,6 +40,11 @@ def import_timings(job: Job) -> Outcome:
     )
     headline = outcome.headline if len(timings.rows) else f"{len(timings.baselines)} configs to score against"
     return Outcome(headline, summary)
+
+
+def check(params: Mapping[str, Any], inputs: Mapping[str, Path]) -> None:
+    if sum(path.stat().st_size for path in inputs.values()) <= QUICK_BYTES:
+        read_timings(inputs.values(), ImportOptions.from_params(params))
 
 
 def _setup(timings: Timings, options: ImportOptions) -> tuple[Setup, list[str]]:

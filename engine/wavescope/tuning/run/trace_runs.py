@@ -1,10 +1,14 @@
 """A profiler trace as a run: its request, its task, and the query that reads it back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
+from typing import Any
 
+from wavescope.errors import reading_input
 from wavescope.files.archives import unzip
+from wavescope.files.temporary import temporary_folder
+from wavescope.jobs.checking import QUICK_BYTES
 from wavescope.jobs.job import Job, Outcome
 from wavescope.jobs.rerun import same_request
 from wavescope.store.runs import Run, RunRequest
@@ -55,27 +59,38 @@ def trace_again(store: Store, run: Run, device: str | None = None) -> RunRequest
         raise RunError(f"Run {run.id} holds a trace's totals, but not the trace. Import one of your own.")
     if device is None:
         return request
-    options = replace(_options(run), device=device)
+    options = replace(_options(run.params), device=device)
     command = [*request.command[:2], *options.arguments()]
     return replace(request, params=asdict(options), command=command, parent_id=None)
 
 
-def _options(run: Run) -> TraceOptions:
-    return TraceOptions(*(run.params.get(each.name) for each in fields(TraceOptions)))
+def _options(params: Mapping[str, Any]) -> TraceOptions:
+    return TraceOptions(*(params.get(each.name) for each in fields(TraceOptions)))
 
 
 def import_trace(job: Job) -> Outcome:
-    from wavescope.tuning.traces.profile import read_profile
-
-    [path], options = job.inputs().values(), _options(job.run)
-    if is_zip(path):
-        path = choose_rank(traces_in(unzip(path, job.scratch / "unzipped")), options.rank)
+    [path] = job.inputs().values()
     try:
-        profile = read_profile(path, options, lambda share: job.progress(share, 1, "Reading the trace"))
+        profile = _read(path, job.params, lambda share: job.progress(share, 1, "Reading the trace"))
     except SeveralDevicesError as error:
         job.describe(devices=error.devices)  # for the page to offer
         raise
     return store_profile(job, profile)
+
+
+def check(params: Mapping[str, Any], inputs: Mapping[str, Path]) -> None:
+    [path] = inputs.values()
+    if path.stat().st_size <= QUICK_BYTES:
+        _read(path, params, lambda _share: None)
+
+
+def _read(path: Path, params: Mapping[str, Any], progress: Callable[[float], None]) -> Profile:
+    from wavescope.tuning.traces.profile import read_profile
+
+    options = _options(params)
+    with reading_input(), temporary_folder() as folder:
+        chosen = choose_rank(traces_in(unzip(path, folder)), options.rank) if is_zip(path) else path
+        return read_profile(chosen, options, progress)
 
 
 def store_profile(job: Job, profile: Profile) -> Outcome:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from wavescope.errors import LimitError
-from wavescope.variants.errors import SearchError
+from wavescope.variants.errors import ShapeError
 from wavescope.variants.models.specs import Shape, shape_text
 
 TEXT = ((1, 3), (1, 20), (1, 80), (3, 96))
@@ -33,7 +33,7 @@ class LoadedModel:
         try:
             inspect.signature(self.make).bind(*shape)
         except TypeError:
-            raise SearchError(
+            raise ShapeError(
                 f"This model's shapes are {self.pattern}; {shape_text(shape)} is not one."
             ) from None
         return self.make(*shape)
