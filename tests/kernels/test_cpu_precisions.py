@@ -111,7 +111,7 @@ def test_the_vnni_and_bf16_layouts_match_the_reference(name, monkeypatch):
     ids=lambda value: getattr(value, "name", str(value)[:14]),
 )
 def test_each_cpu_gets_its_own_dot_product_instruction(cpu, name, instruction):
-    body = jit.assembly(gemm_code.generate, cpu, Precision.parse(name)).split("strip_5x1:")[1]
+    body = jit.assembly(gemm_code.generate, cpu, Precision.parse(name)).split("strip_5:")[1]
     assert len(re.findall(instruction, body.split(".Lfunc_end")[0])) >= 4 * 5 * cpu.vectors.per_panel
 
 

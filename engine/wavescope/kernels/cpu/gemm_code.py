@@ -23,6 +23,7 @@ from wavescope.kernels.cpu.elements import FP32, Precision
 from wavescope.kernels.cpu.launching import read_arguments
 
 _LINE = 16  # floats in a cache line
+_STREAM_AHEAD = 1280  # floats; from 4 to 8 KB did about as well
 _FRACTION = 256  # the prefetch pointer moves in 256ths of a float
 
 
@@ -211,35 +212,24 @@ def _stage(
 def _sweep_function(module: Any, vectors: Vectors, product: Product) -> Function:
     """One k block of a tile."""
     tallest = strip_rows(vectors, product)
-    single_panel_strips = {
-        rows: _strip_function(module, vectors, product, rows, 1) for rows in range(1, tallest + 1)
-    }
-    # Few rows leave too few sums in flight to hide the FMA's latency, so they take several panels at once.
-    panels_by_rows = {1: 4, 2: 2, 3: 2}
-    multi_panel_strips = {
-        rows: _strip_function(module, vectors, product, rows, panels)
-        for rows, panels in panels_by_rows.items()
-    }
+    functions = {rows: _strip_function(module, vectors, product, rows) for rows in range(1, tallest + 1)}
     with Function(module, "sweep", [*_STRIP_TYPES, INT], vectors.lanes) as code:
         whole = _Strip(*code.arguments[:-1])
         rows = code.arguments[-1]
-        done = code.variable(0)
-        for height, panels in panels_by_rows.items():
-            width = panels * vectors.panel
-            with code.when(rows.equals(height)):
-                done.set(whole.columns // width * width)
-                with code.loop(0, done.get(), width) as column:
-                    code.call(multi_panel_strips[height], *_part(whole, code.value(0), column, vectors))
         strips = rows.ceil_div(tallest)
         # As `even_share`, with the divisions outside the loop: 8 rows run faster as 4 + 4 than as 6 + 2.
         short, taller = rows // strips, rows % strips
-        next_panel = whole.panel_stride + _panel_words(product, vectors, whole.first)
+        skipped = _panel_words(product, vectors, whole.first)
         words = whole.depth // product.precision.per_word
-        with code.loop(done.get(), whole.columns, vectors.panel) as column, code.loop(0, strips) as index:
+        with code.loop(0, whole.columns, vectors.panel) as column, code.loop(0, strips) as index:
             part = _part(whole, index * short + index.min(taller), column, vectors)
-            following = (part.columns > vectors.panel).choose(part.panel + next_panel, whole.ahead)
+            following = (part.columns > vectors.panel).choose(
+                part.panel + whole.panel_stride + skipped, whole.ahead
+            )
+            # A single strip waits for memory, which is fastest read as one stream, fetched a page ahead.
+            following = (strips > 1).choose(following, part.panel + skipped + _STREAM_AHEAD)
             part = part._replace(ahead=following + index * words * whole.ahead_step // _FRACTION)
-            for height, strip in single_panel_strips.items():
+            for height, strip in functions.items():
                 with code.when((index < taller).choose(short + 1, short).equals(height)):
                     code.call(strip, *part)
     return code
@@ -257,10 +247,9 @@ def _part(whole: _Strip, row: Value, column: Value, vectors: Vectors) -> _Strip:
     )
 
 
-def _strip_function(module: Any, vectors: Vectors, product: Product, rows: int, panels: int) -> Function:
-    with Function(module, f"strip_{rows}x{panels}", _STRIP_TYPES, vectors.lanes) as code:
+def _strip_function(module: Any, vectors: Vectors, product: Product, rows: int) -> Function:
+    with Function(module, f"strip_{rows}", _STRIP_TYPES, vectors.lanes) as code:
         strip = _Strip(*code.arguments)
-        starts = [strip.panel + strip.panel_stride * panel for panel in range(panels)]
         ahead = code.variable(strip.ahead)
         step_bytes = strip.ahead_step * 4 // _FRACTION
 
@@ -272,22 +261,21 @@ def _strip_function(module: Any, vectors: Vectors, product: Product, rows: int, 
         for row in range(rows):
             (strip.out + strip.out_stride * row).prefetch()
         x_rows = [strip.x + strip.x_stride * row for row in range(rows)]
-        span = partial(_span, vectors, product, x_rows, starts, prefetch if panels == 1 else None)
-        zeros = [[code.spread(0.0)] * (panels * vectors.per_panel)] * rows
+        span = partial(_span, vectors, product, x_rows, strip.panel, prefetch)
+        zeros = [[code.spread(0.0)] * vectors.per_panel] * rows
         if group := product.precision.group:
             totals = [[code.variable(zero) for zero in row] for row in zeros]
             with code.loop(strip.first, strip.first + strip.depth, group) as first:
-                added = span(first, group, [[total.get() for total in row] for row in totals])
+                added = span(first, code.value(group), [[total.get() for total in row] for row in totals])
                 for total, value in zip(chain(*totals), chain(*added), strict=True):
                     total.set(value)
             sums = [[total.get() for total in row] for row in totals]
         else:
             sums = span(strip.first, strip.depth, zeros)
-        with code.when(strip.columns >= panels * vectors.panel):
+        with code.when(strip.columns >= vectors.panel):
             _finish(code, strip, sums, ragged=False)
-        if panels == 1:
-            with code.when(strip.columns < vectors.panel):
-                _finish(code, strip, sums, ragged=True)
+        with code.when(strip.columns < vectors.panel):
+            _finish(code, strip, sums, ragged=True)
     return code
 
 
@@ -295,10 +283,10 @@ def _span(
     vectors: Vectors,
     product: Product,
     x_rows: list[Value],
-    panels: list[Value],
-    each_step: Callable[[Value], None] | None,
+    panel: Value,
+    each_step: Callable[[Value], None],
     first: Value,
-    depth: Value | int,
+    depth: Value,
     totals: list[list[Value]],
 ) -> list[list[Value]]:
     """`totals` plus the products over a run of k that shares its scales."""
@@ -307,18 +295,17 @@ def _span(
     skipped = _panel_words(product, vectors, first)
     # The scales come before their span, so a group's own are not among those skipped.
     scales_at, weights_at = (skipped, skipped + vectors.panel // 2) if precision.group else (0, skipped)
-    columns = [panel + weights_at + lane for panel in panels for lane in lanes]
+    columns = [panel + weights_at + lane for lane in lanes]
     rows = x_rows if precision == FP32 else [row + first // product.x_per_word for row in x_rows]
     headers = [span_header(product, row, first) for row in x_rows]
-    starts = None
+    sums = multiply(code, rows, columns, depth // precision.per_word, (1, vectors.panel), each_step, product)
     if product.unsigned_weights:
         opens = first.equals(first if precision.group else 0)
-        starts = [opens.choose(product.start(header + 1), product.zero(code)) for header in headers]
-    words = depth // precision.per_word
-    sums = multiply(code, rows, columns, words, (1, vectors.panel), each_step, product, starts)
+        offsets = [opens.choose(product.offset(header + 1), product.zero(code)) for header in headers]
+        sums = [[code.emit("add", x.raw, by.raw) for x in row] for row, by in zip(sums, offsets, strict=True)]
     if not precision.scaled:
         return sums
-    scales = [bf16_vector(panel + scales_at + lane // 2) for panel in panels for lane in lanes]
+    scales = [bf16_vector(panel + scales_at + lane // 2) for lane in lanes]
     return [
         [
             product.as_floats(found).fma(scale * header.scalar() if product.integer else scale, total)

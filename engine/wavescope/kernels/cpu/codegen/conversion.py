@@ -1,7 +1,7 @@
 """Convert a row of fp32 activations to the type that a product reads.
 
 The row is padded with zeros to the weights' depth. Before it, backwards, lie two words for each span of
-an integer row: its scale, and the number at which its sums start.
+an integer row: its scale, and the number to add to its sums.
 """
 
 from collections.abc import Callable

@@ -64,7 +64,7 @@ class Product:
 
     @property
     def unsigned_weights(self) -> bool:
-        """x86 wants one side unsigned. Weights are read plus 128, so sums start at -128 times that of x."""
+        """x86 wants one side unsigned. Weights are read plus 128, so each sum lacks -128 times that of x."""
         return self.x_type == "int8" and "sdot" not in self.dots
 
     @property
@@ -75,8 +75,8 @@ class Product:
     def zero(self, code: Function) -> Value:
         return Value(code, vector_of(code, _WORD)(None)) if self.integer else code.spread(0.0)
 
-    def start(self, word: Value) -> Value:
-        """Integer sums that start at the number in this word."""
+    def offset(self, word: Value) -> Value:
+        """The integer in this word, in every lane."""
         return Value(word.code, view(self.factor(word), _WORD))
 
     def factor(self, word: Value) -> Value:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from llvmlite import ir
+
 from wavescope.kernels.cpu.codegen.ir import Function, Operand, Value
 from wavescope.kernels.cpu.codegen.jit import Vectors
 from wavescope.kernels.cpu.codegen.products import Product
@@ -20,18 +22,16 @@ def multiply(
     code: Function,
     rows: Sequence[Value],
     columns: Sequence[Value],
-    depth: Value | int,
+    depth: Value,
     steps: tuple[Operand, Operand],
     each_step: Callable[[Value], None] | None = None,
     product: Product = _FLOATS,
-    starts: Sequence[Value] | None = None,
 ) -> list[list[Value]]:
     """sums[r][c] = sum over k of rows[r][k * steps[0]] * (the vector at columns[c] + k * steps[1]).
 
     `depth` counts the columns' 32-bit words, each of which meets `product.parts` words of a row.
-    Each row's sums begin at its vector in `starts`, if those are given.
     """
-    sums = [[code.variable(start) for _ in columns] for start in starts or [product.zero(code)] * len(rows)]
+    sums = [[code.variable(product.zero(code)) for _ in columns] for _ in rows]
 
     def step(k: Value) -> None:
         for part in range(product.parts):
@@ -40,10 +40,15 @@ def multiply(
                 factor = product.factor(row + (k * product.parts + part) * steps[0])
                 for vector, total in zip(vectors, row_sums, strict=True):
                     total.set(product.add(total.get(), factor, vector))
+            if product.precision.group:
+                _fence(code)
         if each_step:
             each_step(k)
 
-    unroll = UNROLL // product.parts
+    # A group that would take two turns of the loop takes one: LLVM reshapes so short a loop, and spills.
+    unroll = (
+        UNROLL // product.parts * (2 if product.precision.group == 2 * UNROLL * product.x_per_word else 1)
+    )
     whole = depth // unroll * unroll
     with code.loop(0, whole, unroll) as k:
         for offset in range(unroll):
@@ -52,6 +57,11 @@ def multiply(
         with code.loop(whole, depth) as k:
             step(k)
     return [[total.get() for total in row_sums] for row_sums in sums]
+
+
+def _fence(code: Function) -> None:
+    """No load moves across this. LLVM would hoist later steps' loads, and spill the sums to hold them."""
+    code.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
 
 
 def even_share(size: Value, unit: int, index: Value, parts: Value) -> tuple[Value, Value]:
