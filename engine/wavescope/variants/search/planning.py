@@ -16,11 +16,10 @@ from wavescope.variants.search import timing
 from wavescope.variants.search.points import ModelPoint
 from wavescope.variants.search.rounding.front import Rounding
 from wavescope.variants.search.rules.precision import rounding_rules
-from wavescope.variants.search.searcher import Observer, Searcher, Study
+from wavescope.variants.search.searcher import EXACT_SHARE, Observer, Searcher, Study
 from wavescope.variants.settings import Settings
 
 _COMPARISON_SHARE = 0.1  # of the budget, on top of it
-_EXACT_SHARE = 0.4  # of the budget, where rounding follows
 _MAX_FAULTS = 3  # one broken kernel fails in many variants, each time with other numbers
 
 
@@ -79,15 +78,15 @@ def find(captured: Captured, settings: Settings, observer: Observer) -> Result:
     selection.room_bytes(captured.program, settings.max_weight_mb, settings.free_weights)
     rounds = bool(settings.max_error) and not {"original", "smallest"} & set(settings.pin)
     with torch.no_grad():
-        budget_s = settings.budget_s and settings.budget_s * (_EXACT_SHARE if rounds else 1)
+        budget_s = settings.budget_s and settings.budget_s * (EXACT_SHARE if rounds else 1)
         later_rules = rounding_rules(settings.free_weights) if rounds else []
         searcher = Searcher(captured, budget_s, settings.seed, observer, later_rules=later_rules)
         fronts = searcher.run()
         module, error, reverted = _checked(captured, _plan(captured, searcher, fronts, settings), searcher)
         plan, points = module._dispatcher.plan, []
         if rounds:
-            seconds = searcher.budget_s * (1 / _EXACT_SHARE - 1)
-            points = Rounding(captured, searcher, settings, seconds).points(plan, observer)
+            seconds = searcher.budget_s * (1 / EXACT_SHARE - 1)
+            points = Rounding(captured, searcher, settings, seconds).points(plan)
         for point in (point for point in points if point.chosen):
             plan, error = point.plan, point.accuracy.error
             module = Optimized(captured, plan, searcher.binder)

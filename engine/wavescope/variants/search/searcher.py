@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wavescope.kernels.cpu.elements import DTYPES, FP32
 from wavescope.kernels.precision import exact_fp32
 from wavescope.tuning.model.model import Model
 from wavescope.variants.capture.nodes import value
@@ -35,6 +36,7 @@ from wavescope.variants.search.rules.rule import Rule, Target
 # Shares of the budget. The race keeps its least share even when the trees have overrun theirs.
 _TILES_SHARE, _RACE_SHARE, _MIN_RACE_SHARE = 0.06, 0.3, 0.1
 _CHECK_PASSES = 2  # as long as the original takes: it runs once, and the faster module twice
+EXACT_SHARE = 0.4  # of the whole search, where rounding follows
 _MAX_VARIANTS = 400  # of one class
 _MAX_FINALISTS = 4  # each costs passes through the whole model
 _MEMORY_LEVELS = (math.inf, 2.1, 1.0)  # as copies of a site's weights: any, one packed copy, and none
@@ -106,6 +108,8 @@ class Searcher:
         self._seed = seed
         self._observer = observer
         self._rules = rules
+        self._precisions = [DTYPES[name] for name in ("float32", "int16", "int8")] if later_rules else [FP32]
+        self._progress_scale = EXACT_SHARE if later_rules else 1.0
         self.clock = timing.Clock()
         self.binder = Binder()
         self._timings: Timings = {}
@@ -214,16 +218,16 @@ class Searcher:
         studies = [s for s in self.studies if target_of(s.group).own_cpu and s.group.graph.find("linear")]
         studies.sort(key=lambda study: -len(study.group.sites) * sum(study.original_us))
         if studies:
-            self._observer.advanced(0, "Tuning GEMM tiles")
+            self.advanced("Tuning GEMM tiles")
             with self.clock.paused():
-                tiles.compile_gemm()
+                tiles.compile_gemm(self._precisions)
             weights = [node.arg(1).dims for study in studies for node in study.group.graph.find("linear")]
             rows = [
                 max(1, math.prod(inputs[0].shape[:-1])) for inputs in studies[0].inputs[: len(self.samples)]
             ]
-            self.tiles = tiles.tune_tiles(
-                rows, weights, timing.cache_flusher(self._program.sources, []), _TILES_SHARE * self.budget_s
-            )
+            flush = timing.cache_flusher(self._program.sources, [])
+            seconds = _TILES_SHARE * self.budget_s * len(self._precisions)
+            self.tiles = tiles.tune_tiles(rows, weights, flush, seconds, self._precisions)
             self.binder.pick = picker(self.tiles)
 
     def bench(self, study: Study) -> Bench:
@@ -264,11 +268,16 @@ class Searcher:
             finalist = search.canonicalize(node) if lower(node.graph).derived() else node
             study.raced[finalist.number] = Finalist(finalist.graph)
 
+    def advanced(self, message: str) -> None:
+        self._observer.advanced(
+            min(self._progress_scale * self.clock.elapsed_s() / self.budget_s, 1), message
+        )
+
     def _report(self, study: Study) -> None:
         elapsed_s = self.clock.elapsed_s()
         with self.clock.paused():
             self._observer.found(study, elapsed_s)
-            self._observer.advanced(elapsed_s / self.budget_s, f"Searching subgraph {study.index}")
+            self.advanced(f"Searching subgraph {study.index}")
 
     def _race(self) -> None:
         race = Race(
@@ -277,9 +286,7 @@ class Searcher:
         shares = np.sqrt(self.model_us)
         for index in reversed(range(len(self.samples))):
             sample = self.samples[index]
-            self._observer.advanced(
-                self.clock.elapsed_s() / self.budget_s, f"Timing finalists in the model at {sample.label}"
-            )
+            self.advanced(f"Timing finalists in the model at {sample.label}")
             left_s = self.budget_s * np.clip(
                 1 - self._spoken_for_s() / self.budget_s, _MIN_RACE_SHARE, _RACE_SHARE
             )

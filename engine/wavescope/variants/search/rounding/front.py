@@ -19,7 +19,7 @@ from wavescope.variants.search.rounding.menus import Menu, explore
 from wavescope.variants.search.rounding.mixer import Mixer, Served
 from wavescope.variants.search.rounding.trials import Trials
 from wavescope.variants.search.rules.precision import rounding_rules
-from wavescope.variants.search.searcher import Observer, Searcher
+from wavescope.variants.search.searcher import Searcher
 from wavescope.variants.settings import Settings
 
 _AIM = 0.85  # of the bound, on the calls that choose: other calls' errors scatter around theirs
@@ -42,7 +42,7 @@ class Rounding:
         self._until_s = searcher.budget_s + (1 - 2 * _TIMING_SHARE) * seconds
         self._digest = rounded.weights_digest(captured.program)
 
-    def points(self, exact: Plan, observer: Observer) -> list[ModelPoint]:
+    def points(self, exact: Plan) -> list[ModelPoint]:
         """The whole model's front, by rising error. It is empty if no layer can be rounded in the memory."""
         program = self._captured.program
         searcher = self._searcher
@@ -57,15 +57,15 @@ class Rounding:
             fronts = {front.subgraph: front for front in exact.fronts}
             fronts |= {index: searcher.front(studies[index], menu.base) for index, menu in menus.items()}
             self._exact = replace(exact, fronts=list(fronts.values()))
-            plans = self._plans(menus, observer) if menus else {}
-            observer.advanced(0.95, "Timing the whole model at each precision")
+            plans = self._plans(menus) if menus else {}
+            self._searcher.advanced("Timing the whole model at each precision")
             return self._measured(plans | {"exact": exact}) if plans else []
         finally:
             self._binder.keep_recent(0)
 
-    def _plans(self, menus: Mapping[int, Menu], observer: Observer) -> dict[str, Plan]:
+    def _plans(self, menus: Mapping[int, Menu]) -> dict[str, Plan]:
         captured, freed = self._captured, self._settings.free_weights
-        observer.advanced(0.6, "Measuring what rounding each layer costs the output")
+        self._searcher.advanced("Measuring what rounding each layer costs the output")
         unrounded = {
             site: [(mix.EXACT,) * len(menu.layers)] * len(self._exact.samples)
             for index, menu in menus.items()
@@ -77,13 +77,13 @@ class Rounding:
         variances = sensitivity.measure(
             captured, self._trials, menus, reference.runners, self._binder, seconds
         )
-        observer.advanced(0.75, "Sharing the error out between the layers")
+        self._searcher.advanced("Sharing the error out between the layers")
         room_bytes = selection.room_bytes(captured.program, self._settings.max_weight_mb, freed)
         mixer = Mixer(captured, menus, variances, self._choice_error, room_bytes, freed)
         plans = {"chosen": self._within_bound(mixer, "fixed" in self._settings.pin)}
         if plans["chosen"] is None:
             return {}
-        observer.advanced(0.85, "Finding the rest of the front")
+        self._searcher.advanced("Finding the rest of the front")
         if self._has_time():
             plans["single"] = self._within_bound(mixer, single=True)
         for factor in (factor for factor in _OTHER_BOUNDS if factor * self._bound < 1 and self._has_time()):
