@@ -10,10 +10,12 @@ WaveTune: the first token with the wave model's tiles, against the best single t
 import argparse
 import itertools
 import math
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,6 +40,7 @@ from serving import (
     tokens_of,
 )
 
+import wavescope
 from wavescope.kernels.cpu.elements import NAMES, Precision
 from wavescope.kernels.cpu.gemm import Tile, gemm, pack
 from wavescope.kernels.timing import rounds, timed
@@ -63,11 +66,21 @@ REPEATS = 3  # of each timing, where every tile is timed
 class Search:
     """One search of the model, from which any plan can be served in turn."""
 
-    def __init__(self, max_error: float) -> None:
+    def __init__(self, max_error: float, folder: Path) -> None:
         self.model = transformers.AutoModelForCausalLM.from_pretrained(LLAMA, dtype=torch.float32).eval()
         self.tokens = partial(tokens_of, transformers.AutoTokenizer.from_pretrained(LLAMA))
         self.text = self.tokens(UNSEEN, 1, PROMPT_TOKENS + 64)
         self.expected = self.model(self.text).logits[0, PROMPT_TOKENS - 1 : -1]
+        switching, single = (folder / f"{name}-{max_error}.json" for name in ("switching", "single"))
+        if not single.exists():
+            self._search(max_error, switching, single)
+        handle = wavescope.accelerate(self.model, plan=switching)
+        print(handle.report())
+        [self._served] = handle._kinds
+        self.plan, self.single = self._served.dispatcher.plan, Plan.load(single)
+        handle.undo()
+
+    def _search(self, max_error: float, switching: Path, single: Path) -> None:
         start = time.perf_counter()
         handle, [searched] = search_calls(
             self.model,
@@ -75,9 +88,9 @@ class Search:
             Settings(max_error=max_error),
             partial(find, observer=Observer()),
         )
-        print(f"The search took {time.perf_counter() - start:.0f} s. {handle.report().accuracy}")
-        [self._served], self.result = handle._kinds, searched.result
-        handle.undo()
+        print(f"The search took {time.perf_counter() - start:.0f} s.", flush=True)
+        handle.save(switching)
+        next(point.plan for point in searched.result.points if point.single).save(single)
 
     def serving(self, plan: Plan, pick: TilePicker | None = None) -> Callable[..., Any]:
         """Calls `function(model, *args)` with this plan in force."""
@@ -98,8 +111,8 @@ class Search:
 
 def switching(search: Search, count: int) -> None:
     """The single plans are the search's best all-rounder, and each shape's own precisions at every shape."""
-    plan = search.result.plan
-    plans = {"Switching": plan} | {"Single, all-round": p.plan for p in search.result.points if p.single}
+    plan = search.plan
+    plans = {"Switching": plan, "Single, all-round": search.single}
     for sample, label in enumerate(plan.samples):
         precisions = mix.at_all_shapes(plan.mix.precisions, sample)
         plans[f"Single, best at {label}"] = replace(plan, mix=replace(plan.mix, precisions=precisions))
@@ -160,7 +173,7 @@ class EveryTile:
 
 
 def tiling(search: Search, count: int) -> None:
-    plan = with_tuned_kernels(search.result.plan)
+    plan = with_tuned_kernels(search.plan)
     prompts = [search.tokens(UNSEEN, 1, rows) for rows in UNSEEN_ROWS]
     flush = timing.cache_flusher(list(search.model.parameters()), [])
 
@@ -205,12 +218,14 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
     parser.add_argument("--max-error", type=float, default=0.026)
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--plans", type=Path, help="a folder that keeps the search's plans for later runs")
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(THREADS)
     torch.set_grad_enabled(False)
-    search = Search(options.max_error)
+    with tempfile.TemporaryDirectory() as scratch:
+        search = Search(options.max_error, options.plans or Path(scratch))
     for part in options.parts or PARTS:
         print(f"\n{part}")
         PARTS[part](search, options.rounds)

@@ -29,11 +29,12 @@ def optimize(
     pin: str | Sequence[str] = (),
     max_error: float | None = None,
     held_out: Sequence[Any] = (),
+    free_weights: bool = False,
     db: str | os.PathLike[str] | None = None,
     strict: bool = False,
     progress: bool = True,
 ) -> Optimized:
-    """A faster module with the same call signature, for inference. The model itself is not changed.
+    """A faster module with the same call signature, for inference. By default the model is not changed.
 
     `examples` are calls at different shapes, each a tuple of arguments or a dict of keyword arguments.
     `budget_s` bounds the search after the capture. `max_weight_mb` caps the model's weights together with
@@ -42,10 +43,11 @@ def optimize(
 
     `max_error` lets layers run in bf16, int16 or int8, while the norm of the output's error stays within that
     share of the output's. It is checked on the calls in `held_out` or, without any, on every other example.
+    `free_weights` takes packed weights out of the model. A call that cannot be served then raises.
 
     The first call of each kind that runs the original warns with the reason; with `strict`, each raises.
     """
-    settings = Settings(budget_s, seed, max_weight_mb, as_pins(pin), max_error)
+    settings = Settings(budget_s, seed, max_weight_mb, as_pins(pin), max_error, free_weights)
     with progress_bar(progress) as show:
         show(0, f"Capturing {type(model).__name__}")
         captured, searching = capture(model, examples, held_out=held_out), part(show, CAPTURE_SHARE, 1)
@@ -58,4 +60,6 @@ def optimize(
     for warning in result.warnings({}):
         warnings.warn(warning, stacklevel=2)
     result.module._ledger = Ledger(strict)
+    if free_weights:
+        result.module._free_weights()
     return result.module

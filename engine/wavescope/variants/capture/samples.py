@@ -57,7 +57,7 @@ class Captured:
     episodes: list[Episode] = field(default_factory=list)
     probes: list[list[Tensor]] = field(default_factory=list)
     """The text of each episode as one call, whose first result is the logits at every position."""
-    agreed: set[Hashable] = field(default_factory=set)
+    agreed: set[tuple[Any, ...]] = field(default_factory=set)
     """The doubts that a comparison with the model has settled."""
 
     @property
@@ -122,6 +122,13 @@ class Captured:
         layouts = tuple(index for index, tensor in enumerate(tensors) if not tensor.is_contiguous())
         twice = repeats(tensors) != (self.convention.repeats or tuple(range(len(tensors))))
         return (sizes, layouts, twice and repeats(tensors)) if sizes or layouts or twice else None
+
+    def vouched_for(self, doubt: Hashable | None) -> bool:
+        """Where no model is left to ask: whether these sizes have agreed, in any layout."""
+        if not isinstance(doubt, tuple):
+            return doubt is None
+        sizes, _, twice = doubt
+        return not (sizes or twice) or any((sizes, twice) == settled[::2] for settled in self.agreed)
 
     def settle(self, doubt: Hashable | None) -> None:
         if isinstance(doubt, tuple):

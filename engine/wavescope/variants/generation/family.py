@@ -16,7 +16,15 @@ from wavescope.variants.capture.samples import Captured, Run, capture
 from wavescope.variants.capture.structure import copied
 from wavescope.variants.errors import CaptureError
 from wavescope.variants.generation import caches
-from wavescope.variants.generation.arguments import Reader, Template, encoded, is_cache, leading, starts_cache
+from wavescope.variants.generation.arguments import (
+    KEPT,
+    Reader,
+    Template,
+    encoded,
+    is_cache,
+    leading,
+    starts_cache,
+)
 from wavescope.variants.generation.caches import FIELDS, Group, Layout
 from wavescope.variants.generation.server import CacheServer
 from wavescope.variants.generation.texts import Text, texts
@@ -169,14 +177,26 @@ class CacheKind(Kind):
             rows.append(run(self._cut(text, memory, start, stop, stop - start))[0])
         return [torch.cat(rows, 1).flatten(0, 1)]
 
+    def _any_text(self) -> Text:
+        if self._texts:
+            return self._texts[0]
+        example = as_call((self.examples or [])[0])[0]
+        return Text(self._template, dict(zip(self._template.tensors, example, strict=False)), 1)
+
+    @torch.no_grad()
+    def rehearse(self, dispatcher: Dispatcher) -> None:
+        serve = self.server(dispatcher)
+        for batch, prompt in itertools.product((1, 2), repeat=2):
+            text, cache = self._any_text().resized(batch, prompt + 3), self._stateless.empty_cache()
+            with contextlib.suppress(Unserved):
+                for start, stop in itertools.pairwise([0, prompt, prompt + 1, prompt + 3]):
+                    keywords = self._template.keywords(self._original, text.cut(start, stop, 1), cache)
+                    serve(((), keywords | {KEPT: 1} if KEPT in keywords else keywords))
+
     def capture(self, patterns: int = PATTERNS) -> Captured:
         batch, past, length = _TRACED
         examples = [list(as_call(example)[0]) for example in self.examples or ()]
-        if self._texts:
-            text = self._texts[0].resized(batch, length)
-        else:
-            tensors = dict(zip(self._template.tensors, examples[0], strict=False))
-            text = Text(self._template, tensors, 1).resized(batch, length)
+        text = self._any_text().resized(batch, length)
         traced = [x.contiguous() for x in self._cut(text, self._memory(text, length), past, length, 2)]
         chosen = self._texts[:: -(-len(self._texts) // _EPISODES) or 1]
         lengths = [min(text.length, _EPISODE_TOKENS) for text in chosen]

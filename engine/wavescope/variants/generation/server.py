@@ -1,6 +1,7 @@
 """Serves the calls of a generation: a prompt through the searched subgraphs, and a step as one replay."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -141,7 +142,12 @@ class CacheServer:
 
     def _check(self, call: Call, given: Arguments, case: str, results: list[Any]) -> None:
         """Tracing saw neither an empty cache nor a size of 1, so each such case's first call is checked."""
-        if case not in self._refuted:
+        if self._dispatcher.frozen and case not in self._refuted:
+            # No model is left to ask. A case will do that had all of this one's peculiarities, and agreed.
+            if not any(case[0] == other[0] and all(map(operator.le, case, other)) for other in self._checked):
+                raise OtherKind("such a call must first be checked against the original")
+            self._checked.add(case)
+        elif case not in self._refuted:
             cache = caches.snapshot(given.cache)
             caches.release(cache, self._layout.dtype)
             with exact_fp32():

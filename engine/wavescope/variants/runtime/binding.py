@@ -119,6 +119,12 @@ class Binder:
         while self._recent and sum(self._recent.values()) >= limit_bytes:
             self._recent.popitem(last=False)
 
+    def forget(self) -> None:
+        """Let go of the model's weights. Runners keep what was derived, but later ones will not share it."""
+        for derived in list(self._alive.values()):
+            derived.sources.clear()
+        self._alive.clear()
+
     def bind(self, schedule: Schedule, weights: Sequence[Tensor]) -> Runner:
         with torch.no_grad():
             return Runner(schedule, [self._derive(node, weights) for node in schedule.constants], self.pick)

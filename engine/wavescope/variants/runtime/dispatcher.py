@@ -58,6 +58,8 @@ class Dispatcher:
         self._device_types = {x.device.type for x in (*captured.examples[0], *captured.program.sources)}
         self._positions: dict[Any, list[int]] = {}  # by the way in which the captured call was spelled
         self._lock = Lock()
+        self.frozen: Plan | None = None
+        """Once the model's own weights have been freed: the plan to save."""
         self._bind(captured.watch.epoch)
 
     @torch.inference_mode(False)
@@ -79,6 +81,8 @@ class Dispatcher:
         if change := watch.change:
             raise Unserved(*change)
         if (epoch := watch.epoch) != self._epoch:
+            if self.frozen:
+                raise Unserved("a weight has changed")
             with self._lock:
                 if epoch != self._epoch:
                     self.binder.stamp = watch.stamp
@@ -147,7 +151,12 @@ class Dispatcher:
         except (RuntimeError, IndexError) as error:
             raise Unserved("the captured graph fails at these sizes", str(error)) from error
         doubt = self.captured.doubt(tensors, fit is Fit.PROVEN, binding)
-        if doubt is not None and doubt not in self.captured.agreed:
+        if self.frozen:
+            if not self.captured.vouched_for(doubt):
+                raise OtherKind(
+                    "such a call must first be checked against the original", shape_label(tensors)
+                )
+        elif doubt is not None and doubt not in self.captured.agreed:
             if not self._agrees(route, tensors):
                 raise OtherKind(_DISAGREES, shape_label(tensors))
             self.captured.settle(doubt)
@@ -158,10 +167,15 @@ class Dispatcher:
         picks, choices = self.selection.pick(binding)
         return [runners[pick] for runners, pick in zip(self.runners, picks, strict=True)], choices
 
+    def freeze(self) -> None:
+        """Keep these runners for good, and nothing that they were derived from."""
+        self.frozen = self.saved()
+        self.binder.forget()
+
     def saved(self) -> Plan:
         """The plan, with the captured graph in it if that is all data."""
         try:
-            return replace(self.plan, program=as_data(self.captured))
+            return self.frozen or replace(self.plan, program=as_data(self.captured))
         except UnsavableError as what:
             warn(f"Loading this plan will trace {self.captured.name} again, as its graph holds {what}.")
             return replace(self.plan, program=None)

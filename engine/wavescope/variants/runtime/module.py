@@ -16,7 +16,7 @@ from wavescope.variants.capture.samples import Captured, capture
 from wavescope.variants.capture.structure import flatten
 from wavescope.variants.errors import SearchError
 from wavescope.variants.plan import Plan
-from wavescope.variants.runtime import rounded, selection
+from wavescope.variants.runtime import freeing, rounded
 from wavescope.variants.runtime.binding import Binder
 from wavescope.variants.runtime.dispatcher import Dispatcher
 from wavescope.variants.runtime.fallback import Ledger, Report, Unserved, warn
@@ -67,15 +67,18 @@ class Optimized(nn.Module):
         """How many calls were served, and how many ran the original, by reason."""
         return self._ledger.report({self._name: self._dispatcher.accuracy})
 
+    def _free_weights(self) -> None:
+        freeing.rehearse(self._dispatcher)
+        freeing.free([self._dispatcher], self._ledger)
+
     def precisions(self) -> list[rounded.Layer]:
         """Each projection and convolution, with its precision at each example's shape."""
         return rounded.layers(self._dispatcher.captured, self._dispatcher.plan)
 
     @property
     def weight_bytes(self) -> int:
-        """The model's own weights and all that the kept variants derive from them."""
-        own = selection.own_bytes(self._dispatcher.captured.program)
-        return own + self._dispatcher.selection.extra_bytes
+        """The model's own weights, unless freed, and all that the kept variants derive from them."""
+        return self._dispatcher.selection.weight_bytes
 
     def front(self) -> list[dict[str, Any]]:
         """Every variant that can be pinned: its id, subgraph, rules, latency at each example, and error."""

@@ -33,13 +33,14 @@ def load_plan(
     max_weight_mb: float | None = None,
     pin: str | Sequence[str] | None = None,
     strict: bool = False,
+    free_weights: bool = False,
 ) -> Optimized:
     """The module of a saved plan. It is checked against the model, but nothing is searched.
 
     Without `examples`, made-up tensors of the saved shapes stand in. `pin` may also name variants by their
-    ids in `Optimized.front()`. It and `max_weight_mb` default to the saved ones.
+    ids in `Optimized.front()`. It and `max_weight_mb` default to the saved ones; `free_weights` does not.
     """
-    plan = Plan.load(Path(path))
+    plan = replace(Plan.load(Path(path)), free_weights=free_weights)
     if pin is not None:
         plan = replace(plan, pin=as_pins(pin))
     if max_weight_mb is not None:
@@ -48,6 +49,8 @@ def load_plan(
     with in_a_hurry(), no_collection():
         module = Loading(plan, model, calls, partial(capture, model, calls)).finish(plan)
     module._ledger = Ledger(strict)
+    if free_weights:
+        module._free_weights()
     return module
 
 

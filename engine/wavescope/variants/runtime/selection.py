@@ -3,11 +3,14 @@
 import functools
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from torch import Tensor, fx
 
+from wavescope.variants import constants
+from wavescope.variants.capture import effects
 from wavescope.variants.capture.program import Program
 from wavescope.variants.capture.sizes import Binding
 from wavescope.variants.errors import SearchError
@@ -41,13 +44,31 @@ def own_bytes(program: Program) -> int:
     return sum({weight.data_ptr(): weight.nbytes for weight in program.sources}.values())
 
 
+def read(program: Program) -> set[int]:
+    """The addresses of the model's weights that the graph reads."""
+    return {
+        x.data_ptr() for node, x in program.traced.weights.items() if node.users and isinstance(x, Tensor)
+    }
+
+
+def replaceable(program: Program, viewed: Collection[fx.Node] = ()) -> dict[int, int]:
+    """By their addresses, the bytes of the matrices that only sites read, and none of those in place."""
+    inside = frozenset[fx.Node]().union(*(site.members for site in program.sites))
+    needed = {effects.base(node) for node in viewed}
+    for node in program.graph.nodes:
+        if node not in inside:
+            needed |= set(map(effects.base, node.all_input_nodes)) - {effects.base(node)}
+    weights = {node: x for node, x in program.traced.weights.items() if node.users and isinstance(x, Tensor)}
+    kept = {x.data_ptr() for node, x in weights.items() if node in needed}
+    return {x.data_ptr(): x.nbytes for x in weights.values() if x.dim() > 1 and x.data_ptr() not in kept}
+
+
 def room_bytes(program: Program, max_weight_mb: float | None, freed: bool = False) -> float:
     """What derived weights may take."""
     own = own_bytes(program)
     if max_weight_mb is None:
         return max((_DEFAULT_COPIES - 1) * own, _DEFAULT_ROOM_BYTES)
-    if freed:
-        return max_weight_mb * 2**20
+    own -= sum(replaceable(program).values()) if freed else 0
     if not max_weight_mb * 2**20 >= own:
         raise SearchError(
             f"The cap of {max_weight_mb:g} MB is below the model's own weights, {own / 2**20:.2f} MB, "
@@ -78,7 +99,6 @@ class Selection:
         rounded_bytes = self._round(self.mix) if self.mix else 0
         self.portfolios = choose(program, plan, rounded_bytes)
         self.extra_bytes = rounded_bytes + sum(kept.extra_bytes for kept in self.portfolios)
-        self.weight_bytes = own_bytes(program) + self.extra_bytes
         self._predictors = [
             predictor.Predictor(front.features, kept.variants)
             for front, kept in zip(plan.fronts, self.portfolios, strict=True)
@@ -88,6 +108,19 @@ class Selection:
             graphs = [variant.graph for variant in kept.get(index, ())] or [group.graph]
             schedules = list(map(lower, graphs))
             self._schedules |= {site: schedules for site in group.sites if site not in self._at_sample}
+        freed = sum(self.replaced().values()) if plan.free_weights else 0
+        self.weight_bytes = own_bytes(program) - freed + self.extra_bytes
+
+    def replaced(self) -> dict[int, int]:
+        """By their addresses, the bytes of the model's weights that no site reads but through a copy."""
+        viewed = [
+            self._program.sites[site].weights[leaf]
+            for site, schedules in self._schedules.items()
+            for schedule in schedules
+            for constant in filter(constants.is_view, schedule.constants)
+            for leaf in constant.leaves
+        ]
+        return replaceable(self._program, viewed)
 
     def _round(self, mix: Mix) -> int:
         """Give the rounded sites their schedules, and count the bytes of the weights that those derive."""

@@ -25,6 +25,7 @@ def accelerate(
     max_weight_mb: float | None = None,
     pin: str | Sequence[str] = (),
     max_error: float | None = None,
+    free_weights: bool = False,
     db: str | os.PathLike[str] | None = None,
     strict: bool = False,
     progress: bool = True,
@@ -36,7 +37,7 @@ def accelerate(
     of each kind that runs the original warns with the reason; with `strict`, each raises. The other keywords
     are those of `optimize`.
     """
-    settings = Settings(budget_s, seed, max_weight_mb, as_pins(pin), max_error)
+    settings = Settings(budget_s, seed, max_weight_mb, as_pins(pin), max_error, free_weights)
     if not callable(workload) and (workload is not None or plan is None):
         raise SearchError(
             "Give a workload, a function that uses the model: accelerate(model, lambda: model(x)). "
@@ -48,9 +49,13 @@ def accelerate(
                 "With plan=, nothing is searched, so budget_s, max_error and db have no meaning."
             )
         with in_a_hurry(), no_collection():  # a full collection takes a quarter of the time to load
-            return load_calls(obj, Path(plan), workload, max_weight_mb, settings.pin, strict)
-    assert workload is not None
-    return _search(obj, workload, settings, db, strict, progress)
+            handle = load_calls(obj, Path(plan), workload, settings, strict)
+    else:
+        assert workload is not None
+        handle = _search(obj, workload, settings, db, strict, progress)
+    if free_weights:
+        handle._free_weights()
+    return handle
 
 
 def _search(

@@ -10,6 +10,7 @@ from wavescope.variants.capture.calls import Call
 from wavescope.variants.capture.samples import Captured, capture
 from wavescope.variants.errors import CaptureError
 from wavescope.variants.plan import PATTERNS
+from wavescope.variants.runtime import freeing
 from wavescope.variants.runtime.dispatcher import Dispatcher
 from wavescope.variants.serving.original import Original
 
@@ -50,6 +51,10 @@ class Kind(ABC):
     def saved(self) -> dict[str, Any]:
         """What `Family.restore` needs, as JSON."""
         return {}
+
+    def rehearse(self, dispatcher: Dispatcher) -> None:
+        """Before the model's weights are freed, make the checks that later calls would need them for."""
+        freeing.rehearse(dispatcher)
 
     @abstractmethod
     def server(self, dispatcher: Dispatcher) -> Server: ...

@@ -14,7 +14,7 @@ from wavescope.variants import plan
 from wavescope.variants.capture.calls import Call
 from wavescope.variants.errors import SearchError
 from wavescope.variants.patch import Patch
-from wavescope.variants.runtime import rounded
+from wavescope.variants.runtime import freeing, rounded
 from wavescope.variants.runtime.dispatcher import Dispatcher
 from wavescope.variants.runtime.fallback import Ledger, OtherKind, Report, Unserved, warn
 from wavescope.variants.serving.families import family_of
@@ -122,8 +122,15 @@ class Handle:
         ]
         return {"format": plan.FORMAT, "calls": calls}
 
+    def _free_weights(self) -> None:
+        for served in self._kinds:
+            served.kind.rehearse(served.dispatcher)
+        freeing.free([served.dispatcher for served in self._kinds], self._ledger)
+
     def undo(self) -> None:
         """Give every module its own forward back, and free the packed weights."""
+        if any(served.dispatcher.frozen for served in self._kinds):
+            raise SearchError(f"{freeing.FREED}, so this cannot be undone. Load the model again.")
         for host in self._hosts:
             host.remove()
         self._kinds = []

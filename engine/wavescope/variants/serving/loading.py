@@ -19,6 +19,7 @@ from wavescope.variants.serving.family import Family, Kind
 from wavescope.variants.serving.handle import Handle, Served, undo_earlier
 from wavescope.variants.serving.original import Original
 from wavescope.variants.serving.recording import Recorded, modules_of, record
+from wavescope.variants.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,7 @@ def load_calls(
     target: Any,
     path: Path,
     workload: Callable[[], Any] | None,
-    max_weight_mb: float | None,
-    pin: tuple[str, ...],
+    settings: Settings,
     strict: bool,
 ) -> Handle:
     """With a workload, its calls stand in for made-up ones in the check."""
@@ -43,10 +43,15 @@ def load_calls(
     undo_earlier(modules.values())
     recorded = _record(modules, calls, workload) if workload else []
     restored = [_restore(_module(modules, saved.path), saved, recorded) for saved in calls]
-    caps = shared_cap([loading.captured for _, _, loading in restored], max_weight_mb)
+    caps = shared_cap([loading.captured for _, _, loading in restored], settings)
     kinds: list[Served] = []
     for saved, (original, kind, loading), cap in zip(calls, restored, caps, strict=True):
-        own = replace(saved.plan, pin=pin or saved.plan.pin, max_weight_mb=cap or saved.plan.max_weight_mb)
+        own = replace(
+            saved.plan,
+            pin=settings.pin or saved.plan.pin,
+            max_weight_mb=cap or saved.plan.max_weight_mb,
+            free_weights=settings.free_weights,
+        )
         binder = binder_for(own, kinds[0].dispatcher.binder if kinds else None)
         dispatcher = loading.finish(own, binder)._dispatcher
         path_here = next(found for found, module in modules.items() if module is original.module)
@@ -54,11 +59,14 @@ def load_calls(
     return Handle(kinds, strict)
 
 
-def shared_cap(captures: Sequence[Captured], max_weight_mb: float | None) -> list[float | None]:
+def shared_cap(captures: Sequence[Captured], settings: Settings) -> list[float | None]:
     """A cap for each capture, such that all together keep within the user's."""
+    max_weight_mb = settings.max_weight_mb
     if max_weight_mb is None or len(captures) == 1:
         return [max_weight_mb] * len(captures)
     weights = {x.data_ptr(): x.nbytes for captured in captures for x in captured.program.sources}
+    gone = [selection.replaceable(each.program) if settings.free_weights else {} for each in captures]
+    weights = {start: size for start, size in weights.items() if not any(start in own for own in gone)}
     room = max_weight_mb * 2**20 - sum(weights.values())
     if not room >= 0:
         raise SearchError(
@@ -66,7 +74,8 @@ def shared_cap(captures: Sequence[Captured], max_weight_mb: float | None) -> lis
             f'{sum(weights.values()) / 2**20:.2f} MB. Raise it, or pin "smallest".'
         )
     sizes = [selection.own_bytes(captured.program) for captured in captures]
-    return [(size + room * size / sum(sizes)) / 2**20 for size in sizes]
+    kept = [size - sum(own.values()) for size, own in zip(sizes, gone, strict=True)]
+    return [(own + room * size / sum(sizes)) / 2**20 for own, size in zip(kept, sizes, strict=True)]
 
 
 def _parse(saved: dict[str, Any]) -> list[_Saved]:

@@ -171,7 +171,7 @@ def _shared_out(
 ) -> Iterator[tuple[_Candidate, Settings]]:
     """Each with its share of the time that is left, of the memory and of the error."""
     weights = [candidate.recorded.seconds**0.5 for candidate in candidates]
-    caps = shared_cap([candidate.captured for candidate in candidates], settings.max_weight_mb)
+    caps = shared_cap([candidate.captured for candidate in candidates], settings)
     # One module's output may feed another, as an encoder's does, and their errors then add in squares.
     parts = {
         c.recorded.path for c in candidates if any(mix.layers(g.graph) for g in c.captured.program.classes)

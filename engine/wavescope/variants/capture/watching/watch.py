@@ -104,11 +104,12 @@ class Watch:
         self._captured = self._with_values(self.facts)
         self._look: _Look | None = _Look(self.facts, self._constants)
 
-    def end(self) -> None:
-        """Stop watching, and let go of the weights."""
-        self._look, self._weights, self._constants = None, (Words([]), []), []
-        self.facts.tensors.clear()
-        self.facts.probes.clear()
+    def accept(self) -> None:
+        """Watch from here on, as if the model had been captured as it now is."""
+        self.facts, supply = Facts(*self._roots), iter(self._constants)
+        weights = [next(supply) if path is None else self.facts.tensors[path] for path in self.paths]
+        self._follow(weights)
+        self.begin(self.paths, weights, self._follow)
 
     @property
     def stamp(self) -> int:
