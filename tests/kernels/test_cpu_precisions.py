@@ -24,7 +24,7 @@ AVX2 = jit.Cpu(X86, "haswell", "+avx,+avx2")
 AVX_VNNI = jit.Cpu(X86, "alderlake", "+avx,+avx2,+avxvnni")
 AVX512 = jit.Cpu(X86, "skylake-avx512", "+avx512f,+avx512bw")
 VNNI = jit.Cpu(X86, "znver4", "+avx512f,+avx512bw,+avx512vnni,+avx512bf16")
-NEON = jit.Cpu(ARM, "neoverse-v1", "+neon,+dotprod,+bf16")
+NEON = jit.Cpu(ARM, "generic", "+v8.6a,+neon,+dotprod,+bf16")
 # Groups of 64 and 128 differ from those of 32 only in a constant.
 DISTINCT = [name for name in NAMES if not re.search("g64|g128", name)] + ["int8g128-int8"]
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -108,7 +108,9 @@ def _grow(
 def _options(bench: Bench, base: Graph, nodes: Sequence[TreeNode], seconds: float) -> list[list[Option]]:
     """Each precision that a layer has somewhere on the front of these nodes."""
     valid = [node for node in nodes if node.cost is not None]
-    front = itertools.compress(valid, undominated(np.array([node.cost for node in valid])))
+    front: Iterator[TreeNode] = itertools.compress(valid, undominated(np.array([node.cost for node in valid])))
+    # A rounded table is no faster, and saves memory only once the model's own copy has gone.
+    front = iter(valid) if base.find("embedding") else front
     found = {pair for node in front for pair in enumerate(map(mix.precision_of, mix.layers(node.graph)))}
     places = range(len(mix.layers(base)))
     pairs = [(layer, mix.EXACT) for layer in places] + sorted(pair for pair in found if pair[1] != mix.EXACT)
