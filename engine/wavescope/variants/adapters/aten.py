@@ -8,6 +8,7 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 __all__ = [
+    "copy_as",
     "is_dynamo_buffer",
     "is_kernel",
     "is_transformed",
@@ -20,6 +21,8 @@ __all__ = [
 
 version = operator.attrgetter("_version")
 """Counts the writes to a tensor's memory. An inference tensor has none."""
+copy_as = torch.ops.aten._to_copy.default
+"""A cast that, unlike `to`, is never taken for a view."""
 safe_softmax = torch._safe_softmax
 """As in PyTorch's fused attention, a row that is all -inf gives zeros."""
 

@@ -104,7 +104,7 @@ class Searcher:
     ) -> None:
         """A class is studied if it offers a move now, or to the `later_rules` of a stage that follows."""
         self._captured = captured
-        self._program = captured.program
+        self.program = captured.program
         self._seed = seed
         self._observer = observer
         self._rules = rules
@@ -116,7 +116,7 @@ class Searcher:
         self.tiles: Model | None = None
         self.studies = [
             Study(index, group)
-            for index, group in enumerate(self._program.classes)
+            for index, group in enumerate(self.program.classes)
             if moves(group.graph, target_of(group), [*rules, *later_rules])
         ]
         self.trees: dict[int, tuple[Search, Bench]] = {}
@@ -179,7 +179,7 @@ class Searcher:
             return False
         seen: dict[int, _Seen] = {}
         device = self._captured.device
-        run = partial(self._program.run, sample.tensors, sample.precomputed, self._watchers(seen))
+        run = partial(self.program.run, sample.tensors, sample.precomputed, self._watchers(seen))
         try:
             with exact_fp32():
                 whole, results = timing.lap(device, run)
@@ -201,7 +201,7 @@ class Searcher:
         firsts = {study.group.sites[0] for study in self.studies}
 
         def watch(site: int, runner: Runner, has_conv: bool, *inputs: Any) -> Any:
-            lap, result = timing.lap(value(self._program.sites[site].root).device, runner, *inputs)
+            lap, result = timing.lap(value(self.program.sites[site].root).device, runner, *inputs)
             if site in firsts:
                 seen[site] = ([x.clone() if isinstance(x, Tensor) else x for x in inputs], lap)
             # Fast convolutions leave channels innermost, so that is what the next site will meet.
@@ -209,8 +209,8 @@ class Searcher:
             return result.contiguous(memory_format=torch.channels_last) if is_image else result
 
         watchers: list[Callable[..., Tensor]] = []
-        for index, site in enumerate(self._program.sites):
-            runner = self.binder.bind(lower(site.graph), self._program.weights(index))
+        for index, site in enumerate(self.program.sites):
+            runner = self.binder.bind(lower(site.graph), self.program.weights(index))
             watchers.append(partial(watch, index, runner, bool(site.graph.find("conv"))))
         return watchers
 
@@ -225,15 +225,15 @@ class Searcher:
             rows = [
                 max(1, math.prod(inputs[0].shape[:-1])) for inputs in studies[0].inputs[: len(self.samples)]
             ]
-            flush = timing.cache_flusher(self._program.sources, [])
+            flush = timing.cache_flusher(self.program.sources, [])
             seconds = _TILES_SHARE * self.budget_s * len(self._precisions)
             self.tiles = tiles.tune_tiles(rows, weights, flush, seconds, self._precisions)
             self.binder.pick = picker(self.tiles)
 
     def bench(self, study: Study) -> Bench:
-        weights = self._program.weights(study.group.sites[0])
+        weights = self.program.weights(study.group.sites[0])
         count = len(self.samples)
-        flush = timing.cache_flusher(self._program.sources, weights)
+        flush = timing.cache_flusher(self.program.sources, weights)
         checks = [study.inputs[0], *study.inputs[count:]]
         self.binder.keep_recent(_RECENT_WEIGHTS_BYTES)
         return Bench(
@@ -281,7 +281,7 @@ class Searcher:
 
     def _race(self) -> None:
         race = Race(
-            self._program, {s.index: list(s.raced.values()) for s in self.studies}, self.binder, self._seed
+            self.program, {s.index: list(s.raced.values()) for s in self.studies}, self.binder, self._seed
         )
         shares = np.sqrt(self.model_us)
         for index in reversed(range(len(self.samples))):

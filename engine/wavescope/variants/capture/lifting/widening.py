@@ -9,11 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from wavescope.variants.adapters.aten import name, pytree
+from wavescope.variants.adapters.aten import copy_as, name, pytree
 from wavescope.variants.capture import effects
 from wavescope.variants.capture.nodes import aten, is_tensor, lifted_op, operand, value
-
-_CAST = aten._to_copy.default
 
 
 def widen(graph: fx.Graph) -> None:
@@ -60,7 +58,7 @@ def _is_narrow(node: fx.Node) -> bool:
 
 
 def _is_widening(node: fx.Node) -> bool:
-    return node.target is _CAST and _is_narrow(operand(node)) and value(node).dtype == torch.float32
+    return node.target is copy_as and _is_narrow(operand(node)) and value(node).dtype == torch.float32
 
 
 def _is_opaque(node: fx.Node) -> bool:
@@ -83,6 +81,6 @@ def _as(fake: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _cast(node: fx.Node, dtype: torch.dtype) -> fx.Node:
-    made = node.graph.call_function(_CAST, (node,), {"dtype": dtype})
+    made = node.graph.call_function(copy_as, (node,), {"dtype": dtype})
     made.meta["val"] = _as(value(node), dtype)
     return made

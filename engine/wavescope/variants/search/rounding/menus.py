@@ -9,17 +9,19 @@ from functools import partial
 import numpy as np
 
 from wavescope.variants import mix
+from wavescope.variants.capture.program import Program
 from wavescope.variants.graph import Graph
 from wavescope.variants.plan import Front, Plan
 from wavescope.variants.search.bench import Bench
 from wavescope.variants.search.mcts import Search, TreeNode
 from wavescope.variants.search.pareto import Floats, undominated
-from wavescope.variants.search.rules import folding
+from wavescope.variants.search.rules import epilogue, folding, kernels
 from wavescope.variants.search.rules.catalogue import moves
 from wavescope.variants.search.rules.rule import Rule
 from wavescope.variants.search.searcher import Searcher, Study, target_of
 from wavescope.variants.settings import Settings
 
+_KEEPING_WEIGHTS = (kernels.PACKED, kernels.ROWWISE, epilogue.ACTIVATION, epilogue.RESIDUAL)
 _MAX_STEPS = 60  # for each layer, after the ladder
 _TIMING_SHARE = 0.6  # of a class's time, kept for timing its options again
 
@@ -59,15 +61,16 @@ def explore(
     fronts = {front.subgraph: front for front in exact.fronts}
     studies = [study for study in searcher.studies if moves(study.group.graph, target_of(study.group), rules)]
     allowance = settings.max_error / math.sqrt(sum(len(study.group.sites) for study in studies) or 1)
-    # A norm's gain can scale the activations or the weights, and its outliers round better in one of them.
-    # Folded, a weight is no longer the one that a tied embedding reads.
-    folds = [] if settings.free_weights else [folding.NORM]
     studies.sort(key=lambda study: len(study.group.sites) * sum(study.original_us))
     until_s = searcher.clock.elapsed_s() + seconds
     menus = {}
     for done, study in enumerate(studies):
         search, bench = searcher.trees[study.index]
-        start = _fastest(study, fronts[study.index], exact.model_us, search)
+        if settings.free_weights and _is_tied(searcher.program, study):
+            start, folds = search.saturate(study.nodes[0], _KEEPING_WEIGHTS), []
+        else:
+            # A norm's gain can scale the activations or the weights, and may round better in either.
+            start, folds = _fastest(study, fronts[study.index], exact.model_us, search), [folding.NORM]
         search.branch(start, [*rules, *folds], partial(_error_cost, bench, allowance))
         share_s = (until_s - searcher.clock.elapsed_s()) / (len(studies) - done)
         class_until_s = searcher.clock.elapsed_s() + share_s
@@ -76,6 +79,16 @@ def explore(
         left_s = class_until_s - searcher.clock.elapsed_s()
         menus[study.index] = Menu(base, _options(bench, base.graph, [start, *grown], left_s))
     return menus
+
+
+def _is_tied(program: Program, study: Study) -> bool:
+    """Whether an embedding reads one of its weights. With anything folded into it, that would be kept twice."""
+    tables = [site for group in program.classes if group.graph.find("embedding") for site in group.sites]
+    ours, theirs = (
+        {weight.data_ptr() for site in sites for weight in program.weights(site)}
+        for sites in (study.group.sites, tables)
+    )
+    return bool(ours & theirs)
 
 
 def _error_cost(bench: Bench, allowance: float, graph: Graph) -> float:
@@ -108,7 +121,9 @@ def _grow(
 def _options(bench: Bench, base: Graph, nodes: Sequence[TreeNode], seconds: float) -> list[list[Option]]:
     """Each precision that a layer has somewhere on the front of these nodes."""
     valid = [node for node in nodes if node.cost is not None]
-    front: Iterator[TreeNode] = itertools.compress(valid, undominated(np.array([node.cost for node in valid])))
+    front: Iterator[TreeNode] = itertools.compress(
+        valid, undominated(np.array([node.cost for node in valid]))
+    )
     # A rounded table is no faster, and saves memory only once the model's own copy has gone.
     front = iter(valid) if base.find("embedding") else front
     found = {pair for node in front for pair in enumerate(map(mix.precision_of, mix.layers(node.graph)))}
