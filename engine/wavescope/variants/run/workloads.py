@@ -50,7 +50,13 @@ def search_workload(
     weight_bytes = recorder.original_bytes + sum(part.extra_bytes for part in recorder.parts)
     if any(part.result.points for part in recorder.parts):
         _store_front(recorder, target, saved, measure, speeds, [searched.label for searched in searches])
-        handle = load_calls(target, recorder.job.scratch / plan.PLAN_FILE, None, None, (), strict)
+        handle = load_calls(
+            target,
+            recorder.job.scratch / plan.PLAN_FILE,
+            None,
+            Settings(free_weights=settings.free_weights),
+            strict,
+        )
     generation = {
         shape: {
             system: {"first_token_ms": first_us / 1e3, "tokens_per_s": 1e6 / speeds[_next(shape)][system][0]}
@@ -115,7 +121,7 @@ def _store_front(
         path = recorder.keep_plan(plan_file(number), saved | {"calls": calls})
         timed = speeds
         if not point.chosen:
-            load_calls(target, path, None, None, (), strict=False)
+            load_calls(target, path, None, Settings(free_weights=point.plan.free_weights), strict=False)
             timed = _speeds(measure, ("wavescope",), recorder.job.seed)
         latencies.append({shape: systems["wavescope"][0] for shape, systems in timed.items()})
     recorder.store_points(part, latencies)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import itertools
 import math
 import sys
 from collections.abc import Sequence
@@ -11,22 +12,36 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor, nn
 
+from wavescope.variants.capture.samples import smallest_served
 from wavescope.variants.errors import UnservedError
 from wavescope.variants.patch import Patch
 from wavescope.variants.runtime import selection
 from wavescope.variants.runtime.dispatcher import Dispatcher
 from wavescope.variants.runtime.fallback import Ledger, Unserved
 
+_MAX_DIMS = 3  # each doubles the checks
 FREED = "The original weights were freed, by free_weights=True"
 
 
 def rehearse(dispatcher: Dispatcher) -> None:
     """Make the checks that the first calls of a size of 1 would, while there is a model to check against."""
     captured = dispatcher.captured
-    for sample in filter(None, map(captured.sample, captured.examples)):
-        for each in (sample, *captured.with_ones(sample)):
-            with contextlib.suppress(Unserved, RuntimeError, IndexError, ValueError):  # the user's code
-                dispatcher.route(captured.convention.call(each.tensors))
+    sizes = captured.program.sizes
+    example = smallest_served(sizes, captured.examples)
+    dims = sorted({dim for index in range(len(example)) for dim in sizes.free_dims(index)})[:_MAX_DIMS]
+    calls = list(captured.examples)
+    for ones in itertools.product((False, True), repeat=len(dims)):
+        calls.append(tensors := list(example))
+        for (dim, one), index in itertools.product(zip(dims, ones, strict=True), range(len(example))):
+            if dim in sizes.free_dims(index):
+                size = example[index].shape[dim]
+                places = torch.arange(1 if one else max(size, 2), device=example[index].device) % size
+                tensors[index] = tensors[index].index_select(dim, places)
+    for tensors in calls:
+        with contextlib.suppress(
+            Unserved, RuntimeError, IndexError, ValueError
+        ):  # the model may refuse these
+            dispatcher.route(captured.convention.call(tensors))
 
 
 def free(dispatchers: Sequence[Dispatcher], ledger: Ledger) -> None:

@@ -59,7 +59,7 @@ class Result:
         if self.bounded and not self.plan.mix:
             found.append(
                 "max_error has no effect here, and the results stay exact. Only projections and convolutions "
-                "of fp32 or bf16 models on the CPU are rounded, and they must keep the bound within max_weight_mb."
+                "of fp32 or bf16 models on the CPU are rounded, and only if they then fit max_weight_mb."
             )
         if state := ", ".join(self.module._dispatcher.captured.watch.own_state[:_MAX_FAULTS]):
             found.append(

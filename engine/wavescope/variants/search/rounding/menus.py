@@ -82,7 +82,7 @@ def explore(
 
 
 def _is_tied(program: Program, study: Study) -> bool:
-    """Whether an embedding reads one of its weights. With anything folded into it, that would be kept twice."""
+    """Whether an embedding reads one of its weights. Folded, that one would be kept twice."""
     tables = [site for group in program.classes if group.graph.find("embedding") for site in group.sites]
     ours, theirs = (
         {weight.data_ptr() for site in sites for weight in program.weights(site)}
