@@ -22,6 +22,7 @@ from wavescope.variants.search.searcher import Searcher, Study, target_of
 from wavescope.variants.settings import Settings
 
 _KEEPING_WEIGHTS = (kernels.PACKED, kernels.ROWWISE, epilogue.ACTIVATION, epilogue.RESIDUAL)
+_CLEAR_LEAD = 0.15
 _MAX_STEPS = 60  # for each layer, after the ladder
 _TIMING_SHARE = 0.6  # of a class's time, kept for timing its options again
 
@@ -97,9 +98,13 @@ def _error_cost(bench: Bench, allowance: float, graph: Graph) -> float:
 
 
 def _fastest(study: Study, front: Front, model_us: Sequence[float], search: Search) -> TreeNode:
-    """The exact variant to round. Its layers will change kernels, so the original is only a last resort."""
+    """The exact variant to round: the first rollout's, unless another clearly won the race.
+
+    The race compared fp32 kernels, which the layers are about to leave, so a small lead means nothing here.
+    """
     raced = [variant for variant in front.variants[1:] if variant.noise] or front.variants[:1]
-    best = min(raced, key=lambda variant: np.divide(variant.latency_us, model_us).sum())
+    shares = [np.divide(variant.latency_us, model_us).sum() for variant in raced]
+    best = raced[int(np.argmin(shares)) if min(shares) < (1 - _CLEAR_LEAD) * shares[0] else 0]
     return search.canonicalize(next(node for node in study.nodes if study.id_of(node) == best.id))
 
 

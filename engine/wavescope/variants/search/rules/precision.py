@@ -6,7 +6,8 @@ from wavescope.kernels.cpu.codegen import jit
 from wavescope.kernels.cpu.elements import NAMES
 from wavescope.kernels.cpu.packing import MAX_INTEGER_DEPTH
 from wavescope.variants import mix
-from wavescope.variants.graph import Graph
+from wavescope.variants.constants import narrowed
+from wavescope.variants.graph import Graph, Node
 from wavescope.variants.search.rules.rule import Match, Rule, Target
 
 # With each one's prior gain. int16 multiplies as fast as bf16 on x86, and rounds some ten times finer.
@@ -24,14 +25,21 @@ _LADDER = {
 
 def rounding_rules(tables: bool) -> list[Rule]:
     """With `tables`, embeddings are rounded too. That saves no time, only memory."""
-    native_bf16 = {"vdpbf16ps", "bfdot"} & set(jit.host().vectors.dots)
-    return [_rule(name, tables) for name in _LADDER if native_bf16 or name != "bf16-bf16"]
+    return [_rule(name, tables) for name in _LADDER]
+
+
+def _suits(layer: Node, name: str) -> bool:
+    """bf16 needs its own instruction. Beside one for int16, it pays only for weights that are bf16."""
+    if name != "bf16-bf16":
+        return mix.depth(layer) <= MAX_INTEGER_DEPTH
+    dots = set(jit.host().vectors.dots)
+    return bool(dots & {"vdpbf16ps", "bfdot"}) and ("vpdpbusd" not in dots or bool(narrowed(layer.arg(1))))
 
 
 def _rule(name: str, tables: bool) -> Rule:
     def matches(graph: Graph, target: Target) -> Iterator[Match]:
         for layer in mix.layers(graph) if target.own_cpu else ():
-            fits = mix.depth(layer) <= MAX_INTEGER_DEPTH and (tables or layer.op != "embedding")
+            fits = _suits(layer, name) and (tables or layer.op != "embedding")
             if fits and (rounded := mix.at_precision(layer, name)) != layer:
                 yield layer, {layer: rounded}
 
