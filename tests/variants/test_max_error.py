@@ -169,6 +169,26 @@ def test_a_saved_plan_rounds_alike_and_notices_other_weights(tmp_path):
         assert error_of(fast, model) < 0.04
 
 
+def test_a_plan_loads_and_serves_however_badly_a_made_up_input_rounds(tmp_path):
+    """Real inputs are large here, and drown an error that swamps the bound on `randn`."""
+    model = Lambda(lambda m, x: m.a(x.sin()).sin() + x * 1e-3, a=nn.Linear(WIDTH, WIDTH))
+    model.a.weight.data *= 20
+    calls = [(1e6 * x,) for (x,) in examples()]
+    wavescope.optimize(model, calls, max_error=1e-3, **QUICK).save(tmp_path / "plan.json")
+    loaded, x = wavescope.load_plan(tmp_path / "plan.json", model, strict=True), torch.randn(1, WIDTH)
+    assert relative_error(loaded(x), model(x).detach()) > 0.02
+
+
+def test_a_rounded_plan_still_notices_a_model_that_acts_otherwise_at_a_size_of_one():
+    def forward(m, x):
+        return m.a(x) + 0.01 * x.squeeze().dim()
+
+    model, x = Lambda(forward, a=nn.Linear(WIDTH, WIDTH)), signal(1)
+    fast = wavescope.optimize(model, examples(), max_error=0.1, **QUICK)
+    with pytest.warns(UserWarning, match="acts otherwise than it was traced"):
+        assert torch.equal(fast(x), model(x))
+
+
 def test_convolutions_are_rounded_too():
     model = nn.Sequential(nn.Conv2d(4, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 8, 1)).eval()
     images = [

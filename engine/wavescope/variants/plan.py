@@ -21,7 +21,6 @@ PATTERNS = 3
 PLAN_FILE = "plan.json"
 MAX_PLAN_BYTES = 64 << 20
 MIN_GAIN = 0.02  # a smaller one does not survive a new process
-_SLACK_FACTOR, _MIN_SLACK = 5, 0.02
 DAMAGE = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
 """What reading a damaged plan raises."""
 _MAX_NODES = 400  # in one variant
@@ -67,11 +66,6 @@ class Plan:
     """Whether the cap leaves the model's own weights out. Whoever loads a plan must ask for that again."""
     program: dict[str, Any] | None = None
     """The captured graph as data, so that loading need not trace the model."""
-
-    @property
-    def slack(self) -> float:
-        """The error past which a result is wrong, and not merely rounded. One call can exceed the bound."""
-        return 0.0 if self.mix is None else max(_MIN_SLACK, _SLACK_FACTOR * self.mix.max_error)
 
     def prefers_eager(self, elements: int) -> bool:
         """Whether the original model is predicted to be faster. A pin overrules that."""

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -17,7 +17,6 @@ from wavescope.variants.generation.arguments import CACHE, Arguments, Reader, Te
 from wavescope.variants.generation.caches import Layout, Reservation
 from wavescope.variants.generation.instructions import FIRST_INPUT, Listing
 from wavescope.variants.generation.replay import DivergedError, Replay, record
-from wavescope.variants.runtime import checking
 from wavescope.variants.runtime.dispatcher import Dispatcher
 from wavescope.variants.runtime.fallback import OtherKind, Unserved
 
@@ -96,11 +95,17 @@ class CacheServer:
         route = self._route(given, tensors, reserved)
         with torch.no_grad():
             try:
-                results = self._run(route, [*tensors, *reserved.rooms], reserved.filled)
+                inputs = [*tensors, *reserved.rooms]
+                results = self._run(route, inputs, reserved.filled)
             except (RuntimeError, IndexError) as error:
                 raise Unserved("the captured graph fails on these inputs", str(error)) from error
             if route.case not in self._checked:
-                self._check(call, given, route.case, results)
+                listing = self._bound.listings[reserved.filled]
+                self._check(
+                    call, given, route.case, results, lambda own: listing.run([route.binding, own, *inputs])
+                )
+                if self._dispatcher.selection.mix:  # the check has left unrounded rows in the cache
+                    results = self._run(route, inputs, reserved.filled)
         reserved.commit()
         leaves = [given.cache if type(leaf) is str and leaf == CACHE else leaf for leaf in results]
         return unflatten(leaves, self._program.results)
@@ -140,7 +145,9 @@ class CacheServer:
             replays.pop(oldest, None)
         return results
 
-    def _check(self, call: Call, given: Arguments, case: str, results: list[Any]) -> None:
+    def _check(
+        self, call: Call, given: Arguments, case: str, results: list[Any], rerun: Callable[..., list[Any]]
+    ) -> None:
         """Tracing saw neither an empty cache nor a size of 1, so each such case's first call is checked."""
         if self._dispatcher.frozen and case not in self._refuted:
             # No model is left to ask. A case will do that had all of this one's peculiarities, and agreed.
@@ -153,7 +160,7 @@ class CacheServer:
             with exact_fp32():
                 leaves = flatten(self._model(**{**self._read.keywords(call), self._template.cache: cache}))[0]
             expected = [CACHE if leaf is cache else leaf for leaf in leaves]
-            agrees = checking.model_error(results, expected, self._dispatcher.slack)[1]
+            agrees = self._dispatcher.compare(results, expected, rerun)[1]
             (self._checked if agrees else self._refuted).add(case)
         if case in self._refuted:
             sizes = f"{given.batch}x{given.tokens} tokens after {given.past}"

@@ -10,6 +10,7 @@ from wavescope.variants.accuracy import relative_error
 from wavescope.variants.graph import Graph, walk
 
 MODEL_FACTOR = 10  # the errors of a model's subgraphs add up
+_UNRELATED, _MIN_ELEMENTS = 0.9, 32  # zeros have an error of 1, and other numbers more
 
 
 def tolerance(dtype: torch.dtype) -> float:
@@ -56,10 +57,18 @@ def _rounded_error(result: Any, expected: Any) -> float:
     return relative_error(result, expected) if expected.is_floating_point() else 0.0
 
 
+def likeness(results: list[Any], expected: list[Any]) -> tuple[float, bool]:
+    """Tells rounded results from wrong ones. A result of a few numbers may be near zero, and cannot tell."""
+    pairs = zip(results, expected, strict=False)
+    large = [pair for pair in pairs if isinstance(pair[1], Tensor) and pair[1].numel() >= _MIN_ELEMENTS]
+    worst = max((_rounded_error(*pair) for pair in large), default=0.0)
+    return worst, worst < _UNRELATED
+
+
 def model_error(results: list[Any], expected: list[Any], slack: float = 0.0) -> tuple[float, bool]:
     """The largest error among a model's results, and whether each is within its tolerance.
 
-    With `slack`, floats are rounded, and are judged in the Euclidean norm alone, as a bound is. Integers,
+    With a bf16 model's `slack`, floats are judged in the Euclidean norm alone. Integers,
     such as the largest logit's place, may then differ.
     """
     if len(results) != len(expected):

@@ -1,6 +1,8 @@
 """The prediction-enhanced graph: each subgraph's variant is picked once for each shape."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,6 +22,7 @@ from wavescope.variants.plan import Plan
 from wavescope.variants.runtime import checking, rounded, selection
 from wavescope.variants.runtime.binding import Binder, Runner
 from wavescope.variants.runtime.fallback import OtherKind, Unserved, warn
+from wavescope.variants.runtime.lowering import lower
 from wavescope.variants.runtime.tile_picker import picker
 
 _MAX_ROUTES = 256  # shapes remembered; past either limit, the oldest are forgotten
@@ -52,7 +55,6 @@ class Dispatcher:
     def __init__(self, captured: Captured, plan: Plan, binder: Binder | None = None) -> None:
         self.captured = captured
         self.plan = plan
-        self.slack = plan.slack + captured.slack
         self.binder = binder or binder_for(plan)
         self.selection = selection.Selection(captured.program, plan)
         self._device_types = {x.device.type for x in (*captured.examples[0], *captured.program.sources)}
@@ -180,11 +182,33 @@ class Dispatcher:
             warn(f"Loading this plan will trace {self.captured.name} again, as its graph holds {what}.")
             return replace(self.plan, program=None)
 
+    def compare(
+        self, results: list[Any], expected: list[Any], rerun: Callable[[list[Runner]], list[Any]]
+    ) -> tuple[float, bool]:
+        """The error of a call's results, and whether the graph agrees with the model.
+
+        On an input that may be made up, rounding can cost anything. So under a mix the graph is judged by a
+        `rerun` with nothing rounded, and the results themselves must only bear a likeness to the model's.
+        """
+        program = self.captured.program
+        if self.selection.mix is None:
+            return checking.model_error(results, expected, self.captured.slack)
+        if not (found := checking.likeness(results, expected))[1]:
+            return found
+        schedules = {
+            site: lowered
+            for group in program.classes
+            for lowered in [lower(group.graph)]
+            for site in group.sites
+        }
+        plain = [self.binder.bind(schedules[site], program.weights(site)) for site in sorted(schedules)]
+        return checking.model_error(rerun(plain), expected, self.captured.slack)
+
     def _agrees(self, route: Route, tensors: list[Tensor]) -> bool:
         with torch.no_grad(), exact_fp32():
             expected = self.captured.eager(tensors)  # bad input raises here, as it would in the original
             try:
-                results = self.captured.program.run(tensors, route.precomputed, route.runners)
-                return checking.model_error(results, expected, self.slack)[1]
+                run = partial(self.captured.program.run, tensors, route.precomputed)
+                return self.compare(run(route.runners), expected, run)[1]
             except Exception:  # whatever the graph raises, the original serves this shape
                 return False

@@ -18,7 +18,7 @@ from wavescope.variants.capture.samples import Captured, Sample, capture
 from wavescope.variants.capture.watching.reads import no_collection
 from wavescope.variants.errors import PlanError
 from wavescope.variants.plan import Plan
-from wavescope.variants.runtime import checking, dummy_inputs
+from wavescope.variants.runtime import dummy_inputs
 from wavescope.variants.runtime.binding import Binder
 from wavescope.variants.runtime.fallback import Ledger, warn
 from wavescope.variants.runtime.module import Optimized
@@ -122,11 +122,10 @@ def check_module(module: Optimized, captured: Captured, samples: Sequence[Sample
     worst = 0.0
     for sample in samples:
         runners = module._dispatcher.choose(sample.binding)[0]
+        run = partial(captured.program.run, sample.tensors, sample.precomputed)
         for _ in range(2):  # the first call records the kernels' tapes, and the second replays them
-            results = captured.program.run(sample.tensors, sample.precomputed, runners)
-        error, agrees = checking.model_error(
-            results, captured.eager(sample.tensors), module._dispatcher.slack
-        )
+            results = run(runners)
+        error, agrees = module._dispatcher.compare(results, captured.eager(sample.tensors), run)
         worst = max(worst, error)
         if not agrees:
             return worst, False
@@ -143,8 +142,8 @@ def _check_once(module: Optimized, restored: Restored) -> tuple[float, bool]:
     assert sample is not None
     for turn in range(max(map(len, dispatcher.runners), default=1)):
         runners = [kept[turn % len(kept)] for kept in dispatcher.runners]
-        results = captured.program.run(sample.tensors, sample.precomputed, runners)
-        error, agrees = checking.model_error(results, restored.expected, dispatcher.slack)
+        run = partial(captured.program.run, sample.tensors, sample.precomputed)
+        error, agrees = dispatcher.compare(run(runners), restored.expected, run)
         if not agrees:
             return error, False
     captured.settle(captured.doubt(sample.tensors, sample.proven, sample.binding))

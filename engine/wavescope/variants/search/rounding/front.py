@@ -22,7 +22,7 @@ from wavescope.variants.search.rules.precision import rounding_rules
 from wavescope.variants.search.searcher import Searcher
 from wavescope.variants.settings import Settings
 
-_AIM = 0.85  # of the bound, on the calls that choose: other calls' errors scatter around theirs
+_AIM = 0.85  # of the bound: the precisions suit the calls that chose them better than they suit others
 _OTHER_BOUNDS = (1 / 3, 2.5, 1 / 8, 8)  # of the user's, for the rest of the front
 # Shares of this stage's seconds. A pass over the calls is made for every plan that is tried.
 _TREES_SHARE, _PASS_SHARE, _SENSITIVITY_SHARE, _TIMING_SHARE = 0.25, 0.01, 0.2, 0.1

@@ -2,10 +2,12 @@
 
 import contextlib
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from scipy import stats
 from torch import Tensor
@@ -18,7 +20,8 @@ from wavescope.variants.capture.structure import named_leaves, unflatten
 from wavescope.variants.errors import SearchError
 
 _FEW_ROWS = 32  # of output, over all the calls of a check
-_MIN_CALLS = 2  # of each kind, however little time there is
+_PASSAGE_ROWS, _DEVIATIONS = 32, 2
+_MIN_CALLS = 3  # of each kind, however little time there is
 _MIN_VALUES, _MAX_VALUES = 24, 4096  # looked at, to tell noise from data
 _SIGNIFICANCE = 1e-4
 _MIN_VOCABULARY = 50
@@ -69,9 +72,20 @@ class Trials:
         return self.outputs(run(tensors))
 
     def error(self, run: Run) -> float:
-        """The worst over the calls that the choice may use."""
-        pairs = zip(self.calls, self.expected, strict=True)
-        return max(max(accuracy.errors(self._call(call, run), expected)) for call, expected in pairs)
+        """What a new call is unlikely to exceed, judging by the calls that the choice may use.
+
+        A language model's error varies by half from passage to passage, and an encoder's hardly at all. So
+        the margin follows the scatter between runs of rows.
+        """
+        worst, passages = 0.0, defaultdict(list)
+        for call, expected in zip(self.calls, self.expected, strict=True):
+            found = self._call(call, run)
+            worst = max(worst, *accuracy.errors(found, expected))
+            for name in expected if worst < math.inf else ():
+                pairs = zip(_passages(found[name]), _passages(expected[name]), strict=True)
+                passages[name] += [accuracy.relative_error(*pair) for pair in pairs if pair[1].any()]
+        likely = [np.mean(x) + _DEVIATIONS * np.std(x, ddof=1) for x in passages.values() if len(x) > 1]
+        return float(np.nan_to_num(max([worst, *likely]), nan=math.inf, posinf=math.inf))
 
     def check(self, run: Run) -> Accuracy:
         found = [trial(run) for trial, _ in self._checks]
@@ -92,6 +106,11 @@ class Trials:
                 f"The error was checked on only {rows} rows of output, which means little. Give more {more}."
             )
         return None
+
+
+def _passages(output: Tensor) -> Sequence[Tensor]:
+    rows = output.reshape(-1, output.shape[-1]) if 1 < output.dim() < 4 else output.reshape(1, -1)
+    return rows.tensor_split(max(1, len(rows) // _PASSAGE_ROWS))
 
 
 def _split(calls: Sequence[list[Tensor]], extra: Sequence[list[Tensor]] = ()) -> tuple[list[int], list[int]]:
