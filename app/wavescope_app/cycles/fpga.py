@@ -66,7 +66,7 @@ def goal_fields(key: str, run: Run | None = None) -> Goal:
         without = st.multiselect(
             "Rewrites to leave out",
             face.RULES,
-            format_func=lambda rule: face.RULES[rule].replace("`", ""),
+            format_func=_rule_title,
             placeholder="None",
             width=300,
             **forms.kept(f"{key}_without"),
@@ -74,6 +74,10 @@ def goal_fields(key: str, run: Run | None = None) -> Goal:
     if device and (missing := face.missing_fpga_tools()):
         notice("warning", missing)
     return Goal(device, min_mhz, max_luts, tuple(without)) if device else Goal(None, without=tuple(without))
+
+
+def _rule_title(rule: str) -> str:
+    return face.RULES.get(rule, rule).replace("`", '"')
 
 
 def time_view(run: Run, found: face.Fpga) -> None:
@@ -101,7 +105,7 @@ def _front(run: Run, found: face.Fpga, designs: pd.DataFrame) -> int:
             )
         design = designs[designs["design"] == number].iloc[0]
         _figures(design)
-        made = ", ".join(face.RULES[rule].replace("`", "").lower() for rule in design["rules"].split())
+        made = ", ".join(_rule_title(rule).lower() for rule in design["rules"].split())
         flags = f" Compile it with {design['flags']}." * bool(design["flags"])
         st.text(f"Rewrites: {made or 'none'}.{flags}", width="stretch")
         _downloads(run, number)
@@ -158,7 +162,8 @@ def _downloads(run: Run, number: int) -> None:
 
 
 def _critical_path(run: Run, number: int, beside: "pd.Series[Any] | None" = None) -> None:
-    steps = cached(face.critical_path, run).query("design == @number").drop(columns=["design", "step"])
+    steps = cached(face.critical_path, run)
+    steps = steps[steps["design"] == number].drop(columns=["design", "step"])
     left, right = (
         st.columns([3, 2]) if beside is not None and len(steps) else (st.container(), st.container())
     )
@@ -177,4 +182,4 @@ def _critical_path(run: Run, number: int, beside: "pd.Series[Any] | None" = None
             sources=["measured"],
             terms=terms,
         )
-    table(steps.rename(columns={"leading_ns": "to_it_ns", "own_ns": "in_it_ns"}), "critical-path")
+    table(steps.rename(columns={"leading_ns": "to the cell (ns)", "own_ns": "in it (ns)"}), "critical-path")

@@ -34,7 +34,7 @@ def test_each_design_has_its_own_diff_and_critical_path(store, run):
     app = open_page("cycles", run=run.id, design=2, part="Critical path")
     steps = app.dataframe[-1].value
     mhz = face.designs(store, run.id).set_index("design")["mhz"][2]
-    assert steps[["to_it_ns", "in_it_ns"]].sum().sum() == pytest.approx(1000 / mhz, abs=0.05)
+    assert steps[["to the cell (ns)", "in it (ns)"]].sum().sum() == pytest.approx(1000 / mhz, abs=0.05)
     program = face.text(store, run.id, "design-2.futil").split("\n")
     assert steps["source"].tolist() == [program[line - 1].strip() for line in steps["line"]]
 

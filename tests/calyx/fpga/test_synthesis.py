@@ -122,6 +122,7 @@ def test_a_path_is_told_in_cells_groups_and_lines():
     assert (control.type, host.type) == ("control", "port")
     assert (add.type, add.groups, add.file, add.line) == ("std_add", "gather (line 13)", "p.futil", 13)
     assert total.source.startswith("group gather {")
+    assert locate(design_of(DOT), [Hop("mul", 0, 9)], {})[0].groups == "invoke mul (line 19)"
 
 
 def test_a_cell_that_the_compiler_shared_names_the_group_that_is_on_the_path():

@@ -39,7 +39,7 @@ def front_figure(
     line = {"shape": "hv", "color": theme.BLUE, "width": 1, "dash": "dot"}
     figure.add_scatter(x=steps[resource], y=steps["time_us"], mode="lines", line=line, **quiet)
     ringed = designs[designs["design"] == chosen]
-    ring = {"symbol": "circle-open", "size": 22, "color": theme.ORANGE, "line": {"width": 2}}
+    ring = {"symbol": "circle-open", "size": 19, "color": theme.ORANGE, "line": {"width": 2}}
     figure.add_scatter(x=ringed[resource], y=ringed["time_us"], mode="markers", marker=ring, **quiet)
     if max_luts and resource == "luts":
         figure.add_vline(max_luts, line={"color": theme.WORSE, "width": 1, "dash": "dash"})
@@ -58,7 +58,7 @@ def _points(rows: pd.DataFrame, resource: str, name: str, marker: dict[str, obje
         name=name,
         mode="markers+text",
         text=[design_name(*row) for row in rows[["design", "kept"]].itertuples(index=False)],
-        textposition=["top center" if front else "middle right" for front in rows["on_front"]],
+        textposition=["bottom center" if front else "top center" for front in rows["on_front"]],
         cliponaxis=False,
         marker=marker,
         error_y={**spread, "thickness": 1},

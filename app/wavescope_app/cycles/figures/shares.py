@@ -36,6 +36,7 @@ _RANKED = {
 }
 _MAX_BARS = 12  # with their caption, they fit a laptop's screen
 _BAR_PX = 26
+_CELLS_NAMED = 3
 
 
 def shares_figure(table: str, rows: pd.DataFrame) -> go.Figure:
@@ -108,10 +109,14 @@ def area_figure(bins: pd.DataFrame, resource: str) -> go.Figure:
 
 
 def cells_figure(cells: pd.DataFrame, resource: str) -> go.Figure:
+    largest = set(cells.nlargest(_CELLS_NAMED, "amount")["cell"])
     points = go.Scatter(
         x=cells["amount"],
         y=cells["total_cycles"],
-        mode="markers",
+        mode="markers+text",
+        text=[theme.fitted(cell.rpartition(".")[2], 16) * (cell in largest) for cell in cells["cell"]],
+        textposition="top center",
+        cliponaxis=False,
         hovertext=[theme.label(cell) for cell in cells["cell"]],
         marker={"color": theme.BLUE, "size": 9},
     )

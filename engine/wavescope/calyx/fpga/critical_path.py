@@ -40,7 +40,8 @@ def locate(design: Design, hops: Sequence[Hop], shared: Shared) -> list[Step]:
     for index, hop in enumerate(hops):
         step = Step(hop.cell or HOST, "port", round(hop.leading_ns, 3), round(hop.own_ns, 3))
         near = [other.cell for other in hops[max(index - 1, 0) : index + 2] if other is not hop]
-        steps.append(step if step.cell == HOST else _in_source(design, step, near, shared, starts=not index))
+        starts = not index and len(hops) > 1
+        steps.append(step if step.cell == HOST else _in_source(design, step, near, shared, starts=starts))
     return steps
 
 

@@ -178,6 +178,7 @@ def _next_finalists(ranking: _Ranking, measured: Sequence[Candidate], fewest: Ca
     rivals.sort(key=lambda point: (point.cycles != fewest.verdict.cycles, ranking.limits.rank(point)))
     picks = [
         best,
+        min(ordered, key=attrgetter("time_us")),  # it may keep the limits after all
         *sorted(thrifty, key=lambda p: (p.area.dsps, p.time_us))[:1],
         *rivals[:1],
         *sorted(small, key=lambda p: p.area.luts)[:1],
