@@ -221,6 +221,18 @@ def test_a_calyx_designer_applies_advice_and_shares_a_report(served, page, tmp_p
     assert {"icicle", "bar"} <= drawn(page)
 
 
+def test_a_click_on_the_front_of_designs_shows_that_program_and_downloads_it(served, page, tmp_path):
+    _, store, _ = served
+    run = store.run("stencil on an FPGA")
+    visit(page, f"/cycles?run={run.id}")
+    click_on(page, page.locator(".st-key-front .scatterlayer .point").nth(1))
+    design = sorted(run.summary["front"], key=lambda each: each["luts"])[1]
+    expect(page.get_by_text(f"+++ design-{design['design']}.futil")).to_be_attached()
+    expect(metric(page, "LUTs")).to_have_text(f"{design['luts']:,}")
+    kept = store.file(run.id, f"design-{design['design']}.futil")
+    assert download(page, "This program", tmp_path).read_text() == kept.read_text()
+
+
 def test_runs_are_ticked_renamed_exported_deleted_and_imported(served, page, tmp_path):
     _, store, _ = served
     old, new = (ended_run(store, "cycles", name=f"chore {number}") for number in (1, 2))

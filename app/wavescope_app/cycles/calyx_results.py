@@ -12,7 +12,7 @@ from wavescope.jobs.rerun import same_request
 from wavescope.store.runs import Run
 from wavescope_app.common import url
 from wavescope_app.common.data import all_runs, cached, store, trusted
-from wavescope_app.common.display import answer, chart, file_name, table
+from wavescope_app.common.display import answer, caption, chart, file_name, table
 from wavescope_app.common.jobs import open_run, start
 from wavescope_app.common.text import guarded, notice, plain
 from wavescope_app.cycles import fpga
@@ -151,7 +151,7 @@ def _improvement(run: Run, program: str, found: face.Improvement) -> None:
         _download(run, program, face.IMPROVED, "Improved program", "primary")
         _download(run, program, face.DIFF, "Diff")
         if not face.fpga(run):
-            st.caption(face.NOT_MEASURED)
+            caption(face.NOT_MEASURED)
     _details(run, program, found.data_only_cycles)
 
 

@@ -48,7 +48,9 @@ def device_field(key: str, run: Run | None = None) -> str | None:
         "FPGA",
         choices,
         choices.index(measured.device) if measured and measured.device in choices else 0,
-        lambda name: face.DEVICES[name].part if name else "None: cycles only",
+        lambda name: (
+            f"{name}, with {face.DEVICES[name].capacity.luts:,} LUTs" if name else "None: cycles only"
+        ),
         help=explain("synthesis", "place and route"),
         width=250,
         **forms.kept(f"{key}_fpga"),

@@ -4,6 +4,7 @@ import wavescope as api
 from support.calyx import TRIPLE, design_of, harness_of, program
 from support.cli import wavescope, wavescope_json
 from support.fpga import saved
+from support.pages import open_page, texts
 from support.runs import run_here
 from wavescope.calyx.run import face, report
 from wavescope.calyx.run.requests import edited_request, improve_request, on_fpga, profile_request
@@ -29,6 +30,8 @@ def test_a_program_is_profiled_and_improved_for_time_with_the_real_tools(store, 
     )
     assert "main.b" in set(profiles.cell_area(store, profiled.id, "flip-flops")["cell"])
 
+    assert "The design takes" in texts(open_page("cycles", run=profiled.id))
+
     summary = wavescope_json("improve", source, "--fpga", "ecp5", "-o", tmp_path / "out.futil")
     before, after = summary["before"], summary["after"]
     assert {key: before[key] for key in FIGURES} == {key: fpga[key] for key in FIGURES}
@@ -52,6 +55,14 @@ def test_a_design_that_does_not_fit_keeps_its_cycle_results(store, tmp_path):
     assert run.summary["cycles"] == profiles.total_cycles(store, run.id) > 0
     assert face.fpga(run).answer.startswith("The design does not fit the Lattice ECP5")
     assert face.fpga(run).answer in report.describe(run.summary)
+    assert "does not fit" in texts(open_page("cycles", run=run.id))
+
+    done = wavescope(
+        "improve", source, "--fpga", "ecp5", "--min-mhz", 50, "-o", tmp_path / "o.futil", status=1
+    )
+    assert "none is known to have at least 50 MHz" in done.stderr
+    assert "the one with the fewest cycles" in texts(open_page("cycles", run=store.run("latest").id))
+    assert (tmp_path / "o.futil").exists()
 
 
 def test_without_leaves_a_rewrite_out_and_with_no_fpga_nothing_is_added(tmp_path):

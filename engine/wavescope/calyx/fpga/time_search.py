@@ -13,14 +13,14 @@ from operator import attrgetter
 from wavescope.calyx.fpga.circuit import circuit_of
 from wavescope.calyx.fpga.estimate import Estimate, estimate
 from wavescope.calyx.fpga.front import Limits, Point, non_dominated
-from wavescope.calyx.fpga.measurement import Measurement, Meter
+from wavescope.calyx.fpga.measurement import SEEDS, Measurement, Meter
 from wavescope.calyx.rewrites.driver import RewriteConfig
 from wavescope.calyx.search import NOTHING, SLACKS, Candidate, Improvement, Trials, fewest_cycles
 from wavescope.calyx.toolchain.passes import Passes
 
 _PERIODS_NS = (18.0, 15.0, 13.0, 11.5, 10.0, 9.0, 8.0, 7.0, 6.0, 5.0)  # the loosest first, to win a tie
 _SHARED_CELLS = (1, 2, 4, 8, 16)
-_FINALISTS, _MORE_FINALISTS, _ROUNDS = 4, 2, 3  # later rounds only while no design keeps the limits
+_FINALISTS = (4, 2, 2)  # in each round; a later one only while no new design keeps the limits
 _ESTIMATE_ERROR = 1.2  # a candidate that is estimated to be this much slower may still be the fastest
 _WORTH_A_TRIAL = 0.9  # a slower candidate must be this much smaller
 _SEED_SPREAD = 1.1  # a finalist that one seed shows to be this much slower gets no more seeds
@@ -30,6 +30,7 @@ _GAIN = 0.98  # the estimate cannot tell smaller ones
 @dataclass(frozen=True, slots=True)
 class Finalist:
     candidate: Candidate
+    estimate: Estimate
     measurement: Measurement
 
     @property
@@ -44,30 +45,25 @@ class TimeSearch:
     chosen: Finalist
     finalists: list[Finalist]  # the first is the original as the user builds it, even if that build is wrong
     front: list[Finalist]  # the fastest first
-    estimates: dict[tuple[str, Passes], Estimate]  # by a candidate's text and passes
-
-    def estimate_of(self, finalist: Finalist) -> Estimate:
-        return self.estimates[finalist.candidate.text, finalist.candidate.passes]
 
 
 def least_time(trials: Trials, meter: Meter, limits: Limits, without: Collection[str] = ()) -> TimeSearch:
     start, fewest = fewest_cycles(trials, without)
-    [original] = trials.run([(NOTHING, trials.build.passes)])
+    builds = dict.fromkeys([trials.build.passes, trials.build.safe_passes])  # two if the first is miscompiled
+    originals = trials.run([(NOTHING, passes) for passes in builds])
     ranking = _Ranking(trials, meter, limits)
     _add_variants(trials, ranking, [start.config, fewest.config], fewest.passes, without)
-    finalists = _measured(ranking, meter, original, fewest)
-    points = {id(each): point for each in finalists if (point := each.point)}
-    placed = sorted((f for f in finalists if id(f) in points), key=lambda f: limits.rank(points[id(f)]))
-    chosen = placed[0] if placed else next(each for each in finalists if _same(each.candidate, fewest))
-    kept = non_dominated(list(points.values()))
-    front = sorted(
-        (f for f in placed if points[id(f)] in kept or f is chosen), key=lambda f: points[id(f)].time_us
+    finalists = _settled(_finalists(ranking, meter, originals, fewest), meter, limits)
+    placed = sorted(
+        ((point, f) for f in finalists if (point := f.point)), key=lambda pair: limits.rank(pair[0])
     )
+    chosen = placed[0][1] if placed else next(each for each in finalists if _same(each.candidate, fewest))
+    unbeaten = non_dominated([point for point, _ in placed])
+    by_time = sorted(placed, key=lambda pair: pair[0].time_us)
+    front = [finalist for point, finalist in by_time if point in unbeaten or finalist is chosen]
     best = _without_idle_rules(trials, chosen.candidate)
     cycles_without = trials.cycles_without(best)
-    improvement = Improvement(best, trials.distinct, cycles_without, None)
-    ranking.calibrate(finalists)
-    return TimeSearch(improvement, chosen, finalists, front, ranking.estimates)
+    return TimeSearch(Improvement(best, trials.distinct, cycles_without, None), chosen, finalists, front)
 
 
 class _Ranking:
@@ -75,12 +71,12 @@ class _Ranking:
 
     def __init__(self, trials: Trials, meter: Meter, limits: Limits) -> None:
         self.limits = limits
-        self.estimates: dict[tuple[str, Passes], Estimate] = {}
+        self._estimates: dict[tuple[str, Passes], Estimate] = {}
         self._trials, self._meter = trials, meter
         self._mhz_scale = self._lut_scale = 1.0
 
     def point(self, candidate: Candidate) -> Point:
-        guess = self._estimate(candidate)
+        guess = self.estimate(candidate)
         area = replace(guess.area, luts=round(guess.area.luts * self._lut_scale))
         return Point(candidate.verdict.cycles or 0, guess.mhz * self._mhz_scale, area)
 
@@ -97,16 +93,16 @@ class _Ranking:
         ]
 
     def calibrate(self, finalists: Sequence[Finalist]) -> None:
-        pairs = [(each.measurement, self._estimate(each.candidate)) for each in finalists]
+        pairs = [(each.measurement, each.estimate) for each in finalists]
         clocks = [found.mhz / guess.mhz for found, guess in pairs if found.mhz]
         areas = [(found.area.luts + 1) / (guess.area.luts + 1) for found, guess in pairs if found.area]
         self._mhz_scale, self._lut_scale = (statistics.geometric_mean(r or [1]) for r in (clocks, areas))
 
-    def _estimate(self, candidate: Candidate) -> Estimate:
-        if (key := (candidate.text, candidate.passes)) not in self.estimates:
+    def estimate(self, candidate: Candidate) -> Estimate:
+        if (key := (candidate.text, candidate.passes)) not in self._estimates:
             circuit = circuit_of(self._meter.compiler, candidate.rewritten.design, candidate.passes)
-            self.estimates[key] = estimate(circuit)
-        return self.estimates[key]
+            self._estimates[key] = estimate(circuit)
+        return self._estimates[key]
 
 
 def _add_variants(
@@ -134,33 +130,44 @@ def _add_variants(
         trials.run([(replace(c, shared_cells=kept), passes) for c in sharing for kept in _SHARED_CELLS])
 
 
-def _measured(ranking: _Ranking, meter: Meter, original: Candidate, fewest: Candidate) -> list[Finalist]:
-    """The original comes first. Each gets one seed, and those that may be on the front get the rest."""
-    limits = ranking.limits
-    finalists = [Finalist(original, meter.measure(original.rewritten.design, original.passes))]
-    for count in (_FINALISTS, *[_MORE_FINALISTS] * (_ROUNDS - 1)):
+def _finalists(
+    ranking: _Ranking, meter: Meter, originals: list[Candidate], fewest: Candidate
+) -> list[Finalist]:
+    """The originals come first, with all their seeds. The others get one."""
+
+    def measured(candidates: Sequence[Candidate], seeds: int) -> list[Finalist]:
+        found = meter.routed(meter.synthesised([(c.rewritten.design, c.passes) for c in candidates]), seeds)
+        return [Finalist(c, ranking.estimate(c), each) for c, each in zip(candidates, found, strict=True)]
+
+    finalists = measured(originals, SEEDS)
+    for count in _FINALISTS:
         ranking.calibrate(finalists)
-        fresh = _next_finalists(ranking, [each.candidate for each in finalists], fewest)[:count]
-        synthesised = meter.synthesised([(c.rewritten.design, c.passes) for c in fresh])
-        finalists += map(Finalist, fresh, meter.routed(synthesised, seeds=1))
-        points = [point for each in finalists if (point := each.point)]
-        others = [point for each in finalists[1:] if (point := each.point)]
-        if any(not limits.miss(point) for point in others) or not fresh:
+        fresh = measured(_next_finalists(ranking, [each.candidate for each in finalists], fewest)[:count], 1)
+        finalists += fresh
+        if not fresh or any(each.point and not ranking.limits.miss(each.point) for each in fresh):
             break
-    if not points and not any(_same(each.candidate, fewest) for each in finalists):
-        finalists.append(Finalist(fewest, meter.measure(fewest.rewritten.design, fewest.passes)))
-    open_ = [f for f in finalists if not (f.point and _is_out(f.point, points, limits))]
-    settled = dict(zip(map(id, open_), meter.routed([f.measurement for f in open_]), strict=True))
-    return [replace(f, measurement=settled.get(id(f), f.measurement)) for f in finalists]
+    if not any(each.point or _same(each.candidate, fewest) for each in finalists):
+        finalists += measured([fewest], 1)
+    return finalists
+
+
+def _settled(finalists: list[Finalist], meter: Meter, limits: Limits) -> list[Finalist]:
+    """All the seeds for those that may be on the front; then for any that the new medians put there."""
+    for luck in (_SEED_SPREAD, 1.0):
+        points = [point for each in finalists if (point := each.point)]
+        open_ = [f for f in finalists if f.point and not _is_beaten(f.point, points, limits, luck)]
+        routed = dict(zip(map(id, open_), meter.routed([f.measurement for f in open_]), strict=True))
+        finalists = [replace(f, measurement=routed.get(id(f), f.measurement)) for f in finalists]
+    return finalists
 
 
 def _same(one: Candidate, other: Candidate) -> bool:
     return (one.text, one.passes) == (other.text, other.passes)
 
 
-def _is_out(point: Point, points: Sequence[Point], limits: Limits) -> bool:
-    lucky = replace(point, mhz=point.mhz * _SEED_SPREAD)
-    return any(other.dominates(lucky) and not limits.miss(other, margin=_SEED_SPREAD) for other in points)
+def _is_beaten(point: Point, points: Sequence[Point], limits: Limits, luck: float) -> bool:
+    lucky = replace(point, mhz=point.mhz * luck)
+    return any(other.dominates(lucky) and not limits.miss(other, margin=luck) for other in points)
 
 
 def _next_finalists(ranking: _Ranking, measured: Sequence[Candidate], fewest: Candidate) -> list[Candidate]:

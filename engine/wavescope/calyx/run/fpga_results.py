@@ -64,7 +64,7 @@ def store_front(
     rows = {}
     for number, finalist in enumerate(search.finalists):
         profiled = after if finalist is search.chosen else None if number else before
-        point, estimate = finalist.point, search.estimate_of(finalist)
+        point, estimate = finalist.point, finalist.estimate
         rows[id(finalist)] = _finalist(job, number, finalist, before, profiled) | {
             "within_limits": point and not limits.miss(point),
             "on_front": any(finalist is each for each in search.front),
