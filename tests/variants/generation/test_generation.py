@@ -244,6 +244,16 @@ def test_what_cannot_be_served_says_why(model, options, reason):
         generate(model, prompt(model, 4), **options)
 
 
+def test_a_model_that_cannot_be_captured_says_why_once_and_stays_right():
+    model = tiny("llama", num_hidden_layers=1)
+    rotary = model.model.rotary_emb
+    rotary.register_forward_hook(lambda _, args, tables: tables if tables[0].max() > 0 else None)
+    with pytest.warns(UserWarning, match="LlamaForCausalLM runs as it is.*branches on the values") as caught:
+        accelerated(model, strict=False)
+    assert sum("runs as it is" in str(warning.message) for warning in caught) == 1
+    assert_as_eager(model, prompt(model, 6, 3))
+
+
 def test_a_call_that_could_be_differentiated_is_left_to_the_original(model):
     cache = transformers.DynamicCache()
     with pytest.raises(wavescope.WavescopeError, match=r"needs torch.no_grad\(\)"):

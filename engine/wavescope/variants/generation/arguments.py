@@ -107,6 +107,8 @@ class Reader:
             tensors.setdefault("attention_mask", ones((batch, past + tokens), first.device))
         if batch > 1 and (positions := tensors.get("position_ids", first)).shape[:-1] == (1,):
             tensors["position_ids"] = positions.expand(batch, -1)
+        if tensors.get("attention_mask", first).dim() > 3:
+            raise Unserved("the attention mask is not [batch, tokens]")
         described = tuple(sorted(tensors)), tuple(sorted(values.items())), tuple(sorted(records.items()))
         return Arguments(Template(self._cache, *described), tensors, cache, batch, tokens, past)
 

@@ -1,6 +1,5 @@
 """Calls that carry a key-value cache, as `accelerate` records, captures, saves and serves them."""
 
-import contextlib
 import copy
 import itertools
 from collections.abc import Hashable
@@ -36,7 +35,8 @@ from wavescope.variants.serving.original import Original
 
 _TRACED = (2, 4, 7)  # batch, past and length: tracing would take a size of 0 or 1 for a constant
 _SHORT, _LONG = 8, 48  # tokens of a prompt that is limited by memory, and of one limited by arithmetic
-_EPISODES, _EPISODE_TOKENS, _EPISODE_STEPS = 16, 256, 16  # the most on which an error is measured
+_MAX_TOKENS = 256  # of a prompt that is timed, or of a text on which an error is measured
+_EPISODES, _EPISODE_STEPS = 16, 16
 
 
 class CacheFamily(Family):
@@ -59,8 +59,8 @@ class CacheFamily(Family):
     def kind(self, original: Original, calls: list[Call]) -> Kind:
         try:
             return CacheKind.of(original, calls)
-        except Unserved as why:
-            raise CaptureError(f"The model cannot be captured: {why}.") from why
+        except Exception as why:  # the user's code runs on calls that were cut from the recorded ones
+            raise CaptureError(f"The model cannot be captured with its cache: {why}.") from why
 
     def restore(self, original: Original, saved: dict[str, Any]) -> Kind:
         cache, tensors, *pairs = saved["template"]
@@ -119,26 +119,32 @@ class CacheKind(Kind):
             original(**keywords)
         kind = CacheKind(original, template, Layout.of(keywords[template.cache]), set())
         kind._texts = texts(given)
-        kind.examples = [tuple(kind._inputs(*cut)) for cut in kind._cuts()]
+        kind.examples = kind._examples()
         return kind
 
-    def _cuts(self) -> list[tuple[Text, int, int]]:
+    def _examples(self) -> list[Any]:
         """The shortest and the longest prompt, and a step of the smallest and of the largest batch."""
         by_size = sorted(self._texts, key=lambda text: text.batch * text.prompt)
-        by_batch = sorted(by_size, key=lambda text: text.batch)
-        prompts = [(text, 0, text.prompt) for text in (by_size[0], by_size[-1])]
-        if not self._layout.paired and by_size[-1].batch * by_size[-1].prompt < _LONG:
-            longer = by_size[-1].resized(1, _LONG)
-            with contextlib.suppress(RuntimeError, IndexError):  # the model may not have so many positions
-                self._stateless(*self._inputs(longer, 0, _LONG))
-                prompts[1] = (longer, 0, _LONG)
-        if by_size[0].batch * by_size[0].prompt > 2 * _SHORT and not self._layout.paired:
-            prompts.append((by_size[0].resized(1, _SHORT), 0, _SHORT))
-        stepped = {
-            text.batch: text for text in by_batch if text.batch in (by_batch[0].batch, by_batch[-1].batch)
-        }
-        steps = [text if text.length > 1 else text.resized(text.batch, 2) for text in stepped.values()]
-        return [*prompts, *((text, text.length - 1, text.length) for text in steps)]
+        least, most = by_size[0], by_size[-1]
+        found = [self._inputs(text, 0, min(text.prompt, _MAX_TOKENS)) for text in (least, most)]
+        if not self._layout.paired and most.batch * most.prompt < _LONG:
+            found[1:] = self._made_up(most.resized(1, _LONG), 0) or found[1:]
+        if not self._layout.paired and least.batch * least.prompt > 2 * _SHORT:
+            found += self._made_up(least.resized(1, _SHORT), 0)
+        by_batch = {text.batch: text for text in by_size}
+        for batch in sorted({min(by_batch), max(by_batch)}):
+            text = by_batch[batch] if by_batch[batch].length > 1 else by_batch[batch].resized(batch, 2)
+            found += self._made_up(text, text.length - 1)
+        return list(map(tuple, found))
+
+    @torch.no_grad()
+    def _made_up(self, text: Text, start: int) -> list[list[Tensor]]:
+        """The call for the rest of the text, unless the model refuses it, as for want of positions."""
+        try:
+            self._stateless(*(inputs := self._inputs(text, start, text.length)))
+        except Exception:  # the user's code
+            return []
+        return [inputs]
 
     @torch.no_grad()
     def _inputs(self, text: Text, start: int, stop: int, kept: int = 1) -> list[Tensor]:
@@ -170,7 +176,7 @@ class CacheKind(Kind):
         return [*(tensors[name] for name in self._template.tensors), *rooms]
 
     def _episode(self, text: Text, run: Run) -> list[Tensor]:
-        length = min(text.length, _EPISODE_TOKENS)
+        length = min(text.length, _MAX_TOKENS)
         memory, rows = self._memory(text, length), []
         first = min(length, max(text.prompt, length - _EPISODE_STEPS))
         for start, stop in itertools.pairwise([0, *range(first, length + 1)]):
@@ -199,7 +205,7 @@ class CacheKind(Kind):
         text = self._any_text().resized(batch, length)
         traced = [x.contiguous() for x in self._cut(text, self._memory(text, length), past, length, 2)]
         chosen = self._texts[:: -(-len(self._texts) // _EPISODES) or 1]
-        lengths = [min(text.length, _EPISODE_TOKENS) for text in chosen]
+        lengths = [min(text.length, _MAX_TOKENS) for text in chosen]
         return replace(
             capture(self.model, [tuple(traced)], patterns),
             examples=examples,

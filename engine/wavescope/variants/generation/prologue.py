@@ -14,7 +14,7 @@ from torch import Tensor
 from wavescope.variants.generation.instructions import BINDING, Instruction, Values
 
 _MIN_INSTRUCTIONS = 2  # one takes no longer than looking it up
-_MAX_BYTES = 4 << 20  # of one memo; then it keeps what it has, since later lengths recur less often
+_MAX_BYTES = 2 << 20  # of one memo; then it keeps what it has, since later lengths recur less often
 _ENTRY_BYTES = 512  # that Python takes for each kept value
 _Step = Callable[[Values], None]
 
