@@ -1,5 +1,6 @@
 """Calls that carry a key-value cache, as `accelerate` records, captures, saves and serves them."""
 
+import contextlib
 import copy
 import itertools
 from collections.abc import Hashable
@@ -189,9 +190,11 @@ class CacheKind(Kind):
         example = as_call((self.examples or [])[0])[0]
         return Text(self._template, dict(zip(self._template.tensors, example, strict=False)), 1)
 
-    @torch.no_grad()
     def rehearse(self, dispatcher: Dispatcher) -> None:
-        serve = self.server(dispatcher)
+        self._try_cases(self.server(dispatcher))
+
+    @torch.no_grad()
+    def _try_cases(self, serve: Server) -> None:
         for batch, prompt in itertools.product((1, 2), repeat=2):
             text, cache = self._any_text().resized(batch, prompt + 3), self._stateless.empty_cache()
             with contextlib.suppress(Unserved):
@@ -218,4 +221,7 @@ class CacheKind(Kind):
         return {"template": self._template, **layout, "checked": sorted(self._checked)}
 
     def server(self, dispatcher: Dispatcher) -> Server:
-        return CacheServer(dispatcher, self._original, self._template, self._layout, self._checked)
+        server = CacheServer(dispatcher, self._original, self._template, self._layout, self._checked)
+        if self._texts:  # so that no real call waits for its check, and a saved plan lists them
+            self._try_cases(server)
+        return server
