@@ -4,7 +4,7 @@ import functools
 import operator
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import sympy
 import torch
 from torch import Tensor, fx, nn
+from torch.fx import config as fx_config
 from torch.overrides import TorchFunctionMode
 
 from wavescope.variants.adapters.aten import pytree
@@ -106,7 +107,8 @@ def trace(
     failure: Exception | None = None
     for tensors in _candidates(examples):
         try:
-            traced = _export_freely(model, convention, tensors, patterns)
+            with _no_stack_traces():
+                traced = _export_freely(model, convention, tensors, patterns)
         except CaptureError:
             raise
         except Exception as error:  # tracing runs the user's code, which can raise anything
@@ -115,13 +117,27 @@ def trace(
         if any(traced.sizes.bind(example)[0] is not Fit.NONE for example in examples):
             if patterns > 2:
                 widen(traced.graph)
-            simplify(traced.graph)
+            try:
+                simplify(traced.graph)
+            except CaptureError:
+                simplify(_export_freely(model, convention, tensors, patterns).graph)  # to name the line
+                raise
             return traced
     if failure is None:
         raise CaptureError(
             "The captured graph serves none of the examples. Are their tensors empty or sparse?"
         )
     raise CaptureError(_explain(failure)) from failure
+
+
+@contextmanager
+def _no_stack_traces() -> Iterator[None]:
+    """Noting each node's source line takes a fifth of a trace's time."""
+    before, fx_config.do_not_emit_stack_traces = fx_config.do_not_emit_stack_traces, True
+    try:
+        yield
+    finally:
+        fx_config.do_not_emit_stack_traces = before
 
 
 def _candidates(examples: Sequence[Sequence[Tensor]]) -> Iterator[list[Tensor]]:
