@@ -262,7 +262,8 @@ def test_a_model_with_nothing_to_rewrite_or_in_another_dtype_still_runs():
     x = torch.randn(4, 32)
     close(optimize(nn.Tanh(), (x,))(x[:3]), x[:3].tanh())
     model = mlp().double()
-    close(optimize(model, (x.double(),))(x.double()), model(x.double()))
+    with pytest.warns(UserWarning, match=r"in torch\.float64 stays with PyTorch's"):
+        close(optimize(model, (x.double(),))(x.double()), model(x.double()))
 
 
 def test_a_model_that_draws_random_numbers_is_refused():

@@ -1,7 +1,6 @@
 """Trace a model once, with symbolic sizes."""
 
 import functools
-import operator
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -29,7 +28,7 @@ from wavescope.variants.capture.nodes import value
 from wavescope.variants.capture.padding import zeroed_padding
 from wavescope.variants.capture.simplify import simplify
 from wavescope.variants.capture.sizes import Fit, SizeSpace
-from wavescope.variants.capture.structure import flatten
+from wavescope.variants.capture.structure import flatten, was_changed
 from wavescope.variants.errors import CaptureError
 
 _PLAIN = (Tensor, torch.SymInt, int, float, bool, str, type(None))
@@ -85,8 +84,7 @@ class _Flat(nn.Module):
                 helpers.enter_context(helper)
             before = flatten((args, kwargs))
             leaves, spec = flatten(self.model(*args, **kwargs))
-        after = flatten((args, kwargs))
-        if before[1] != after[1] or any(map(operator.is_not, before[0], after[0])):
+        if was_changed((args, kwargs), before):
             raise CaptureError(
                 "The model changes a dict, list or object among its arguments, which a graph cannot do. "
                 "wavescope.accelerate serves the modules inside such a model."

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import enum
+import operator
 from collections import UserDict
 from collections.abc import Sequence
 from pathlib import PurePath
@@ -84,6 +85,12 @@ def flatten(nested: Any) -> tuple[list[Any], pytree.TreeSpec]:
 
 def unflatten(leaves: Sequence[Any], spec: pytree.TreeSpec) -> Any:
     return pytree.tree_unflatten(leaves, spec)
+
+
+def was_changed(nested: Any, before: tuple[list[Any], pytree.TreeSpec]) -> bool:
+    """Whether a container in it has been written to, since `flatten` gave `before`."""
+    leaves, spec = flatten(nested)
+    return spec != before[1] or any(map(operator.is_not, leaves, before[0]))
 
 
 def named_leaves(arguments: dict[str, Any]) -> dict[str, Any]:

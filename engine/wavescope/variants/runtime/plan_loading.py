@@ -15,8 +15,8 @@ from wavescope.kernels.cpu.slabs import in_a_hurry
 from wavescope.kernels.precision import exact_fp32
 from wavescope.variants.capture.restoring import OutdatedError, Restored, restore
 from wavescope.variants.capture.samples import Captured, Sample, capture
-from wavescope.variants.capture.watching.reads import no_collection
 from wavescope.variants.errors import PlanError
+from wavescope.variants.garbage import no_collection
 from wavescope.variants.plan import Plan
 from wavescope.variants.runtime import dummy_inputs
 from wavescope.variants.runtime.binding import Binder

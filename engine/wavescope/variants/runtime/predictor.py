@@ -5,11 +5,11 @@ one size that is a broken line through the samples, flat beyond them, so it neve
 """
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from wavescope.variants.capture.sizes import Binding, evaluate
 from wavescope.variants.plan import Variant
@@ -25,19 +25,22 @@ def features(input_dims: Sequence[Sequence[Any]], binding: Binding) -> list[floa
 
 class Predictor:
     def __init__(self, samples: Sequence[Sequence[float]], variants: Sequence[Variant]) -> None:
-        self._points = np.log(samples)
+        self._points: list[list[float]] = np.log(samples).tolist()
         logs = np.log([variant.latency_us for variant in variants]).T
         count = len(self._points)
         system = np.ones((count + 1, count + 1))
-        system[:count, :count] = list(map(self._distances, self._points)) - _SMOOTHING * np.eye(count)
+        system[:count, :count] = np.array(list(map(self._distances, self._points))) - _SMOOTHING * np.eye(
+            count
+        )
         system[count, count] = 0
         targets = np.vstack([logs - logs[:, :1], np.zeros(len(variants))])
-        self._weights = np.linalg.solve(system, targets)
+        self._weights: list[list[float]] = np.linalg.solve(system, targets).T.tolist()
 
-    def _distances(self, point: NDArray[np.float64]) -> NDArray[np.float64]:
-        return np.linalg.norm(self._points - point, axis=1)  # type: ignore[no-any-return]
+    def _distances(self, point: Sequence[float]) -> list[float]:
+        return [math.dist(sample, point) for sample in self._points]
 
     def __call__(self, sizes: Sequence[float]) -> int:
-        """The index of the variant to run."""
-        excess = np.append(self._distances(np.log(sizes)), 1.0) @ self._weights
-        return int(excess.argmin()) if excess.min() < -_MARGIN else 0
+        """The index of the variant to run. With so few numbers, NumPy would take longer."""
+        terms = [*self._distances(list(map(math.log, sizes))), 1.0]
+        excess = [sum(map(operator.mul, terms, weights)) for weights in self._weights]
+        return excess.index(min(excess)) if min(excess) < -_MARGIN else 0

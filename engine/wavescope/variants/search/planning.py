@@ -61,6 +61,12 @@ class Result:
                 "max_error has no effect here, and the results stay exact. Only projections and convolutions "
                 "of fp32 or bf16 models on the CPU are rounded, and only if they then fit max_weight_mb."
             )
+        groups = self.module._dispatcher.captured.program.classes
+        if others := {str(g.dtype) for g in groups if g.device.type == "cpu" and g.dtype != torch.float32}:
+            found.append(
+                f"Wavescope's CPU kernels take fp32 and bf16 models, so the work in {min(others)} stays with "
+                "PyTorch's, and gains little. Convert the model with .float() or .bfloat16()."
+            )
         if state := ", ".join(self.module._dispatcher.captured.watch.own_state[:_MAX_FAULTS]):
             found.append(
                 f"The model changes {state} as it runs. Served calls do not, and no change to it is followed."

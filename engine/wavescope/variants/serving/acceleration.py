@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from wavescope.kernels.cpu.slabs import in_a_hurry
-from wavescope.variants.capture.watching.reads import no_collection
 from wavescope.variants.errors import SearchError
+from wavescope.variants.garbage import no_collection
 from wavescope.variants.runtime.fallback import warn
 from wavescope.variants.serving.handle import Handle
 from wavescope.variants.serving.loading import load_calls
@@ -48,7 +48,7 @@ def accelerate(
             raise SearchError(
                 "With plan=, nothing is searched, so budget_s, max_error and db have no meaning."
             )
-        with in_a_hurry(), no_collection():  # a full collection takes a quarter of the time to load
+        with in_a_hurry(), no_collection():
             handle = load_calls(obj, Path(plan), workload, settings, strict)
     else:
         assert workload is not None

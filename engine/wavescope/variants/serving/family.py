@@ -8,7 +8,6 @@ from torch import nn
 
 from wavescope.variants.capture.calls import Call
 from wavescope.variants.capture.samples import Captured, capture
-from wavescope.variants.errors import CaptureError
 from wavescope.variants.plan import PATTERNS
 from wavescope.variants.runtime import freeing
 from wavescope.variants.runtime.dispatcher import Dispatcher
@@ -20,10 +19,6 @@ Server = Callable[[Call], Any]
 _EXAMPLES = 4
 _HELD_OUT = 16
 _Item = TypeVar("_Item")
-
-
-class Plumbing(CaptureError):
-    """The module only passes things between its parts. They are served instead, and nothing is lost."""
 
 
 class Kind(ABC):

@@ -1,6 +1,5 @@
 """Calls that take tensors and values, give the same, and change nothing."""
 
-import operator
 from collections.abc import Hashable
 from typing import Any
 
@@ -15,7 +14,7 @@ from wavescope.variants.errors import SearchError
 from wavescope.variants.runtime.dispatcher import Dispatcher
 from wavescope.variants.runtime.fallback import Unserved
 from wavescope.variants.serving import gradients, resizing
-from wavescope.variants.serving.family import Family, Kind, Plumbing, Server, spread
+from wavescope.variants.serving.family import Family, Kind, Server, spread
 from wavescope.variants.serving.original import Original
 
 
@@ -68,16 +67,6 @@ class PlainFamily(Family):
         return convention.spec, *values, *[(x.dtype, x.device, x.dim()) for x in tensors]
 
     def kind(self, original: Original, calls: list[Call]) -> Kind:
-        args, kwargs = call = copied(min(calls, key=_elements))
-        if not all(
-            isinstance(x, Tensor) or not flatten(x)[1].num_children for x in (*args, *kwargs.values())
-        ):
-            before = flatten(call)
-            with torch.no_grad():
-                original(*args, **kwargs)
-            after = flatten(call)
-            if before[1] != after[1] or any(map(operator.is_not, before[0], after[0])):
-                raise Plumbing("It changes a dict or list among its arguments.")
         return PlainKind(original, calls)
 
     def restore(self, original: Original, saved: dict[str, Any]) -> Kind:

@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+from collections import OrderedDict, UserDict
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from typing import Any
 from torch import nn
 
 from wavescope.variants.capture.calls import Call
+from wavescope.variants.capture.structure import flatten, was_changed
 from wavescope.variants.errors import SearchError
 from wavescope.variants.patch import Patch
 from wavescope.variants.runtime.fallback import Unserved
@@ -34,6 +36,7 @@ class Recorded:
     seconds: float = 0.0
     refusal: str | None = None
     """Why these calls cannot be captured, if that is plain already."""
+    wanted: bool = True
 
     @property
     def name(self) -> str:
@@ -68,13 +71,19 @@ def record(modules: Mapping[str, nn.Module], workload: Callable[[], Any]) -> lis
                 patch.install()
                 patches.callback(patch.remove)
         workload()
-    return [group for groups in recorder.groups.values() for group in groups.values()]
+    return [group for groups in recorder.groups.values() for group in groups.values() if group.wanted]
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.inside = False  # a call that is being recorded
+        self.begun: list[Recorded] = []
 
 
 class _Recorder:
     def __init__(self) -> None:
         self.groups: dict[str, dict[Hashable, Recorded]] = {}
-        self.thread = threading.local()
+        self.thread = _Thread()
         self._lock = threading.Lock()
         self._rng = random.Random(0)
 
@@ -88,7 +97,10 @@ class _Recorder:
         if key not in groups and len(groups) >= MAX_KINDS:
             key, refusal = (family.name, None), f"It is called in more than {MAX_KINDS} ways."
         with self._lock:
-            group = groups.setdefault(key, Recorded(path, original, family, refusal=refusal))
+            if key not in groups or not groups[key].wanted:
+                groups[key] = Recorded(path, original, family, refusal=refusal)
+                self.thread.begun.append(groups[key])
+            group = groups[key]
             group.count += 1
             most = min(family.most_calls, _MAX_REFUSED) if refusal else family.most_calls
             if (place := self._rng.randrange(group.count)) < most:
@@ -104,16 +116,37 @@ class _Listener(Patch):
         self._path = path
         self._original = Original(module)
         self._recorder = recorder
+        self._passes_on: bool | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         thread = self._recorder.thread
-        if getattr(thread, "inside", False):
+        if thread.inside or self._passes_on:
             return self.unpatched()(*args, **kwargs)
         group = self._recorder.note(self._path, self._original, (args, kwargs))
-        thread.inside = True
         start = time.perf_counter()
         try:
+            if self._passes_on is None and any(map(_is_container, (*args, *kwargs.values()))):
+                return self._listen_inside(group, (args, kwargs))
+            thread.inside = True
             return self.unpatched()(*args, **kwargs)
         finally:
             group.seconds += time.perf_counter() - start
             thread.inside = False
+
+    def _listen_inside(self, own: Recorded, call: Call) -> Any:
+        """A module that fills a dict for its caller, as a SentenceTransformer does, cannot be a graph.
+
+        It only passes things between its parts, whose calls are then the ones to keep.
+        """
+        begun = self._recorder.thread.begun
+        count, before = len(begun), flatten(call)
+        result = self.unpatched()(*call[0], **call[1])
+        parts = [group for group in begun[count:] if group.wanted]
+        self._passes_on = bool(parts) and was_changed(call, before)
+        for group in [own] if self._passes_on else parts:
+            group.wanted = False
+        return result
+
+
+def _is_container(argument: Any) -> bool:
+    return type(argument) in (dict, list, OrderedDict) or isinstance(argument, UserDict)

@@ -16,7 +16,7 @@ from wavescope.variants.runtime.dispatcher import Dispatcher, binder_for
 from wavescope.variants.runtime.fallback import warn
 from wavescope.variants.search.planning import Result, find
 from wavescope.variants.search.searcher import Observer
-from wavescope.variants.serving.family import Kind, Plumbing
+from wavescope.variants.serving.family import Kind
 from wavescope.variants.serving.handle import Handle, Served, undo_earlier
 from wavescope.variants.serving.loading import shared_cap
 from wavescope.variants.serving.recording import MAX_KINDS, Recorded, modules_of, record
@@ -125,19 +125,17 @@ def _captures(
         except CaptureError as error:
             if recorded.original.module not in explained:
                 failures.setdefault(recorded.name, error)
-            if not isinstance(error, Plumbing):
-                explained.update(list(recorded.original.module.modules())[1:])
+            explained.update(list(recorded.original.module.modules())[1:])
             waiting += _parts(modules, recorded)
             continue
         calls = candidate.kind.left_over(candidate.captured)
         if calls and sum(other.recorded.path == recorded.path for other in found) < MAX_KINDS:
             share = len(calls) / len(recorded.calls)
             waiting.append(replace(recorded, calls=calls, seconds=share * recorded.seconds))
-    real = {name: error for name, error in failures.items() if not isinstance(error, Plumbing)}
     if not found:
-        name, cause = next(iter((real or failures).items()))
+        name, cause = next(iter(failures.items()))
         raise CaptureError(f"Nothing can be accelerated. {name}: {cause}") from cause
-    for name, cause in real.items():
+    for name, cause in failures.items():
         warn(f"{name} runs as it is, and only its parts are accelerated. {cause}")
     if waiting:
         warn(

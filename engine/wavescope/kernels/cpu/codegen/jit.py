@@ -40,6 +40,7 @@ class Cpu(NamedTuple):
     features: str
 
     @property
+    @functools.cache  # noqa: B019 (there are few, and each launch asks)
     def vectors(self) -> Vectors:
         has = {name[1:] for name in self.features.split(",") if name.startswith("+")}
         if not self.triple.startswith("x86"):

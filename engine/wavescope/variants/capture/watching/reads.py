@@ -3,7 +3,6 @@
 import builtins
 import dis
 import functools
-import gc
 import sys
 import sysconfig
 import zlib
@@ -13,6 +12,7 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any, Literal
 
+from wavescope.variants.garbage import no_collection
 from wavescope.variants.locks import Lock
 
 Owner = Literal["python", "torch", "wavescope", "library", "user"]
@@ -90,17 +90,6 @@ def spy(run: Callable[[], Any]) -> tuple[Any, Reads]:
             reads.names.update(code.co_names, (x for x in code.co_consts if type(x) is str))
         reads.everything |= whose == "user" and not _WHOLESALE.isdisjoint(code.co_names)
     return result, reads
-
-
-@contextmanager
-def no_collection() -> Iterator[None]:
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 @contextmanager
