@@ -14,7 +14,10 @@ from torch.nn.utils import parametrize
 import wavescope
 from support.variants import Lambda
 from wavescope.variants.adapters import layouts
+from wavescope.variants.capture.samples import capture
 from wavescope.variants.capture.watching import words
+from wavescope.variants.search.planning import find
+from wavescope.variants.search.searcher import Observer
 from wavescope.variants.serving.original import originals
 from wavescope.variants.settings import Settings
 
@@ -328,3 +331,33 @@ def test_state_that_the_model_keeps_is_spoken_of_and_does_not_stop_serving():
     with pytest.warns(UserWarning, match="changes calls as it runs"):
         fast = wavescope.optimize(model, [(X,)], budget_s=0.01, strict=True)
     close(model(X), fast(X))
+
+
+def test_a_hook_that_records_is_spoken_of():
+    model, seen = nn.Sequential(nn.Linear(32, 8)), {}
+    model[0].register_forward_hook(lambda _, __, y: seen.update(y=y))
+    with pytest.warns(UserWarning, match="changes 0.<hook 0>.<seen> as it runs"):
+        wavescope.optimize(model, [(X,)], budget_s=0.01)
+
+
+def test_a_table_that_the_model_regrows_does_not_stop_serving():
+    def forward(m, x):
+        if x.shape[0] > m.table.shape[0]:
+            m.table = torch.arange(2.0 * x.shape[0])[:, None]
+        return m.a(x) + m.table[: x.shape[0]]
+
+    model = Lambda(forward, a=nn.Linear(32, 8))
+    model.table = torch.arange(4.0)[:, None]
+    captured = capture(model, [(X,)])
+    model(X.repeat(3, 1))
+    fast = find(captured, Settings(0.01), Observer()).module
+    with no_warning():
+        close(fast(X[:2]), model(X[:2]))
+
+
+def test_records_and_dtypes_among_the_arguments_are_saved_with_a_plan(tmp_path):
+    model = Lambda(lambda m, x, o, dtype: (m.a(x) * o.scale + o.bias).to(dtype), a=nn.Linear(32, 8))
+    call = X, Options(2.0, torch.ones(8)), torch.float32
+    wavescope.optimize(model, [call], budget_s=0.01).save(tmp_path / "plan")
+    with no_warning():
+        close(wavescope.load_plan(tmp_path / "plan", model)(*call), model(*call))

@@ -31,6 +31,8 @@ def _describe(value: Any) -> dict[str, Any]:
     kind = type(value)
     if isinstance(value, Tensor):
         return {"tensor": str(value.dtype).removeprefix("torch."), "device": str(value.device)}
+    if kind is torch.dtype:
+        return {"dtype": str(value).removeprefix("torch.")}
     if kind in (tuple, list):
         return {kind.__name__: list(map(_describe, value))}
     fields = dict(value) if isinstance(value, dict) else fields_of(value) if is_record(kind) else None
@@ -74,6 +76,8 @@ def _rebuild(
         shape = next(shapes)
         made = torch.randn(shape, generator=generator) if dtype.is_floating_point else torch.ones(shape)
         return made.to(_device(saved["device"], devices), dtype)
+    if "dtype" in saved:
+        return {str(x): x for x in vars(torch).values() if type(x) is torch.dtype}[f"torch.{saved['dtype']}"]
     if "dict" in saved:
         fields = {key: _rebuild(item, shapes, generator, devices) for key, item in saved["dict"].items()}
         return make_record(_record_class(*saved["record"]), fields) if "record" in saved else fields

@@ -102,7 +102,10 @@ class Watch:
         self._constants = [weight for path, weight in zip(paths, weights, strict=True) if path is None]
         self._weights = Words(weights), list(weights)
         self._captured = self._with_values(self.facts)
-        self._look: _Look | None = _Look(self.facts, self._constants)
+        self._others = {
+            path: x for path, x in self.facts.tensors.items() if path not in self.facts.registered
+        }
+        self._look = _Look(self.facts, self._constants)
 
     def accept(self) -> None:
         """Watch from here on, as if the model had been captured as it now is."""
@@ -119,7 +122,7 @@ class Watch:
     def poll(self) -> None:
         """Bring `epoch` and `change` up to date."""
         look = self._look
-        if look is not None and not look.holds():
+        if not look.holds():
             with self._lock, torch.inference_mode(False):
                 if self._look is look and not look.holds_after_all():
                     self._look_again()
@@ -142,14 +145,20 @@ class Watch:
     def settle(self) -> None:
         """Only the model itself has run since the capture, so whatever has changed is state that it keeps."""
         self.poll()
-        if self.change:
-            self.ignore(self._differing(self._with_values(self.facts)))
+        now, others, self._others = self.facts.tensors, self._others, {}
+        # A hook that records its output stores a new tensor, which may well hold the same numbers.
+        changed = {path for path, tensor in others.items() if now.get(path) is not tensor}
+        changed.update(self._differing(self._with_values(self.facts)) if self.change else ())
+        if changed.intersection(self.paths):  # a table that the model regrows: the graph keeps its own
+            self.begin(
+                [None if path in changed else path for path in self.paths], self._weights[1], self._follow
+            )
+        if changed:
+            self.ignore(changed)
 
     def ignore(self, paths: Collection[str]) -> None:
         # A cache that has gained one item will gain others.
-        self.own_state = sorted(
-            {*self.own_state, *(path.partition("[")[0] for path in paths)} - {*self.paths}
-        )
+        self.own_state = sorted({*self.own_state, *(path.partition("[")[0] for path in paths)})
         with self._lock, torch.inference_mode(False):
             self._look_again()
 
