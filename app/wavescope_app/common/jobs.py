@@ -20,7 +20,7 @@ from wavescope.store.runs import Run, RunRequest
 from wavescope_app.common.data import store, trusted
 from wavescope_app.common.sections import PAGE_NAMES
 from wavescope_app.common.state import address
-from wavescope_app.common.text import notice, plain
+from wavescope_app.common.text import notice
 
 PAGE_OF_KIND = {kind: f"{name}/page.py" for kind, name in PAGE_NAMES.items()}
 
@@ -30,15 +30,14 @@ def open_run(run: Run, **params: str) -> NoReturn:
 
 
 def open_bundles(paths: Sequence[Path]) -> None:
-    """Import them and go to the last run; or stay, and say so, if one was here already."""
+    """Import them and go to the last run. Stay if there is something to tell, as for a second import."""
     imports = [read_bundle(store(), path) for path in paths]
-    if all(each.new for each in imports):
-        for note in (note for each in imports for note in each.notes):
-            st.toast(plain(note), duration="long")
+    if not any(each.notes for each in imports):
         open_run(imports[-1].run)
     for each in imports:
         told = [f"Run {each.run.id} ({each.run.name}) was imported."] * each.new
         notice("info", " ".join([*told, *each.notes]))
+        st.page_link(PAGE_OF_KIND[each.run.kind], label="Open this run", query_params={"run": each.run.id})
 
 
 def start(request: RunRequest) -> NoReturn:
