@@ -44,10 +44,11 @@ def command(
 def _check_address(host: str, port: int) -> bool:
     """Refuse an address that cannot be served, and say whether it is loopback."""
     try:
-        with socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        ) as s:
-            return ipaddress.ip_address(s.getsockname()[0]).is_loopback
+        # It never listens: a script that waits for the port would take that for the dashboard.
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((host, port))
+            return ipaddress.ip_address(probe.getsockname()[0]).is_loopback
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         raise WavescopeError(f"Cannot listen on {host}:{port}: {reason}. Try another --port.") from error
