@@ -66,7 +66,7 @@ def workload(runs: list[Run], doubts: Sequence[str] = ()) -> None:
             source = _source(fits, asked)
         if not source.calls:
             with top:
-                display.answer(_WAITING[asked.kind])
+                display.answer(_WAITING[asked.kind], _LIST_HELP * (asked.kind == _OWN))
             return
         each, notes = _totals(fits, source, asked)
     except WavescopeError as error:
@@ -79,7 +79,8 @@ def workload(runs: list[Run], doubts: Sequence[str] = ()) -> None:
         _results(fits[-1], each[-1], [*source.warnings, *each[-1].warnings, *notes], source.notes)
     if len(each) > 1:
         _both(fits, each)
-    display.table(each[-1].rows, "workload", title="Each shape", terms=["weight", "pick", "wave"])
+    rows = each[-1].rows.drop(columns=["current_us", "speed_up", "saved_us"] * bool(each[-1].doubts))
+    display.table(rows, "workload", title="Each shape", terms=["weight", "pick", "wave"])
     _curve(fits[-1], source, asked.vendor)
 
 
@@ -116,7 +117,8 @@ def _source(fits: list[Fitted], asked: _Asked) -> Workload:
 def _own_list(fit: Fitted) -> Workload:
     model = fit.landscape.model
     dims = model.mapping.required_dims
-    example = f"{','.join(dims)},weight\n{','.join(str(model.typical_shape()[dim]) for dim in dims)},32"
+    usual = fit.landscape.default_shape(0, dims)
+    example = f"{','.join(dims)},weight\n{','.join(str(usual[dim]) for dim in dims)},32"
     text = url.text_area("Your shapes", "list", placeholder=example, help=_LIST_HELP, height=130)
     with st.popover("Or a file", icon=":material/upload:"):
         uploads = forms.uploads("A table of shapes", "workload_file", many=False)

@@ -200,7 +200,7 @@ def head_to_head(
     heat = _cells(cells, z, text, colorscale=scale, zmin=0, zmax=bands, showscale=False)
     keys = {legend_name(label): colours[label] for label in race.labels}
     keys |= {"no clear winner": _SAME} if (race.winner < 0).any() else {}
-    figure = go.Figure([heat, _leads(race, z.shape), *_keys(keys), *_marks(None, chosen)])
+    figure = go.Figure([heat, _leads(race, axes, z.shape), *_keys(keys), *_marks(None, chosen)])
     legend = {"itemclick": False, "itemdoubleclick": False, "font": {"size": 11}}
     return _frame(cells, figure, 15).update_layout(legend=legend, showlegend=True, margin_t=34)
 
@@ -217,14 +217,20 @@ def _race_note(race: HeadToHead, names: Sequence[str], cell: int) -> str:
     return "<br>".join(lines + [doubt] * bool(race.untried[cell] or race.tied[cell]))
 
 
-def _leads(race: HeadToHead, size: tuple[int, ...]) -> go.Scatter:
+def _leads(race: HeadToHead, axes: Sequence[Axis], size: tuple[int, ...]) -> go.Scatter:
     """The lead in figures, on a sparse grid of cells."""
     rows, columns = (
-        np.unique((np.arange(count) + 0.5) * n // count) for count, n in zip((5, 8), size, strict=True)
+        np.unique((np.arange(count) + 0.5) * n // count) for count, n in zip((6, 9), size, strict=True)
     )
     cells = (rows[:, None] * size[1] + columns).astype(int).ravel()
-    cells = cells[(race.winner[cells] >= 0) & np.isfinite(race.lead[cells])]
-    x, y = (sizes[cells] for sizes in race.sizes.values())
+    winner = race.winner
+    left, right = (winner.take(cells + side, mode="clip") for side in (-1, 1))
+    inside = (winner[cells] == left) & (left == right)  # a figure on a border could be read as either side's
+    cells = cells[inside & (winner[cells] >= 0) & np.isfinite(race.lead[cells])]
+    x, y = (
+        sizes[cells] - (0 if axis.log else np.diff(np.unique(sizes)).min(initial=sizes[0]) / 2)
+        for axis, sizes in zip(axes, race.sizes.values(), strict=True)
+    )
     text = [f"{lead:.0%}" for lead in race.lead[cells]]
     font = {"color": "black", "size": 12}
     return go.Scatter(x=x, y=y, text=text, mode="text", textfont=font, hoverinfo="skip", showlegend=False)
@@ -243,7 +249,7 @@ def ratio_map(baseline: Plane, candidate: Plane, noise: float) -> go.Figure:
     quiet = np.abs(ratio - 1) <= noise
     reach = max(float(np.abs(np.log10(ratio)).max()), np.log10(1.1))
     ticks = np.linspace(-reach, reach, 5)
-    bar = _colour_bar(ticks, [f"{10**tick:.3g}×" for tick in ticks], title="latency")
+    bar = _colour_bar(ticks, [f"{float(f'{10**tick:.3g}'):,g}×" for tick in ticks], title="latency")
     sides = baseline.latency_us, _names(baseline), candidate.latency_us, _names(candidate)
     text = theme.texts(
         f"{r:.2f}×{' (within noise)' * q}<br>baseline: {a:,.1f} µs, {was}<br>candidate: {b:,.1f} µs, {now}"

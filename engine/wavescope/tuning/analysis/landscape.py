@@ -57,7 +57,7 @@ class Axis:
 
     def reaching(self, size: int) -> "Axis":
         """Doubled until the size lies inside it."""
-        doublings = np.floor(np.log2(size / self.high)) + 1 if size > self.high else 0
+        doublings = np.floor(np.log2(size / self.high)) + 1 if size >= self.high else 0
         return replace(self, high=min(self.high * 2 ** int(doublings), MAX_SIZE))
 
 

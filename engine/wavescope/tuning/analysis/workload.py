@@ -144,7 +144,7 @@ def total_time(
     current_us = latency_beside_picks(model, batch, configs, winner, pick_us)
     rows = {
         "name": [call.name for call in calls],
-        "shape": [describe(call.shape) for call in calls],
+        "shape": [describe(shape, model.mapping.dims) for shape in shapes],
         "weight": weight,
         "pick": [config_label(model.configs[index]) for index in winner],
         "pick_us": pick_us,
@@ -161,10 +161,10 @@ def total_time(
     if current and any(call.current for call in calls):
         warnings.append(f"The configs in the list are not used, since {title} is given for all shapes.")
     stated = list({key(config): config for config in configs}.values())
-    warnings += _untimed(model, stated)
+    doubts = [doubt for config in stated for doubt in _unlike_the_timed(model, config)][:1]
+    warnings += [] if doubts else _untimed(model, stated)
     if outside := int(model.outside(batch).sum()):
         warnings.append(f"{outside:,} of {len(calls):,} shapes lie outside what was timed.")
-    doubts = [doubt for config in stated for doubt in _unlike_the_timed(model, config)][:1]
     totals = float(weight @ pick_us), float(weight @ current_us)
     return Totals(
         pd.DataFrame(rows), title, *totals, model.error, assumptions(model, shapes), warnings, doubts

@@ -143,9 +143,14 @@ def _changes(
 
 
 def _shared_specialization(old: Model, new: Model) -> tuple[int, int]:
-    """One that both fitted, or else the candidate's first and the baseline's nearest to it."""
-    shared = next((i for i, own in enumerate(new.specializations) if own in old.specializations), 0)
-    return old.nearest_specialization(new.specializations[shared]), shared
+    """The baseline's and the candidate's: one that both fitted, or else two that do not contradict."""
+    pairs = [(old.nearest_specialization(own), row) for row, own in enumerate(new.specializations)]
+
+    def unlike(pair: tuple[int, int]) -> tuple[bool, bool]:
+        was, now = old.specializations[pair[0]], new.specializations[pair[1]]
+        return bool(_other_problem(was, now)[1]), was != now
+
+    return min(pairs, key=unlike)
 
 
 def _nothing_to_pick(old: Model, new: Model) -> list[str]:

@@ -155,8 +155,8 @@ def shape_list(store: Store, run_id: str) -> pd.DataFrame:
     sql = (
         "SELECT shape AS key FROM tuning_trials WHERE run_id = ? GROUP BY shape ORDER BY count(*) DESC, shape"
     )
-    rows, sizes_first = store.query(sql, run_id), dict.fromkeys(runs.load_setup(store, run_id).mapping.dims)
-    return rows.assign(shape=[describe(sizes_first | json.loads(text)) for text in rows["key"]])
+    rows, dims = store.query(sql, run_id), runs.load_setup(store, run_id).mapping.dims
+    return rows.assign(shape=[describe(json.loads(text), dims) for text in rows["key"]])
 
 
 def trials(store: Store, run_id: str, shape_key: str | None = None) -> pd.DataFrame:

@@ -21,8 +21,10 @@ _PAIR = re.compile(r"""(?<![\w.])["']?(\w+)["']?\s*[=:]\s*["']?([\w.-]+)["']?"""
 _SCIENTIFIC = re.compile(r"\d{1,18}(?:\.\d+)?[eE]\+?\d{1,2}", re.ASCII)
 
 
-def describe(values: Mapping[str, Any]) -> str:
-    return " ".join(f"{name}={_text(value)}" for name, value in values.items())
+def describe(values: Mapping[str, Any], first: Sequence[str] = ()) -> str:
+    """`first` puts a stored shape, whose keys are sorted, back in its kernel's order."""
+    ordered = {name: values[name] for name in first if name in values} | dict(values)
+    return " ".join(f"{name}={_text(value)}" for name, value in ordered.items())
 
 
 def _text(value: Any) -> str:
