@@ -71,6 +71,12 @@ def test_an_unfinished_run_of_any_kind_gets_none(store, samples):
         assert "The baseline failed" in withheld(store, ended_run(store, run.kind), run)
 
 
+def test_speed_bought_with_precision_gets_none(store, samples):
+    exact = samples["minilm"]
+    rounded = replace(exact, params={**exact.params, "max_error": 0.02})
+    assert "may have no error, and the candidate an error of 0.02" in withheld(store, exact, rounded)
+
+
 @pytest.mark.parametrize("name", ["matmul", "dma"])
 @pytest.mark.parametrize("whole_lines", [False, True])
 def test_a_trace_is_not_beaten_by_its_own_beginning(store, samples, tmp_path, name, whole_lines):

@@ -54,8 +54,10 @@ class Gain:
 
     @property
     def headline(self) -> str:
-        if judge_speed_up(self.speed_up) == "within noise":
-            return f"On your shapes, within noise of {self.current}"
+        if (verdict := judge_speed_up(self.speed_up)) != "better":
+            return (
+                f"On your shapes, {'slower than' if verdict == 'worse' else 'within noise of'} {self.current}"
+            )
         return f"{self.speed_up:.2f}x on your shapes, over {self.current}"
 
     def describe(self) -> str:

@@ -35,6 +35,7 @@ def compare(store: Store, baseline: Run, candidate: Run) -> Comparison:
             Metric("search time", "s", before.search_s, after.search_s, _SEARCH_NOISE, gates=False)
         )
     doubts = _other_model(store, baseline, candidate) + ["The runs timed no shape in common."] * both.empty
+    doubts += _other_bound(baseline, candidate)
     machines = [f"{run.machine} ({run.environment.get('device')})" for run in (baseline, candidate)]
     notes = [f"The baseline ran on {machines[0]} and the candidate on {machines[1]}."]
     tables = {"Rules of the variant that runs, where they differ": _changed_rules(old, new)}
@@ -45,6 +46,15 @@ def subject(run: Run) -> str:
     """A file may move from one checkout to the next. A model that was searched in memory has no name."""
     model = str(run.params.get("model", ""))
     return f"{found[0].name}:{found[1]}" if (found := model_file(model)) else model
+
+
+def _other_bound(baseline: Run, candidate: Run) -> list[str]:
+    """Speed bought with precision is a trade, which only the user can judge."""
+    bounds = [run.params.get("max_error") or 0 for run in (baseline, candidate)]
+    old, new = (f"an error of {bound:g}" if bound else "no error" for bound in bounds)
+    return [f"The runs compute other results: the baseline may have {old}, and the candidate {new}."] * (
+        old != new
+    )
 
 
 def _other_model(store: Store, baseline: Run, candidate: Run) -> list[str]:
