@@ -120,12 +120,14 @@ def against_files(scores: pd.DataFrame | None, files: pd.DataFrame, error: float
 
 def gain(measured: face.MeasuredGain) -> Answer:
     ours, theirs = duration(measured.pick_us), duration(measured.current_us)
-    if judge_speed_up(measured.speed_up) == "better":
+    if judge_speed_up(measured.speed_up, measured.noise) == "better":
         sentence = (
             f"On your shapes our picks ran {measured.speed_up:.2f}× as fast as {measured.current}: {ours} in "
             f"place of {theirs}."
         )
     else:
-        sentence = f"Keep {measured.current}: on your shapes it took {theirs}, and our picks {ours}."
+        sentence = (
+            f"Keep {measured.current}: our picks gain nothing beyond noise, at {ours} against {theirs}."
+        )
     covered = f"These {len(measured.shapes):,} shapes take {measured.share_of_time:.0%} of your list's time."
     return sentence, f"Both were timed afresh after the fit. {covered}"

@@ -60,7 +60,7 @@ def views_of(run: Run, stored: Results, fit: Fitted | None) -> dict[str, Callabl
     if summary.tokens:
         views["vLLM file"] = partial(tables.vllm_view, run)
     if summary.gain:
-        views["Gain"] = partial(tables.gain_view, summary.gain)
+        views["Gain"] = partial(tables.gain_view, summary.gain, stored.setup)
     if fit:
         views |= {"Maps": partial(explore.best_view, fit), "Configs": partial(configs_view, fit)}
         views |= {"Workload": partial(workload, [run]), "Slice": partial(explore.slice_view, fit)}

@@ -43,7 +43,7 @@ def run_sections(store: Store, run: Run) -> list[Section]:
         return [Section("Results", "This run has stored nothing.")]
     setup, summary = stored.setup, face.Summary.of(run)
     facts = [f"{setup.mapping.name} on {setup.device} ({setup.source})", setup.credit, *summary.notes]
-    sections = _gain(summary)
+    sections = _gain(summary, setup)
     if landscape := stored.landscape:
         colours = theme.colours(landscape.labels_by_importance())
         sentence, reasons = answers.accuracy(summary)
@@ -69,12 +69,12 @@ def run_sections(store: Store, run: Run) -> list[Section]:
     ]
 
 
-def _gain(summary: face.Summary) -> list[Section]:
+def _gain(summary: face.Summary, setup: face.Setup) -> list[Section]:
     if summary.tokens:
         return [Section("The file's configs", file_rows(summary), face.OTHER_BACKENDS)]
     if not summary.gain:
         return []
-    (sentence, reasons), rows = answers.gain(summary.gain), summary.gain.rows
+    (sentence, reasons), rows = answers.gain(summary.gain), summary.gain.rows(setup.mapping.dims)
     figure = curves.workload_bars(rows, "measured")
     return [Section("Your shapes", figure, f"{GAIN} {reasons}", ["measured"], answer=sentence)]
 

@@ -130,12 +130,11 @@ def vllm_view(run: Run) -> None:
     display.table(rows, "vllm")
 
 
-def gain_view(gain: face.MeasuredGain) -> None:
+def gain_view(gain: face.MeasuredGain, setup: face.Setup) -> None:
+    rows = gain.rows(setup.mapping.dims)
     display.answer(*answers.gain(gain), terms=["pick", "config", "noise"])
-    display.chart(
-        curves.workload_bars(gain.rows, "measured"), captions.GAIN, key="gain", sources=["measured"]
-    )
-    display.table(gain.rows, "gain", terms=["weight", "pick"])
+    display.chart(curves.workload_bars(rows, "measured"), captions.GAIN, key="gain", sources=["measured"])
+    display.table(rows, "gain", terms=["weight", "pick"])
 
 
 def baselines_view(stored: face.Results) -> None:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support import toy_kernels
+from support.pages import answer, open_page
 from support.runs import run_here
 from wavescope.errors import WavescopeError
 from wavescope.tuning.errors import TuningError
@@ -68,6 +69,7 @@ def test_the_gain_is_over_what_the_autotuner_would_keep_from_each_keys_first_sha
     assert rows == {(16, 1): (4, 4), (4096, 1): (4, 64), (4096, 2): (64, 64)}
     assert (gain["current_us"], gain["pick_us"]) == (10 * 8 + 2 * 1028 + 192, 10 * 8 + 2 * 128 + 192)
     assert run.headline == "4.41x on your shapes, over triton.autotune's choices"
+    assert answer(open_page("landscape", run=run.id)).startswith("On your shapes our picks ran 4.41× as fast")
 
 
 @pytest.mark.parametrize(

@@ -51,10 +51,12 @@ class Gain:
     not_compared: int
     """Shapes on which the pick or today's config failed."""
     shapes: Sequence[Row]
+    noise: float = 0
+    """The spread of the two sides' repeats, weighted by time."""
 
     @property
     def headline(self) -> str:
-        if (verdict := judge_speed_up(self.speed_up)) != "better":
+        if (verdict := judge_speed_up(self.speed_up, self.noise)) != "better":
             return (
                 f"On your shapes, {'slower than' if verdict == 'worse' else 'within noise of'} {self.current}"
             )
@@ -63,7 +65,7 @@ class Gain:
     def describe(self) -> str:
         part = "" if self.share_of_time > 0.9995 else f", about {self.share_of_time:.0%} of the file's time"
         failed = f" On {self.not_compared} more, one of the two did not run." * bool(self.not_compared)
-        gains = judge_speed_up(self.speed_up) == "better"
+        gains = judge_speed_up(self.speed_up, self.noise) == "better"
         advice = " The picks gain nothing beyond noise here, so keep today's choice." * (not gains)
         return (
             f"Measured on {len(self.shapes):,} of your shapes{part}: {duration(self.pick_us)} with our "
@@ -120,7 +122,7 @@ def measure_gain(
     model: Model, recorded: Recorded, today: Baseline, executor: Executor[Any, Any], crashed: frozenset[str]
 ) -> Gain | None:
     """Both sides are timed anew: the timings that chose a config flatter it. None if no shape ran both."""
-    rows = []
+    rows, spreads = [], []
     for call in today.calls:
         if not call.current or key(call.current) in crashed:
             continue
@@ -132,13 +134,15 @@ def measure_gain(
         if not isinstance(trials, Lost) and all(trial.latency_us for trial in trials):
             ours, theirs = trials[0].latency_us, trials[-1].latency_us
             rows.append(Row(call.name, call.shape, call.weight, pick, ours, call.current, theirs))
+            spreads.append(np.hypot(trials[0].spread or 0, trials[-1].spread or 0))
     if not rows:
         return None
     pick_us = sum(row.weight * row.pick_us for row in rows)
     current_us = sum(row.weight * row.current_us for row in rows)
     share = _predicted_us(model, rows) / _predicted_us(model, recorded.calls)
     missed = len(today.calls) - len(rows)
-    return Gain(today.description, current_us / pick_us, pick_us, current_us, share, missed, rows)
+    noise = float(np.average(np.nan_to_num(spreads), weights=[row.weight * row.current_us for row in rows]))
+    return Gain(today.description, current_us / pick_us, pick_us, current_us, share, missed, rows, noise)
 
 
 def _predicted_us(model: Model, calls: Sequence[Call | Row]) -> float:

@@ -236,14 +236,13 @@ def compared_planes(store: Store, baseline: Run, candidate: Run) -> Planes | Non
     sides = list(zip(map(Landscape, (old, new)), _shared_specialization(old, new), strict=True))
     ours, row = sides[1]
     free = ours.free_dims(row)[:2]
-    fixed = {
-        d: v for d, v in ours.default_shape(row, free).items() if d in new.mapping.dims and d not in free
-    }
-    axes = []
-    for dim in free:
+    both = {}
+    for dim in new.mapping.dims:
         a, b = (side.timed_axis(row, dim) for side, row in sides)
         overlap = replace(b, low=max(a.low, b.low), high=min(a.high, b.high))
-        axes.append(overlap if overlap.low * 2 <= overlap.high else b)
+        both[dim] = overlap if overlap.low * (2 if dim in free else 1) <= overlap.high else b
+    usual, axes = ours.default_shape(row, free), [both[dim] for dim in free]
+    fixed = {d: min(max(usual[d], a.low), a.high) for d, a in both.items() if d in usual and d not in free}
     was, now = (
         side.plane({**side.model.specializations[row], **fixed}, axes[0], axes[1]) for side, row in sides
     )

@@ -72,13 +72,15 @@ class MeasuredGain:
     current_us: float
     share_of_time: float
     shapes: Sequence[Mapping[str, Any]]
+    noise: float = 0
 
-    @property
-    def rows(self) -> pd.DataFrame:
+    def rows(self, dims: Sequence[str]) -> pd.DataFrame:
         rows = pd.DataFrame(self.shapes)
         labels = {name: rows[name].map(config_label) for name in ("pick", "current")}
         rows = rows.assign(
-            shape=rows["shape"].map(describe), speed_up=rows["current_us"] / rows["pick_us"], **labels
+            shape=[describe(shape, dims) for shape in rows["shape"]],
+            speed_up=rows["current_us"] / rows["pick_us"],
+            **labels,
         )
         return rows[["name", "shape", "weight", "pick", "pick_us", "current", "current_us", "speed_up"]]
 
@@ -105,7 +107,9 @@ class Summary:
     def of(cls, run: Run) -> "Summary":
         known = {f.name: run.summary[f.name] for f in fields(cls) if run.summary.get(f.name)}
         if gain := known.get("gain"):
-            known["gain"] = MeasuredGain(**{f.name: gain[f.name] for f in fields(MeasuredGain)})
+            known["gain"] = MeasuredGain(
+                **{f.name: gain[f.name] for f in fields(MeasuredGain) if f.name in gain}
+            )
         return cls(**known)
 
 
