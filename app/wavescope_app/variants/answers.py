@@ -8,21 +8,25 @@ _CLIMBING_SHARE, _CLIMBING_GAIN = 0.25, 1.05  # a front that gains 5% in the las
 
 
 def speed(search: Results, summary: Summary | None) -> tuple[str, str]:
-    """The result and its details. Tokens are quoted only where the timings bear out a gain."""
+    """The result and its details. Tokens come first only where the timings bear out a gain."""
     claims = search.claims()
     sentences = [claim.sentence for claim in claims]
     if summary and summary.generation:
         prompt, systems = list(summary.generation.items())[-1]
         ours, eager = systems["wavescope"], systems["eager"]
-        tokens = (
-            f"At {prompt} ({summary.shape_pattern}), the first token takes {ours['first_token_ms']:,.0f} ms "
-            f"and then come {ours['tokens_per_s']:,.0f} a second. Eager PyTorch takes "
-            f"{eager['first_token_ms']:,.0f} ms and writes {eager['tokens_per_s']:,.0f} a second."
+        batch, _, length = prompt.partition("x")
+        tokens = [
+            f"The model writes {ours['tokens_per_s']:,.0f} tokens a second, against "
+            f"{eager['tokens_per_s']:,.0f} in eager PyTorch.",
+            f"The first token takes {ours['first_token_ms']:,.0f} ms, against {eager['first_token_ms']:,.0f}, "
+            f"for a batch of {batch} and {length} {summary.shape_pattern.removeprefix('batch x ')}.",
+        ]
+        sentences = (
+            tokens if claims[0].verdict == "better" and not claims[0].unclear_at else sentences + tokens
         )
-        if claims[0].verdict == "better":
-            return tokens, " ".join(sentences)
-        sentences.append(tokens)
-    return sentences[0], " ".join(sentences[1:])
+    if summary and (accuracy := summary.accuracy):
+        sentences += [f"The chosen plan's error is {accuracy['error']:.2g}.", accuracy["caveat"] or ""]
+    return sentences[0], " ".join(sentences[1:]).strip()
 
 
 def precisions(shares: pd.DataFrame) -> str:

@@ -103,5 +103,7 @@ def _figures_of_merit(summary: Summary) -> None:
 
 
 def _notes(summary: Summary | None) -> None:
+    said = ((summary and summary.accuracy) or {}).get("caveat")  # in the answer
     for note in summary.notes if summary else ():
-        notice("info", note)
+        if note != said:
+            notice("info", note)

@@ -61,7 +61,7 @@ def front(
         line = {"color": theme.GREY, "dash": "dot", "width": 1}
         figure.add_vline(bound, line=line, annotation={"text": f"bound: {bound:g}", "xshift": 4})
     styled(figure, x=AXES[axes[0]], y=AXES[axes[1]], height=330, t=30, b=50)
-    return figure.update_xaxes(rangemode="tozero").update_yaxes(rangemode="tozero")
+    return figure.update_xaxes(rangemode="tozero").update_yaxes(rangemode="tozero", ticklabelstandoff=12)
 
 
 def precision_colours(precisions: pd.Series) -> dict[str, str]:
@@ -85,11 +85,12 @@ def layers(rows: pd.DataFrame, colours: dict[str, str]) -> go.Figure:
                 base=mine["place"].to_numpy(),
                 x=np.ones(len(mine)),
                 orientation="h",
+                width=0.85,
                 name=name,
                 marker={"color": colour, "line": {"width": 0}},
                 hovertext=theme.texts(map(label, mine["layer"])),
                 hovertemplate=f"%{{hovertext}}<br>{name}<extra></extra>",
             )
     styled(figure, x="layer", height=100 + 24 * len(shapes), b=45)
-    figure.update_layout(barmode="overlay", bargap=0.15, showlegend=True, yaxis={"showgrid": False})
+    figure.update_layout(barmode="overlay", showlegend=True, yaxis={"showgrid": False})
     return theme.named_rows(figure, list(map(label, shapes)))
