@@ -35,7 +35,6 @@ MINILM_SHAPES = [(1, 8), (1, 32), (1, 128), (8, 128)]
 SEEN = " ".join((topics["objects"] + topics["naming"] + topics["import"]).split())
 UNSEEN = " ".join((topics["exceptions"] + topics["debugger"]).split())
 PAUSE_S = 0.15  # idle thread pools spin for a while
-MARGIN = 0.9  # of the peer's error, since the bound is kept on other text than is measured here
 
 Rounds = dict[str, np.ndarray]
 
@@ -154,11 +153,11 @@ def llama(kind: str, options: argparse.Namespace) -> None:
     runs = {name: partial(peer.generate, prompt[0].tolist(), 1 + STEPS) for name, peer in peers.items()}
 
     def workload(fast: Any) -> None:
-        for length, skip in ((100, 0), (30, 200), (150, 400), (60, 700)):
+        for length, skip in ((100, 0), (30, 200), (150, 400), (60, 700), (80, 900), (120, 1100)):
             greedy(fast, tokens_of(tokenizer, SEEN, 1, length, skip), 4)
 
     if not options.peers_only:
-        bound = {} if kind == "F32" else {"max_error": MARGIN * min(errors.values())}
+        bound = {} if kind == "F32" else {"max_error": min(errors.values())}
         fast, _ = accelerated(model, workload, **bound)
         errors["Wavescope"] = error_of(forced_logits(fast, text), expected)
         runs["Wavescope"] = partial(clocked, fast, prompt)
@@ -260,7 +259,7 @@ def minilm(options: argparse.Namespace) -> None:
     int8 = onnx_peers.onnx_runtime(onnx_peers.as_int8(path), THREADS)
     row("Peer", "Its error", "Ours", "Shape", "Peer, ms", "Wavescope, ms", "Speed-up")
     for name, peer, share in ((f"OpenVINO {precision}", vino, 1), ("ONNX Runtime int8", int8, 1 / 3)):
-        bound = {} if name.endswith("f32") else {"max_error": MARGIN * share * error(peer)}
+        bound = {} if name.endswith("f32") else {"max_error": share * error(peer)}
         fast = model if options.peers_only else accelerated(model, workload, **bound)[0]
         ratios, errors = [], (error(peer), error(fast))
         for shape, call in zip(MINILM_SHAPES, calls, strict=True):

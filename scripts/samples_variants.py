@@ -14,10 +14,14 @@ from wavescope.resources import DATA
 from wavescope.store.bundles import SUFFIX, export_bundle
 from wavescope.store.store import Store
 from wavescope.variants.run.requests import search_request
+from wavescope.variants.settings import Settings
 
 SAMPLES = {
     "decoder": search_request("decoder", inductor=True, name="Built-in decoder with adapters"),
     "minilm": search_request("hf:sentence-transformers/all-MiniLM-L6-v2", inductor=True, name="minilm"),
+    "smollm2": search_request(
+        "hf:HuggingFaceTB/SmolLM2-135M-Instruct", (), Settings(max_error=0.025), generate=True, name="smollm2"
+    ),
 }
 
 

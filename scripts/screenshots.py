@@ -16,7 +16,7 @@ _TUTORIAL = "landscape?vendor=False&sizes=m%3D512+n%3D4096+k%3D4096"
 # Picture: page (with any query), the sample run to show, and the theme.
 SHOTS = {
     "landscape": ("landscape", "h100-gemm", "light"),
-    "variants": ("variants", "minilm", "light"),
+    "variants": ("variants", "smollm2", "light"),
     "cycles": ("cycles", "matmul", "dark"),
     "tune-best-config": (f"{_TUTORIAL}&to_m=2048&to_n=8192", "h100-gemm", "light"),
     "tune-slice": (f"{_TUTORIAL}&view=Slice", "h100-gemm", "light"),

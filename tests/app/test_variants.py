@@ -30,7 +30,12 @@ def test_an_empty_page_offers_a_form_with_its_command(store):
     app = open_page("variants")
     app.text_input[0].set_value("1 x 8, 2x64").run()
     assert "wavescope search encoder --shapes 1x8,2x64" in texts(app)
-    app.text_input[0].set_value("eight").run()
+    app.checkbox(key="search_generate").check().run()
+    assert "needs a Hugging Face model" in texts(app)
+    app.selectbox(key="search_model").select("Hugging Face").run()
+    app.number_input(key="search_error").set_value(0.02).run()
+    assert "--shapes 1x8,2x64 --max-error 0.02 --generate" in texts(app)
+    app.text_input(key="search_shapes").set_value("eight").run()
     assert "Cannot read the shape 'eight'" in texts(app)
 
 
@@ -54,6 +59,26 @@ def test_the_other_views_show_winners_both_peers_and_the_tree(store, run):
     [progress], [tree] = (charts(open_page("variants", view=view)) for view in ("Progress", "Search"))
     assert len(progress["data"]) == run.summary["subgraphs"]
     assert "variant" in names(tree)
+
+
+def test_a_bounded_search_opens_on_the_whole_models_front_and_its_tokens(store):
+    run = import_bundle(store, DATA / "samples" / "variants-smollm2.wavescope")
+    search, tokens = face.results(store, run.id), run.summary["generation"]["1x128"]
+    app = open_page("variants")
+    assert f"writes {tokens['wavescope']['tokens_per_s']:,.0f} tokens a second" in texts(app)
+    assert f"against {tokens['eager']['first_token_ms']:,.0f}, for a batch of 1 and 128 prompt" in texts(app)
+    front, layers = charts(app)
+    assert {"eager PyTorch", "plan", "chosen"} <= names(front)
+    assert layers["layout"]["yaxis"]["ticktext"] == search.shapes
+    front, layers = charts(open_page("variants", plot="memory", point="0"))
+    assert front["layout"]["xaxis"]["title"]["text"] == "memory for weights (MB)"
+    assert names(layers) == {"fp32"}
+    assert all(charts(open_page("variants", view=view)) for view in VIEWS)
+    assert "Plans" in {section.title for section in run_report(store, run)}
+
+
+def test_an_exact_search_opens_on_its_speed_up(run):
+    assert f"runs {run.summary['speedup']['eager']:.2f}× as fast as eager" in texts(open_page("variants"))
 
 
 def test_failed_and_running_runs_say_so(store):

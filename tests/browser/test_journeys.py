@@ -1,5 +1,6 @@
 """What people come to do, by real clicks, against the installed wheel."""
 
+import json
 import re
 import runpy
 import subprocess
@@ -178,14 +179,21 @@ def test_the_surface_hovers_truly_keeps_its_camera_and_rests_while_it_is_off_the
     assert (query(page)["view"], query(page)["run"]) == ("Surface", served[1].run("h100-gemm").id)
 
 
-def test_someone_serving_a_model_searches_and_compares_fronts(served, page):
+def test_someone_serving_a_model_searches_and_compares_fronts(served, page, tmp_path):
     _, store, _ = served
     visit(page, "/variants")
     sample = query(page)["run"]
+    chosen = metric(page, "Error").inner_text()
+    click_on(page, page.locator(f"{CHART} .scatterlayer .point").nth(1))  # the first is eager PyTorch
+    expect(metric(page, "Error")).not_to_have_text(chosen)
+    plan = download(page, "Download this plan", tmp_path)
+    assert plan.name.endswith(f"-plan-{query(page)['point']}.json")
+    assert json.loads(plan.read_text())["calls"][0]["family"] == "generation"
     new_run(page)
     type_into(page, "Sample shapes", "1x8, 2x32")
-    type_into(page, "Budget (s)", "2")
+    type_into(page, "Time budget (s)", "2")
     run = start(page, store, "Search")
+    view(page, "Subgraphs")
     chosen = page.get_by_label("Variant", exact=True).input_value()
     for point in page.locator(f"{CHART} .scatterlayer .point").all()[:6]:
         click_on(page, point)

@@ -18,7 +18,7 @@ def speed(search: Results, summary: Summary | None) -> tuple[str, str]:
         tokens = [
             f"The model writes {ours['tokens_per_s']:,.0f} tokens a second, against "
             f"{eager['tokens_per_s']:,.0f} in eager PyTorch.",
-            f"The first token takes {ours['first_token_ms']:,.0f} ms, against {eager['first_token_ms']:,.0f}, "
+            f"The first takes {ours['first_token_ms']:,.0f} ms, against {eager['first_token_ms']:,.0f}, "
             f"for a batch of {batch} and {length} {summary.shape_pattern.removeprefix('batch x ')}.",
         ]
         sentences = (

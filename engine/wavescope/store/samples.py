@@ -6,7 +6,7 @@ from wavescope.store.runs import Run
 from wavescope.store.store import Store
 
 # A page opens on the run that arrived last, so these are loaded last.
-_FIRST_SHOWN = ("h100-gemm", "variants-minilm", "matmul")
+_FIRST_SHOWN = ("h100-gemm", "variants-smollm2", "matmul")
 
 
 def load_samples(store: Store) -> list[Run]:
