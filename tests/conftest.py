@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,12 @@ def shared():
 def _own_database(tmp_path, monkeypatch):
     """No test may reach the user's own database."""
     monkeypatch.setenv("WAVESCOPE_DB", str(tmp_path / "test.duckdb"))
+
+
+@pytest.fixture(autouse=True)
+def _own_main(monkeypatch):
+    """AppTest leaves its script as `__main__`, which every process spawned later would run."""
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
 
 
 @pytest.fixture

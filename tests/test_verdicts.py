@@ -54,7 +54,7 @@ def test_the_answer_gives_the_verdict_and_its_figures(pairs, verdict, answer):
 
 def test_of_the_samples_only_a_program_and_its_improvement_get_a_verdict(store, samples):
     for old, new in itertools.combinations(samples.values(), 2):
-        if old.kind == new.kind and not (old.parent_id == new.id or new.parent_id == old.id):
+        if old.kind == new.kind and old.name.split()[0] != new.name.split()[0]:
             assert withheld(store, old, new).startswith("No verdict. "), (old.name, new.name)
     pair = samples["packet-queue"], samples["packet-queue improved"]
     found = compare_results(store, *pair)

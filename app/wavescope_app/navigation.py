@@ -6,7 +6,7 @@ import streamlit as st
 
 from wavescope.errors import WavescopeError
 from wavescope_app.common.data import all_runs
-from wavescope_app.common.jobs import job_strip
+from wavescope_app.common.jobs import import_notes, job_strip
 from wavescope_app.common.state import address, scripts, watch
 from wavescope_app.common.text import notice
 from wavescope_app.preload import preload
@@ -36,6 +36,7 @@ def draw(page: st.Page) -> None:
             drawn = watch.statuses(runs := all_runs())
             with strip:
                 job_strip(runs)
+            import_notes()
             page.run()
         except WavescopeError as error:
             notice("error", str(error))

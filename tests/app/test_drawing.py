@@ -33,7 +33,7 @@ def test_frames_too_thin_to_see_keep_their_width_and_appear_on_zooming():
     assert len(whole) < len(flame_figure(STACKS, "flat").data[0].ids) == 154
     assert sum(own for own, _ in whole.values()) == STACKS["flat"].sum()
     drawn = sum(own for label, (own, _) in whole.items() if label.startswith("step"))
-    assert (whole["short"][0], whole["(frames too thin to draw)"]) == (0, (600 - drawn, whole["short"][1]))
+    assert (whole["short"][0], whole["(too thin to draw)"]) == (0, (600 - drawn, whole["short"][1]))
     close = frames(flame_figure(STACKS, "flat", zoom=whole["short"][1]))
     steps = {f"step {n}": 4 for n in range(150)}
     assert {label: own for label, (own, _) in close.items()} == {"main": 0, "short": 0} | steps

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from support.dashboard import dashboard, query, upload, view, visit
+from support.dashboard import dashboard, query, settle, upload, view, visit
 from support.runs import ended_run
 from wavescope.store.bundles import export_bundle
 from wavescope.store.store import Store
@@ -34,10 +34,10 @@ def test_an_import_restores_the_default_baseline_and_a_second_one_says_that_it_d
         page.get_by_test_id("stBaseButton-primary").click()
 
     import_it()
-    expect(page.get_by_test_id("stAlert").filter(has_text="is the default baseline")).to_be_visible()
-    page.get_by_text("Open this run").click()
     page.wait_for_url(lambda _: query(page).get("run") == run.id)
+    settle(page)
+    expect(page.get_by_text("is the default baseline")).to_be_visible()
     assert store.run(run.id).pinned
     import_it()
-    expect(page.get_by_test_id("stAlert").filter(has_text="is already here")).to_be_visible()
+    expect(page.get_by_text("is already here")).to_be_visible()
     assert len(store.runs()) == 2

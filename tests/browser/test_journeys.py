@@ -146,7 +146,7 @@ def test_compare_opens_on_a_pair_of_one_design_and_withholds_a_verdict_on_any_ot
     press(page, "Swap")
     expect(verdict).to_contain_text("The candidate is worse")
     visit(page, f"/compare?a={store.run('stencil').id}&b={store.run('pipeline').id}")
-    expect(verdict).to_contain_text("No verdict. The programs have different memories")
+    expect(verdict).to_contain_text("No verdict. The runs are of different designs")
 
 
 def test_the_surface_hovers_truly_keeps_its_camera_and_rests_while_it_is_off_the_page(served, page):
@@ -223,6 +223,7 @@ def test_a_calyx_designer_applies_advice_and_shares_a_report(served, page, tmp_p
     assert drawn(page) == {"icicle"}
     view(page, "Timelines")
     page.wait_for_selector(f"{CHART} .barlayer .point")
+    press(page, "More")
     report = download(page, "HTML report", tmp_path)
     page.context.set_offline(True)
     page.goto(report.as_uri())

@@ -11,7 +11,6 @@ from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 from support.calyx import compiler
 from support.dashboard import (
     CHART,
-    click_on,
     dashboard,
     drawn,
     new_run,
@@ -160,8 +159,8 @@ def test_back_and_forward_take_one_step_each_and_the_top_bar_returns_to_what_was
         lambda: tick(page, 0),
         lambda: tick(page, 1),
         lambda: press(page, "Compare"),
-        lambda: press(page, "Cycles", "link"),
-        lambda: view(page, "Statistics"),
+        lambda: press(page, "Landscape", "link"),
+        lambda: view(page, "Slice"),
     ]
     places = [place(page), *(go(page, step) for step in steps)]
     assert [go(page, page.go_back) for _ in steps[2:]] == places[-2:1:-1]
@@ -180,7 +179,7 @@ def test_an_edit_outlasts_views_a_reload_and_an_error_and_is_what_runs(served, p
     store, first_line = served[1], page.locator(".ace_line").first
     sample = store.run("pipeline")
     visit(page, f"/cycles?run={sample.id}&view=Edit")
-    first_line.click(position={"x": 0, "y": 5})
+    first_line.click(position={"x": 0, "y": 5}, force=True)  # Ace takes clicks on a layer above its text
     page.keyboard.type("oops\n")
     view(page, "Advice")
     go(page, page.go_back)
@@ -191,7 +190,7 @@ def test_an_edit_outlasts_views_a_reload_and_an_error_and_is_what_runs(served, p
     expect(page.get_by_text("pipeline.futil, line 1:").first).to_be_visible()
     expect(page.locator(".ace_gutter-cell:is(.ace_error, :has(.ace_error))")).to_have_text("1")
     assert store.runs() == runs
-    first_line.click(position={"x": 0, "y": 5})
+    first_line.click(position={"x": 0, "y": 5}, force=True)
     page.keyboard.type("// ")
     run = start(page, store, "Rerun with these changes")
     assert store.file(run.id, "pipeline.futil").read_text().startswith("// oops\n")
@@ -230,7 +229,9 @@ def test_each_view_of_a_profile_shows_its_answer_and_its_chart_on_a_laptop(serve
             view(page, name)
             assert answer.bounding_box()["y"] < picture.bounding_box()["y"] < 330, name
     before = picture.bounding_box()
-    click_on(page, page.locator(".nsewdrag").first, 0.5, 0.1)
+    page.mouse.click(before["x"] + before["width"] / 2, before["y"] + 100, delay=50)
+    page.wait_for_url(lambda _: "cycle" in query(page))
+    settle(page)
     expect(answer).to_contain_text(f"In cycle {int(query(page)['cycle']):,}, ")
     expect(answer).to_be_in_viewport()
     assert picture.bounding_box() == before

@@ -88,7 +88,7 @@ def test_tuning(store):
 def test_searching_a_model(store, tmp_path):
     (tmp_path / "net.py").write_text(MODEL)
     request = search_request(f"{tmp_path / 'net.py'}:build", settings=Settings(0.2), threads=1)
-    run = resumed(store, killed_run(store, request, after_table="variant_speeds"))
+    run = resumed(store, killed_run(store, request))
     search, speeds = face.results(store, run.id), contents(store, run)["variant_speeds"]
     assert len(search.nodes) == run.summary["variants"]
     assert sorted(search.nodes.query("kept")["variant"]) == sorted(run.summary["kept"])

@@ -73,7 +73,7 @@ def table(
 
     A heading that uses one of the glossary's `terms` explains it. `headings` stand for columns' names.
     """
-    labels = {column: (headings or {}).get(str(column)) or heading(column) for column in frame}
+    labels = {column: (headings or {}).get(str(column)) or heading(column) for column in frame.columns}
     columns = {column: _column(frame[column], label, terms) for column, label in labels.items()}
     columns |= options.pop("column_config", {})
     options.setdefault("key", f"table_{name}")

@@ -29,15 +29,20 @@ def open_run(run: Run, **params: str) -> NoReturn:
     address.go(PAGE_NAMES[run.kind], {"run": run.id, **params})
 
 
-def open_bundles(paths: Sequence[Path]) -> None:
-    """Import them and go to the last run. Stay if there is something to tell, as for a second import."""
+def open_bundles(paths: Sequence[Path]) -> NoReturn:
+    """Import them and go to the last run, whose page shows `import_notes`."""
     imports = [read_bundle(store(), path) for path in paths]
-    if not any(each.notes for each in imports):
-        open_run(imports[-1].run)
-    for each in imports:
-        told = [f"Run {each.run.id} ({each.run.name}) was imported."] * each.new
-        notice("info", " ".join([*told, *each.notes]))
-        st.page_link(PAGE_OF_KIND[each.run.kind], label="Open this run", query_params={"run": each.run.id})
+    st.session_state["imported"] = imports[-1].run.id, [note for each in imports for note in each.notes]
+    open_run(imports[-1].run)
+
+
+def import_notes() -> None:
+    """They stay until the user leaves that run, since a page is drawn again whenever the runs change."""
+    run_id, notes = st.session_state.get("imported", (None, []))
+    if notes and run_id == st.query_params.get("run"):
+        notice("info", " ".join(notes))
+    elif notes:
+        del st.session_state["imported"]
 
 
 def start(request: RunRequest) -> NoReturn:

@@ -188,7 +188,7 @@ def of_bus(bus: dict[Any, Any]) -> Answer:
 
 
 def of_register(register: str, states: pd.DataFrame) -> Answer:
-    longest = states.loc[states["total_cycles"].idxmax()]
+    longest = states.iloc[states["total_cycles"].argmax()]
     part = longest["total_cycles"] / states["total_cycles"].sum()
     return (
         f"{register} spends the most time in the state {longest['state']}: {part:.0%} of its cycles.",

@@ -91,7 +91,7 @@ def _quoted(texts: "pd.Series[str]") -> "pd.Series[str]":
 def _place(row: "pd.Series[Any]", program: str) -> str:
     if pd.isna(row["line"]) or not row["line"]:
         return "in the compiler's options"
-    return f"on line {row['line']}" + f" of {row['file']}" * (row["file"] != program)
+    return f"on line {row['line']}" + f" of {row['file']}" * bool(row["file"] != program)
 
 
 def _apply(run: Run, results: face.Results) -> None:

@@ -56,7 +56,7 @@ def trace_form() -> None:
             )
         if not path and all(map(is_bundle, files)):
             jobs.open_bundles(files)
-        elif path:
+        if path:
             jobs.start(face.trace_request(given[0], extras=files, options=options, name=name))
         else:
             jobs.start(face.upload_request(files, options=options, name=name))
@@ -91,9 +91,8 @@ def settings_view(run: Run, profile: face.StoredProfile) -> None:
 
 def _clock_fields(run: Run, profile: face.StoredProfile, options: face.TraceOptions) -> dict[str, object]:
     def text(label: str, value: str, placeholder: str, hint: str | None = None) -> str:
-        return st.text_input(
-            label, value, placeholder=placeholder, help=hint, **forms.kept(f"{label}_{run.id}")
-        )
+        kept = forms.kept(f"{label}_{run.id}")
+        return str(st.text_input(label, value, placeholder=placeholder, help=hint, **kept))
 
     clocks = list(dict.fromkeys([options.clock or _FOUND, _FOUND, *profile.clocks, face.NO_CLOCK]))
     with st.container(horizontal=True):

@@ -141,7 +141,7 @@ def statistics_view(run: Run, profile: face.StoredProfile) -> None:
 
 def explained_table(rows: pd.DataFrame, name: str, **options: Any) -> None:
     """One of a profile's tables, under plain headings."""
-    headings = " ".join(_HEADINGS.get(column, column) for column in rows)
+    headings = " ".join(_HEADINGS.get(column, column) for column in rows.columns)
     terms = [term for term in _TERMS if explain_label(headings, [term])]
     table(rows, name, terms=terms, headings=_HEADINGS, **options)
 

@@ -90,7 +90,6 @@ def _import_form() -> None:
         with jobs.saved_uploads(uploads) as paths:
             if len(paths) == 1 and is_bundle(paths[0]):
                 jobs.open_bundles(paths)
-                return
             _start_if_trace(paths, options)
             command = ["import", *(path.name for path in paths), *options.arguments()]
             jobs.start(replace(face.import_request(paths, options), command=command))

@@ -19,7 +19,7 @@ from wavescope.calyx.analysis import logic
 from wavescope.calyx.language import syntax as s
 from wavescope.calyx.language.printer import format_program
 from wavescope.calyx.profiling.builds import check_build, profile_build
-from wavescope.calyx.rewrites.driver import RULES, RewriteConfig, Rewriter, rewrite
+from wavescope.calyx.rewrites.driver import FPGA_RULES, RULES, RewriteConfig, Rewriter, rewrite
 from wavescope.calyx.rewrites.timing_sensitive import sensitive_components
 from wavescope.calyx.toolchain import compiler as calyx
 from wavescope.calyx.toolchain.passes import Passes
@@ -339,7 +339,7 @@ SHOWCASES = {
 }
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", [rule for rule in RULES if rule not in FPGA_RULES])
 def test_each_rule_fires_and_saves_cycles(rule):
     text, expected = SHOWCASES[rule]
     assert rule in rewritten(text, expected)

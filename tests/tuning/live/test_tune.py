@@ -112,10 +112,10 @@ def stopped(store, orders, monkeypatch):
     """A run that stopped in the middle of its sweep."""
     progress = Job.progress
 
-    def stop(job, done, total, message=""):
+    def stop(job, done, total, message="", *rest):
         if message.startswith("Sweeping") and done > 14:
             raise tasks.TuningError("stopped")
-        progress(job, done, total, message)
+        progress(job, done, total, message, *rest)
 
     with monkeypatch.context() as patch:
         patch.setattr(Job, "progress", stop)

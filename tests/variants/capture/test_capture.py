@@ -23,7 +23,7 @@ def captured_faithfully(model, *example):
 
 def test_identical_layers_form_one_class():
     captured = captured_faithfully(built_ins.Encoder(16, 3).eval(), torch.randint(9, (2, 5)))
-    assert [len(group.sites) for group in captured.program.classes] == [3, 3]
+    assert [len(group.sites) for group in captured.program.classes] == [3, 3, 1]  # and the embedding
     assert operators(captured)[1] == ["norm", "linear", "activation", "linear", "add"]
 
 

@@ -54,7 +54,7 @@ def test_a_saved_model_is_captured_by_pattern_and_rewritten_faithfully(family, t
 
 def test_a_returned_cache_is_explained():
     model = transformers.GPT2Model(transformers.AutoConfig.for_model("gpt2", **SMALL)).eval()
-    with pytest.raises(CaptureError, match=r"DynamicCache.*use_cache=False"):
+    with pytest.raises(CaptureError, match=r"DynamicCache.*use wavescope.accelerate"):
         capture(model, [(torch.ones(2, 3, dtype=torch.long),)])
 
 

@@ -67,7 +67,7 @@ def test_the_bench_launches_a_variants_kernels_and_the_race_a_whole_pass_before_
         searcher.bench(mlp_study)(mlp_study.group.graph)
         assert log[-15:] == ["cpu"] * 10 + ["wait"] * 5  # five kernels, each between two events
         searcher.run()
-    assert log[-18:] == ["cpu"] * 12 + ["wait"] * 6  # six sites
+    assert log[-21:] == ["cpu"] * 14 + ["wait"] * 7  # seven sites
 
 
 def test_compiling_does_not_use_up_the_budget(monkeypatch):

@@ -239,7 +239,7 @@ def test_any_sequence_of_rules_keeps_the_meaning(build, examples):
     for _ in range(6):
         graphs = [group.graph for group in captured.program.classes]
         for _ in range(10):
-            graphs = [graph.replace(rng.choice(moves(graph, CPU)).changes) for graph in graphs]
+            graphs = [g.replace(rng.choice(found).changes) if (found := moves(g, CPU)) else g for g in graphs]
             assert max(error_with(captured, graphs, example) for example in examples) < 1e-4
 
 

@@ -159,4 +159,5 @@ def _classes(sites: list[Site]) -> list[SiteClass]:
         classes.setdefault(
             key, SiteClass(site.graph, [], site.input_dims, fake.dtype, fake.device)
         ).sites.append(index)
-    return list(classes.values())
+    # Look-ups come last, so that the numbers in `choices` and in pins are the same under all patterns.
+    return sorted(classes.values(), key=lambda group: bool(group.graph.find("embedding")))

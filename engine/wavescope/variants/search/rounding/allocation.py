@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,14 +62,13 @@ def _constraints(
     layers, weights = _members([item.layer for item in items]), _members([item.weight for item in items])
     uses = _members([(item.layer, item.weight) for item in items])
     each = sparse.eye_array(samples)
-    rows = sparse.block_array(
-        [
-            [sparse.kron(each, layers), None, None],
-            [sparse.block_diag(list(shares[:, None])), None, None],
-            [sparse.kron(each, uses), -sparse.vstack([(uses @ weights.T).sign()] * samples), None],
-            [None, sizes[None] / unit, sparse.coo_array((1, 1))],
-        ]
-    )
+    blocks: list[list[Any]] = [
+        [sparse.kron(each, layers), None, None],
+        [sparse.block_diag(list(shares[:, None])), None, None],
+        [sparse.kron(each, uses), -sparse.vstack([(uses @ weights.T).sign()] * samples), None],
+        [None, sizes[None] / unit, sparse.coo_array((1, 1))],
+    ]
+    rows = sparse.block_array(blocks)
     once = np.ones(samples * layers.shape[0])
     upper = np.concatenate([once, np.ones(samples), np.zeros(samples * uses.shape[0]), [room_bytes / unit]])
     return optimize.LinearConstraint(rows, np.append(once, np.full(len(upper) - len(once), -np.inf)), upper)

@@ -77,7 +77,8 @@ class Trials:
         A language model's error varies by half from passage to passage, and an encoder's hardly at all. So
         the margin follows the scatter between runs of rows.
         """
-        worst, passages = 0.0, defaultdict(list)
+        worst = 0.0
+        passages: dict[str, list[float]] = defaultdict(list)
         for call, expected in zip(self.calls, self.expected, strict=True):
             found = self._call(call, run)
             worst = max(worst, *accuracy.errors(found, expected))
