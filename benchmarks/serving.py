@@ -25,6 +25,8 @@ from peers import onnx_peers
 from torch import Tensor
 
 import wavescope
+from wavescope.kernels.cpu.elements import BYTES, DTYPES
+from wavescope.kernels.cpu.gemm import gemm, pack
 
 THREADS = 2
 PROMPT_TOKENS, STEPS = 128, 32
@@ -34,6 +36,7 @@ MINILM_SHAPES = [(1, 8), (1, 32), (1, 128), (8, 128)]
 # Prose from Python's manual, which every installation has.
 SEEN = " ".join((topics["objects"] + topics["naming"] + topics["import"]).split())
 UNSEEN = " ".join((topics["exceptions"] + topics["debugger"]).split())
+LIMITING = {"F32": "float32", "BF16": "int16", "Q8_0": "int8", "INT8": "int8"}  # our type of each one's size
 PAUSE_S = 0.15  # idle thread pools spin for a while
 
 Rounds = dict[str, np.ndarray]
@@ -96,8 +99,9 @@ class Clock(transformers.generation.BaseStreamer):
 
 
 def greedy(model: Any, prompt: Tensor, new_tokens: int, **more: Any) -> Tensor:
-    lengths = {"min_new_tokens": new_tokens, "max_new_tokens": new_tokens}
-    return model.generate(prompt, attention_mask=torch.ones_like(prompt), do_sample=False, **lengths, **more)
+    """Like llama.cpp's loop it runs past the end of the text: the token that would stop it does not exist."""
+    options = {"max_new_tokens": new_tokens, "eos_token_id": model.config.vocab_size} | more
+    return model.generate(prompt, attention_mask=torch.ones_like(prompt), do_sample=False, **options)
 
 
 def clocked(model: Any, prompt: Tensor) -> list[float]:
@@ -123,16 +127,19 @@ def forced_logits(model: Any, tokens: Tensor) -> Tensor:
     return torch.cat(found.logits)
 
 
-def limits() -> tuple[float, float]:
-    """Bytes a second from memory, and fp32 operations a second: the best seen of PyTorch and of our GEMM."""
-    from wavescope.kernels.cpu.gemm import gemm, pack
+def limits(dtype: str) -> tuple[float, float]:
+    """The milliseconds to read one weight of this type from memory, and to multiply one token by it.
 
-    weight, x = torch.randn(1 << 15, 2048), torch.randn(1, 2048)
+    Each is the best seen of PyTorch and of our GEMM, on a matrix that suits it.
+    """
+    weight, x = torch.randn(1 << 16, 2048), torch.randn(1, 2048)
     reads = [weight.sum, partial(gemm, x, pack(weight))]
-    square = torch.randn(768, 768)
-    products = [partial(torch.mm, square, square), partial(gemm, square, pack(square))]
+    square, precision = torch.randn(768, 768), DTYPES[dtype]
+    products = [partial(torch.mm, square, square), partial(gemm, square, pack(square, precision=precision))]
     read_ms, product_ms = (min(milliseconds(c) for c in calls * 12) for calls in (reads, products))
-    return 1e3 * weight.nbytes / read_ms, 2e3 * 768**3 / product_ms
+    giga = 1e-6 * weight.nbytes / read_ms, 2e-6 * 768**3 / product_ms
+    print(f"The limits: {giga[0]:.0f} GB/s, and {giga[1]:.0f} billion {dtype} operations a second.")
+    return read_ms * BYTES[precision.weights] / weight.nbytes, product_ms / 768**3
 
 
 def llama(kind: str, options: argparse.Namespace) -> None:
@@ -169,13 +176,11 @@ def llama(kind: str, options: argparse.Namespace) -> None:
         row(
             name, errors[name], *np.median(times, axis=0), *([] if options.peers_only else over(rounds, name))
         )
-    bytes_a_second, flops = limits()
-    operations = 2 * PROMPT_TOKENS * model.num_parameters(exclude_embeddings=True)
-    print(
-        f"Reading the fp32 weights once at {bytes_a_second / 1e9:.1f} GB/s takes "
-        f"{4e3 * model.num_parameters() / bytes_a_second:.1f} ms. The prompt's products at "
-        f"{flops / 1e9:.0f} fp32 GFLOPS take {1e3 * operations / flops:.0f} ms."
-    )
+    read_ms, product_ms = limits(LIMITING[kind])
+    first_ms = product_ms * PROMPT_TOKENS * model.num_parameters(exclude_embeddings=True)
+    floor = np.array([first_ms, read_ms * model.num_parameters()])
+    shares = [] if options.peers_only else floor / np.median(rounds["Wavescope"], axis=0)
+    row("The limit, and our share of it", "", *floor, *shares)
 
 
 def end_to_end(
@@ -208,7 +213,9 @@ def t5(options: argparse.Namespace) -> None:
     source = tokens_of(tokenizer, "summarize: " + UNSEEN, 1, PROMPT_TOKENS)
     peer = ctranslate2_peer.translator(name, options.folder, THREADS, tokenizer, source[0].tolist(), STEPS)
     seen = [tokens_of(tokenizer, SEEN, 1, length) for length in (40, 150)]
-    end_to_end(model, partial(greedy, new_tokens=STEPS), seen, source, peer, options)
+    # CTranslate2 can only be kept going by banning the last token, so ours bans it too.
+    run = partial(greedy, new_tokens=STEPS, min_new_tokens=STEPS, eos_token_id=tokenizer.eos_token_id)
+    end_to_end(model, run, seen, source, peer, options)
 
 
 def whisper(options: argparse.Namespace) -> None:
@@ -257,17 +264,22 @@ def minilm(options: argparse.Namespace) -> None:
     path = onnx_peers.export(model, call_of(SEEN, 3, 96), options.folder / "minilm.onnx")
     vino, precision = onnx_peers.open_vino(path, THREADS)
     int8 = onnx_peers.onnx_runtime(onnx_peers.as_int8(path), THREADS)
-    row("Peer", "Its error", "Ours", "Shape", "Peer, ms", "Wavescope, ms", "Speed-up")
+    row("Peer", "Its error", "Ours", "Shape", "Peer, ms", "Wavescope, ms", "Speed-up", "Of peak arithmetic")
     for name, peer, share in ((f"OpenVINO {precision}", vino, 1), ("ONNX Runtime int8", int8, 1 / 3)):
         bound = {} if name.endswith("f32") else {"max_error": share * error(peer)}
         fast = model if options.peers_only else accelerated(model, workload, **bound)[0]
         ratios, errors = [], (error(peer), error(fast))
+        token_ms = limits(LIMITING[name.split()[-1].upper()])[1] * sum(
+            map(Tensor.numel, model.encoder.parameters())
+        )
         for shape, call in zip(MINILM_SHAPES, calls, strict=True):
             systems = {name: peer, "Wavescope": fast}
             turns = {n: partial(milliseconds, partial(system, **call), 3) for n, system in systems.items()}
             rounds = in_turns(turns, options.rounds)
             ratios.append(float(over(rounds, name)))
-            row(name, *errors, "{}x{}".format(*shape), *map(np.median, rounds.values()), ratios[-1])
+            times = list(map(np.median, rounds.values()))
+            share_of_peak = token_ms * np.prod(shape) / times[1]
+            row(name, *errors, "{}x{}".format(*shape), *times, ratios[-1], share_of_peak)
         row(name, *errors, "geometric mean", "", "", statistics.geometric_mean(ratios))
 
 

@@ -5,9 +5,9 @@ k block, then panel, then a few rows, so a panel is read from memory once. The e
 unless both are fp32, a worker first converts the tile's rows of x, and keeps them for its next tile.
 """
 
+import itertools
 from collections.abc import Callable
 from functools import partial
-from itertools import chain
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -24,6 +24,7 @@ from wavescope.kernels.cpu.launching import read_arguments
 
 _LINE = 16  # floats in a cache line
 _STREAM_AHEAD = 1280  # floats; from 4 to 8 KB did about as well
+_STREAMS, _STREAMS_AHEAD = 3, 160  # of a single row, and the floats by which each is prefetched
 _FRACTION = 256  # the prefetch pointer moves in 256ths of a float
 
 
@@ -221,18 +222,36 @@ def _sweep_function(module: Any, vectors: Vectors, product: Product) -> Function
         short, taller = rows // strips, rows % strips
         skipped = _panel_words(product, vectors, whole.first)
         words = whole.depth // product.precision.per_word
-        with code.loop(0, whole.columns, vectors.panel) as column, code.loop(0, strips) as index:
+        done = _streamed(module, vectors, product, whole, rows)
+        with code.loop(done, whole.columns, vectors.panel) as column, code.loop(0, strips) as index:
             part = _part(whole, index * short + index.min(taller), column, vectors)
             following = (part.columns > vectors.panel).choose(
                 part.panel + whole.panel_stride + skipped, whole.ahead
             )
-            # A single strip waits for memory, which is fastest read as one stream, fetched a page ahead.
+            # A single strip waits for memory, so it fetches its own panel a page ahead.
             following = (strips > 1).choose(following, part.panel + skipped + _STREAM_AHEAD)
             part = part._replace(ahead=following + index * words * whole.ahead_step // _FRACTION)
             for height, strip in functions.items():
                 with code.when((index < taller).choose(short + 1, short).equals(height)):
                     code.call(strip, *part)
     return code
+
+
+def _streamed(module: Any, vectors: Vectors, product: Product, whole: _Strip, rows: Value) -> Value:
+    """Multiply a single row by a few panels at a time, far apart. Returns how many columns that has done.
+
+    Where a panel is one cache line wide, three streams come from memory about a third faster than one.
+    """
+    code = rows.code
+    if vectors.panel != _LINE:
+        return code.value(0)
+    strip = _strip_function(module, vectors, product, 1, _STREAMS)
+    gap = rows.equals(1).choose(whole.columns // (_STREAMS * vectors.panel) * vectors.panel, 0)
+    skipped = _panel_words(product, vectors, whole.first)
+    with code.loop(0, gap, vectors.panel) as column:
+        part = _part(whole, code.value(0), column, vectors)
+        code.call(strip, *part._replace(columns=gap, ahead=part.panel + skipped + _STREAMS_AHEAD))
+    return gap * _STREAMS
 
 
 def _part(whole: _Strip, row: Value, column: Value, vectors: Vectors) -> _Strip:
@@ -247,35 +266,39 @@ def _part(whole: _Strip, row: Value, column: Value, vectors: Vectors) -> _Strip:
     )
 
 
-def _strip_function(module: Any, vectors: Vectors, product: Product, rows: int) -> Function:
-    with Function(module, f"strip_{rows}", _STRIP_TYPES, vectors.lanes) as code:
+def _strip_function(module: Any, vectors: Vectors, product: Product, rows: int, streams: int = 1) -> Function:
+    """With several `streams`, the strip's `columns` is the distance between their panels, which are whole."""
+    with Function(module, f"strip_{rows}x{streams}", _STRIP_TYPES, vectors.lanes) as code:
         strip = _Strip(*code.arguments)
+        starts = [strip.columns * stream for stream in range(streams)]
+        gaps = [start // vectors.panel * strip.panel_stride for start in starts]
         ahead = code.variable(strip.ahead)
         step_bytes = strip.ahead_step * 4 // _FRACTION
 
         def prefetch(_: Value) -> None:
-            for line in range(0, vectors.panel, _LINE):
-                (ahead.get() + line).prefetch(locality=2)
+            for gap, line in itertools.product(gaps, range(0, vectors.panel, _LINE)):
+                (ahead.get() + gap + line).prefetch(locality=2 if streams == 1 else 3)
             ahead.set(code.emit("gep", ahead.get().raw, [step_bytes.raw], source_etype=ir.IntType(8)))
 
         for row in range(rows):
             (strip.out + strip.out_stride * row).prefetch()
         x_rows = [strip.x + strip.x_stride * row for row in range(rows)]
-        span = partial(_span, vectors, product, x_rows, strip.panel, prefetch)
-        zeros = [[code.spread(0.0)] * vectors.per_panel] * rows
+        span = partial(_span, vectors, product, x_rows, [strip.panel + gap for gap in gaps], prefetch)
+        zeros = [[code.spread(0.0)] * vectors.per_panel * streams] * rows
         if group := product.precision.group:
             totals = [[code.variable(zero) for zero in row] for row in zeros]
             with code.loop(strip.first, strip.first + strip.depth, group) as first:
                 added = span(first, code.value(group), [[total.get() for total in row] for row in totals])
-                for total, value in zip(chain(*totals), chain(*added), strict=True):
+                for total, value in zip(itertools.chain(*totals), itertools.chain(*added), strict=True):
                     total.set(value)
             sums = [[total.get() for total in row] for row in totals]
         else:
             sums = span(strip.first, strip.depth, zeros)
+        lanes = [start + lane for start in starts for lane in range(0, vectors.panel, vectors.lanes)]
         with code.when(strip.columns >= vectors.panel):
-            _finish(code, strip, sums, ragged=False)
+            _finish(strip, lanes, sums, ragged=False)
         with code.when(strip.columns < vectors.panel):
-            _finish(code, strip, sums, ragged=True)
+            _finish(strip, lanes, sums, ragged=True)
     return code
 
 
@@ -283,7 +306,7 @@ def _span(
     vectors: Vectors,
     product: Product,
     x_rows: list[Value],
-    panel: Value,
+    panels: list[Value],
     each_step: Callable[[Value], None],
     first: Value,
     depth: Value,
@@ -295,7 +318,7 @@ def _span(
     skipped = _panel_words(product, vectors, first)
     # The scales come before their span, so a group's own are not among those skipped.
     scales_at, weights_at = (skipped, skipped + vectors.panel // 2) if precision.group else (0, skipped)
-    columns = [panel + weights_at + lane for lane in lanes]
+    columns = [panel + weights_at + lane for panel in panels for lane in lanes]
     rows = x_rows if precision == FP32 else [row + first // product.x_per_word for row in x_rows]
     headers = [span_header(product, row, first) for row in x_rows]
     sums = multiply(code, rows, columns, depth // precision.per_word, (1, vectors.panel), each_step, product)
@@ -305,7 +328,7 @@ def _span(
         sums = [[code.emit("add", x.raw, by.raw) for x in row] for row, by in zip(sums, offsets, strict=True)]
     if not precision.scaled:
         return sums
-    scales = [bf16_vector(panel + scales_at + lane // 2) for lane in lanes]
+    scales = [bf16_vector(panel + scales_at + lane // 2) for panel in panels for lane in lanes]
     return [
         [
             product.as_floats(found).fma(scale * header.scalar() if product.integer else scale, total)
@@ -315,11 +338,13 @@ def _span(
     ]
 
 
-def _finish(code: Function, strip: _Strip, sums: list[list[Value]], ragged: bool) -> None:
+def _finish(strip: _Strip, lanes: list[Value], sums: list[list[Value]], ragged: bool) -> None:
+    """`lanes` has the first column of each vector in a row of `sums`."""
+    code = strip.out.code
     cells = [
         (code.variable(total), strip.out_stride * row + lane, lane, strip.columns - lane if ragged else None)
         for row, row_sums in enumerate(sums)
-        for total, lane in zip(row_sums, range(0, len(row_sums) * code.lanes, code.lanes), strict=True)
+        for total, lane in zip(row_sums, lanes, strict=True)
     ]
     with code.when(strip.bias.is_set()):
         for total, _, lane, _ in cells:

@@ -27,16 +27,24 @@ class Item:
 
 
 def allocate(
-    items: Sequence[Item], budgets: Floats, room_bytes: float, byte_price: float, single: bool = False
+    items: Sequence[Item],
+    budgets: Floats,
+    room_bytes: float,
+    byte_price: float,
+    single: bool = False,
+    settled: NDArray[np.bool_] | None = None,
 ) -> NDArray[np.bool_] | None:
     """[sample, item]: which are taken, one for each layer. None if nothing fits the budgets and the room.
 
     It minimises the mean time, plus `byte_price` for each byte. A `single` choice serves every sample.
+    Items marked in `settled`, which is shaped like the result, are taken whatever their sample's budget.
     """
     times = np.array([item.time for item in items]).T
     if single:
         times, budgets = times.mean(axis=0, keepdims=True), budgets.min(keepdims=True)
     shares = np.minimum(np.array([item.variance for item in items]) / np.maximum(budgets, 1e-30)[:, None], 2)
+    forced = np.zeros(times.shape, bool) if settled is None else settled[: len(times)]
+    shares[forced.any(axis=1)] = 0
     sizes = np.array(list({item.weight: item.size_bytes for item in items}.values()), dtype=float)
     # The variables: each sample's items, whether each weight is kept, and a 1 that stands for the model's
     # least time, so that the solver's gap is a share of the whole.
@@ -45,7 +53,7 @@ def allocate(
         costs,
         constraints=_constraints(items, shares, sizes, room_bytes),
         integrality=np.ones(len(costs), int),
-        bounds=optimize.Bounds(np.append(np.zeros(len(costs) - 1), 1), 1),
+        bounds=optimize.Bounds(np.concatenate([forced.ravel(), np.zeros(len(sizes)), [1]]), 1),
         options={"mip_rel_gap": _GAP, "time_limit": _MAX_SOLVE_S},
     )
     if found.x is None:

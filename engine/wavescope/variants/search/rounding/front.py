@@ -17,12 +17,11 @@ from wavescope.variants.search.points import ModelPoint
 from wavescope.variants.search.rounding import sensitivity
 from wavescope.variants.search.rounding.menus import Menu, explore
 from wavescope.variants.search.rounding.mixer import Mixer, Served
-from wavescope.variants.search.rounding.trials import Trials
+from wavescope.variants.search.rounding.trials import HEADROOM, Trials
 from wavescope.variants.search.rules.precision import rounding_rules
 from wavescope.variants.search.searcher import Searcher
 from wavescope.variants.settings import Settings
 
-_AIM = 0.85  # of the bound: the precisions suit the calls that chose them better than they suit others
 _OTHER_BOUNDS = (1 / 3, 2.5, 1 / 8, 8)  # of the user's, for the rest of the front
 # Shares of this stage's seconds. A pass over the calls is made for every plan that is tried.
 _TREES_SHARE, _PASS_SHARE, _SENSITIVITY_SHARE, _TIMING_SHARE = 0.25, 0.01, 0.2, 0.1
@@ -87,8 +86,8 @@ class Rounding:
         if self._has_time():
             plans["single"] = self._within_bound(mixer, single=True)
         for factor in (factor for factor in _OTHER_BOUNDS if factor * self._bound < 1 and self._has_time()):
-            if found := mixer.predicted(_AIM * factor * self._bound):
-                plans[str(factor)] = self._checked(found[0], None)
+            if found := mixer.predicted(factor * self._bound):
+                plans[str(factor)] = self._checked(found, None)
         return {name: plan for name, plan in plans.items() if plan}
 
     def _has_time(self) -> bool:
@@ -96,7 +95,7 @@ class Rounding:
         return self._searcher.clock.elapsed_s() < self._until_s or self._settings.budget_s is None
 
     def _within_bound(self, mixer: Mixer, single: bool) -> Plan | None:
-        aim = _AIM * self._bound
+        aim = self._bound
         for attempt in range(_MAX_TIGHTENINGS):
             if (precisions := mixer.corrected(aim, single)) is None:
                 break
@@ -106,7 +105,7 @@ class Rounding:
             if found.error <= self._bound:
                 caveat = found.caveat or (_TIGHTENED if attempt else None)
                 return replace(plan, mix=replace(plan.mix, accuracy=replace(found, caveat=caveat)))
-            aim *= max(0.1, _AIM * self._bound / found.error) / 2**attempt
+            aim *= max(0.1, self._bound / (HEADROOM * found.error)) / 2**attempt
         return None
 
     def _plan(self, precisions: Precisions) -> Plan:
@@ -123,7 +122,7 @@ class Rounding:
         plan = self._plan(precisions)
         assert plan.mix
         found = self._trials.check(self._serve(plan))
-        bound = bound or float(np.clip(found.error / _AIM, 1e-6, 1))
+        bound = bound or float(np.clip(found.error * HEADROOM, 1e-6, 1))
         return replace(plan, mix=replace(plan.mix, max_error=bound, accuracy=found))
 
     def _measured(self, plans: Mapping[str, Plan]) -> list[ModelPoint]:

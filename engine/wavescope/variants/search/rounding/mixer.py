@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from wavescope.variants import mix
@@ -16,14 +18,13 @@ from wavescope.variants.plan import Plan
 from wavescope.variants.runtime import selection
 from wavescope.variants.runtime.binding import Binder, Runner, identity
 from wavescope.variants.runtime.lowering import lower
-from wavescope.variants.search.pareto import Floats
 from wavescope.variants.search.rounding.allocation import Item, allocate
 from wavescope.variants.search.rounding.menus import Menu
 from wavescope.variants.search.rounding.sensitivity import Variances
 
-_CLOSE = 0.92  # of the aim: an error this near has spent the budget
-_CORRECTIONS = 4
-_BACKOFF = 0.7  # of the error, for each further correction
+_CLOSE = 0.88  # of the aim: an error this near has spent the budget
+_CORRECTIONS = 2
+_BACKOFF = 0.92  # of the error, for each further correction
 # What a second copy of the model's own weights must save, as a share of the time.
 _MEMORY_PRICE, _FREED_MEMORY_PRICE = 0.05, 4.0
 
@@ -68,36 +69,42 @@ class Mixer:
         self.gain = np.ones(len(self._items[0].time))
         """The measured squared error over the predicted, at each sample, as last seen."""
 
-    def predicted(self, error: float, single: bool = False) -> tuple[Precisions, Floats] | None:
-        """The precisions that should just reach this error, and their variance at each sample."""
-        taken = allocate(self._items, error**2 / self.gain, self._room_bytes, self._price, single)
-        if taken is None:
-            return None
+    def predicted(self, error: float) -> Precisions | None:
+        """The precisions that should just reach this error."""
+        taken = allocate(self._items, error**2 / self.gain, self._room_bytes, self._price)
+        return None if taken is None else self._precisions(taken)
+
+    def corrected(self, aim: float, single: bool = False) -> Precisions | None:
+        """The fastest precisions found whose measured error is within `aim`. None if memory is too short.
+
+        Like mixes differ in error by a tenth, so a sample keeps the first that comes out well.
+        """
+        best, settled = None, np.zeros((len(self.gain), len(self._items)), bool)
+        for attempt in range(100):
+            error = aim * (1 + _CLOSE) / 2 * _BACKOFF ** max(0, attempt - _CORRECTIONS + 1)
+            solve = partial(
+                allocate, self._items, error**2 / self.gain, self._room_bytes, self._price, single
+            )
+            taken = solve(settled)
+            if taken is None and (not settled.any() or (taken := solve()) is None):
+                break
+            precisions, spent = self._precisions(taken), np.where(taken, self._variances, 0).sum(axis=1)
+            errors = np.array([self._error(precisions, sample) for sample in range(len(spent))])
+            seen = (spent > 0) & (errors > 0) & np.isfinite(errors)
+            before, self.gain = self.gain, np.where(seen, errors**2 / np.where(seen, spent, 1), self.gain)
+            spent_well = (errors >= _CLOSE * aim) | np.isclose(before, self.gain, rtol=0.1)
+            good = (errors <= aim) & (spent_well | (attempt >= _CORRECTIONS))
+            best, settled = precisions if (errors <= aim).all() else best, taken & good[:, None]
+            if good.all():
+                break
+        return best
+
+    def _precisions(self, taken: NDArray[np.bool_]) -> Precisions:
         rows: dict[int, list[list[str]]] = {}
         for sample, index in zip(*np.nonzero(taken), strict=True):
             site = self._items[index].layer[0]
             rows.setdefault(site, [[] for _ in taken])[sample].append(self._names[index])
-        spent = np.where(taken, self._variances, 0).sum(axis=1)
-        return {site: list(map(tuple, names)) for site, names in rows.items()}, spent
-
-    def corrected(self, aim: float, single: bool = False) -> Precisions | None:
-        """The fastest precisions found whose measured error is within `aim`. None if memory is too short."""
-        best = None
-        for attempt in range(100):
-            error = aim * (1 + _CLOSE) / 2 * _BACKOFF ** max(0, attempt - _CORRECTIONS + 1)
-            if (found := self.predicted(error, single)) is None:
-                break
-            precisions, spent = found
-            errors = np.array([self._error(precisions, sample) for sample in range(len(spent))])
-            seen = (spent > 0) & (errors > 0) & np.isfinite(errors)
-            before, self.gain = self.gain, np.where(seen, errors**2 / np.where(seen, spent, 1), self.gain)
-            if (errors <= aim).all():
-                best = precisions
-                if (errors >= _CLOSE * aim).all() or np.allclose(before, self.gain, rtol=0.1):
-                    break
-            if best and attempt >= _CORRECTIONS - 1:
-                break
-        return best
+        return {site: list(map(tuple, names)) for site, names in rows.items()}
 
     def _error(self, precisions: Precisions, sample: int) -> float:
         """Error follows from the precisions, not from the shape, so each sample's are tried on every call."""

@@ -19,6 +19,7 @@ from wavescope.variants.capture.samples import Captured, Run
 from wavescope.variants.capture.structure import named_leaves, unflatten
 from wavescope.variants.errors import SearchError
 
+HEADROOM = 1.18  # over the worst call: the precisions suit the calls that chose them better than others
 _FEW_ROWS = 32  # of output, over all the calls of a check
 _PASSAGE_ROWS, _DEVIATIONS = 32, 2
 _MIN_CALLS = 3  # of each kind, however little time there is
@@ -86,7 +87,7 @@ class Trials:
                 pairs = zip(_passages(found[name]), _passages(expected[name]), strict=True)
                 passages[name] += [accuracy.relative_error(*pair) for pair in pairs if pair[1].any()]
         likely = [np.mean(x) + _DEVIATIONS * np.std(x, ddof=1) for x in passages.values() if len(x) > 1]
-        return float(np.nan_to_num(max([worst, *likely]), nan=math.inf, posinf=math.inf))
+        return float(np.nan_to_num(max([HEADROOM * worst, *likely]), nan=math.inf, posinf=math.inf))
 
     def check(self, run: Run) -> Accuracy:
         found = [trial(run) for trial, _ in self._checks]
