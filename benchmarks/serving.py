@@ -37,6 +37,7 @@ MINILM_SHAPES = [(1, 8), (1, 32), (1, 128), (8, 128)]
 SEEN = " ".join((topics["objects"] + topics["naming"] + topics["import"]).split())
 UNSEEN = " ".join((topics["exceptions"] + topics["debugger"]).split())
 LIMITING = {"F32": "float32", "BF16": "int16", "Q8_0": "int8", "INT8": "int8"}  # our type of each one's size
+TURN_TOKENS = 800  # a turn of short calls must outlast the cores' waking up
 PAUSE_S = 0.15  # idle thread pools spin for a while
 
 Rounds = dict[str, np.ndarray]
@@ -99,7 +100,7 @@ class Clock(transformers.generation.BaseStreamer):
 
 
 def greedy(model: Any, prompt: Tensor, new_tokens: int, **more: Any) -> Tensor:
-    """Like llama.cpp's loop it runs past the end of the text: the token that would stop it does not exist."""
+    """Like the peers it runs past the end of the text: the token that would stop it does not exist."""
     options = {"max_new_tokens": new_tokens, "eos_token_id": model.config.vocab_size} | more
     return model.generate(prompt, attention_mask=torch.ones_like(prompt), do_sample=False, **options)
 
@@ -213,9 +214,7 @@ def t5(options: argparse.Namespace) -> None:
     source = tokens_of(tokenizer, "summarize: " + UNSEEN, 1, PROMPT_TOKENS)
     peer = ctranslate2_peer.translator(name, options.folder, THREADS, tokenizer, source[0].tolist(), STEPS)
     seen = [tokens_of(tokenizer, SEEN, 1, length) for length in (40, 150)]
-    # CTranslate2 can only be kept going by banning the last token, so ours bans it too.
-    run = partial(greedy, new_tokens=STEPS, min_new_tokens=STEPS, eos_token_id=tokenizer.eos_token_id)
-    end_to_end(model, run, seen, source, peer, options)
+    end_to_end(model, partial(greedy, new_tokens=STEPS), seen, source, peer, options)
 
 
 def whisper(options: argparse.Namespace) -> None:
@@ -274,7 +273,8 @@ def minilm(options: argparse.Namespace) -> None:
         )
         for shape, call in zip(MINILM_SHAPES, calls, strict=True):
             systems = {name: peer, "Wavescope": fast}
-            turns = {n: partial(milliseconds, partial(system, **call), 3) for n, system in systems.items()}
+            repeats = max(3, TURN_TOKENS // int(np.prod(shape)))
+            turns = {n: partial(milliseconds, partial(each, **call), repeats) for n, each in systems.items()}
             rounds = in_turns(turns, options.rounds)
             ratios.append(float(over(rounds, name)))
             times = list(map(np.median, rounds.values()))

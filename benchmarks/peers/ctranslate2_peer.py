@@ -20,7 +20,7 @@ def translator(
 ) -> Callable[[], list[int]]:
     model = ctranslate2.Translator(_converted(name, folder), compute_type="float32", intra_threads=threads)
     words = [tokenizer.convert_ids_to_tokens(source)]
-    lengths = {"min_decoding_length": new_tokens, "max_decoding_length": new_tokens}
+    lengths = {"max_decoding_length": new_tokens, "end_token": [len(tokenizer) - 1]}  # which never comes
     return lambda: tokenizer.convert_tokens_to_ids(
         model.translate_batch(words, beam_size=1, **lengths)[0].hypotheses[0]
     )
