@@ -22,7 +22,7 @@ THREADS = 2
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 LLAMA = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WORDS = [word for word in topics["objects"].split() if word.isalpha()]
-QUERIES, SHAPES, BUDGET_S = 40, 1200, 5
+QUERIES, SHAPES, BUDGET_S = 40, 3000, 5
 
 
 def seconds(call: Callable[[], Any]) -> float:
@@ -113,7 +113,7 @@ def memory(part: str, plan: Path) -> None:
         ones = torch.ones(shape, dtype=torch.long)
         with torch.inference_mode():
             model({"input_ids": ones, "token_type_ids": ones, "attention_mask": ones})
-        if count % 150 == 0:
+        if count % 500 == 0:
             resident.append(f"{count}: {psutil.Process().memory_info().rss / 2**20:.0f}")
     print("Resident MB, by the number of shapes served:", ", ".join(resident))
 
