@@ -128,19 +128,22 @@ def forced_logits(model: Any, tokens: Tensor) -> Tensor:
     return torch.cat(found.logits)
 
 
-def limits(dtype: str) -> tuple[float, float]:
-    """The milliseconds to read one weight of this type from memory, and to multiply one token by it.
+def limit(dtype: str, products: int, weights: int) -> Callable[[], tuple[float, float]]:
+    """Times the least milliseconds for so many products, and for reading so many weights of this type once.
 
-    Each is the best seen of PyTorch and of our GEMM, on a matrix that suits it.
+    Each is the best of PyTorch and of our GEMM, on a matrix that suits it. It takes turns with the peers,
+    since other virtual machines change the speed of memory by a third from minute to minute.
     """
     weight, x = torch.randn(1 << 16, 2048), torch.randn(1, 2048)
     reads = [weight.sum, partial(gemm, x, pack(weight))]
     square, precision = torch.randn(768, 768), DTYPES[dtype]
-    products = [partial(torch.mm, square, square), partial(gemm, square, pack(square, precision=precision))]
-    read_ms, product_ms = (min(milliseconds(c) for c in calls * 12) for calls in (reads, products))
-    giga = 1e-6 * weight.nbytes / read_ms, 2e-6 * 768**3 / product_ms
-    print(f"The limits: {giga[0]:.0f} GB/s, and {giga[1]:.0f} billion {dtype} operations a second.")
-    return read_ms * BYTES[precision.weights] / weight.nbytes, product_ms / 768**3
+    squares = [partial(torch.mm, square, square), partial(gemm, square, pack(square, precision=precision))]
+
+    def measure() -> tuple[float, float]:
+        read_ms, square_ms = (min(milliseconds(call, 7) for call in calls) for calls in (reads, squares))
+        return square_ms * products / 768**3, read_ms * weights * BYTES[precision.weights] / weight.nbytes
+
+    return measure
 
 
 def llama(kind: str, options: argparse.Namespace) -> None:
@@ -171,17 +174,15 @@ def llama(kind: str, options: argparse.Namespace) -> None:
         runs["Wavescope"] = partial(clocked, fast, prompt)
     if kind == "F32":
         errors["Transformers"], runs["Transformers"] = 0.0, partial(clocked, model, prompt)
-    rounds = in_turns({name: partial(first_and_next_ms, run) for name, run in runs.items()}, options.rounds)
+    turns = {name: partial(first_and_next_ms, run) for name, run in runs.items()}
+    products = PROMPT_TOKENS * model.num_parameters(exclude_embeddings=True)
+    errors["The limit"], turns["The limit"] = "", limit(LIMITING[kind], products, model.num_parameters())
+    rounds = in_turns(turns, options.rounds)
     row("System", "Error", "First token, ms", "Next token, ms", "Our speed-up, first", "Next")
     for name, times in rounds.items():
         row(
             name, errors[name], *np.median(times, axis=0), *([] if options.peers_only else over(rounds, name))
         )
-    read_ms, product_ms = limits(LIMITING[kind])
-    first_ms = product_ms * PROMPT_TOKENS * model.num_parameters(exclude_embeddings=True)
-    floor = np.array([first_ms, read_ms * model.num_parameters()])
-    shares = [] if options.peers_only else floor / np.median(rounds["Wavescope"], axis=0)
-    row("The limit, and our share of it", "", *floor, *shares)
 
 
 def end_to_end(
@@ -263,14 +264,14 @@ def minilm(options: argparse.Namespace) -> None:
     path = onnx_peers.export(model, call_of(SEEN, 3, 96), options.folder / "minilm.onnx")
     vino, precision = onnx_peers.open_vino(path, THREADS)
     int8 = onnx_peers.onnx_runtime(onnx_peers.as_int8(path), THREADS)
+    weights = sum(map(Tensor.numel, model.encoder.parameters()))
     row("Peer", "Its error", "Ours", "Shape", "Peer, ms", "Wavescope, ms", "Speed-up", "Of peak arithmetic")
     for name, peer, share in ((f"OpenVINO {precision}", vino, 1), ("ONNX Runtime int8", int8, 1 / 3)):
         bound = {} if name.endswith("f32") else {"max_error": share * error(peer)}
         fast = model if options.peers_only else accelerated(model, workload, **bound)[0]
         ratios, errors = [], (error(peer), error(fast))
-        token_ms = limits(LIMITING[name.split()[-1].upper()])[1] * sum(
-            map(Tensor.numel, model.encoder.parameters())
-        )
+        per_token = limit(LIMITING[name.split()[-1].upper()], weights, weights)
+        token_ms = min(per_token()[0] for _ in range(3))
         for shape, call in zip(MINILM_SHAPES, calls, strict=True):
             systems = {name: peer, "Wavescope": fast}
             repeats = max(3, TURN_TOKENS // int(np.prod(shape)))

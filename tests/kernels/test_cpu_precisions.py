@@ -36,9 +36,11 @@ def seeded():
 
 def check_random_problems(precision, vectors, count):
     rng = random.Random(1)
-    for _ in range(count):
+    for turn in range(count):
         groups, m = rng.choice([1, 1, 2]), rng.choice([1, 2, 3, rng.randint(1, 30)])
         n, k = rng.randint(1, 5 * vectors.panel), rng.choice([rng.randint(1, 300), 128])
+        if turn % 4 == 3:  # a single row takes several panels at a time
+            m, n = 1, n + 3 * vectors.panel
         # Rows and columns of unlike sizes show a scale that is read from the wrong place.
         x = torch.randn(groups, m, k) * torch.rand(groups, m, 1).add(0.1) * torch.rand(k).mul(3).exp()
         weight = torch.randn(groups, n, k) * torch.rand(groups, n, 1).add(0.1) * torch.rand(k).mul(2).exp()
@@ -111,7 +113,7 @@ def test_the_vnni_and_bf16_layouts_match_the_reference(name, monkeypatch):
     ids=lambda value: getattr(value, "name", str(value)[:14]),
 )
 def test_each_cpu_gets_its_own_dot_product_instruction(cpu, name, instruction):
-    body = jit.assembly(gemm_code.generate, cpu, Precision.parse(name)).split("strip_5:")[1]
+    body = jit.assembly(gemm_code.generate, cpu, Precision.parse(name)).split("strip_5x1:")[1]
     assert len(re.findall(instruction, body.split(".Lfunc_end")[0])) >= 4 * 5 * cpu.vectors.per_panel
 
 

@@ -1,5 +1,6 @@
-"""What we rely on among PyTorch's private names. A failure here means that a new release changed it."""
+"""What we rely on among other libraries' private names. A failure means that a new release changed it."""
 
+import copy
 import math
 import re
 import sys
@@ -13,7 +14,7 @@ from torch.nn import functional
 
 from support.variants import CPU, Lambda
 from wavescope import variants
-from wavescope.variants.adapters import aten, layouts, modules, onednn
+from wavescope.variants.adapters import aten, layouts, logits, modules, onednn
 from wavescope.variants.adapters import symbolic_shapes as shapes
 from wavescope.variants.runtime.operators.pointwise import ACTIVATIONS
 
@@ -161,3 +162,39 @@ def test_onednn_takes_packed_weights_and_each_epilogue(name):
         found = onednn.conv(images.contiguous(memory_format=torch.channels_last), filters, bias, name)
         expected = activate(functional.conv2d(images, weight, bias, (2, 1), (0, 1), (1, 2)))
         torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("length", [2, 3, 4, 6])
+def test_quick_bans_give_the_scores_of_transformers_own(length):
+    from transformers import generation
+
+    banned, scores = [0, 7, 49, 50, -1], torch.randn(2, 50)
+    for processor in (
+        generation.SuppressTokensLogitsProcessor(banned),
+        generation.SuppressTokensLogitsProcessor([]),
+        generation.SuppressTokensAtBeginLogitsProcessor(banned, 3),
+        generation.MinLengthLogitsProcessor(4, [7, 50]),
+        generation.MinNewTokensLengthLogitsProcessor(2, 2, 7),
+    ):
+        quick, tokens, given = logits.quick(processor), torch.ones(2, length), scores.clone()
+        assert type(quick).__bases__ == (type(processor),)
+        assert torch.equal(quick(tokens, given), processor(tokens, scores))
+        assert torch.equal(given, scores)
+
+
+def test_generate_takes_the_quick_bans_and_a_copy_does_not(monkeypatch):
+    import transformers
+
+    config = transformers.GPT2Config(vocab_size=9, n_embd=8, n_layer=1, n_head=1, eos_token_id=8)
+    model = transformers.GPT2LMHeadModel(config).eval()
+    options = {
+        "inputs": torch.ones(1, 2, dtype=torch.long),
+        "max_new_tokens": 3,
+        "suppress_tokens": range(1, 9),
+    }
+    logits.QuickBans(model).install()
+    plain = copy.deepcopy(model)
+    monkeypatch.setattr(transformers.SuppressTokensLogitsProcessor, "__call__", lambda _, ids, scores: 1 / 0)
+    assert model.generate(**options).tolist() == [[1, 1, 0, 0, 0]]
+    with pytest.raises(ZeroDivisionError):
+        plain.generate(**options)

@@ -1,6 +1,5 @@
 """Modules patched in place, and the handle by which the user saves, inspects and undoes that."""
 
-import copy
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import torch
 from torch import nn
 
 from wavescope.variants import plan
+from wavescope.variants.adapters.logits import QuickBans
 from wavescope.variants.capture.calls import Call
 from wavescope.variants.errors import SearchError
 from wavescope.variants.patch import Patch
@@ -73,16 +73,9 @@ class Host(Patch):
         super().remove()
         self._servers = []
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        rebuild, operands = self.__reduce__()
-        return rebuild(*copy.deepcopy(operands, memo))
-
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         warn(f"A copy or pickle of {self._name} is not accelerated. Call accelerate(copy, plan=...) on it.")
-        if self.covered is not None:
-            return copy.copy, (self.covered,)
-        # The module's copy has no attributes yet, so this finds its class's forward.
-        return getattr, (self.module, "forward")
+        return super().__reduce__()
 
 
 class Handle:
@@ -93,8 +86,10 @@ class Handle:
         self._ledger = Ledger(strict)
         paths = dict.fromkeys(served.path for served in kinds)
         self._hosts = [Host([served for served in kinds if served.path == path], self) for path in paths]
-        for host in self._hosts:
-            host.install()
+        bans = [QuickBans(host.module) for host in self._hosts if QuickBans.suits(host.module)]
+        self._patches = [*self._hosts, *bans]
+        for patch in self._patches:
+            patch.install()
 
     def report(self) -> Report:
         """How many calls were served, and how many ran the original, by reason."""
@@ -131,8 +126,8 @@ class Handle:
         """Give every module its own forward back, and free the packed weights."""
         if any(served.dispatcher.frozen for served in self._kinds):
             raise SearchError(f"{freeing.FREED}, so this cannot be undone. Load the model again.")
-        for host in self._hosts:
-            host.remove()
+        for patch in self._patches:
+            patch.remove()
         self._kinds = []
 
     def __repr__(self) -> str:
