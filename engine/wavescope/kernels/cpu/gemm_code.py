@@ -240,7 +240,8 @@ def _sweep_function(module: Any, vectors: Vectors, product: Product) -> Function
 def _streamed(module: Any, vectors: Vectors, product: Product, whole: _Strip, rows: Value) -> Value:
     """Multiply a single row by a few panels at a time, far apart. Returns how many columns that has done.
 
-    Where a panel is one cache line wide, three streams come from memory about a third faster than one.
+    Where a panel is one cache line wide, three streams come from memory about a third faster than one. They are
+    fetched past the last-level cache, so that a step of generation leaves the interpreter in it.
     """
     code = rows.code
     if vectors.panel != _LINE:
@@ -277,7 +278,7 @@ def _strip_function(module: Any, vectors: Vectors, product: Product, rows: int, 
 
         def prefetch(_: Value) -> None:
             for gap, line in itertools.product(gaps, range(0, vectors.panel, _LINE)):
-                (ahead.get() + gap + line).prefetch(locality=2 if streams == 1 else 3)
+                (ahead.get() + gap + line).prefetch(locality=2 if streams == 1 else 0)
             ahead.set(code.emit("gep", ahead.get().raw, [step_bytes.raw], source_etype=ir.IntType(8)))
 
         for row in range(rows):
