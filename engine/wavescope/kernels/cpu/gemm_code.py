@@ -240,8 +240,8 @@ def _sweep_function(module: Any, vectors: Vectors, product: Product) -> Function
 def _streamed(module: Any, vectors: Vectors, product: Product, whole: _Strip, rows: Value) -> Value:
     """Multiply a single row by a few panels at a time, far apart. Returns how many columns that has done.
 
-    Where a panel is one cache line wide, three streams come from memory about a third faster than one. They are
-    fetched past the last-level cache, so that a step of generation leaves the interpreter in it.
+    Where a panel is one cache line wide, three streams come from memory about a third faster than one.
+    They are fetched past the last-level cache, so that a step of generation leaves the interpreter in it.
     """
     code = rows.code
     if vectors.panel != _LINE:
