@@ -51,6 +51,18 @@ def test_the_reference_has_every_verb_and_option():
             assert any(re.search(rf"{spelling}\b", reference) for spelling in option), f"{verb} {option}"
 
 
+def test_commands_that_are_only_shown_use_real_options():
+    verbs = typer.main.get_command(build_app()).commands
+    for page in PAGES:
+        for verb, rest in re.findall(
+            r"(?:^\$ |&& |`)wavescope ([a-z][\w-]*)([^`#|&\n]*)", page.read_text(), re.MULTILINE
+        ):
+            known = {name for param in verbs[verb].params for name in (*param.opts, *param.secondary_opts)}
+            assert set(re.findall(r" (--?[a-z][\w-]*)", rest)) <= known | {"--help"}, (
+                f"{name_of(page)}: {verb}{rest}"
+            )
+
+
 def test_every_table_is_documented(store):
     manual = "".join(page.read_text() for page in PAGES)
     with store.read() as db:

@@ -18,7 +18,7 @@ def speed(search: Results, summary: Summary | None) -> tuple[str, str]:
         tokens = [
             f"The model writes {ours['tokens_per_s']:,.0f} tokens a second, against "
             f"{eager['tokens_per_s']:,.0f} in eager PyTorch.",
-            f"The first takes {ours['first_token_ms']:,.0f} ms, against {eager['first_token_ms']:,.0f}, "
+            f"The first token takes {ours['first_token_ms']:,.0f} ms, against {eager['first_token_ms']:,.0f}, "
             f"for a batch of {batch} and {length} {summary.shape_pattern.removeprefix('batch x ')}.",
         ]
         sentences = (
@@ -32,13 +32,12 @@ def speed(search: Results, summary: Summary | None) -> tuple[str, str]:
 def precisions(shares: pd.DataFrame) -> str:
     """The commonest precision at each shape."""
     first = shares.groupby("sample").head(1)
-    clauses = [
-        f"{precision_words(str(precision))} at {', '.join(rows['shape'])}"
-        for precision, rows in first.groupby("precision", sort=False)
-    ]
-    if len(clauses) == 1:
-        clauses = [f"{precision_words(first['precision'].iloc[0])} at every shape"]
-    return f"Most of this plan runs with {'; '.join(clauses)}."
+    groups = first.groupby("precision", sort=False)
+    return " ".join(
+        f"At {', '.join(rows['shape']) if len(groups) > 1 else 'every shape'}, the commonest precision is "
+        f"{precision_words(str(precision))}."
+        for precision, rows in groups
+    )
 
 
 def block(search: Results, subgraph: int, variants: pd.DataFrame) -> str:

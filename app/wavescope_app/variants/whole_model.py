@@ -39,7 +39,8 @@ def front_view(run: Run, search: Results) -> None:
             show=lambda key: _name(points, key),
         )
         row = points.loc[point].to_dict()
-        display.metrics({"Latency": f"{row['latency_ms']:,.3g} ms", "Weights": f"{row['weight_mb']:,.0f} MB"})
+        costs = {"Latency": f"{row['latency_ms']:,.3g} ms", "Weight memory": f"{row['weight_mb']:,.0f} MB"}
+        display.metrics(costs, ("weight memory",))
         display.metrics(
             {name[0].upper() + name[1:]: text for name, text in accuracy_texts(row).items()}, _TERMS
         )
@@ -94,12 +95,12 @@ def speed_view(run: Run, search: Results) -> None:
 
 def _figures_of_merit(summary: Summary) -> None:
     values = {
-        "Error": f"{summary.error:.1e}",
-        "Weights": f"{summary.weight_mb:,.0f} MB",
+        "Error": f"{summary.error:.2g}",
+        "Weight memory": f"{summary.weight_mb:,.0f} MB",
         "Variants kept": f"{len(summary.kept)} of {summary.variants}",
         "Time to capture, compile and search": f"{summary.search_s:,.0f} s",
     }
-    display.metrics(values, ("error", "variant"))
+    display.metrics(values, ("error", "weight memory", "variant"))
 
 
 def _notes(summary: Summary | None) -> None:

@@ -65,7 +65,7 @@ def _load(job: Job, spec: str, generate: bool) -> tuple[LoadedModel, list[str]]:
     loaded = loading.load(spec, job.seed, job.params["device"], text, generate)
     if name and not loaded.reads_text:
         raise SearchError("This model reads no text. Leave out --text.")
-    note = "The error was measured on passages of Python's manual. To use your own text, give --text."
+    note = "The error was measured on passages of Python's manual, since --text was not given."
     return loaded, [note] * (loaded.reads_text and not name)
 
 
