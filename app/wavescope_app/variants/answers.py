@@ -18,8 +18,9 @@ def speed(search: Results, summary: Summary | None) -> tuple[str, str]:
         tokens = [
             f"The model writes {ours['tokens_per_s']:,.0f} tokens a second, against "
             f"{eager['tokens_per_s']:,.0f} in eager PyTorch.",
-            f"The first token takes {ours['first_token_ms']:,.0f} ms, against {eager['first_token_ms']:,.0f}, "
-            f"for a batch of {batch} and {length} {summary.shape_pattern.removeprefix('batch x ')}.",
+            f"The first token takes {ours['first_token_ms']:,.0f} ms, against "
+            f"{eager['first_token_ms']:,.0f}, for a batch of {batch} and "
+            f"{length} {summary.shape_pattern.removeprefix('batch x ')}.",
         ]
         sentences = (
             tokens if claims[0].verdict == "better" and not claims[0].unclear_at else sentences + tokens
