@@ -42,7 +42,7 @@ class QuickBans(Patch):
 
 def quick(processor: Any) -> Any:
     """The two share their attributes, since Whisper sets some later."""
-    kind = type(processor)
+    kind: Any = type(processor)
     if kind.__module__ != "transformers.generation.logits_process" or kind.__name__ not in _BANNED:
         return processor
     twin = object.__new__(_quick_class(kind))
