@@ -128,7 +128,7 @@ def test_unsuitable_operands_are_refused(call, message):
     ids=["avx2", "avx512", "neon"],
 )
 def test_the_register_tile_is_fused_vector_code_on_each_architecture(cpu, instruction):
-    body = jit.assembly(gemm_code.generate, cpu).split("strip_6:")[1].split(".Lfunc_end")[0]
+    body = jit.assembly(gemm_code.generate, cpu).split("strip_6x1:")[1].split(".Lfunc_end")[0]
     assert len(re.findall(instruction, body)) >= 4 * 6 * cpu.vectors.per_panel
 
 

@@ -113,7 +113,7 @@ def stopped(store, orders, monkeypatch):
     progress = Job.progress
 
     def stop(job, done, total, message="", *rest):
-        if message.startswith("Sweeping") and done > 14:
+        if message.startswith("Timing each tile") and done > 14:
             raise tasks.TuningError("stopped")
         progress(job, done, total, message, *rest)
 

@@ -61,7 +61,10 @@ def front(
         line = {"color": theme.GREY, "dash": "dot", "width": 1}
         figure.add_vline(bound, line=line, annotation={"text": f"bound: {bound:g}", "xshift": 4})
     styled(figure, x=AXES[axes[0]], y=AXES[axes[1]], height=330, t=30, b=50)
-    return figure.update_xaxes(rangemode="tozero").update_yaxes(rangemode="tozero", ticklabelstandoff=12)
+    # Plotly takes no click on the plot's edge, where the exact plan would lie.
+    widest = max(*points[axes[0]], *eager[axes[0]], (axes[0] == "error" and bound) or 0) or 1
+    figure.update_xaxes(range=[-0.03 * widest, 1.05 * widest])
+    return figure.update_yaxes(rangemode="tozero")
 
 
 def precision_colours(precisions: pd.Series) -> dict[str, str]:
