@@ -21,14 +21,7 @@ from wavescope.kernels.cpu.packing import rounded
 from wavescope.kernels.operands import OperandError
 from wavescope.variants.runtime.operators.pointwise import ACTIVATIONS
 
-
-@pytest.fixture(autouse=True)
-def _two_threads_and_a_seed():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    torch.manual_seed(0)
-    yield
-    torch.set_num_threads(before)
+pytestmark = pytest.mark.usefixtures("two_threads_and_a_seed")
 
 
 def by_definition(q, k, v, mask, scale):
